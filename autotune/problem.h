@@ -1,0 +1,31 @@
+#pragma once
+
+#include "codegen/emit_cpu.h"
+#include "compiler/fusion/lower.h"
+
+namespace tilestitch::autotune {
+
+using codegen::Config;
+
+/// A kernel in the circumstances that it is tuned for.
+struct Problem {
+  const fusion::PlannedKernel& planned;
+  const Target& target;
+  int threads = 1;
+  /// Whether the plan's inputs are too large to stay in the caches from one call to the next.
+  bool inputs_are_cold = false;
+
+  const fusion::Kernel& kernel() const { return planned.kernel; }
+  int lanes() const { return codegen::lanes_of(kernel(), target); }
+  /// An expression of the kernel, at its typical sizes.
+  std::int64_t typical(const Sym& size) const {
+    return size.is_constant() ? size.constant()
+                              : size.evaluate(bind_size_parameters(planned.typical_sizes));
+  }
+  /// The typical extent of an outer loop, counted from the end, and at least 1.
+  std::int64_t outer_extent(std::int64_t from_end) const {
+    return std::max<std::int64_t>(typical(kernel().outer.end()[from_end].extent()), 1);
+  }
+};
+
+}  // namespace tilestitch::autotune

@@ -1,0 +1,109 @@
+#include "autotune/search.h"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <numeric>
+
+#include "autotune/space.h"
+#include "autotune/test_bench.h"
+#include "base/counters.h"
+
+namespace tilestitch::autotune {
+namespace {
+
+struct Effort {
+  int neighbours_per_knob;
+  int most_steps;
+  int patience;  ///< Steps in a row that may fail to improve.
+  double seconds_per_config;
+};
+
+constexpr Effort kQuick{1, 1, 1, 0.012};
+constexpr Effort kFull{2, 8, 2, 0.04};
+
+/// A challenger must win by more than the noise.
+constexpr double kMargin = 0.985;
+/// Configs that the cost model puts this far behind its best are not measured.
+constexpr double kPruning = 1.6;
+
+/// For each knob, the unmeasured configs that turn it and as few others as possible.
+std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>& ranking,
+                               const TuningRecord& record, int per_knob) {
+  const auto here = knobs_of(center);
+  std::vector<Config> chosen;
+  for (std::size_t knob = 0; knob < here.size(); ++knob) {
+    std::multimap<int, const Config*> by_distance;
+    for (const auto& [config, cycles] : ranking) {
+      if (cycles > kPruning * ranking.front().cycles) break;
+      const auto there = knobs_of(config);
+      if (there[knob] == here[knob] || record.seconds.contains(to_string(config)) ||
+          std::ranges::find(chosen, config) != chosen.end()) {
+        continue;
+      }
+      by_distance.emplace(std::inner_product(here.begin(), here.end(), there.begin(), 0, std::plus{},
+                                             std::not_equal_to{}),
+                          &config);
+    }
+    auto nearest = by_distance.begin();
+    for (int i = 0; i < per_knob && nearest != by_distance.end(); ++i) {
+      chosen.push_back(*nearest++->second);
+    }
+  }
+  return chosen;
+}
+
+std::vector<ReadyKernel> build(const Problem& problem, const std::vector<Config>& configs,
+                               const codegen::KernelStore& store) {
+  std::vector<codegen::CpuSource> sources;
+  sources.reserve(configs.size());
+  for (const Config& config : configs) {
+    sources.push_back(codegen::emit_cpu(problem.kernel(), config, problem.target));
+  }
+  return store.load(sources);
+}
+
+}  // namespace
+
+const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name) {
+  const auto found = std::ranges::find(ranking, name, [](auto& it) { return to_string(it.config); });
+  return (found != ranking.end() ? *found : ranking.front()).config;
+}
+
+TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
+                    TuningRecord record, const codegen::KernelStore& store) {
+  static std::mutex stopwatch_mutex;  // Two searches at once would time each other.
+  const std::scoped_lock lock(stopwatch_mutex);
+  const Effort effort = level == Tune::full ? kFull : kQuick;
+  Config best = find_config(ranking, record.best);
+  std::optional<TestBench> bench;
+
+  for (int step = 0, failures = 0; step < effort.most_steps && failures < effort.patience; ++step) {
+    std::vector<Config> configs = neighbours(best, ranking, record, effort.neighbours_per_knob);
+    if (configs.empty() && step > 0) break;
+    configs.insert(configs.begin(), best);
+    std::vector<ReadyKernel> variants = build(problem, configs, store);
+    if (!bench) bench.emplace(problem, variants[0]);
+    for (auto i = std::ssize(configs) - 1; i > 0; --i) {
+      if (bench->gives_right_answer(variants[i])) continue;
+      record.seconds[to_string(configs[i])] = std::numeric_limits<double>::infinity();
+      configs.erase(configs.begin() + i);
+      variants.erase(variants.begin() + i);
+    }
+
+    const std::vector<double> seconds = bench->race(variants, effort.seconds_per_config);
+    for (std::size_t i = 0; i < configs.size(); ++i) {
+      const bool is_new = record.seconds.insert_or_assign(to_string(configs[i]), seconds[i]).second;
+      if (is_new) count(&Stats::configs_measured);
+    }
+    const auto fastest = std::ranges::min_element(seconds);
+    const bool improves = *fastest < kMargin * seconds[0];
+    if (improves) best = configs[fastest - seconds.begin()];
+    failures = improves ? 0 : failures + 1;
+  }
+  record.level = level;
+  record.best = to_string(best);
+  return record;
+}
+
+}  // namespace tilestitch::autotune

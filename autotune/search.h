@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "autotune/cost_model.h"
+#include "autotune/record.h"
+#include "codegen/kernel_store.h"
+
+namespace tilestitch::autotune {
+
+/// Climbs from the best config in `record`, or from the cost model's, by measuring its neighbours.
+/// Configs that the record already has are not measured again.
+///
+/// Tune::quick takes one step. Tune::full goes on until steps stop paying.
+TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
+                    TuningRecord record, const codegen::KernelStore& store);
+
+/// The config of that name, or else the first.
+const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name);
+
+}  // namespace tilestitch::autotune

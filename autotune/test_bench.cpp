@@ -1,0 +1,164 @@
+#include "autotune/test_bench.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "base/stopwatch.h"
+#include "runtime/memory.h"
+
+namespace tilestitch::autotune {
+namespace {
+
+using Role = fusion::Kernel::Buffer::Role;
+
+std::int64_t byte_count(const Tensor& tensor) { return tensor.numel() * bytes_of(tensor.dtype()); }
+
+/// Floats between -1 and 1; otherwise 0 and 1, which suit indices and masks.
+void fill_with_noise(const Tensor& tensor, unsigned seed) {
+  constexpr std::int64_t kPeriod = 4099;  // A prime, so that no two rows are likely to be equal.
+  std::minstd_rand random(seed);
+  std::uniform_real_distribution<double> uniform(-1, 1);
+  const std::int64_t period = std::min(kPeriod, tensor.numel());
+  for (std::int64_t i = 0; i < period; ++i) {
+    const double noise = uniform(random);
+    write_element(tensor.raw_data(), tensor.dtype(), i,
+                  is_float(tensor.dtype()) ? noise : std::ceil(noise));
+  }
+  auto* bytes = static_cast<char*>(tensor.raw_data());
+  const std::int64_t step = period * bytes_of(tensor.dtype());
+  for (std::int64_t done = step; done < byte_count(tensor); done += step) {
+    std::memcpy(bytes + done, bytes, std::min(step, byte_count(tensor) - done));
+  }
+}
+
+/// Configs may add in another order, so floats need only be close, on the scale of the buffer.
+template <class Read>
+bool floats_agree(std::int64_t count, double tolerance, const Read& read) {
+  double scale = 0;
+  double worst = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto [actual, expected] = read(i);
+    if (std::isfinite(actual) && std::isfinite(expected)) {
+      scale = std::max(scale, std::fabs(expected));
+      worst = std::max(worst, std::fabs(actual - expected));
+    } else if (actual != expected && !(std::isnan(actual) && std::isnan(expected))) {
+      return false;
+    }
+  }
+  return worst <= tolerance * scale;
+}
+
+bool agree(const Tensor& actual, const Tensor& expected) {
+  const DType dtype = actual.dtype();
+  if (std::memcmp(actual.raw_data(), expected.raw_data(), byte_count(actual)) == 0) return true;
+  if (dtype == DType::f32) {
+    return floats_agree(actual.numel(), 1e-4, [a = actual.data(), e = expected.data()](auto i) {
+      return std::pair<double, double>(a[i], e[i]);
+    });
+  }
+  return is_float(dtype) && floats_agree(actual.numel(), is_half(dtype) ? 1e-2 : 1e-10, [&](auto i) {
+           return std::pair(as_double(read_element(actual.raw_data(), dtype, i)),
+                            as_double(read_element(expected.raw_data(), dtype, i)));
+         });
+}
+
+double median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[(samples.size() - 1) / 2];
+}
+
+}  // namespace
+
+TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : problem_(problem) {
+  std::vector<std::size_t> cold;
+  std::int64_t cold_bytes = 0;
+  for (const auto& [role, dtype, elements] : problem.kernel().buffers) {
+    if (role == Role::local) break;
+    const std::size_t i = buffers_.size();
+    const Tensor tensor = Tensor::empty({std::max<std::int64_t>(problem.typical(elements), 0)}, dtype);
+    buffers_.push_back({tensor});
+    if (role == Role::output) outputs_.push_back(i);
+    if (role == Role::input) fill_with_noise(tensor, i + 1);
+    if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
+      cold.push_back(i);
+      cold_bytes += byte_count(tensor);
+    }
+  }
+  constexpr std::int64_t kMostCopies = 128;
+  constexpr std::int64_t kMostColdBytes = 128 << 20;
+  const std::int64_t copies = std::min(
+      std::min(2 * problem.target.l3_bytes, kMostColdBytes) / (cold_bytes + 1) + 1, kMostCopies);
+  for (const std::size_t i : cold) {
+    while (std::ssize(buffers_[i]) < copies) buffers_[i].push_back(buffers_[i][0].clone());
+  }
+  compute(trusted);
+  for (const std::size_t i : outputs_) expected_.push_back(buffers_[i][0].clone());
+}
+
+std::int64_t TestBench::bytes_needed(const Problem& problem) {
+  std::int64_t bytes = 0;
+  for (const auto& [role, dtype, elements] : problem.kernel().buffers) {
+    bytes += problem.typical(elements) * bytes_of(dtype) * (role == Role::output ? 2 : 1);
+  }
+  return bytes;
+}
+
+bool TestBench::gives_right_answer(const ReadyKernel& variant) {
+  compute(variant);
+  return std::ranges::equal(outputs_, expected_, [&](std::size_t i, const Tensor& expected) {
+    return agree(buffers_[i][0], expected);
+  });
+}
+
+std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, double budget) {
+  constexpr double kShortestSample = 3e-4;
+  constexpr int kFewestRounds = 3;
+  constexpr int kMostRounds = 31;
+  constexpr double kHopeless = 1.2;
+  Team team(problem_.threads);
+  run(team, variants[0], 1);  // Wakes the workers.
+  const double once = std::max(run(team, variants[0], 1), 1e-7);
+  const auto launches = static_cast<int>(std::ceil(kShortestSample / once));
+  const int rounds = std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
+
+  std::vector<std::vector<double>> samples(variants.size());
+  std::vector<double> medians(variants.size());
+  for (int round = 0; round < rounds; ++round) {
+    const double best = std::ranges::min(medians);
+    for (std::size_t i = 0; i < variants.size(); ++i) {
+      if (round >= 2 && std::ranges::min(samples[i]) > kHopeless * best) continue;
+      samples[i].push_back(run(team, variants[i], launches));
+      medians[i] = median(samples[i]);
+    }
+  }
+  return medians;
+}
+
+void TestBench::compute(const ReadyKernel& variant) {
+  // All bits set is NaN, so an element that is never written shows.
+  for (const std::size_t i : outputs_) {
+    std::memset(buffers_[i][0].raw_data(), 0xFF, byte_count(buffers_[i][0]));
+  }
+  Team team(problem_.threads);
+  run(team, variant, 1);
+}
+
+double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
+  const Sizes& sizes = problem_.planned.typical_sizes;
+  const auto division = evaluate(variant.division, bind_size_parameters(sizes));
+  const Arena scratch(division.scratch_bytes * team.size());
+  std::vector<void*> addresses(buffers_.size());
+  const Stopwatch stopwatch;
+  for (int i = 0; i < launches; ++i, ++turn_) {
+    for (std::size_t b = 0; b < buffers_.size(); ++b) {
+      addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
+    }
+    // Noise can be a bad index or a zero divisor. The kernel survives that, so the fault is dropped.
+    launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
+  }
+  return stopwatch.seconds() / launches;
+}
+
+}  // namespace tilestitch::autotune

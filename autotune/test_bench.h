@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "autotune/problem.h"
+#include "runtime/launch.h"
+
+namespace tilestitch::autotune {
+
+/// Runs variants of one kernel on buffers of its own, filled with noise. It never sees a user's.
+class TestBench {
+ public:
+  /// What `trusted` computes is what every other variant must compute.
+  TestBench(const Problem& problem, const ReadyKernel& trusted);
+
+  /// The memory that a bench for this problem would take, before any copies of cold inputs.
+  static std::int64_t bytes_needed(const Problem& problem);
+
+  bool gives_right_answer(const ReadyKernel& variant);
+
+  /// The median seconds for one launch of each. They take turns, so that a noisy neighbour slows
+  /// them alike, and clear losers drop out early. Each gets about `budget` seconds.
+  std::vector<double> race(const std::vector<ReadyKernel>& variants, double budget);
+
+ private:
+  /// Seconds per launch.
+  double run(Team& team, const ReadyKernel& variant, int launches);
+  void compute(const ReadyKernel& variant);
+
+  const Problem& problem_;
+  /// Several equal copies of a buffer take turns if it should come from memory, not from a cache.
+  std::vector<std::vector<Tensor>> buffers_;
+  std::vector<std::size_t> outputs_;
+  std::vector<Tensor> expected_;
+  std::size_t turn_ = 0;
+};
+
+}  // namespace tilestitch::autotune

@@ -1,0 +1,4 @@
+tilestitch_layer(base
+  check.cpp counters.cpp dump.cpp hash.cpp number.cpp settings.cpp shape.cpp sym.cpp
+  sym_algebra.cpp)
+target_include_directories(tilestitch_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,0 +1,31 @@
+#include "base/hash.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace tilestitch {
+
+Digest digest(std::initializer_list<std::string_view> parts) {
+  XXH3_state_t state;
+  XXH3_128bits_reset(&state);
+  for (const std::string_view part : parts) {
+    const std::uint64_t length = part.size();
+    XXH3_128bits_update(&state, &length, sizeof length);
+    XXH3_128bits_update(&state, part.data(), part.size());
+  }
+  XXH128_canonical_t canonical;
+  XXH128_canonicalFromHash(&canonical, XXH3_128bits_digest(&state));
+  Digest result;
+  std::ranges::copy(canonical.digest, result.bytes.begin());
+  return result;
+}
+
+std::string to_string(const Digest& digest) {
+  return join(digest.bytes, "", [](std::uint8_t byte) { return fmt::format("{:02x}", byte); });
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace tilestitch {
+
+enum class Tune : std::uint8_t {
+  off,    ///< Take the cost model's choice.
+  quick,  ///< Measure a few candidates of the costliest kernels.
+  full,   ///< Search until it stops paying.
+};
+
+enum class Policy : std::uint8_t { allow, error };
+
+/// A field left empty takes the variable TILESTITCH_<NAME>, or else the default named here.
+struct Options {
+  /// How hard to look for fast tile configurations. Default: quick.
+  std::optional<Tune> tune{};
+  /// Fold and pack the weights once, instead of reading them at every call. Default: false.
+  std::optional<bool> freeze{};
+  /// Whether the host may run operators that Tilestitch cannot lower. Default: allow.
+  std::optional<Policy> fallback{};
+  /// Whether a kernel that is missing from the cache may be compiled. Default: allow.
+  std::optional<Policy> compile{};
+  /// The instruction set to generate code for. Default: "host".
+  std::optional<std::string> target{};
+  /// The most threads that one call uses. Default: 0, for as many as the process may use.
+  std::optional<int> threads{};
+  /// Where compiled kernels and tuning records are kept. Default: under XDG_CACHE_HOME.
+  std::optional<std::string> cache_dir{};
+  /// A folder that receives each stage's IR, the generated source and the time per pass.
+  std::optional<std::string> dump{};
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tilestitch/options.h"
+
+namespace tilestitch {
+
+/// Options with every gap filled.
+struct Settings {
+  Tune tune = Tune::quick;
+  bool freeze = false;
+  Policy fallback = Policy::allow;
+  Policy compile = Policy::allow;
+  std::string target = "host";
+  int threads = 0;
+  std::string cache_dir;  ///< Empty when the environment names no home: nothing is cached.
+  std::string dump;
+};
+
+/// Sets the option called `name` from its spelling as a variable or a flag.
+void set_option(Options& options, std::string_view name, std::string_view text);
+
+/// Fills the gaps in `options` from the environment, and then from the defaults.
+Settings resolve(const Options& options);
+
+}  // namespace tilestitch

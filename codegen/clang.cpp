@@ -1,0 +1,102 @@
+#include "codegen/clang.h"
+
+#include <clang/Basic/Version.h>
+#include <clang/CodeGen/CodeGenAction.h>
+#include <clang/Frontend/CompilerInstance.h>
+#include <clang/Frontend/CompilerInvocation.h>
+#include <clang/Frontend/TextDiagnosticPrinter.h>
+#include <llvm/Support/VirtualFileSystem.h>
+
+#include <vector>
+
+#include "base/check.h"
+#include "kernels/embedded.h"
+#include "runtime/linker.h"
+
+namespace tilestitch::codegen {
+namespace {
+
+constexpr const char* kSourcePath = "/kernel.cpp";
+
+std::vector<std::string> flags_for(const Target& target) {
+  // clang-format off
+  std::vector<std::string> flags{
+      "-triple", target.triple, "-target-cpu", target.cpu,
+      "-emit-obj", "-std=c++20", "-O2", "-w", "-discard-value-names",
+      "-nostdsysteminc", "-nobuiltininc", "-I", "/", "-fno-rtti",
+      "-mrelocation-model", "pic", "-pic-level", "2", "-fno-threadsafe-statics",
+      // Integers wrap, and a * b + c fuses only where one expression spells it out.
+      "-fwrapv", "-relaxed-aliasing", "-ffp-contract=on",
+      // Kernels are vectorised and unrolled as written, which keeps compiling fast.
+      "-fno-unroll-loops",
+      "-mprefer-vector-width=" + std::to_string(8 * target.vector_bytes)};
+  // clang-format on
+  for (const std::string& feature : target.features) {
+    flags.insert(flags.end(), {"-target-feature", feature});
+  }
+  flags.emplace_back(kSourcePath);
+  return flags;
+}
+
+llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> files_with(const std::string& source) {
+  auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
+  files->addFile(kSourcePath, 0, llvm::MemoryBuffer::getMemBuffer(source));
+  for (const EmbeddedHeader& header : embedded_headers()) {
+    files->addFile("/" + std::string(header.path), 0, llvm::MemoryBuffer::getMemBuffer(header.text));
+  }
+  return files;
+}
+
+/// Clang's set-up interface changes from release to release.
+void set_up(clang::CompilerInstance& compiler, const std::string& source, llvm::raw_ostream& log) {
+  const auto files = files_with(source);
+#if CLANG_VERSION_MAJOR >= 21
+  auto* printer = new clang::TextDiagnosticPrinter(log, compiler.getDiagnosticOpts());
+#else
+  auto* printer = new clang::TextDiagnosticPrinter(log, &compiler.getDiagnosticOpts());
+#endif
+  compiler.getDiagnosticOpts().IgnoreWarnings = 1;
+#if CLANG_VERSION_MAJOR >= 22
+  compiler.setVirtualFileSystem(files);
+  compiler.createDiagnostics(printer);
+  compiler.createFileManager();
+#elif CLANG_VERSION_MAJOR >= 20
+  compiler.createDiagnostics(*files, printer);
+  compiler.createFileManager(files);
+#else
+  compiler.createDiagnostics(printer);
+  compiler.createFileManager(files);
+#endif
+  compiler.setVerboseOutputStream(log);
+}
+
+}  // namespace
+
+std::string compile_object(const std::string& source, const Target& target) {
+  initialize_llvm();
+  std::string log;
+  llvm::raw_string_ostream log_stream(log);
+  llvm::SmallString<0> object;
+  clang::CompilerInstance compiler;
+  set_up(compiler, source, log_stream);
+  compiler.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(object));
+
+  const std::vector<std::string> flags = flags_for(target);
+  std::vector<const char*> arguments;
+  arguments.reserve(flags.size());
+  for (const std::string& flag : flags) arguments.push_back(flag.c_str());
+  clang::EmitObjAction action;
+  if (!clang::CompilerInvocation::CreateFromArgs(compiler.getInvocation(), arguments,
+                                                 compiler.getDiagnostics()) ||
+      !compiler.ExecuteAction(action)) {
+    internal_error(fmt::format("a kernel does not compile:\n{}\n{}", log, source));
+  }
+  return std::string(object);
+}
+
+Digest toolchain_digest(const Target& target) {
+  static const std::string headers = to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
+  return digest({clang::getClangFullVersion(), join(flags_for(target), " "), headers});
+}
+
+}  // namespace tilestitch::codegen

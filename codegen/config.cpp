@@ -1,0 +1,20 @@
+#include "codegen/config.h"
+
+#include "base/text.h"
+
+namespace tilestitch::codegen {
+
+std::string to_string(const Config& config) {
+  if (const auto* c = std::get_if<LoopConfig>(&config)) {
+    return fmt::format("{},unroll={},chunk={}", c->across_rows ? "across" : "along", c->unroll,
+                       c->chunk);
+  }
+  if (const auto* c = std::get_if<MatmulConfig>(&config)) {
+    return fmt::format("tile={}x{},block={}x{}x{}", c->tile_rows, c->tile_vectors, c->block_rows,
+                       c->block_columns, c->block_depth);
+  }
+  const auto& c = std::get<AttentionConfig>(config);
+  return fmt::format("tile={}x{},keys={}", c.tile_rows, c.tile_vectors, c.block_keys);
+}
+
+}  // namespace tilestitch::codegen

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+
+namespace tilestitch::codegen {
+
+// How a kernel is tiled. A config changes the speed, and the order of sums, but nothing else.
+
+/// For a kernel without an anchor.
+struct LoopConfig {
+  /// Whether the lanes of a vector are different rows, or elements of one row.
+  bool across_rows = true;
+  int unroll = 1;
+  /// The elements that a thread claims at once.
+  std::int64_t chunk = 8192;
+
+  bool operator==(const LoopConfig&) const = default;
+};
+
+struct MatmulConfig {
+  int tile_rows = 1;  ///< The register tile.
+  int tile_vectors = 1;
+  std::int64_t block_rows = 1;     ///< One task's block of the result.
+  std::int64_t block_columns = 1;  ///< A multiple of the register tile's width.
+  std::int64_t block_depth = 1;
+
+  bool operator==(const MatmulConfig&) const = default;
+};
+
+struct AttentionConfig {
+  int tile_rows = 1;
+  int tile_vectors = 1;  ///< One task takes this many vectors of queries.
+  std::int64_t block_keys = 1;
+
+  bool operator==(const AttentionConfig&) const = default;
+};
+
+using Config = std::variant<LoopConfig, MatmulConfig, AttentionConfig>;
+
+/// One word, such as "tile=6x4,block=128x64x768".
+std::string to_string(const Config& config);
+
+}  // namespace tilestitch::codegen

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codegen/config.h"
+#include "codegen/expressions.h"
+
+namespace tilestitch::codegen {
+
+/// Writes a kernel's stages as vector code. Every value is a vector: one that does not vary with
+/// the vector loop has the same number in each lane, and is computed outside that loop.
+class StageWriter {
+ public:
+  StageWriter(Writer& out, const Kernel& kernel, const LoopConfig& config, int lanes);
+
+  /// All stages of one row, with vectors along each stage's last loop.
+  void write_row();
+  /// All stages of the rows from `begin` up to `end` in the last outer loop, a row to a lane.
+  void write_rows(std::string_view begin, std::string_view end);
+
+ private:
+  void write_stage(const fusion::Stage& stage);
+  void open_loops(const Shape& loops);
+  void open_vector_loop(const Sym& loop, std::string_view begin, std::string_view end);
+  void declare_accumulator(int id, const fusion::Stage& stage);
+  void write(int id);
+
+  std::string expression(int id) const;
+  std::string lanes_text(const Instruction& it) const;
+  bool varies(const Atom& variable) const;
+  bool varies(const Sym& index) const;
+  std::string vector_index(const Sym& index) const;
+
+  /// How an access lies across the lanes.
+  struct Address {
+    enum class Form : std::uint8_t { single, consecutive, scattered };
+
+    Form form;
+    std::string pointer;  ///< Of lane 0, or of the buffer if the lanes are scattered.
+    std::string offsets;  ///< From the buffer, for each lane.
+  };
+  Address address_of(const Instruction& it) const;
+  std::string load_text(const Instruction& it) const;
+  std::string store_text(const Instruction& it) const;
+
+  Writer& out_;
+  const Kernel& kernel_;
+  LoopConfig config_;
+  int lanes_;
+  Sym vector_loop_;  ///< The variable of the vector loop that is open, or 0.
+  std::vector<bool> inner_;
+  std::vector<bool> varying_;
+  std::vector<bool> written_;
+  std::vector<bool> sums_in_f64_;
+};
+
+}  // namespace tilestitch::codegen

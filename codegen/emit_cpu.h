@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "codegen/config.h"
+#include "compiler/fusion/kernel.h"
+#include "runtime/launch.h"
+#include "runtime/target.h"
+
+namespace tilestitch::codegen {
+
+struct CpuSource {
+  std::string text;
+  Division<Sym> division;
+};
+
+/// The lanes of the kernel's vectors.
+int lanes_of(const fusion::Kernel& kernel, const Target& target);
+
+/// Whether the vectors of a kernel without an anchor can run along its rows. They can always run
+/// across them.
+bool can_run_along_rows(const fusion::Kernel& kernel);
+
+CpuSource emit_cpu(const fusion::Kernel& kernel, const Config& config, const Target& target);
+
+}  // namespace tilestitch::codegen

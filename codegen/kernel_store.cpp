@@ -1,0 +1,84 @@
+#include "codegen/kernel_store.h"
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "base/check.h"
+#include "base/counters.h"
+#include "codegen/clang.h"
+#include "runtime/linker.h"
+
+namespace tilestitch::codegen {
+namespace {
+
+constexpr std::string_view kObjectKind = "object";
+
+/// The kernels that some program still holds, by cache folder and key.
+class LoadedKernels {
+ public:
+  using Key = std::pair<std::string, Digest>;
+
+  std::optional<LoadedKernel> find(const Key& key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = kernels_.find(key);
+    if (found == kernels_.end()) return std::nullopt;
+    auto code = found->second.code.lock();
+    return code ? std::optional(LoadedKernel{found->second.entry, code}) : std::nullopt;
+  }
+
+  void remember(const Key& key, const LoadedKernel& kernel) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(kernels_, [](const auto& item) { return item.second.code.expired(); });
+    kernels_[key] = {kernel.entry, kernel.code};
+  }
+
+ private:
+  struct Entry {
+    KernelEntry entry = nullptr;
+    std::weak_ptr<void> code;
+  };
+
+  std::mutex mutex_;
+  std::map<Key, Entry> kernels_;
+};
+
+}  // namespace
+
+KernelStore::KernelStore(const Settings& settings, Target target)
+    : settings_(settings),
+      target_(std::move(target)),
+      cache_(settings.cache_dir),
+      toolchain_(toolchain_digest(target_)) {}
+
+std::vector<ReadyKernel> KernelStore::load(const std::vector<CpuSource>& sources) const {
+  std::vector<ReadyKernel> kernels(sources.size());
+  parallel_for(static_cast<int>(sources.size()), settings_.threads,
+               [&](int i) { kernels[i] = {load_one(sources[i].text), sources[i].division}; });
+  return kernels;
+}
+
+LoadedKernel KernelStore::load_one(const std::string& source) const {
+  static auto* const loaded = new LoadedKernels;  // Never destroyed: calls may outlast main().
+  const Digest key = digest({to_string(toolchain_), source});
+  if (auto kernel = loaded->find({settings_.cache_dir, key})) {
+    count(&Stats::cache_hits);
+    return *kernel;
+  }
+  std::optional<std::string> object = cache_.read(key, kObjectKind);
+  if (object) {
+    count(&Stats::cache_hits);
+  } else if (settings_.compile == Policy::error) {
+    fail("compile is 'error', but the cache '{}' lacks the kernel: {}", settings_.cache_dir,
+         source.substr(3, source.find('\n') - 3));
+  } else {
+    object = compile_object(source, target_);
+    count(&Stats::kernels_compiled);
+    cache_.write(key, kObjectKind, *object);
+  }
+  LoadedKernel kernel = link_kernel(*object);
+  loaded->remember({settings_.cache_dir, key}, kernel);
+  return kernel;
+}
+
+}  // namespace tilestitch::codegen

@@ -1,0 +1,241 @@
+#include "compiler/fusion/groups.h"
+
+#include <algorithm>
+#include <map>
+
+#include "compiler/fusion/inliner.h"
+#include "compiler/fusion/view_index.h"
+
+namespace tilestitch::fusion {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using ir::Value;
+
+/// Keeps Clang's time near linear in the size of the graph.
+constexpr std::size_t kMostInstructions = 600;
+/// A consumer this much larger than a kernel's rows would lose its parallelism by joining them.
+constexpr std::int64_t kMostGrowth = 16;
+
+struct Read {
+  Value root;
+  Shape index;
+};
+
+/// A root that is looking for a group.
+struct Candidate {
+  Member member;
+  Shape variables;  ///< An index into the domain.
+  std::vector<Read> reads{};
+  std::size_t instructions = 0;
+
+  Op op() const { return member.value.op(); }
+};
+
+Axes without_units(Axes axes, const Shape& domain) {
+  std::erase_if(axes, [&](std::int64_t axis) { return domain[axis] == 1; });
+  return axes;
+}
+
+Member member_over(Value value, const Shape& domain, const Axes& inner) {
+  return {value, domain, without_units(all_axes(std::ssize(domain), inner), domain),
+          without_units(inner, domain)};
+}
+
+Member natural_member(const Node& node) {
+  const Value value = node.value();
+  if (node.op == Op::reduce) {
+    return member_over(value, node.operands[0].shape(), node.integers("axes"));
+  }
+  return member_over(value, value.shape(), node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
+}
+
+Candidate examine(const Node& node, const Roots& roots) {
+  const Member member = natural_member(node);
+  Candidate candidate{member, index_variables("d", member.domain)};
+  Kernel trial;
+  Inliner inliner(trial, roots, [&](Value root, const Shape& index, int /*guard*/) {
+    candidate.reads.push_back({root, index});
+    return trial.add({.kind = Instruction::Kind::load});
+  });
+  if (is_anchor(node.op) || node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter) {
+    for (const Value& operand : node.operands) {
+      inliner.read(operand, index_variables("d", operand.shape()));
+    }
+  } else {
+    inliner.compute(node, candidate.variables);
+  }
+  candidate.instructions = trial.instructions.size();
+  return candidate;
+}
+
+Sym row_at(const Member& member, const Shape& domain_index) {
+  return flatten_index(take(domain_index, member.outer), take(member.domain, member.outer));
+}
+
+Sym row_count(const Member& member) { return element_count(take(member.domain, member.outer)); }
+
+class Grouper {
+ public:
+  Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
+    for (const auto& node : graph.nodes()) {
+      if (node->op == Op::external) {
+        drafts_.push_back({.group = {{}, node.get()}});
+        first_open_ = static_cast<int>(drafts_.size());
+      } else if (!is_given(node->op) && roots.contains(node->value())) {
+        place(examine(*node, roots));
+      }
+    }
+  }
+
+  Grouping finish() {
+    Grouping grouping{{}, std::vector<bool>(group_of_.size())};
+    for (const auto& [reader, root] : edges_) {
+      if (group_of_[reader.id()] != group_of_[root.id()]) grouping.escapes[root.id()] = true;
+    }
+    for (Draft& draft : drafts_) {
+      std::ranges::sort(draft.group.members, {}, [](const Member& m) { return m.value.id(); });
+      for (const Member& member : draft.group.members) {
+        if (member.value.op() == Op::copy) grouping.escapes[member.value.id()] = true;
+      }
+      if (draft.group.external != nullptr || !draft.group.members.empty()) {
+        grouping.groups.push_back(std::move(draft.group));
+      }
+    }
+    return grouping;
+  }
+
+ private:
+  static constexpr int kNoGroup = -1;
+
+  enum class Form : std::uint8_t {
+    pointwise,  ///< The members line up element for element, so any axes can still become rows.
+    rows,
+    anchored,
+    closed,
+  };
+
+  struct Draft {
+    Group group{};
+    Form form = Form::closed;
+    std::size_t instructions = 0;
+    bool is_read_by_others = false;
+  };
+
+  static Form form_of(Op op) {
+    if (is_anchor(op)) return Form::anchored;
+    if (op == Op::scan || op == Op::scatter) return Form::closed;
+    return op == Op::reduce ? Form::rows : Form::pointwise;
+  }
+
+  void place(Candidate candidate) {
+    std::map<int, std::vector<Read>> sources;
+    for (const Read& read : candidate.reads) {
+      edges_.emplace_back(candidate.member.value, read.root);
+      if (const int group = group_of_[read.root.id()]; group >= first_open_) {
+        sources[group].push_back(read);
+      }
+    }
+    const Form form = form_of(candidate.op());
+    const bool is_sociable = form == Form::pointwise || form == Form::rows;
+    // Everything else that it reads is ready before the last source, so joining that is safe.
+    int home = sources.empty() ? kNoGroup : sources.rbegin()->first;
+    if (!is_sociable || home == kNoGroup || !admit(drafts_[home], candidate, sources[home])) {
+      home = static_cast<int>(drafts_.size());
+      drafts_.push_back({.form = form});
+    }
+    enrol(home, candidate.member);
+    drafts_[home].instructions += candidate.instructions;
+    for (const auto& [group, reads] : sources) {
+      if (group == home) continue;
+      if (!is_sociable || !absorb(home, drafts_[group], candidate, reads)) {
+        drafts_[group].is_read_by_others = true;
+      }
+    }
+  }
+
+  void enrol(int group, Member member) {
+    group_of_[member.value.id()] = group;
+    drafts_[group].group.members.push_back(std::move(member));
+  }
+
+  /// Adapts the group or the candidate so that they fit, if they can.
+  static bool admit(Draft& draft, Candidate& candidate, const std::vector<Read>& reads) {
+    if (draft.instructions + candidate.instructions > kMostInstructions) return false;
+    if (draft.form == Form::rows) return adopt_rows(draft.group, candidate, reads);
+    if (draft.form == Form::closed || !lines_up(candidate, reads)) return false;
+    if (candidate.op() != Op::reduce) return true;
+    if (draft.form == Form::anchored) return false;
+    for (Member& member : draft.group.members) member = alongside(candidate, member.value);
+    draft.form = Form::rows;
+    return true;
+  }
+
+  /// Pulls an earlier pointwise group into `home`, if nothing in between needs it.
+  bool absorb(int home, Draft& other, const Candidate& candidate, const std::vector<Read>& reads) {
+    if (other.form != Form::pointwise || other.is_read_by_others || !lines_up(candidate, reads) ||
+        drafts_[home].instructions + other.instructions > kMostInstructions) {
+      return false;
+    }
+    for (const Member& member : other.group.members) enrol(home, alongside(candidate, member.value));
+    drafts_[home].instructions += other.instructions;
+    other = {};
+    return true;
+  }
+
+  static Member alongside(const Candidate& candidate, Value value) {
+    Member member = candidate.member;
+    member.value = value;
+    return member;
+  }
+
+  /// Whether element n of the candidate's domain reads just element n of each root.
+  static bool lines_up(const Candidate& candidate, const std::vector<Read>& reads) {
+    const Shape& domain = candidate.member.domain;
+    const Sym position = flatten_index(candidate.variables, domain);
+    return std::ranges::all_of(reads, [&](const Read& read) {
+      return element_count(read.root.shape()) == element_count(domain) &&
+             flatten_index(read.index, read.root.shape()) == position;
+    });
+  }
+
+  /// Looks for axes of the candidate that walk the group's rows in order.
+  static bool adopt_rows(const Group& group, Candidate& candidate, const std::vector<Read>& reads) {
+    Shape rows;
+    for (const Read& read : reads) {
+      const Member& source = *std::ranges::find(group.members, read.root, &Member::value);
+      rows.push_back(row_at(source, source.domain_index(read.index)));
+    }
+    const Shape& domain = candidate.member.domain;
+    Axes inner = without_units(all_axes(std::ssize(domain)), domain);
+    std::erase_if(inner, [&](auto axis) { return rows[0].depends_on(candidate.variables[axis]); });
+    const Member member = member_over(candidate.member.value, domain, inner);
+    const Member& first = group.members.front();
+    if (std::ranges::count(rows, row_at(member, candidate.variables)) != std::ssize(rows) ||
+        row_count(member) != row_count(first) ||
+        (candidate.op() == Op::reduce && member.inner != candidate.member.inner) ||
+        provably_at_most(kMostGrowth * element_count(first.domain), element_count(domain))) {
+      return false;
+    }
+    candidate.member = member;
+    return true;
+  }
+
+  std::vector<Draft> drafts_;
+  int first_open_ = 0;
+  std::vector<int> group_of_;
+  std::vector<std::pair<Value, Value>> edges_;  ///< A root, and one that it reads.
+};
+
+}  // namespace
+
+Shape Member::domain_index(const Shape& index) const {
+  return value.op() == Op::reduce ? index : reshape_index(index, value.shape(), domain);
+}
+
+Grouping find_groups(const ir::Graph& graph, const Roots& roots) {
+  return Grouper(graph, roots).finish();
+}
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/fusion/roots.h"
+
+namespace tilestitch::fusion {
+
+/// A root within a kernel, and the space that the kernel walks to compute it.
+struct Member {
+  ir::Value value;
+  /// For a reduction, its operand's shape. Otherwise any shape with the value's element count.
+  Shape domain;
+  /// The axes of the domain that tell rows apart, and those that run within a row. An axis of size
+  /// 1 is in neither.
+  Axes outer;
+  Axes inner;
+
+  /// The index in the domain of the value's element at `index`.
+  Shape domain_index(const Shape& index) const;
+};
+
+/// One step of the plan: the roots that share a kernel, in graph order, or else an extern node.
+struct Group {
+  std::vector<Member> members;
+  const ir::Node* external = nullptr;
+};
+
+struct Grouping {
+  std::vector<Group> groups;  ///< In an order that they can run in.
+  std::vector<bool> escapes;  ///< By value id: whether anything outside its group needs the root.
+};
+
+/// A root joins the kernel of the last root that it reads, if it reads only from its own row.
+/// No kernel spans an extern node.
+Grouping find_groups(const ir::Graph& graph, const Roots& roots);
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,122 @@
+#include "compiler/fusion/inliner.h"
+
+#include "base/text.h"
+#include "compiler/fusion/view_index.h"
+#include "compiler/ops/sources.h"
+
+namespace tilestitch::fusion {
+
+using ir::Op;
+using Kind = Instruction::Kind;
+
+int Inliner::read(ir::Value value, const Shape& index, int guard) {
+  const std::tuple key(value.id(), to_string(index), guard);
+  if (const auto found = known_.find(key); found != known_.end()) return found->second;
+  const int result =
+      roots_.contains(value) ? read_root_(value, index, guard) : compute(*value.node, index, guard);
+  known_.emplace(key, result);
+  return result;
+}
+
+int Inliner::compute(const ir::Node& node, const Shape& index, int guard) {
+  if (node.family() == ir::Family::view) {
+    return read(node.operands[0], operand_index(node, index), guard);
+  }
+  switch (node.op) {
+    case Op::literal: return literal(node);
+    case Op::iota: return add({.kind = Kind::position, .dtype = DType::i64, .index = index[0]});
+    case Op::copy: return read(node.operands[0], index, guard);
+    case Op::concat: return concat(node, index, guard);
+    case Op::gather: {
+      const Place source = place(node, index, guard);
+      return read(node.operands[0], source.index, source.guard);
+    }
+    default: break;
+  }
+  Instruction instruction{.kind = Kind::apply, .dtype = node.type().dtype, .op = node.op};
+  for (const ir::Value& operand : node.operands) {
+    instruction.operands.push_back(read(operand, index, guard));
+  }
+  if (can_fault(instruction)) instruction.guard = guard;
+  return add(instruction);
+}
+
+Inliner::Place Inliner::place(const ir::Node& node, const Shape& index, int guard) {
+  const Shape& extents = node.operands[0].shape();
+  Place place{{}, guard};
+  auto operand = node.operands.end() - std::ssize(extents);
+  for (const Sym& extent : extents) {
+    const int given = read(*operand++, index, guard);
+    if (const Instruction& it = kernel_.instructions[given];
+        it.kind == Kind::position && provably_within(it.index, extent)) {
+      place.index.push_back(it.index);
+      continue;
+    }
+    // A bad index becomes 0 once it is reported, which is safe to read unless the axis is empty.
+    const Sym variable = Sym::index(fmt::format("x{}", lookups_.size()), max(extent, 1));
+    const int lookup = kernel_.add({.kind = Kind::lookup,
+                                    .dtype = DType::i64,
+                                    .operands = {given},
+                                    .guard = guard,
+                                    .index = variable,
+                                    .extent = extent,
+                                    .wrap = node.has("wrap")});
+    lookups_[variable.name()] = lookup;
+    checks_.push_back(lookup);
+    place.index.push_back(variable);
+    if (!provably_at_most(1, extent)) place.guard = within(0, extent, place.guard);
+  }
+  return place;
+}
+
+int Inliner::add(Instruction instruction) {
+  instruction.index.for_each_atom([&](const Atom& atom) {
+    const auto lookup = lookups_.find(atom.name);
+    if (atom.kind == Atom::Kind::index && lookup != lookups_.end()) {
+      instruction.operands.push_back(lookup->second);
+    }
+  });
+  return kernel_.add(std::move(instruction));
+}
+
+int Inliner::literal(const ir::Node& node) {
+  const DType dtype = node.type().dtype;
+  if (const auto number = ops::as_literal(node.value())) {
+    return add({.kind = Kind::literal, .dtype = dtype, .number = *number});
+  }
+  const int size =
+      add({.kind = Kind::position, .dtype = DType::i64, .index = node.get<Sym>("value")});
+  if (dtype == DType::i64) return size;
+  return add({.kind = Kind::apply, .dtype = dtype, .op = Op::cast, .operands = {size}});
+}
+
+int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
+  const std::int64_t axis = node.integer("axis");
+  const DType dtype = node.type().dtype;
+  int result = Instruction::kNone;
+  Shape shifted = index;
+  for (const ir::Value& part : node.operands) {
+    const Sym& length = part.size(axis);
+    if (provably_within(shifted[axis], length)) return read(part, shifted, guard);
+    if (!provably_at_most(shifted[axis], -1) && !provably_at_most(length, shifted[axis])) {
+      const int inside = within(shifted[axis], length, guard);
+      const int element = read(part, shifted, inside);
+      const Instruction choice{
+          .kind = Kind::apply, .dtype = dtype, .op = Op::select, .operands = {inside, element, result}};
+      result = result == Instruction::kNone ? element : add(choice);
+    }
+    shifted[axis] = shifted[axis] - length;
+  }
+  if (result != Instruction::kNone) return result;
+  return add({.kind = Kind::literal, .dtype = dtype, .number = convert(0.0, dtype)});  // Never used.
+}
+
+int Inliner::within(const Sym& index, const Sym& extent, int guard) {
+  const int inside =
+      add({.kind = Kind::in_range, .dtype = DType::boolean, .index = index, .extent = extent});
+  if (guard == Instruction::kNone) return inside;
+  return add(
+      {.kind = Kind::apply, .dtype = DType::boolean, .op = Op::bit_and, .operands = {guard, inside}});
+}
+
+}  // namespace tilestitch::fusion

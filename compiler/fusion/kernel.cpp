@@ -1,0 +1,137 @@
+#include "compiler/fusion/kernel.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace tilestitch::fusion {
+namespace {
+
+using Kind = Instruction::Kind;
+
+std::string name_of(int instruction) { return fmt::format("v{}", instruction); }
+
+std::string loops_text(const Shape& loops) {
+  return join(loops, ", ", [](const Sym& loop) { return fmt::format("{} < {}", loop, loop.extent()); });
+}
+
+std::string text_of(const Instruction& it) {
+  const std::string operands = join(it.operands, ", ", name_of);
+  switch (it.kind) {
+    case Kind::literal: return std::visit([](auto n) { return fmt::format("{}", n); }, it.number);
+    case Kind::position: return to_string(it.index);
+    case Kind::in_range: return fmt::format("0 <= {} < {}", it.index, it.extent);
+    case Kind::lookup:
+      return fmt::format("lookup({}) as {} < {}{}", operands, it.index, it.extent,
+                         it.wrap ? " wrapping" : "");
+    case Kind::load: return fmt::format("b{}[{}]", it.buffer, it.index);
+    case Kind::apply: return fmt::format("{}({})", it.op, operands);
+    case Kind::total: return fmt::format("total {}({})", it.op, operands);
+    case Kind::running: return fmt::format("running {}({})", it.op, operands);
+    case Kind::anchored: return "anchored";
+    case Kind::store: break;
+  }
+  return fmt::format("{} {} into b{}[{}]", it.op, name_of(it.operands[0]), it.buffer, it.index);
+}
+
+std::string text_of(const Anchor& anchor) {
+  std::string text = fmt::format("anchor {} {} depth={}", anchor.op, anchor.dtype, anchor.depth);
+  if (anchor.op == ir::Op::attention) {
+    text += fmt::format(" keys={} scale={} causal={}", anchor.keys, anchor.scale, anchor.causal);
+  }
+  for (const Anchor::Matrix& matrix : anchor.operands) {
+    text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,
+                        matrix.row_stride, matrix.column_stride);
+  }
+  return text + "\n";
+}
+
+}  // namespace
+
+int Kernel::add(Instruction instruction) {
+  instructions.push_back(std::move(instruction));
+  return static_cast<int>(instructions.size()) - 1;
+}
+
+void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
+  std::ranges::for_each(outer, visit);
+  for (Stage& stage : stages) std::ranges::for_each(stage.loops, visit);
+  for (Buffer& buffer : buffers) visit(buffer.elements);
+  for (Instruction& instruction : instructions) {
+    visit(instruction.index);
+    visit(instruction.extent);
+  }
+  if (!anchor) return;
+  visit(anchor->depth);
+  visit(anchor->keys);
+  for (Anchor::Matrix& matrix : anchor->operands) {
+    for (Sym* part : {&matrix.offset, &matrix.row_stride, &matrix.column_stride}) visit(*part);
+  }
+}
+
+std::vector<int> Kernel::needed_by(const std::vector<int>& wanted) const {
+  std::vector<bool> needed(instructions.size());
+  for (const int id : wanted) needed[id] = true;
+  std::vector<int> ids;
+  for (int id = static_cast<int>(instructions.size()) - 1; id >= 0; --id) {
+    if (!needed[id]) continue;
+    ids.push_back(id);
+    const Instruction& it = instructions[id];
+    if (it.kind == Kind::total && std::ranges::find(wanted, id) == wanted.end()) continue;
+    for (const int operand : it.operands) needed[operand] = true;
+    if (it.guard != Instruction::kNone) needed[it.guard] = true;
+  }
+  std::ranges::reverse(ids);
+  return ids;
+}
+
+Shape extents_of(const Shape& loops) {
+  Shape extents;
+  for (const Sym& loop : loops) extents.push_back(loop.extent());
+  return extents;
+}
+
+std::string to_string(const Kernel& kernel) {
+  constexpr std::array kRoles{"input", "output", "local"};
+  std::string text;
+  for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const Kernel::Buffer& buffer = kernel.buffers[i];
+    text += fmt::format("b{}: {} {}[{}]\n", i, kRoles.at(static_cast<std::size_t>(buffer.role)),
+                        buffer.dtype, buffer.elements);
+  }
+  text += fmt::format("rows {}\n", loops_text(kernel.outer));
+  if (kernel.anchor) text += text_of(*kernel.anchor);
+  std::vector<bool> shown(kernel.instructions.size());
+  for (const Stage& stage : kernel.stages) {
+    text += fmt::format("stage {}\n", loops_text(stage.loops));
+    for (const int id : kernel.needed_by(stage.effects)) {
+      if (shown[id]) continue;
+      shown[id] = true;
+      const Instruction& it = kernel.instructions[id];
+      text += fmt::format("  {}: {} = {}{}\n", name_of(id), it.dtype, text_of(it),
+                          it.guard == Instruction::kNone ? "" : " if " + name_of(it.guard));
+    }
+  }
+  return text;
+}
+
+std::string summary_of(const Kernel& kernel) {
+  std::string text = to_string(extents_of(kernel.outer));
+  if (kernel.anchor) {
+    text = fmt::format("{} {} depth {}", kernel.anchor->op, text, kernel.anchor->depth);
+  } else if (kernel.stages.front().loops.empty()) {
+    text = "elementwise " + text;
+  } else {
+    text = fmt::format("rows {} of {}", text, extents_of(kernel.stages.front().loops));
+  }
+  std::vector<std::string> work;
+  for (const Instruction& it : kernel.instructions) {
+    std::string name = it.kind == Kind::lookup ? "lookup" : to_string(it.op);
+    if (it.kind == Kind::total || it.kind == Kind::running) name = "reduce-" + name;
+    if (name != "copy" && std::ranges::find(work, name) == work.end()) work.push_back(name);
+  }
+  return work.empty() ? text : text + ", " + join(work, " ");
+}
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/shape.h"
+#include "compiler/ir/op.h"
+
+namespace tilestitch::fusion {
+
+/// One step of a kernel's scalar program. Its operands come before it.
+struct Instruction {
+  enum class Kind : std::uint8_t {
+    literal,   ///< `number`.
+    position,  ///< The value of `index`.
+    in_range,  ///< Whether 0 <= index < extent.
+    lookup,    ///< Checks operand 0 against `extent`, and makes it the value of the variable `index`.
+    load,      ///< buffer[index].
+    apply,     ///< The elementwise `op`.
+    total,     ///< Operand 0 combined by `op` over a whole stage. Later stages may use it.
+    running,   ///< Operand 0 combined by `op` over its stage so far.
+    anchored,  ///< The anchor's result at the current point.
+    store,     ///< buffer[index] = operand 0, or combined with it by `op` unless that is copy.
+  };
+
+  static constexpr int kNone = -1;
+
+  Kind kind = Kind::literal;
+  DType dtype = DType::f32;
+  ir::Op op = ir::Op::copy;
+  /// An instruction with an `index` lists the lookups that it mentions last.
+  std::vector<int> operands{};
+  /// Where this bool is false, the instruction touches no memory and reports no fault.
+  int guard = kNone;
+  int buffer = kNone;
+  Sym index{};
+  Sym extent{};
+  Number number{};
+  bool wrap = false;  ///< For a lookup: a negative value counts from the end.
+};
+
+/// Whether the instruction can report a Fault.
+inline bool can_fault(const Instruction& it) {
+  const bool divides = it.op == ir::Op::div || it.op == ir::Op::rem;
+  return it.kind == Instruction::Kind::lookup || (divides && !is_float(it.dtype));
+}
+
+/// Loops that run once for each point of the kernel's outer space.
+struct Stage {
+  Shape loops;               ///< Index variables, outermost first.
+  std::vector<int> effects;  ///< Its stores, totals and lookups.
+};
+
+/// A matrix product or attention at the head of a kernel. The last two outer loops are then the
+/// rows and columns of its result, and the one stage is its epilogue.
+struct Anchor {
+  struct Matrix {
+    int buffer = 0;
+    Sym offset;  ///< May depend on the other outer loops, which are the batch.
+    Sym row_stride;
+    Sym column_stride;
+  };
+
+  ir::Op op = ir::Op::matmul;
+  DType dtype = DType::f32;
+  std::vector<Matrix> operands{};
+  Sym depth{};  ///< The columns of the first operand.
+  Sym keys{};   ///< This and the rest are for attention.
+  double scale = 1;
+  bool causal = false;
+};
+
+/// What one launch computes, whatever the target and the tile sizes.
+///
+/// The points of the outer space are independent, and are called rows. Each row runs the stages in
+/// order, and they share its totals and its local buffers: softmax is three stages.
+struct Kernel {
+  struct Buffer {
+    enum class Role : std::uint8_t { input, output, local };
+
+    Role role = Role::input;
+    DType dtype = DType::f32;
+    Sym elements;
+  };
+
+  /// Inputs and outputs come first, in the order of the launch's arguments.
+  std::vector<Buffer> buffers;
+  /// The kernel's symbols are size_parameter(0) and on.
+  int size_parameters = 0;
+  Shape outer;
+  std::optional<Anchor> anchor;
+  std::vector<Instruction> instructions;
+  std::vector<Stage> stages;
+
+  int add(Instruction instruction);
+  /// Calls `visit` on every expression, loops included.
+  void for_each_sym(const std::function<void(Sym&)>& visit);
+  /// The instructions that these need, themselves included, in order. A total stands alone unless
+  /// it is among `wanted`, as its own stage has computed it.
+  std::vector<int> needed_by(const std::vector<int>& wanted) const;
+};
+
+Shape extents_of(const Shape& loops);
+
+/// Equal texts are equal kernels, so this is also the kernel's identity in caches.
+std::string to_string(const Kernel& kernel);
+
+/// A few words on what the kernel does, such as "matmul [128, 768] depth 768, add erf mul".
+std::string summary_of(const Kernel& kernel);
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,258 @@
+#include "compiler/fusion/kernel_builder.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "compiler/fusion/inliner.h"
+#include "compiler/fusion/view_index.h"
+
+namespace tilestitch::fusion {
+namespace {
+
+using ir::Node;
+using ir::Op;
+using ir::Value;
+using Kind = Instruction::Kind;
+using Role = Kernel::Buffer::Role;
+
+constexpr int kNone = Instruction::kNone;
+
+Shape variables_in(Shape index) {
+  std::erase_if(index, [](const Sym& entry) { return entry.is_constant(); });
+  return index;
+}
+
+class KernelBuilder {
+ public:
+  KernelBuilder(const Roots& roots, const std::vector<bool>& escapes)
+      : roots_(roots),
+        escapes_(escapes),
+        inliner_(kernel_, roots, [this](Value root, const Shape& index, int guard) {
+          return read_root(root, index, guard);
+        }) {}
+
+  BoundKernel build(const std::vector<Member>& members) {
+    const auto anchor =
+        std::ranges::find_if(members, [](const Member& m) { return is_anchor(m.value.op()); });
+    if (members.front().value.op() == Op::scatter) {
+      add_scatter(*members.front().value.node);
+    } else {
+      const Member& leader = anchor != members.end() ? *anchor : members.front();
+      row_shape_ = take(leader.domain, leader.outer);
+      kernel_.outer = row_index_ = index_variables("o", row_shape_);
+      if (anchor != members.end()) add_anchor(*anchor);
+      for (const Member& member : members) add_member(member);
+    }
+    return {std::move(kernel_), std::move(bound_)};
+  }
+
+ private:
+  /// A member that has been computed.
+  struct Computed {
+    const Member* member;
+    int instruction;
+    int stage;
+    int local_buffer = kNone;
+  };
+
+  int current_stage() const { return static_cast<int>(kernel_.stages.size()) - 1; }
+
+  void open_stage(const Shape& extents) {
+    const std::string prefix = fmt::format("s{}_", kernel_.stages.size());
+    kernel_.stages.push_back({variables_in(index_variables(prefix, extents)), {}});
+    inliner_.forget();  // A read that lined up with the last stage's loops does not with these.
+  }
+
+  void add_member(const Member& member) {
+    const Shape extents = take(member.domain, member.inner);
+    if (kernel_.stages.empty() || extents_of(kernel_.stages.back().loops) != extents) {
+      open_stage(extents);
+    }
+    needs_later_stage_ = false;
+    Shape index = point_in(member);
+    int result = compute(member, index);
+    if (needs_later_stage_) {
+      inliner_.take_checks();
+      open_stage(extents);
+      index = point_in(member);
+      result = compute(member, index);
+    }
+    for (const int check : inliner_.take_checks()) add_effect(check);
+    computed_.emplace(member.value.id(), Computed{&member, result, current_stage()});
+    if (member.value.op() == Op::reduce) {
+      add_effect(result);
+      if (!escapes_[member.value.id()]) return;
+      open_stage({});
+      for (const std::int64_t axis : member.inner) index[axis] = 0;
+    } else {
+      index = reshape_index(index, member.domain, member.value.shape());
+    }
+    if (escapes_[member.value.id()]) add_effect(store(member.value, index, result));
+  }
+
+  /// The index in a member's domain that the outer loops and the current stage's loops are at.
+  Shape point_in(const Member& member) const {
+    const Shape row = reshape_index(row_index_, row_shape_, take(member.domain, member.outer));
+    Shape index(member.domain.size(), 0);
+    for (std::size_t i = 0; i < row.size(); ++i) index[member.outer[i]] = row[i];
+    const Shape& loops = kernel_.stages.back().loops;
+    for (std::size_t i = 0; i < loops.size(); ++i) index[member.inner[i]] = loops[i];
+    return index;
+  }
+
+  int compute(const Member& member, const Shape& index) {
+    const Node& node = *member.value.node;
+    const DType dtype = member.value.dtype();
+    if (is_anchor(node.op)) return kernel_.add({.kind = Kind::anchored, .dtype = dtype});
+    if (node.op != Op::reduce && node.op != Op::scan) {
+      return inliner_.compute(node, reshape_index(index, member.domain, member.value.shape()));
+    }
+    const int element = inliner_.read(node.operands[0], index);
+    if (member.inner.empty()) return element;
+    return kernel_.add({.kind = node.op == Op::reduce ? Kind::total : Kind::running,
+                        .dtype = dtype,
+                        .op = node.combiner(),
+                        .operands = {element}});
+  }
+
+  int read_root(Value root, const Shape& index, int guard) {
+    const auto found = computed_.find(root.id());
+    if (found == computed_.end()) {
+      return load(buffer_of(root, Role::input), offset_at(index, roots_.strides_of(root)), guard);
+    }
+    Computed& source = found->second;
+    const Member& member = *source.member;
+    if (member.inner.empty()) return source.instruction;
+    const bool in_this_stage = source.stage == current_stage();
+    if (root.op() == Op::reduce) {
+      needs_later_stage_ |= in_this_stage;
+      return source.instruction;
+    }
+    const Shape extents = take(member.domain, member.inner);
+    const Sym wanted = flatten_index(take(member.domain_index(index), member.inner), extents);
+    const Sym written = flatten_index(kernel_.stages[source.stage].loops, extents);
+    if (in_this_stage && wanted == written) return source.instruction;
+    needs_later_stage_ |= in_this_stage;
+    if (source.local_buffer == kNone) {
+      source.local_buffer = add_buffer({Role::local, root.dtype(), element_count(extents)}, {});
+      kernel_.stages[source.stage].effects.push_back(
+          inliner_.add(store_to(source.local_buffer, written, source.instruction)));
+    }
+    return load(source.local_buffer, wanted, guard);
+  }
+
+  void add_anchor(const Member& member) {
+    const Node& node = *member.value.node;
+    const Value result = member.value;
+    const Shape batch = index_variables("o", take(result.shape(), all_axes(result.rank() - 2)));
+    // These two are loops even if they have one step.
+    const Shape place{Sym::index("row", result.size(-2)), Sym::index("column", result.size(-1))};
+    kernel_.outer = concatenated(variables_in(batch), place);
+    row_index_ = take(concatenated(batch, place), member.outer);
+
+    Anchor anchor{.op = node.op, .dtype = result.dtype(), .depth = node.operands[0].size(-1)};
+    for (const Value& operand : node.operands) {
+      const Value base = roots_.under(operand);
+      const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
+      const auto layout =
+          matrix_layout(operand, is_panels ? Shape{0} : batch, base, roots_.strides_of(base));
+      if (!layout) internal_error("an anchor's operand is not strided");
+      anchor.operands.push_back({buffer_of(base, Role::input), layout->offset, layout->row_stride,
+                                 layout->column_stride});
+    }
+    if (node.op == Op::attention) {
+      anchor.keys = node.operands[1].size(-2);
+      anchor.scale = node.get<double>("scale");
+      anchor.causal = node.has("causal");
+    }
+    kernel_.anchor = anchor;
+  }
+
+  /// One stage copies the base and the next writes the updates, in order. The axes along which
+  /// the updates do not move are the rows.
+  void add_scatter(const Node& node) {
+    const Value base = node.operands[0];
+    const Value updates = node.operands[1];
+    Shape from = index_variables("u", updates.shape());
+    Shape to = index_variables("t", base.shape());
+    const Shape targets = inliner_.place(node, from, kNone).index;
+    inliner_.take_checks();
+    Shape update_loops = variables_in(from);
+    Shape copy_loops;
+    for (std::size_t axis = 0; axis < to.size(); ++axis) {
+      const auto loop = std::ranges::find(update_loops, targets[axis]);
+      if (loop != update_loops.end() && loop->extent() == base.shape()[axis]) {
+        kernel_.outer.push_back(to[axis] = *loop);
+        update_loops.erase(loop);
+      } else {
+        copy_loops.push_back(to[axis]);
+      }
+    }
+
+    inliner_.forget();
+    kernel_.stages.push_back({variables_in(copy_loops), {}});
+    add_effect(store(node.value(), to, inliner_.read(base, to)));
+    for (const int check : inliner_.take_checks()) add_effect(check);
+
+    kernel_.stages.push_back({update_loops, {}});
+    const Inliner::Place target = inliner_.place(node, from, kNone);
+    const int write = store(node.value(), target.index, inliner_.read(updates, from), target.guard);
+    if (node.has("with")) kernel_.instructions[write].op = node.combiner();
+    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_effect(write);
+  }
+
+  void add_effect(int instruction) { kernel_.stages.back().effects.push_back(instruction); }
+
+  int load(int buffer, const Sym& offset, int guard) {
+    return inliner_.add({.kind = Kind::load,
+                         .dtype = kernel_.buffers[buffer].dtype,
+                         .guard = guard,
+                         .buffer = buffer,
+                         .index = offset});
+  }
+
+  int store(Value root, const Shape& index, int element, int guard = kNone) {
+    const Sym offset = offset_at(index, roots_.strides_of(root));
+    return inliner_.add(store_to(buffer_of(root, Role::output), offset, element, guard));
+  }
+
+  Instruction store_to(int buffer, const Sym& offset, int element, int guard = kNone) const {
+    return {.kind = Kind::store,
+            .dtype = kernel_.buffers[buffer].dtype,
+            .operands = {element},
+            .guard = guard,
+            .buffer = buffer,
+            .index = offset};
+  }
+
+  int buffer_of(Value root, Role role) {
+    const auto found = std::ranges::find(bound_, root);
+    if (found != bound_.end()) return static_cast<int>(found - bound_.begin());
+    return add_buffer({role, root.dtype(), span_of(root.shape(), roots_.strides_of(root))}, root);
+  }
+
+  int add_buffer(Kernel::Buffer buffer, Value root) {
+    kernel_.buffers.push_back(std::move(buffer));
+    bound_.push_back(root);
+    return static_cast<int>(bound_.size()) - 1;
+  }
+
+  const Roots& roots_;
+  const std::vector<bool>& escapes_;
+  Kernel kernel_;
+  std::vector<Value> bound_;
+  Inliner inliner_;
+  Shape row_shape_;
+  Shape row_index_;
+  std::map<int, Computed> computed_;  ///< By value id.
+  bool needs_later_stage_ = false;
+};
+
+}  // namespace
+
+BoundKernel build_kernel(const Group& group, const Roots& roots, const std::vector<bool>& escapes) {
+  return KernelBuilder(roots, escapes).build(group.members);
+}
+
+}  // namespace tilestitch::fusion

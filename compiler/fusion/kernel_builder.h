@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/fusion/groups.h"
+#include "compiler/fusion/kernel.h"
+
+namespace tilestitch::fusion {
+
+/// A kernel, and what one launch passes to it.
+struct BoundKernel {
+  Kernel kernel{};
+  /// The root in each buffer. Local buffers have none.
+  std::vector<ir::Value> buffers{};
+  Shape sizes{};
+};
+
+/// Builds the kernel of a group that is not extern. It still needs normalize().
+BoundKernel build_kernel(const Group& group, const Roots& roots, const std::vector<bool>& escapes);
+
+}  // namespace tilestitch::fusion

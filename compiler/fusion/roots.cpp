@@ -1,0 +1,140 @@
+#include "compiler/fusion/roots.h"
+
+#include <algorithm>
+
+#include "compiler/fusion/view_index.h"
+
+namespace tilestitch::fusion {
+namespace {
+
+using ir::Family;
+using ir::Node;
+using ir::Op;
+using ir::Value;
+
+/// The most work that is repeated freely when it touches no memory, such as a causal mask.
+constexpr int kTrivialCost = 8;
+/// The most work that is repeated under a broadcast, to save a kernel.
+constexpr int kCheapCost = 2;
+/// Bounds the recursion of the inliner.
+constexpr int kDeepestInlining = 200;
+
+bool can_be_inlined(const Node& node) {
+  return node.family() == Family::view || node.family() == Family::elementwise ||
+         node.op == Op::literal || node.op == Op::iota || node.op == Op::concat ||
+         node.op == Op::gather;
+}
+
+/// What inlining a value costs, if everything that can be inlined into it is.
+struct Work {
+  int cost = 0;
+  bool reads_memory = true;
+};
+
+std::vector<Work> find_work(const ir::Graph& graph) {
+  std::vector<Work> work(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (!can_be_inlined(*node)) continue;
+    Work sum{info(node->op).cost, false};
+    for (const Value& operand : node->operands) {
+      sum.cost = std::min(sum.cost + work[operand.id()].cost, kTrivialCost + 1);
+      sum.reads_memory |= work[operand.id()].reads_memory;
+    }
+    work[node->first_id] = sum;
+  }
+  return work;
+}
+
+/// Who evaluates an inlined value. Uses from one site come at one index, and so share the work.
+struct Demand {
+  const Node* site = nullptr;
+  bool from_many_sites = false;
+  bool repeats_elements = false;
+
+  void add(const Demand& other) {
+    from_many_sites |= other.from_many_sites || (site != nullptr && site != other.site);
+    repeats_elements |= other.repeats_elements;
+    site = other.site;
+  }
+};
+
+}  // namespace
+
+Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(graph.value_count()) {
+  for (const auto& node : graph.nodes()) {
+    for (const Value& operand : node->operands) users_[operand.id()].push_back(node.get());
+    for (const Value& result : node->values()) is_root_[result.id()] = !can_be_inlined(*node);
+  }
+  break_deep_chains(graph);
+  for (const auto& node : graph.nodes()) {
+    if (is_anchor(node->op)) expose_matrices(*node);
+  }
+
+  const std::vector<Work> work = find_work(graph);
+  std::vector<Demand> demands(graph.value_count());
+  for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
+    const Node& node = *graph.nodes()[i];
+    if (is_given(node.op)) continue;
+    Demand demand = demands[node.first_id];
+    const auto [cost, reads_memory] = work[node.first_id];
+    const bool is_free = node.family() == Family::view || (!reads_memory && cost <= kTrivialCost);
+    if (!is_free && (demand.from_many_sites || (demand.repeats_elements && cost > kCheapCost))) {
+      is_root_[node.first_id] = true;
+    }
+    if (is_root_[node.first_id]) {
+      demand = {&node};
+    } else if (node.family() != Family::elementwise) {
+      demand.site = &node;
+    }
+    demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
+    for (const Value& operand : node.operands) {
+      Demand passed = demand;
+      passed.repeats_elements |= node.op == Op::gather && &operand == node.operands.data();
+      demands[operand.id()].add(passed);
+    }
+  }
+}
+
+void Roots::break_deep_chains(const ir::Graph& graph) {
+  std::vector<int> depths(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (!can_be_inlined(*node)) continue;
+    int& depth = depths[node->first_id];
+    for (const Value& operand : node->operands) depth = std::max(depth, depths[operand.id()] + 1);
+    if (depth < kDeepestInlining) continue;
+    is_root_[node->first_id] = true;
+    depth = 0;
+  }
+}
+
+/// An anchor reads its operands from memory, through views only if they come down to strides.
+void Roots::expose_matrices(const Node& anchor) {
+  for (const Value& operand : anchor.operands) {
+    Value base = operand;
+    while (!contains(base) && base.node->family() == Family::view) base = base.node->operands[0];
+    const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
+    const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
+    const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
+    is_root_[(is_strided ? base : operand).id()] = true;
+  }
+}
+
+Shape Roots::strides_of(Value value) const {
+  const Node& node = *value.node;
+  if (node.op == Op::input || node.op == Op::copy) return node.get<Shape>("strides");
+  if (node.op == Op::external) return node.get<Shape>(ir::result_strides_key(value.result));
+  // Attention writes its heads where the permutation that follows wants them.
+  const auto& users = users_[value.id()];
+  if (!is_anchor(node.op) || users.size() != 1 || users[0]->op != Op::permute ||
+      users[0]->integers("axes").back() != value.rank() - 1) {
+    return contiguous_strides(value.shape());
+  }
+  return operand_index(*users[0], contiguous_strides(users[0]->type().shape));
+}
+
+Value Roots::under(Value value) const {
+  while (!contains(value)) value = value.node->operands[0];
+  return value;
+}
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace tilestitch::fusion {
+
+inline bool is_anchor(ir::Op op) {
+  return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::attention;
+}
+
+/// Whether a value is in memory before any kernel computes it.
+inline bool is_given(ir::Op op) {
+  return op == ir::Op::input || op == ir::Op::constant || op == ir::Op::external;
+}
+
+/// The values that are computed once and then read, and how each would lie in memory. All others
+/// are inlined into the roots that use them. A root whose readers all end up in its own kernel
+/// never reaches memory.
+class Roots {
+ public:
+  explicit Roots(const ir::Graph& graph);
+
+  bool contains(ir::Value value) const { return is_root_[value.id()]; }
+  Shape strides_of(ir::Value value) const;
+  /// The first root under a chain of views.
+  ir::Value under(ir::Value value) const;
+
+ private:
+  void break_deep_chains(const ir::Graph& graph);
+  void expose_matrices(const ir::Node& anchor);
+
+  std::vector<bool> is_root_;
+  std::vector<std::vector<const ir::Node*>> users_;
+};
+
+}  // namespace tilestitch::fusion

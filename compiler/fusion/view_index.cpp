@@ -1,0 +1,63 @@
+#include "compiler/fusion/view_index.h"
+
+#include "base/check.h"
+
+namespace tilestitch::fusion {
+
+Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
+  // Axes that the shapes share at either end keep their index, which spares the simplifier.
+  const auto shortest = std::min(std::ssize(from), std::ssize(to));
+  std::int64_t front = 0;
+  std::int64_t back = 0;
+  while (front < shortest && from[front] == to[front]) ++front;
+  while (front + back < shortest && from.rbegin()[back] == to.rbegin()[back]) ++back;
+  const auto middle = [&](const Shape& all) { return Shape(all.begin() + front, all.end() - back); };
+  const Shape regrouped = unflatten_index(flatten_index(middle(index), middle(from)), middle(to));
+  return concatenated(concatenated({index.begin(), index.begin() + front}, regrouped),
+                      {index.end() - back, index.end()});
+}
+
+Shape operand_index(const ir::Node& view, const Shape& index) {
+  const Shape& source = view.operands[0].shape();
+  Shape result = index;
+  switch (view.op) {
+    case ir::Op::reshape: return reshape_index(index, view.type().shape, source);
+    case ir::Op::strided:
+      return unflatten_index(view.get<Sym>("offset") + offset_at(index, view.get<Shape>("strides")),
+                             source);
+    case ir::Op::permute: {
+      const Axes axes = view.integers("axes");
+      for (std::size_t axis = 0; axis < index.size(); ++axis) result[axes[axis]] = index[axis];
+      return result;
+    }
+    case ir::Op::broadcast:
+      for (std::size_t axis = 0; axis < index.size(); ++axis) {
+        if (source[axis] == 1) result[axis] = 0;
+      }
+      return result;
+    case ir::Op::slice:
+      for (std::size_t axis = 0; axis < index.size(); ++axis) {
+        result[axis] = view.get<Shape>("starts")[axis] + view.get<Shape>("steps")[axis] * index[axis];
+      }
+      return result;
+    default: internal_error(to_string(view.op) + " is not a view");
+  }
+}
+
+std::optional<MatrixLayout> matrix_layout(ir::Value matrices, const Shape& batch_index,
+                                          ir::Value base, const Shape& strides) {
+  const Shape place = index_variables("m", {matrices.size(-2), matrices.size(-1)});
+  Shape index = concatenated(batch_index, place);
+  for (ir::Value view = matrices; view != base; view = view.node->operands[0]) {
+    index = operand_index(*view.node, index);
+  }
+  const Sym offset = offset_at(index, strides);
+  const auto stride = [&](const Sym& axis) { return axis == 0 ? 0 : offset.stride_along(axis); };
+  const auto row_stride = stride(place[0]);
+  const auto column_stride = stride(place[1]);
+  if (!row_stride || !column_stride) return std::nullopt;
+  return MatrixLayout{offset - *row_stride * place[0] - *column_stride * place[1], *row_stride,
+                      *column_stride};
+}
+
+}  // namespace tilestitch::fusion

@@ -1,0 +1,245 @@
+#include "compiler/interpreter/interpreter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/check.h"
+#include "runtime/strided.h"
+
+namespace tilestitch::ir {
+namespace {
+
+Number at(const Tensor& tensor, const Sizes& index) {
+  return read_element(tensor.raw_data(), tensor.dtype(), offset_of(index, tensor.strides()));
+}
+
+void set(const Tensor& tensor, const Sizes& index, Number value) {
+  write_element(tensor.raw_data(), tensor.dtype(), offset_of(index, tensor.strides()), value);
+}
+
+/// The element at `row` and `column` of the matrix that `index` lies in.
+double matrix_at(const Tensor& tensor, Sizes index, std::int64_t row, std::int64_t column) {
+  index.end()[-2] = row;
+  index.back() = column;
+  return as_double(at(tensor, index));
+}
+
+/// Computes one node. Its operands and its result are row-major.
+class Evaluation {
+ public:
+  Evaluation(const Node& node, const std::vector<Tensor>& operands, const Bindings& symbols)
+      : node_(node),
+        operands_(operands),
+        symbols_(symbols),
+        result_(Tensor::empty(evaluate(node.type().shape, symbols), node.type().dtype)) {}
+
+  Tensor run() const {
+    switch (node_.op) {
+      case Op::constant: return node_.get<Tensor>("data");
+      case Op::literal: return fill([&](const Sizes&) { return literal(); });
+      case Op::iota: return fill([](const Sizes& index) { return index[0]; });
+      case Op::copy:
+      case Op::reshape: return view(0, result_.strides());
+      case Op::permute: return permute();
+      case Op::broadcast: return broadcast();
+      case Op::slice: return slice();
+      case Op::strided: return view(node_.get<Sym>("offset").evaluate(symbols_), list("strides"));
+      case Op::concat: return fill([&](const Sizes& index) { return concat(index); });
+      case Op::gather: return fill([&](const Sizes& index) { return at(x(), place(1, index)); });
+      case Op::scatter: return scatter();
+      case Op::reduce:
+      case Op::scan: return accumulate();
+      case Op::matmul:
+      case Op::packed_matmul: return fill([&](const Sizes& index) { return matmul(index); });
+      case Op::attention: return attention();
+      default: return fill([&](const Sizes& index) { return elementwise(index); });
+    }
+  }
+
+ private:
+  const Tensor& x() const { return operands_.front(); }
+  Sizes list(std::string_view name) const { return evaluate(node_.get<Shape>(name), symbols_); }
+
+  template <class Element>
+  Tensor fill(const Element& element) const {
+    for_each_index(result_.shape(), [&](const Sizes& index) { set(result_, index, element(index)); });
+    return result_;
+  }
+
+  Tensor view(std::int64_t offset, const Sizes& strides) const {
+    return fill([&](const Sizes& index) {
+      return read_element(x().raw_data(), x().dtype(), offset + offset_of(index, strides));
+    });
+  }
+
+  Number literal() const {
+    if (is_float(result_.dtype())) return node_.get<double>("value");
+    return node_.get<Sym>("value").evaluate(symbols_);
+  }
+
+  Tensor permute() const {
+    Sizes strides;
+    for (const std::int64_t axis : list("axes")) strides.push_back(x().strides()[axis]);
+    return view(0, strides);
+  }
+
+  Tensor broadcast() const {
+    Sizes strides = x().strides();
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      if (x().shape()[axis] == 1) strides[axis] = 0;
+    }
+    return view(0, strides);
+  }
+
+  Tensor slice() const {
+    Sizes strides = list("steps");
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= x().strides()[axis];
+    return view(offset_of(list("starts"), x().strides()), strides);
+  }
+
+  Number elementwise(const Sizes& index) const {
+    std::vector<Number> elements;
+    elements.reserve(operands_.size());
+    for (const Tensor& operand : operands_) elements.push_back(at(operand, index));
+    return interpret_element(node_.op, elements, result_.dtype());
+  }
+
+  Number concat(Sizes index) const {
+    const std::int64_t axis = node_.integer("axis");
+    auto part = operands_.begin();
+    while (index[axis] >= part->shape()[axis]) index[axis] -= (part++)->shape()[axis];
+    return at(*part, index);
+  }
+
+  /// Where in operand 0 the index operands, which start at `first`, point.
+  Sizes place(std::size_t first, const Sizes& index) const {
+    Sizes place;
+    for (const std::int64_t extent : x().shape()) {
+      const auto given = std::get<std::int64_t>(at(operands_[first + place.size()], index));
+      place.push_back(given < 0 && node_.has("wrap") ? given + extent : given);
+      if (place.back() < 0 || place.back() >= extent) {
+        fail<IndexError>("index {} is out of bounds for a dimension of size {}", given, extent);
+      }
+    }
+    return place;
+  }
+
+  Tensor scatter() const {
+    copy_elements(x(), result_);
+    for_each_index(operands_[1].shape(), [&](const Sizes& index) {
+      const Sizes target = place(2, index);
+      Number value = at(operands_[1], index);
+      if (node_.has("with")) {
+        value = interpret_element(node_.combiner(), {at(result_, target), value}, result_.dtype());
+      }
+      set(result_, target, value);
+    });
+    return result_;
+  }
+
+  /// Floats accumulate in double, which makes this the more exact side of any comparison.
+  Tensor accumulate() const {
+    const bool scans = node_.op == Op::scan;
+    const Op op = node_.combiner();
+    const DType dtype = is_float(x().dtype()) ? DType::f64 : x().dtype();
+    const Axes axes = scans ? Axes{node_.integer("axis")} : node_.integers("axes");
+    std::vector<Number> totals(result_.numel(), identity_of(op, dtype).value_or(0.0));
+    const auto total_at = [&](Sizes index) -> Number& {
+      for (const std::int64_t axis : axes) index[axis] = 0;
+      return totals[offset_of(index, result_.strides())];
+    };
+    for_each_index(x().shape(), [&](const Sizes& index) {
+      Number& total = total_at(index);
+      total = interpret_element(op, {total, at(x(), index)}, dtype);
+      if (scans) set(result_, index, total);
+    });
+    return scans ? result_ : fill(total_at);
+  }
+
+  double matmul(const Sizes& index) const {
+    const Tensor& b = operands_[1];
+    const std::int64_t column = index.back();
+    const std::int64_t width = b.shape().back();
+    double sum = 0;
+    for (std::int64_t k = 0; k < x().shape().back(); ++k) {
+      sum += matrix_at(x(), index, index.end()[-2], k) *
+             (node_.op == Op::matmul ? matrix_at(b, index, k, column)
+                                     : as_double(at(b, {column / width, k, column % width})));
+    }
+    return sum;
+  }
+
+  /// The softmax of one query's scores. A query that may see no key gets zeros.
+  std::vector<double> attention_weights(const Sizes& index) const {
+    const std::int64_t query = index.end()[-2];
+    std::int64_t keys = operands_[1].shape().end()[-2];
+    if (node_.has("causal")) keys = std::min(keys, query + 1);
+    std::vector<double> weights(keys);
+    double peak = std::numeric_limits<double>::lowest();
+    for (std::int64_t key = 0; key < keys; ++key) {
+      for (std::int64_t d = 0; d < x().shape().back(); ++d) {
+        weights[key] += matrix_at(x(), index, query, d) * matrix_at(operands_[1], index, key, d);
+      }
+      weights[key] *= node_.get<double>("scale");
+      if (operands_.size() == 4) weights[key] += matrix_at(operands_[3], index, query, key);
+      peak = std::max(peak, weights[key]);
+    }
+    double sum = 0;
+    for (double& weight : weights) sum += weight = std::exp(weight - peak);
+    for (double& weight : weights) weight = sum == 0 ? 0 : weight / sum;
+    return weights;
+  }
+
+  Tensor attention() const {
+    std::vector<double> weights;
+    return fill([&](const Sizes& index) {
+      if (index.back() == 0) weights = attention_weights(index);
+      double sum = 0;
+      for (std::int64_t key = 0; key < std::ssize(weights); ++key) {
+        sum += weights[key] * matrix_at(operands_[2], index, key, index.back());
+      }
+      return sum;
+    });
+  }
+
+  const Node& node_;
+  const std::vector<Tensor>& operands_;
+  const Bindings& symbols_;
+  Tensor result_;
+};
+
+}  // namespace
+
+Tensor interpret_node(const Node& node, const std::vector<Tensor>& operands,
+                      const Bindings& symbols) {
+  return Evaluation(node, operands, symbols).run();
+}
+
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs,
+                              const Bindings& symbols, Host& host) {
+  std::vector<Tensor> values(graph.value_count());
+  const auto tensors_of = [&](const std::vector<Value>& wanted) {
+    std::vector<Tensor> tensors;
+    tensors.reserve(wanted.size());
+    for (const Value& value : wanted) tensors.push_back(values[value.id()]);
+    return tensors;
+  };
+  const auto adopt = [&](const std::vector<Value>& defined, const std::vector<Tensor>& tensors) {
+    ensure(defined.size() == tensors.size(), "the number of tensors is wrong");
+    for (std::size_t i = 0; i < defined.size(); ++i) {
+      values[defined[i].id()] = defined[i].type().opaque ? tensors[i] : tensors[i].clone();
+    }
+  };
+  adopt(graph.inputs(), inputs);
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::external) {
+      adopt(node->values(), host.call(node->integer("callee"), tensors_of(node->operands)));
+    } else if (node->op != Op::input) {
+      values[node->first_id] = interpret_node(*node, tensors_of(node->operands), symbols);
+    }
+  }
+  return tensors_of(graph.outputs);
+}
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/shape.h"
+#include "compiler/ir/op.h"
+#include "tilestitch/tensor.h"
+
+namespace tilestitch::ir {
+
+struct Type {
+  DType dtype = DType::f32;
+  Shape shape{};
+  /// Something that only the host understands, on its way from one extern operator to another.
+  bool opaque = false;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// "f32[batch, 768]"
+std::string to_string(const Type& type);
+
+/// A Tensor here is row-major, and is never written to.
+using Attribute = std::variant<Sym, double, std::string, Shape, Tensor>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+class Graph;
+struct Node;
+
+/// One result of a node. It is valid as long as the node's graph is.
+struct Value {
+  const Node* node = nullptr;
+  int result = 0;
+
+  const Type& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  std::int64_t rank() const { return std::ssize(shape()); }
+  /// Negative axes count from the end.
+  const Sym& size(std::int64_t axis) const { return shape().at(axis < 0 ? axis + rank() : axis); }
+  /// Dense within the graph, for side tables.
+  int id() const;
+  Op op() const;
+  Graph& graph() const;
+
+  bool operator==(const Value&) const = default;
+};
+
+struct Node {
+  Op op = Op::input;
+  std::vector<Value> operands;
+  Attributes attributes;
+  std::vector<Type> results;
+  mutable Graph* graph = nullptr;  ///< Follows the graph when that moves.
+  int first_id = 0;
+
+  Value value(int result = 0) const { return {this, result}; }
+  std::vector<Value> values() const;
+  const Type& type() const { return results.front(); }
+  Family family() const { return info(op).family; }
+
+  bool has(std::string_view name) const { return attributes.contains(name); }
+  /// These throw UserError if the attribute is missing, or is of another kind.
+  template <class T>
+  const T& get(std::string_view name) const;
+  std::int64_t integer(std::string_view name) const;
+  Axes integers(std::string_view name) const;
+  /// The elementwise operator that a reduce, scan or scatter combines with.
+  Op combiner() const;
+};
+
+/// A functional program in SSA form. Nodes are in an order that they can run in, and each is
+/// checked as it is added. Values have no layout, except where they cross into the host's hands.
+class Graph {
+ public:
+  Graph() = default;
+  Graph(Graph&& other) noexcept { *this = std::move(other); }
+  Graph& operator=(Graph&& other) noexcept;
+
+  /// `results` gives what the operator cannot infer: the shape of a reshape, the dtype of a cast.
+  const Node& add_node(Op op, std::vector<Value> operands, Attributes attributes,
+                       std::vector<Type> results);
+  Value add(Op op, std::vector<Value> operands, Attributes attributes = {}, Type declared = {});
+
+  const std::vector<std::unique_ptr<const Node>>& nodes() const { return nodes_; }
+  const std::vector<Value>& inputs() const { return inputs_; }
+  int value_count() const { return value_count_; }
+
+  std::vector<Value> outputs;
+  /// Every symbol, with a typical value to tune for.
+  Bindings symbols;
+
+ private:
+  std::vector<std::unique_ptr<const Node>> nodes_;
+  std::vector<Value> inputs_;
+  int value_count_ = 0;
+};
+
+inline const Type& Value::type() const { return node->results[result]; }
+inline int Value::id() const { return node->first_id + result; }
+inline Op Value::op() const { return node->op; }
+inline Graph& Value::graph() const { return *node->graph; }
+
+/// The attribute of an extern node that holds the strides of one result.
+std::string result_strides_key(int result);
+
+/// The value under a chain of views.
+Value base_of(Value value);
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,321 @@
+#include "compiler/ir/verify.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// The type rule of each primitive.
+class Rules {
+ public:
+  explicit Rules(const Node& node) : node_(node), operands_(node.operands) {}
+
+  std::vector<Type> results() const {
+    for (const Value& operand : operands_) {
+      if (operand.node == nullptr || operand.node->graph != node_.graph) {
+        fail("{}: an operand belongs to another graph", node_.op);
+      }
+    }
+    for (const Type& type : node_.results) {
+      expect(std::ranges::none_of(type.shape, [](const Sym& n) { return provably_at_most(n, -1); }),
+             "the result {} has a negative size", type);
+    }
+    if (node_.op == Op::external) return external();
+    const int arity = info(node_.op).arity;
+    expect(arity == OpInfo::kVariadic ? !operands_.empty() : std::ssize(operands_) == arity,
+           "the number of operands is wrong");
+    expect(node_.results.size() == 1, "there must be one result");
+    for (const Value& operand : operands_) {
+      expect(!operand.type().opaque, "only extern operators take opaque operands");
+      expect(info(node_.op).accepts(operand.dtype()), "it is not defined for {}", operand.dtype());
+    }
+    expect(node_.op == Op::input || !declared().opaque, "the result cannot be opaque");
+    return {result()};
+  }
+
+ private:
+  Type result() const {
+    switch (node_.op) {
+      case Op::input: expect_one_each("strides", declared().shape); return declared();
+      case Op::constant: return constant();
+      case Op::literal: return literal();
+      case Op::iota: return iota();
+      case Op::reshape: return reshape();
+      case Op::permute: return permute();
+      case Op::broadcast: return broadcast();
+      case Op::slice: return slice();
+      case Op::strided: return strided();
+      case Op::copy: expect_one_each("strides", x().shape()); return x().type();
+      case Op::concat: return concat();
+      case Op::gather: return {x().dtype(), indices_from(1)};
+      case Op::scatter: return scatter();
+      case Op::reduce: return reduce();
+      case Op::scan: return scan();
+      case Op::matmul:
+      case Op::packed_matmul: return matmul();
+      case Op::attention: return attention();
+      default: return elementwise();
+    }
+  }
+
+  std::vector<Type> external() const {
+    expect(node_.integer("callee") >= 0 && !node_.get<std::string>("name").empty(),
+           "it needs a callee and a name");
+    for (int i = 0; i < std::ssize(node_.results); ++i) {
+      expect_one_each(result_strides_key(i), node_.results[i].shape);
+    }
+    return node_.results;
+  }
+
+  Type constant() const {
+    const auto& data = node_.get<Tensor>("data");
+    return {data.dtype(), to_shape(data.shape())};
+  }
+
+  Type literal() const {
+    if (is_float(declared().dtype)) {
+      node_.get<double>("value");
+    } else {
+      node_.get<Sym>("value");
+    }
+    return {declared().dtype, {}};
+  }
+
+  Type iota() const {
+    expect(declared().shape.size() == 1, "the result {} must have one axis", declared());
+    return {DType::i64, declared().shape};
+  }
+
+  Type reshape() const {
+    const Shape& shape = declared().shape;
+    const Sym surplus = element_count(shape) - element_count(x().shape());
+    // Equal counts need not be equal polynomials: n and 2*floor_div(n, 2), for an even n.
+    const bool equal = surplus == 0 || (has_division(surplus) && typical(surplus) == 0);
+    expect(equal, "the shape {} has another number of elements", shape);
+    return {x().dtype(), shape};
+  }
+
+  Type permute() const {
+    const Axes axes = node_.integers("axes");
+    expect(std::ranges::is_permutation(axes, all_axes(x().rank())),
+           "{} is not a permutation of the axes", bracketed(axes));
+    return {x().dtype(), take(x().shape(), axes)};
+  }
+
+  Type broadcast() const {
+    const Shape& shape = declared().shape;
+    const auto fits = [](const Sym& from, const Sym& to) { return from == 1 || from == to; };
+    expect(std::ranges::equal(x().shape(), shape, fits), "cannot broadcast to {}", shape);
+    return {x().dtype(), shape};
+  }
+
+  Type slice() const {
+    const Shape& shape = declared().shape;
+    expect(std::ssize(shape) == x().rank(), "the result {} has another rank", shape);
+    const Shape& starts = expect_one_each("starts", shape);
+    const Shape& steps = expect_one_each("steps", shape);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      expect_reach(starts[axis], {shape[axis]}, {steps[axis]}, x().shape()[axis]);
+    }
+    return {x().dtype(), shape};
+  }
+
+  Type strided() const {
+    const Shape& shape = declared().shape;
+    expect_reach(node_.get<Sym>("offset"), shape, expect_one_each("strides", shape),
+                 element_count(x().shape()));
+    return {x().dtype(), shape};
+  }
+
+  Type elementwise() const {
+    const Value& last = operands_.back();
+    const bool selects = node_.op == Op::select;
+    expect(!selects || x().dtype() == DType::boolean, "the condition must be bool");
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      expect(operands_[i].shape() == last.shape(), "the shapes differ");
+      expect(operands_[i].dtype() == last.dtype() || (selects && i == 0), "the dtypes differ");
+    }
+    if (node_.op == Op::cast) return {declared().dtype, last.shape()};
+    return {is_comparison(node_.op) ? DType::boolean : last.dtype(), last.shape()};
+  }
+
+  Type concat() const {
+    expect_same_dtype();
+    const std::int64_t axis = expect_axis(node_.integer("axis"));
+    const Axes others = all_axes(x().rank(), {axis});
+    Type type = x().type();
+    type.shape[axis] = 0;
+    for (const Value& part : operands_) {
+      expect(part.rank() == x().rank() && take(part.shape(), others) == take(x().shape(), others),
+             "the shapes differ outside axis {}", axis);
+      type.shape[axis] += part.size(axis);
+    }
+    return type;
+  }
+
+  /// The common shape of the operands from `first` on, which index the axes of operand 0.
+  const Shape& indices_from(std::int64_t first) const {
+    expect(x().rank() > 0 && std::ssize(operands_) == first + x().rank(),
+           "there must be one index for each axis");
+    const Shape& shape = operands_.back().shape();
+    for (auto i = first; i < std::ssize(operands_); ++i) {
+      expect(operands_[i].dtype() == DType::i64, "the indices must be i64");
+      expect(operands_[i].shape() == shape, "the indices differ in shape");
+    }
+    return shape;
+  }
+
+  Type scatter() const {
+    const Type updates{x().dtype(), indices_from(2)};
+    expect(operands_[1].type() == updates, "the updates must be {}", updates);
+    if (node_.has("with")) expect_combiner();
+    return x().type();
+  }
+
+  Type reduce() const {
+    expect_combiner();
+    Type type = x().type();
+    for (const std::int64_t axis : node_.integers("axes")) type.shape[expect_axis(axis)] = 1;
+    return type;
+  }
+
+  Type scan() const {
+    expect_combiner();
+    expect_axis(node_.integer("axis"));
+    return x().type();
+  }
+
+  Type matmul() const {
+    const Value& b = operands_[1];
+    Type type = x().type();
+    if (node_.op == Op::matmul) {
+      expect_matrices();
+      type.shape.back() = b.size(-1);
+    } else {
+      expect_same_dtype();
+      expect(x().rank() == 2 && b.rank() == 3 && declared().shape.size() == 2 &&
+                 b.size(2).is_constant() && !is_half(b.dtype()) &&
+                 b.size(0) == ceil_div(declared().shape[1], b.size(2)),
+             "the panels do not hold the columns of {}", declared());
+      type.shape.back() = declared().shape[1];
+    }
+    expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1), b.size(-2));
+    return type;
+  }
+
+  Type attention() const {
+    expect(operands_.size() == 3 || operands_.size() == 4, "it takes query, key, value and mask");
+    expect_matrices();
+    node_.get<double>("scale");
+    const Value& keys = operands_[1];
+    const Value& values = operands_[2];
+    expect(x().size(-1) == keys.size(-1), "queries and keys differ in width");
+    expect(keys.size(-2) == values.size(-2), "keys and values differ in number");
+    Type type = x().type();
+    type.shape.back() = keys.size(-2);
+    expect(operands_.size() == 3 || operands_[3].type() == type, "the mask must be {}", type);
+    type.shape.back() = values.size(-1);
+    return type;
+  }
+
+  // --- Helpers ---
+
+  const Value& x() const { return operands_.front(); }
+  const Type& declared() const { return node_.results.front(); }
+  std::int64_t typical(const Sym& size) const { return size.evaluate(node_.graph->symbols); }
+
+  static bool has_division(const Sym& size) {
+    bool found = false;
+    size.for_each_atom([&](const Atom& atom) { found |= !atom.is_variable(); });
+    return found;
+  }
+
+  template <class... Args>
+  void expect(bool holds, fmt::format_string<Args...> reason, Args&&... args) const {
+    if (holds) return;
+    fail("{}({}): {}", node_.op, join(operands_, ", ", &Value::type),
+         fmt::format(reason, std::forward<Args>(args)...));
+  }
+
+  const Shape& expect_one_each(std::string_view attribute, const Shape& shape) const {
+    const auto& list = node_.get<Shape>(attribute);
+    expect(list.size() == shape.size(), "{} {} do not fit the shape {}", attribute, list, shape);
+    return list;
+  }
+
+  std::int64_t expect_axis(std::int64_t axis) const {
+    expect(axis >= 0 && axis < x().rank(), "there is no axis {}", axis);
+    return axis;
+  }
+
+  /// Symbolic sizes are checked at their typical values. The caller vouches for the others.
+  void expect_reach(const Sym& start, const Shape& sizes, const Shape& steps,
+                    const Sym& extent) const {
+    if (typical(element_count(sizes)) == 0) return;
+    std::int64_t low = typical(start);
+    std::int64_t high = low;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      const std::int64_t travel = typical((sizes[i] - 1) * steps[i]);
+      (travel < 0 ? low : high) += travel;
+    }
+    expect(low >= 0 && high < typical(extent), "it reaches from {} to {}, in {} elements", low,
+           high, extent);
+  }
+
+  void expect_combiner() const {
+    const Op op = node_.combiner();
+    expect(identity_of(op, x().dtype()) && info(op).accepts(x().dtype()), "cannot combine with {}",
+           op);
+    expect(node_.op == Op::scatter || !is_half(x().dtype()), "it must accumulate in f32 or f64");
+  }
+
+  void expect_same_dtype() const {
+    for (const Value& operand : operands_) expect(operand.dtype() == x().dtype(), "the dtypes differ");
+  }
+
+  void expect_matrices() const {
+    expect_same_dtype();
+    expect(!is_half(x().dtype()), "it must compute in f32 or f64");
+    const Axes batch = all_axes(x().rank() - 2);
+    for (const Value& operand : operands_) {
+      expect(operand.rank() >= 2 && operand.rank() == x().rank() &&
+                 take(operand.shape(), batch) == take(x().shape(), batch),
+             "the operands must be equal batches of matrices");
+    }
+  }
+
+  const Node& node_;
+  const std::vector<Value>& operands_;
+};
+
+void verify_symbols(const Node& node) {
+  const auto check = [&](const Shape& sizes) { evaluate(sizes, node.graph->symbols); };
+  for (const Type& type : node.results) check(type.shape);
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* size = std::get_if<Sym>(&attribute)) check({*size});
+    if (const auto* sizes = std::get_if<Shape>(&attribute)) check(*sizes);
+  }
+}
+
+}  // namespace
+
+std::vector<Type> infer_results(const Node& node) { return Rules(node).results(); }
+
+void verify(const Graph& graph) {
+  for (const auto& node : graph.nodes()) {
+    if (infer_results(*node) != node->results) fail("{}: its results have other types", node->op);
+    for (const Value& operand : node->operands) {
+      if (operand.id() >= node->first_id) fail("{}: an operand is not defined yet", node->op);
+    }
+    verify_symbols(*node);
+  }
+  for (const Value& output : graph.outputs) {
+    if (output.node == nullptr || output.node->graph != &graph) {
+      fail("an output belongs to another graph");
+    }
+  }
+}
+
+}  // namespace tilestitch::ir

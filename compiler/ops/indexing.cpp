@@ -1,0 +1,106 @@
+#include "compiler/ops/indexing.h"
+
+#include "base/check.h"
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/views.h"
+
+namespace tilestitch::ops {
+namespace {
+
+Value as_index(std::string_view op, Value x, Value indices) {
+  if (!is_integer(indices.dtype())) {
+    fail("{}({}, {}): the indices must be integers", op, x.type(), indices.type());
+  }
+  return cast(indices, DType::i64);
+}
+
+/// The primitives take an index for every axis, all of one shape.
+std::vector<Value> full_indices(Value x, Subscripts subscripts) {
+  if (std::ssize(subscripts) > x.rank()) {
+    fail("index({}): there are {} subscripts", x.type(), subscripts.size());
+  }
+  subscripts.resize(x.rank());
+  Axes indexed;
+  std::vector<Value> given;
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (const auto& subscript = subscripts[axis]) {
+      indexed.push_back(axis);
+      given.push_back(as_index("index", x, *subscript));
+    }
+  }
+  if (given.empty()) fail("index({}): there is no subscript", x.type());
+
+  // Adjacent subscripts put their axes in place of those that they index; others put them first.
+  const bool adjacent = indexed.back() - indexed.front() + 1 == std::ssize(indexed);
+  const std::int64_t place = adjacent ? indexed.front() : 0;
+  const Shape picked = common_shape("index", given);
+  const Axes whole = all_axes(x.rank(), indexed);
+  Shape shape = take(x.shape(), whole);
+  shape.insert(shape.begin() + place, picked.begin(), picked.end());
+
+  std::vector<Value> indices(x.rank());
+  for (std::int64_t i = 0; i < std::ssize(whole); ++i) {
+    indices[whole[i]] = iota(x.graph(), shape, i < place ? i : i + std::ssize(picked));
+  }
+  const Shape trailing(whole.size() - place, 1);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    indices[indexed[i]] = expand(reshape(given[i], concatenated(given[i].shape(), trailing)), shape);
+  }
+  return indices;
+}
+
+std::vector<Value> indices_along(std::string_view op, Value x, std::int64_t axis, Value along) {
+  axis = checked_axis(op, x, axis);
+  if (along.rank() != x.rank()) fail("{}({}, {}): the ranks differ", op, x.type(), along.type());
+  std::vector<Value> indices(x.rank());
+  for (std::int64_t i = 0; i < x.rank(); ++i) {
+    indices[i] = i == axis ? as_index(op, x, along) : iota(x.graph(), along.shape(), i);
+  }
+  return indices;
+}
+
+Value add_indexed(Op op, std::vector<Value> operands, const std::vector<Value>& indices,
+                  std::optional<Op> combine, bool wrap) {
+  const Value x = operands.front();
+  ir::Attributes attributes;
+  if (wrap) attributes["wrap"] = Sym(1);
+  if (combine) attributes["with"] = to_string(for_dtype(*combine, x.dtype()));
+  operands.insert(operands.end(), indices.begin(), indices.end());
+  return x.graph().add(op, std::move(operands), std::move(attributes));
+}
+
+Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
+}  // namespace
+
+Value index(Value x, const Subscripts& subscripts, bool wrap) {
+  return add_indexed(Op::gather, {x}, full_indices(x, subscripts), std::nullopt, wrap);
+}
+
+Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
+                bool wrap) {
+  const std::vector<Value> indices = full_indices(x, subscripts);
+  const Shape& shape = indices.front().shape();
+  while (updates.rank() > std::ssize(shape) && updates.size(0) == 1) {
+    updates = reshape(updates, take(updates.shape(), all_axes(updates.rank(), {0})));
+  }
+  return add_indexed(Op::scatter, {x, expand(updates, shape)}, indices, combine, wrap);
+}
+
+Value gather(Value x, std::int64_t axis, Value indices) {
+  x = at_least_1d(x);
+  const auto full = indices_along("gather", x, axis, at_least_1d(indices));
+  return reshape(add_indexed(Op::gather, {x}, full, std::nullopt, false), indices.shape());
+}
+
+Value scatter(Value x, std::int64_t axis, Value indices, Value updates, std::optional<Op> combine) {
+  indices = at_least_1d(indices);
+  if (updates.rank() == 0) updates = expand(updates, indices.shape());
+  const auto full = indices_along("scatter", at_least_1d(x), axis, indices);
+  // The updates may be larger than the indices, which then choose from their first part.
+  for (std::int64_t i = 0; i < indices.rank(); ++i) updates = slice(updates, i, 0, indices.size(i));
+  return reshape(add_indexed(Op::scatter, {at_least_1d(x), updates}, full, combine, false),
+                 x.shape());
+}
+
+}  // namespace tilestitch::ops

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/ops/sources.h"
+
+namespace tilestitch::ops {
+
+/// An index for each leading axis, or nothing to take the whole axis: x[i, :, j] in NumPy.
+using Subscripts = std::vector<std::optional<Value>>;
+
+/// NumPy's advanced indexing. With `wrap`, negative indices count from the end.
+Value index(Value x, const Subscripts& subscripts, bool wrap);
+/// A copy of x in which those elements are replaced by `updates`, or combined with them.
+Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
+                bool wrap);
+
+/// torch.gather: the result has the shape of `indices`, which replace the position along `axis`.
+Value gather(Value x, std::int64_t axis, Value indices);
+/// torch.scatter, the inverse of gather.
+Value scatter(Value x, std::int64_t axis, Value indices, Value updates, std::optional<Op> combine);
+
+}  // namespace tilestitch::ops

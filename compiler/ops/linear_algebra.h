@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/ops/sources.h"
+
+namespace tilestitch::ops {
+
+/// torch.matmul: vectors, matrices, and batches of matrices that broadcast.
+Value matmul(Value a, Value b);
+
+/// softmax(scale * query keyᵀ + mask) value, over the last two axes.
+///
+/// A bool mask says which keys may be seen, and a query that sees none gets zeros. With `causal`,
+/// query i sees the keys up to i. Keys and values may have fewer heads (axis -3) than the queries,
+/// which then share them in groups. The default scale is 1 / sqrt(width).
+Value attention(Value query, Value key, Value value, std::optional<Value> mask, bool causal,
+                std::optional<double> scale);
+
+}  // namespace tilestitch::ops

@@ -1,0 +1,107 @@
+#include "compiler/ops/neural.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/check.h"
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/reductions.h"
+#include "compiler/ops/views.h"
+
+namespace tilestitch::ops {
+namespace {
+
+/// Applies `formula` at full precision.
+template <class Formula>
+Value precisely(Value x, const Formula& formula) {
+  x = to_float(x);
+  return cast(formula(widen(x)), x.dtype());
+}
+
+/// Shifts each row so that its maximum is 0, where exp cannot overflow.
+Value below_peak(std::string_view op, Value x, std::int64_t axis) {
+  checked_axis(op, x, axis);
+  return element_count(x.shape()) == 0 ? x : x - reduce(Op::max, x, {axis}, true);
+}
+
+Axes last_axes(std::string_view op, Value x, std::int64_t count) {
+  if (count > x.rank() || !is_float(x.dtype())) {
+    fail("{}({}): it needs a float tensor of at least {} axes", op, x.type(), count);
+  }
+  return all_axes(x.rank(), all_axes(x.rank() - count));
+}
+
+Value parameter(std::string_view op, Value x, const Axes& axes, Value given) {
+  if (const Shape shape = take(x.shape(), axes); given.shape() != shape) {
+    fail("{}({}): the weight and the bias must have the shape {}, but one is {}", op, x.type(),
+         shape, given.type());
+  }
+  return cast(given, math_type(x.dtype()));
+}
+
+}  // namespace
+
+Value relu(Value x) { return elementwise(Op::max, {like(x, 0.0), x}); }
+
+Value sigmoid(Value x) {
+  return precisely(x, [](Value v) { return like(v, 1.0) / (unary(Op::exp, -v) + 1.0); });
+}
+
+Value silu(Value x) {
+  return precisely(x, [](Value v) { return v / (unary(Op::exp, -v) + 1.0); });
+}
+
+Value gelu(Value x, bool tanh_approximation) {
+  return precisely(x, [&](Value v) {
+    const Value half = v * 0.5;
+    if (!tanh_approximation) return half * (unary(Op::erf, v * (1 / std::numbers::sqrt2)) + 1.0);
+    const Value inner = (v * v * v * 0.044715 + v) * std::sqrt(2 / std::numbers::pi);
+    return half * (unary(Op::tanh, inner) + 1.0);
+  });
+}
+
+Value softplus(Value x, double beta, double threshold) {
+  return precisely(x, [&](Value v) {
+    const Value scaled = v * beta;
+    const Value linear = less(like(v, threshold), scaled);
+    return where(linear, v, with_number(Op::div, unary(Op::log1p, unary(Op::exp, scaled)), beta));
+  });
+}
+
+Value softmax(Value x, std::int64_t axis) {
+  return precisely(x, [&](Value v) {
+    const Value weights = unary(Op::exp, below_peak("softmax", v, axis));
+    const Value total = reduce(Op::add, weights, {axis}, true);
+    return weights * (like(v, 1.0) / total);
+  });
+}
+
+Value log_softmax(Value x, std::int64_t axis) {
+  return precisely(x, [&](Value v) {
+    const Value shifted = below_peak("log_softmax", v, axis);
+    return shifted - unary(Op::log, reduce(Op::add, unary(Op::exp, shifted), {axis}, true));
+  });
+}
+
+Normalized layer_norm(Value x, std::int64_t axes, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon) {
+  const Axes over = last_axes("layer_norm", x, axes);
+  const Value wide = widen(x);
+  const Value center = mean(wide, over, true);
+  const Value deviation = wide - center;
+  const Value scale = rsqrt(mean(deviation * deviation, over, true) + epsilon);
+  Value output = deviation * scale;
+  if (weight) output = output * parameter("layer_norm", x, over, *weight);
+  if (bias) output = output + parameter("layer_norm", x, over, *bias);
+  return {cast(output, x.dtype()), center, scale};
+}
+
+Value rms_norm(Value x, std::optional<Value> weight, double epsilon) {
+  const Axes over = last_axes("rms_norm", x, 1);
+  return precisely(x, [&](Value v) {
+    const Value output = v * rsqrt(mean(v * v, over, true) + epsilon);
+    return weight ? output * parameter("rms_norm", x, over, *weight) : output;
+  });
+}
+
+}  // namespace tilestitch::ops

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/ops/sources.h"
+
+// Activations and normalisations. Each computes 16-bit floats in f32, and rounds once at the end.
+namespace tilestitch::ops {
+
+Value relu(Value x);
+Value sigmoid(Value x);
+Value silu(Value x);
+Value gelu(Value x, bool tanh_approximation);
+/// log(1 + exp(beta * x)) / beta, or x itself where beta * x exceeds the threshold.
+Value softplus(Value x, double beta, double threshold);
+
+Value softmax(Value x, std::int64_t axis);
+Value log_softmax(Value x, std::int64_t axis);
+
+/// A normalised tensor, and the statistics that a backward pass needs.
+struct Normalized {
+  Value output;
+  Value mean;
+  Value inverse_deviation;
+};
+
+/// Over the last `axes` axes, which is the shape of the weight and of the bias.
+Normalized layer_norm(Value x, std::int64_t axes, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon);
+/// Over the last axis.
+Value rms_norm(Value x, std::optional<Value> weight, double epsilon);
+
+}  // namespace tilestitch::ops

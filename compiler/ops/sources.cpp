@@ -1,0 +1,60 @@
+#include "compiler/ops/sources.h"
+
+#include "compiler/ops/views.h"
+
+namespace tilestitch::ops {
+
+Value input(Graph& graph, Type type, Shape strides, bool weight) {
+  ir::Attributes attributes{{"strides", std::move(strides)}};
+  if (weight) attributes["weight"] = Sym(1);
+  return graph.add(Op::input, {}, std::move(attributes), std::move(type));
+}
+
+Value constant(Graph& graph, const Tensor& data) {
+  if (data.numel() != 1) return graph.add(Op::constant, {}, {{"data", data.clone()}});
+  const Number only = read_element(data.raw_data(), data.dtype(), 0);
+  return expand(literal(graph, only, data.dtype()), to_shape(data.shape()));
+}
+
+Value literal(Graph& graph, Number value, DType dtype) {
+  value = convert(value, dtype);
+  ir::Attribute attribute = as_double(value);
+  if (!is_float(dtype)) attribute = Sym(std::get<std::int64_t>(value));
+  return graph.add(Op::literal, {}, {{"value", attribute}}, {dtype});
+}
+
+Value size_value(Graph& graph, const Sym& size) {
+  return graph.add(Op::literal, {}, {{"value", size}}, {DType::i64});
+}
+
+std::optional<Number> as_literal(Value x) {
+  const ir::Node& base = *base_of(x).node;
+  if (base.op != Op::literal) return std::nullopt;
+  if (is_float(x.dtype())) return convert(base.get<double>("value"), x.dtype());
+  const auto& value = base.get<Sym>("value");
+  if (!value.is_constant()) return std::nullopt;
+  return convert(value.constant(), x.dtype());
+}
+
+Value iota(Graph& graph, const Shape& shape, std::int64_t axis) {
+  Shape line(shape.size(), 1);
+  line.at(axis) = shape[axis];
+  return expand(reshape(graph.add(Op::iota, {}, {}, {DType::i64, {shape[axis]}}), line), shape);
+}
+
+Value copy(Value x, Shape strides) {
+  return x.graph().add(Op::copy, {x}, {{"strides", std::move(strides)}});
+}
+
+std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,
+                            std::vector<Value> operands, std::vector<Type> results,
+                            const std::vector<Shape>& strides) {
+  ir::Attributes attributes{
+      {"callee", Sym(callee)}, {"name", std::move(name)}, {"reason", std::move(reason)}};
+  for (int i = 0; i < std::ssize(strides); ++i) attributes[ir::result_strides_key(i)] = strides[i];
+  return graph
+      .add_node(Op::external, std::move(operands), std::move(attributes), std::move(results))
+      .values();
+}
+
+}  // namespace tilestitch::ops

@@ -1,0 +1,114 @@
+#include "compiler/passes/freeze.h"
+
+#include <algorithm>
+
+#include "compiler/ir/rewriter.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// When a value is known. Ordered, so that a node takes the latest of its operands'.
+enum class Known : std::uint8_t { always, with_weights, at_call };
+
+bool is_static(const Node& node) {
+  const auto constant = [](const Shape& sizes) { return std::ranges::all_of(sizes, &Sym::is_constant); };
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* size = std::get_if<Sym>(&attribute); size && !size->is_constant()) return false;
+    if (const auto* sizes = std::get_if<Shape>(&attribute); sizes && !constant(*sizes)) return false;
+  }
+  return !node.type().opaque && constant(node.type().shape);
+}
+
+std::vector<Known> find_known(const Graph& graph) {
+  std::vector<Known> known(graph.value_count(), Known::at_call);
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::external || node->op == Op::copy || !is_static(*node)) continue;
+    Known when = Known::always;
+    if (node->op == Op::input) when = node->has("weight") ? Known::with_weights : Known::at_call;
+    for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);
+    known[node->first_id] = when;
+  }
+  return known;
+}
+
+/// [depth, columns] becomes [panels, depth, width], the order in which a product reads it.
+Value into_panels(Value matrix, std::int64_t width) {
+  const Sym panels = ceil_div(matrix.size(1), width);
+  const Value padded = ops::pad(matrix, {0, 0}, {0, panels * width - matrix.size(1)}, 0.0);
+  return ops::permute(ops::reshape(padded, {matrix.size(0), panels, width}), {1, 0, 2});
+}
+
+Graph pack_weights(const Graph& graph, const Target& target) {
+  const std::vector<Known> known = find_known(graph);
+  Rewriter rewriter(graph);
+  for (const auto& node : graph.nodes()) {
+    if (node->op != Op::matmul || node->value().rank() != 2 ||
+        known[node->first_id] != Known::at_call ||
+        known[node->operands[1].id()] != Known::with_weights) {
+      rewriter.clone(*node);
+      continue;
+    }
+    const std::vector<Value> operands = rewriter[node->operands];
+    const int width = target.panel_vectors() * target.lanes(bytes_of(node->type().dtype));
+    const Value panels = into_panels(operands[1], width);
+    rewriter.replace(node->value(), rewriter.target().add(Op::packed_matmul, {operands[0], panels},
+                                                          {}, node->type()));
+  }
+  return remove_dead_code(merge_common_subexpressions(rewriter.finish()));
+}
+
+/// The values to compute once. Views stay in the main graph, where they cost nothing.
+std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& known) {
+  std::vector<Value> prepared;
+  std::vector<bool> chosen(graph.value_count());
+  const auto choose = [&](Value value) {
+    if (known[value.id()] != Known::with_weights || value.op() == Op::input) return;
+    if (!chosen[value.id()]) prepared.push_back(value);
+    chosen[value.id()] = true;
+  };
+  for (const auto& node : graph.nodes()) {
+    if (node->op != Op::external && known[node->first_id] != Known::at_call) continue;
+    for (const Value& operand : node->operands) {
+      const bool is_panels = node->op == Op::packed_matmul && &operand == &node->operands.back();
+      choose(is_panels ? operand : base_of(operand));
+    }
+  }
+  return prepared;
+}
+
+Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
+  Rewriter rewriter(graph);
+  for (const Value& input : graph.inputs()) rewriter.clone(*input.node);
+  for (const Value& value : prepared) {
+    rewriter.replace(value,
+                     ops::input(rewriter.target(), value.type(), contiguous_strides(value.shape())));
+  }
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::external || rewriter[node->value()].node == nullptr) rewriter.clone(*node);
+  }
+  return remove_dead_code(rewriter.finish());
+}
+
+}  // namespace
+
+FrozenGraph freeze(const Graph& graph, const Target& target) {
+  const Graph packed = pack_weights(graph, target);
+  const std::vector<Value> prepared = find_prepared(packed, find_known(packed));
+  FrozenGraph frozen{.main = main_graph(packed, prepared)};
+
+  const std::vector<bool> needed = find_used(packed, prepared);
+  Rewriter rewriter(packed);
+  for (const auto& node : packed.nodes()) {
+    if (node->op != Op::external && needed[node->first_id]) rewriter.clone(*node);
+  }
+  for (int i = 0; i < std::ssize(packed.inputs()); ++i) {
+    if (needed[packed.inputs()[i].id()]) frozen.weights.push_back(i);
+  }
+  frozen.preparation = rewriter.finish();
+  frozen.preparation.outputs = rewriter[prepared];
+  return frozen;
+}
+
+}  // namespace tilestitch::ir

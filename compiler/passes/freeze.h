@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/ir/graph.h"
+#include "runtime/target.h"
+
+namespace tilestitch::ir {
+
+/// A graph split into the work that depends on the weights alone, and the rest.
+struct FrozenGraph {
+  /// The positions of the inputs that `preparation` takes. Other weights are read at every call.
+  std::vector<int> weights{};
+  /// Folds those weights, and packs the ones that matrix products read into the target's panels.
+  Graph preparation{};
+  /// Takes the old inputs, and then the outputs of `preparation`.
+  Graph main;
+};
+
+FrozenGraph freeze(const Graph& graph, const Target& target);
+
+}  // namespace tilestitch::ir

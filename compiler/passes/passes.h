@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+// Passes from graph to graph. None changes a result by a bit, and all keep the inputs in order.
+// An extern node may have effects, so it is never removed, merged, or moved past another.
+namespace tilestitch::ir {
+
+/// Merges chains of views, and computes on values before they are broadcast.
+Graph simplify(const Graph& graph);
+
+/// Computes the nodes that depend on constants alone, unless the result would be large.
+Graph fold_constants(const Graph& graph);
+
+Graph merge_common_subexpressions(const Graph& graph);
+
+Graph remove_dead_code(const Graph& graph);
+/// By id, whether a value is among `wanted` or feeds one without passing through an extern node.
+std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted);
+
+/// Makes every output, and every operand of an extern node, something that the host can hold: an
+/// input, an extern result or a copy.
+Graph copy_for_host(const Graph& graph);
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,85 @@
+// Identities of real numbers, such as x - x = 0, do not hold for floats, so none is used here.
+#include <algorithm>
+
+#include "compiler/ir/rewriter.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// A rule gets a node with its operands in the new graph, and returns its replacement or declines.
+using Rule = std::optional<Value> (*)(const Node&, const std::vector<Value>&);
+
+std::optional<Value> empty_result(const Node& node, const std::vector<Value>& operands) {
+  if (node.op == Op::copy || element_count(node.type().shape) != 0) return std::nullopt;
+  // An index into an empty tensor is an error that must still be raised.
+  if (node.op == Op::scatter) return std::nullopt;
+  return ops::expand(ops::literal(operands[0].graph(), 0.0, node.type().dtype), node.type().shape);
+}
+
+std::optional<Value> view_of_literal(const Node& node, const std::vector<Value>& operands) {
+  const Value base = base_of(operands[0]);
+  if (node.family() != Family::view || base.op() != Op::literal) return std::nullopt;
+  return ops::expand(base, node.type().shape);
+}
+
+std::optional<Value> view_of_same_view(const Node& node, const std::vector<Value>& operands) {
+  const Node& inner = *operands[0].node;
+  if (inner.op != node.op) return std::nullopt;
+  if (node.op == Op::reshape) return ops::reshape(inner.operands[0], node.type().shape);
+  if (node.op == Op::broadcast) return ops::expand(inner.operands[0], node.type().shape);
+  if (node.op != Op::permute) return std::nullopt;
+  const Shape axes = take(inner.get<Shape>("axes"), node.integers("axes"));
+  return ops::permute(inner.operands[0], evaluate(axes, {}));
+}
+
+std::optional<Value> elementwise_of_broadcasts(const Node& node,
+                                               const std::vector<Value>& operands) {
+  const auto is_broadcast = [](Value operand) { return operand.op() == Op::broadcast; };
+  if (node.family() != Family::elementwise || !std::ranges::all_of(operands, is_broadcast)) {
+    return std::nullopt;
+  }
+  std::vector<Value> sources = operands;
+  for (Value& source : sources) source = source.node->operands[0];
+  const Shape shape = ops::common_shape(info(node.op).name, sources);
+  if (shape == node.type().shape) return std::nullopt;
+  for (Value& source : sources) source = ops::expand(source, shape);
+  const Value small = operands[0].graph().add(node.op, sources, {}, node.type());
+  return ops::expand(small, node.type().shape);
+}
+
+std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>& operands) {
+  if (node.op != Op::concat) return std::nullopt;
+  const std::int64_t axis = node.integer("axis");
+  std::vector<Value> parts = operands;
+  if (std::erase_if(parts, [&](Value part) { return part.size(axis) == 0; }) == 0) {
+    return std::nullopt;
+  }
+  return ops::concat(parts, axis);
+}
+
+std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& operands) {
+  if (operands.empty() || node.op == Op::external) return std::nullopt;
+  for (const Rule rule : {empty_result, view_of_literal, view_of_same_view,
+                          elementwise_of_broadcasts, concat_of_empty}) {
+    if (auto replacement = rule(node, operands)) return replacement;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  Rewriter rewriter(graph);
+  for (const auto& node : graph.nodes()) {
+    if (const auto replacement = apply_rules(*node, rewriter[node->operands])) {
+      rewriter.replace(node->value(), *replacement);
+    } else {
+      rewriter.clone(*node);
+    }
+  }
+  return rewriter.finish();
+}
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,13 @@
+set(headers
+  common.h cpu/attention.h cpu/loops.h cpu/math.h cpu/matmul.h cpu/ops.h cpu/tile.h cpu/vector.h
+  cuda/rows.h)
+
+add_custom_command(
+  OUTPUT embedded.cpp
+  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp
+          -P embed.cmake
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS embed.cmake ${headers}
+  VERBATIM)
+
+tilestitch_layer(kernels ${CMAKE_CURRENT_BINARY_DIR}/embedded.cpp)

@@ -1,0 +1,107 @@
+// The elementwise operators, apart from those in math.h and those that are C++ operators.
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+namespace ts {
+
+// clang-format off
+template <class V> TS_INLINE Mask eq(V a, V b) { return as_mask(a == b); }
+template <class V> TS_INLINE Mask ne(V a, V b) { return as_mask(a != b); }
+template <class V> TS_INLINE Mask lt(V a, V b) { return as_mask(a < b); }
+template <class V> TS_INLINE Mask le(V a, V b) { return as_mask(a <= b); }
+template <class V> TS_INLINE V bit_not(V x) { return ~x; }
+template <class V> TS_INLINE V floor(V x) { return __builtin_elementwise_floor(x); }
+template <class V> TS_INLINE V ceil(V x) { return __builtin_elementwise_ceil(x); }
+template <class V> TS_INLINE V trunc(V x) { return __builtin_elementwise_trunc(x); }
+template <class V> TS_INLINE V round(V x) { return __builtin_elementwise_roundeven(x); }
+template <class V> TS_INLINE V sqrt(V x) { return __builtin_elementwise_sqrt(x); }
+template <class V> TS_INLINE V abs(V x) { return __builtin_elementwise_abs(x); }
+template <class V> TS_INLINE V copysign(V a, V b) { return __builtin_elementwise_copysign(a, b); }
+TS_INLINE Vec<u8> abs(Vec<u8> x) { return x; }
+TS_INLINE f32 infinity() { return __builtin_inff(); }
+TS_INLINE f32 not_a_number() { return __builtin_nanf(""); }
+// NaN on either side wins.
+template <class V> TS_INLINE V max(V a, V b) { return a != a ? a : (a > b ? a : b); }
+template <class V> TS_INLINE V min(V a, V b) { return a != a ? a : (a < b ? a : b); }
+// clang-format on
+
+/// Out of range, a float becomes the lowest integer, where the bare conversion is undefined.
+template <class To, class From>
+TS_INLINE Vec<To> cast(Vec<From> x) {
+  if constexpr (kIsFloat<From> && !kIsFloat<To>) {
+    using Whole = typename IntegerOf<sizeof(To) == 4 ? 4 : 8>::Type;
+    constexpr auto kLimit = From(u64{1} << (8 * sizeof(Whole) - 1));
+    return convert<To>(convert<Whole>(abs(x) < kLimit ? x : splat(-kLimit)));
+  } else {
+    return convert<To>(x);
+  }
+}
+
+template <class T>
+TS_INLINE Mask to_bool(Vec<T> x) {
+  return as_mask(x != 0);
+}
+
+template <class To>
+TS_INLINE Vec<To> from_bool(Mask x) {
+  return select(x, splat<To>(1), splat<To>(0));
+}
+
+/// 16-bit floats are held as f32, and rounded after each operator.
+template <class Half>
+TS_INLINE Vec<f32> round_to(Vec<f32> x) {
+  return Format<Half>::decode(Format<Half>::encode(x));
+}
+
+template <class T>
+TS_INLINE Mask shifts_all_out(Vec<T> count) {
+  return as_mask((count < 0) | (count >= T(8 * sizeof(T))));
+}
+
+template <class T>
+TS_INLINE Vec<T> shift_left(Vec<T> x, Vec<T> count) {
+  return select(shifts_all_out(count), splat<T>(0), x << (count & T(8 * sizeof(T) - 1)));
+}
+
+template <class T>
+TS_INLINE Vec<T> shift_right(Vec<T> x, Vec<T> count) {
+  const Vec<T> sign = x < 0 ? splat<T>(-1) : splat<T>(0);
+  return select(shifts_all_out(count), sign, x >> (count & T(8 * sizeof(T) - 1)));
+}
+
+/// A divisor that cannot trap: 0 and -1, which overflows the lowest integer, become 1.
+template <class T, class Lanes>
+TS_INLINE Vec<T> safe_divisor(Vec<T> b, Lanes lanes, Fault* fault) {
+  if (any(lanes.mask() & as_mask(b == 0))) *fault = {Fault::kDivisionByZero, 0, 0};
+  return (b == 0) | ((b < 0) & (b == T(-1))) ? splat<T>(1) : b;
+}
+
+template <class T, class Lanes>
+TS_INLINE Vec<T> div(Vec<T> a, Vec<T> b, Lanes lanes, Fault* fault) {
+  return (b < 0) & (b == T(-1)) ? -a : a / safe_divisor(b, lanes, fault);
+}
+
+template <class T, class Lanes>
+TS_INLINE Vec<T> rem(Vec<T> a, Vec<T> b, Lanes lanes, Fault* fault) {
+  return a % safe_divisor(b, lanes, fault);
+}
+
+TS_INLINE Mask in_range(Vec<i64> position, i64 extent) {
+  return as_mask(reinterpret<u64>(position) < u64(extent));
+}
+
+/// Reports a bad index, and replaces it with 0.
+template <bool Wrap, class Lanes>
+TS_INLINE Vec<i64> lookup(Vec<i64> given, i64 extent, Lanes lanes, Fault* fault) {
+  const Vec<i64> position = Wrap ? (given < 0 ? given + extent : given) : given;
+  const Mask good = in_range(position, extent);
+  if (const Mask bad = lanes.mask() & ~good; any(bad)) {
+    int lane = 0;
+    while (bad[lane] == 0) ++lane;
+    *fault = {Fault::kBadIndex, given[lane], extent};
+  }
+  return select(good, position, splat<i64>(0));
+}
+
+}  // namespace ts

@@ -1,0 +1,15 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  bindings/graph.cpp bindings/module.cpp bindings/program.cpp bindings/tensors.cpp)
+target_link_libraries(_core PRIVATE tilestitch::tilestitch tilestitch_internal)
+set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core>
+                  DEPENDS _core)
+
+install(TARGETS _core LIBRARY DESTINATION tilestitch)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilestitch)

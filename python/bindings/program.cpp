@@ -1,0 +1,137 @@
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/compiled_graph.h"
+#include "base/number.h"
+#include "python/bindings/bindings.h"
+#include "python/bindings/tensors.h"
+
+namespace nb = nanobind;
+
+namespace tilestitch::python {
+namespace {
+
+/// Forwards to a Python object with the methods allocate() and call().
+class PythonHost : public Host {
+ public:
+  explicit PythonHost(nb::handle delegate) : delegate_(delegate) {}
+
+  Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides) override {
+    const nb::gil_scoped_acquire gil;
+    return hold_tensor(delegate_.attr("allocate")(dtype, shape, strides));
+  }
+
+  /// The delegate marks each result as opaque or not.
+  std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands) override {
+    const nb::gil_scoped_acquire gil;
+    std::vector<Tensor> results;
+    for (const nb::handle result : delegate_.attr("call")(callee, objects_of(operands))) {
+      results.push_back(hold_tensor(result[0], nb::cast<bool>(result[1])));
+    }
+    return results;
+  }
+
+  static nb::list objects_of(const std::vector<Tensor>& tensors) {
+    nb::list objects;
+    for (const Tensor& tensor : tensors) objects.append(object_of(tensor));
+    return objects;
+  }
+
+ private:
+  nb::handle delegate_;
+};
+
+/// Folded and packed weights.
+struct Prepared {
+  std::vector<Tensor> tensors;
+};
+
+std::vector<Tensor> borrow_all(const nb::list& objects) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(objects.size());
+  for (const nb::handle object : objects) tensors.push_back(borrow_tensor(object));
+  return tensors;
+}
+
+nb::list run(const CompiledGraph& program, const nb::list& inputs, const Prepared& prepared,
+             const Bindings& symbols, nb::handle delegate, int threads) {
+  std::vector<Tensor> tensors = borrow_all(inputs);
+  PythonHost host(delegate);
+  {
+    const nb::gil_scoped_release unlocked;
+    tensors = program.run(std::move(tensors), prepared.tensors, symbols, host, threads);
+  }
+  return PythonHost::objects_of(tensors);
+}
+
+Prepared prepare(const CompiledGraph& program, const nb::list& inputs, int threads) {
+  const std::vector<Tensor> tensors = borrow_all(inputs);
+  const nb::gil_scoped_release unlocked;
+  return {program.prepare(tensors, threads)};
+}
+
+/// The first, middle and last element of each tensor.
+nb::bytes sample(const nb::list& objects) {
+  std::string bytes;
+  for (const Tensor& tensor : borrow_all(objects)) {
+    if (tensor.numel() == 0) continue;
+    const auto* first = static_cast<const char*>(tensor.raw_data());
+    for (const std::int64_t halves : {0, 1, 2}) {
+      std::int64_t offset = 0;
+      for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+        offset += (tensor.shape()[axis] - 1) * halves / 2 * tensor.strides()[axis];
+      }
+      bytes.append(first + offset * bytes_of(tensor.dtype()), size_of(tensor.dtype()));
+    }
+  }
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+Settings settings_from(const std::map<std::string, std::string>& texts) {
+  Options options;
+  for (const auto& [name, text] : texts) set_option(options, name, text);
+  return resolve(options);
+}
+
+void bind_report(nb::module_& module) {
+  nb::class_<Report::Kernel>(module, "KernelReport")
+      .def_ro("summary", &Report::Kernel::summary)
+      .def_ro("config", &Report::Kernel::config)
+      .def_ro("configs_measured", &Report::Kernel::configs_measured)
+      .def_ro("launches", &Report::Kernel::launches)
+      .def_ro("source", &Report::Kernel::source);
+  nb::class_<ir::Break>(module, "BreakReport")
+      .def_ro("op", &ir::Break::op)
+      .def_ro("reason", &ir::Break::reason);
+  nb::class_<Report>(module, "Report")
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("subgraphs", &Report::subgraphs)
+      .def_ro("breaks", &Report::breaks)
+      .def("__str__", [](const Report& report) { return to_string(report); });
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  bind_report(module);
+  nb::class_<Settings>(module, "Settings")
+      .def(nb::new_(&settings_from))
+      .def_ro("freeze", &Settings::freeze)
+      .def_ro("threads", &Settings::threads);
+  nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
+  nb::class_<CompiledGraph>(module, "Program")
+      .def("__init__",
+           [](CompiledGraph* self, const ir::Graph& graph, Settings settings, int threads) {
+             settings.threads = threads;
+             const nb::gil_scoped_release unlocked;
+             new (self) CompiledGraph(graph, settings);
+           })
+      .def_prop_ro("frozen_inputs", &CompiledGraph::frozen_inputs)
+      .def_prop_ro("report", &CompiledGraph::report)
+      .def("prepare", prepare)
+      .def("run", run);
+  module.def("sample", sample);
+}
+
+}  // namespace tilestitch::python

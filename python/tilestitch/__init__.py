@@ -1,0 +1,31 @@
+"""A JIT compiler for tensor programs. Use it as ``torch.compile(model, backend="tilestitch")``."""
+
+from tilestitch._core import BadIndexError, Error, InternalError, UserError
+from tilestitch._core import stats as _stats
+from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, explain
+
+__all__ = [
+    "BadIndexError",
+    "Break",
+    "CompiledGraph",
+    "Error",
+    "Explanation",
+    "InternalError",
+    "Kernel",
+    "UserError",
+    "explain",
+    "stats",
+]
+
+for _exception in (BadIndexError, Error, InternalError, UserError):
+    _exception.__module__ = __name__
+
+
+def stats() -> dict[str, int]:
+    """What this process has done so far.
+
+    ``kernels_compiled`` includes tuning candidates, ``cache_hits`` counts kernels that were found
+    already compiled, ``configs_measured`` the tile configurations timed, and ``fallback_ops`` the
+    operators in compiled programs that PyTorch runs.
+    """
+    return _stats()

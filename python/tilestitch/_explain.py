@@ -1,0 +1,89 @@
+"""What the compiler makes of a PyTorch function, as data and as text."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilestitch import _core
+
+
+@dataclass(frozen=True)
+class Kernel:
+    summary: str
+    config: str
+    #: The configs that the chosen one was measured against. 0 if the cost model chose it.
+    configs_measured: int
+    launches: int
+    source: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Break:
+    """An operator that PyTorch runs, or a place where Dynamo ended a graph."""
+
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class CompiledGraph:
+    """One graph that Dynamo captured."""
+
+    kernels: list[Kernel]
+    #: For each stretch between breaks, the positions in `kernels` of what it launches.
+    subgraphs: list[list[int]]
+    breaks: list[Break]
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
+class Explanation:
+    graphs: list[CompiledGraph]
+    #: Where Dynamo ended a graph, and went on in Python.
+    graph_breaks: list[Break]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [kernel for graph in self.graphs for kernel in graph.kernels]
+
+    @property
+    def subgraphs(self) -> list[list[Kernel]]:
+        """For each stretch between breaks, the kernels that it launches, in order."""
+        return [[g.kernels[i] for i in launches] for g in self.graphs for launches in g.subgraphs]
+
+    @property
+    def breaks(self) -> list[Break]:
+        return [each for graph in self.graphs for each in graph.breaks] + self.graph_breaks
+
+    def __str__(self) -> str:
+        parts = [f"graph {i}\n{textwrap.indent(str(g), '  ')}" for i, g in enumerate(self.graphs)]
+        parts += [f"graph break at {each.op}: {each.reason}\n" for each in self.graph_breaks]
+        return "".join(parts) or "no graph was captured\n"
+
+
+def _describe(report: _core.Report) -> CompiledGraph:
+    return CompiledGraph(
+        [
+            Kernel(k.summary, k.config, k.configs_measured, k.launches, k.source)
+            for k in report.kernels
+        ],
+        report.subgraphs,
+        [Break(each.op, each.reason) for each in report.breaks],
+        str(report),
+    )
+
+
+def explain(
+    fn: Callable[..., Any], /, *args: Any, options: dict[str, Any] | None = None, **kwargs: Any
+) -> Explanation:
+    """Compiles ``fn``, calls it once with these arguments, and tells what became of it."""
+    from tilestitch._torch.backend import observe  # noqa: PLC0415 (importing torch is slow)
+
+    reports, graph_breaks = observe(fn, args, kwargs, options)
+    return Explanation(
+        [_describe(report) for report in reports], [Break(*each) for each in graph_breaks]
+    )

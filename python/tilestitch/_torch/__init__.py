@@ -1,0 +1,1 @@
+"""The torch.compile backend. It only translates: the compiler is C++."""

@@ -1,0 +1,49 @@
+"""Which nodes of an ATen graph share memory, and how that memory is laid out."""
+
+import operator
+from collections.abc import Callable
+
+import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+aten = torch.ops.aten
+
+
+def _viewed(node: Node) -> Node | None:
+    target = node.target
+    if target is operator.getitem:
+        source = node.args[0]
+        return source if isinstance(source, Node) and _viewed(source) is not None else None
+    if isinstance(target, torch._ops.OpOverload) and (
+        target.is_view or target is aten._unsafe_view.default
+    ):
+        return node.all_input_nodes[0]
+    return None
+
+
+def base_of(node: Node, is_lowered: Callable[[Node], bool]) -> Node:
+    """The node that owns the memory under a chain of lowered views."""
+    while is_lowered(node) and (source := _viewed(node)) is not None:
+        node = source
+    return node
+
+
+def memory_order(tensor: torch.Tensor) -> list[int] | None:
+    """The axes from outermost to innermost, if the elements lie side by side without overlap."""
+    order = [axis for axis, size in enumerate(tensor.shape) if statically_known_true(size == 1)]
+    left = [axis for axis in range(tensor.dim()) if axis not in order]
+    stride = 1
+    while left:
+        fits = [axis for axis in left if statically_known_true(tensor.stride(axis) == stride)]
+        if not fits:
+            return None
+        left.remove(fits[0])
+        order.insert(0, fits[0])
+        stride *= tensor.size(fits[0])
+    return order
+
+
+def covers(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Whether the view holds each element of the base exactly once."""
+    return memory_order(view) is not None and statically_known_true(view.numel() == base.numel())

@@ -1,0 +1,97 @@
+"""The entry point that ``torch.compile(backend="tilestitch")`` finds."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from tilestitch import _core
+from tilestitch._torch.decompositions import decompositions
+from tilestitch._torch.importer import Importer
+from tilestitch._torch.program import Program
+
+_TUNE_OF_MODE = {
+    "default": None,
+    "reduce-overhead": None,
+    "max-autotune": "full",
+    "max-autotune-no-cudagraphs": "full",
+}
+
+
+def _settings(mode: str | None, options: dict[str, Any] | None) -> _core.Settings:
+    if mode is not None and mode not in _TUNE_OF_MODE:
+        raise _core.UserError(f"unknown mode '{mode}'; the modes are: {', '.join(_TUNE_OF_MODE)}")
+    given = {"tune": _TUNE_OF_MODE[mode or "default"], **(options or {})}
+    return _core.Settings({name: str(value) for name, value in given.items() if value is not None})
+
+
+def _weight_positions() -> set[int]:
+    """The parameters and buffers among the inputs, less those that the graph itself updates."""
+    context = TracingContext.try_get()
+    if context is None or context.fw_metadata is None:
+        return set()
+    metadata = context.fw_metadata
+    return set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
+
+
+def _compile(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    settings: _core.Settings,
+    on_report: Callable[[_core.Report], None] = lambda _: None,
+) -> Callable[..., Any]:
+    def build(graph: GraphModule, _inputs: Sequence[Any], *, frozen: bool = False) -> Program:
+        weights = _weight_positions() if frozen else set()
+        program = Program(Importer(graph, weights).run(), settings)
+        on_report(program.report)
+        return program
+
+    backend = aot_autograd(
+        fw_compiler=build,
+        bw_compiler=build,
+        # Weights that are being trained change at every step, so only inference freezes them.
+        inference_compiler=functools.partial(build, frozen=settings.freeze),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )
+    return backend(module, example_inputs)
+
+
+def tilestitch(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Callable[..., Any]:
+    return _compile(module, example_inputs, _settings(mode, options))
+
+
+def observe(
+    fn: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: dict[str, Any] | None,
+) -> tuple[list[_core.Report], list[tuple[str, str]]]:
+    """Compiles and calls ``fn``. Returns a report for each graph, and where and why Dynamo broke."""
+    settings = _settings(None, options)
+    reports: list[_core.Report] = []
+    graph_breaks: list[tuple[str, str]] = []
+
+    def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+        ending = getattr(module, "compile_subgraph_reason", None)
+        if ending is not None and ending.graph_break:
+            frames = ending.user_stack
+            place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
+            graph_breaks.append((place, ending.reason.partition("\n")[0]))
+        return _compile(module, example_inputs, settings, reports.append)
+
+    # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.
+    with torch._dynamo.config.patch(recompile_limit=1 << 30, accumulated_recompile_limit=1 << 30):
+        torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
+    return reports, graph_breaks

@@ -1,0 +1,91 @@
+"""Recipes for the values that stay in Python: scalars, aliases, and the arguments of externs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tilestitch._core import DType
+from tilestitch._torch.dtypes import TORCH
+
+
+@dataclass(slots=True)
+class Frame:
+    """One call of a compiled graph. The C++ side calls its methods."""
+
+    arguments: Sequence[Any]
+    symbols: dict[str, Any]
+    externs: Sequence["Extern"]
+    #: What the compiled program has just handed over: an extern's operands, or the outputs.
+    operands: Sequence[Any] = ()
+
+    def allocate(self, dtype: DType, shape: list[int], strides: list[int]) -> torch.Tensor:
+        return torch.empty_strided(shape, strides, dtype=TORCH[dtype], device="cpu")
+
+    def call(self, callee: int, operands: list[Any]) -> list[tuple[Any, bool]]:
+        self.operands = operands
+        try:
+            return self.externs[callee](self)
+        finally:
+            self.operands = ()
+
+
+Fetch = Callable[[Frame], Any]
+
+
+def constant(value: Any) -> Fetch:
+    return lambda _: value
+
+
+def argument(position: int) -> Fetch:
+    return lambda frame: frame.arguments[position]
+
+
+def operand(position: int) -> Fetch:
+    return lambda frame: frame.operands[position]
+
+
+def nested(template: Any, to_fetch: Callable[[Any], Fetch]) -> Fetch:
+    """Rebuilds the lists, tuples and dicts of ``template`` around its fetched leaves."""
+    if isinstance(template, dict):
+        entries = {key: nested(value, to_fetch) for key, value in template.items()}
+        return lambda frame: {key: fetch(frame) for key, fetch in entries.items()}
+    if isinstance(template, list | tuple):
+        kind = list if isinstance(template, list) else tuple
+        items = [nested(item, to_fetch) for item in template]
+        return lambda frame: kind([fetch(frame) for fetch in items])
+    return to_fetch(template)
+
+
+def alias(base: Fetch, shape: Fetch, strides: Fetch, offset: Fetch, *, relative: bool) -> Fetch:
+    """A view of the memory of ``base``. A relative offset counts from base's own."""
+
+    def fetch(frame: Frame) -> torch.Tensor:
+        tensor: torch.Tensor = base(frame)
+        start = offset(frame) + (tensor.storage_offset() if relative else 0)
+        return tensor.as_strided(shape(frame), strides(frame), start)
+
+    return fetch
+
+
+def scalar_tensor(number: Fetch, dtype: torch.dtype) -> Fetch:
+    return lambda frame: torch.tensor(number(frame), dtype=dtype, device="cpu")
+
+
+@dataclass(frozen=True)
+class Extern:
+    """An operator that PyTorch runs."""
+
+    target: Callable[..., Any]
+    arguments: Fetch
+    #: Which leaves of its result go back to the program, and whether each is opaque. None stands
+    #: for the whole result.
+    results: list[tuple[int | None, bool]]
+
+    def __call__(self, frame: Frame) -> list[tuple[Any, bool]]:
+        args, kwargs = self.arguments(frame)
+        result = self.target(*args, **kwargs)
+        leaves = pytree.tree_leaves(result)
+        return [(result if at is None else leaves[at], opaque) for at, opaque in self.results]

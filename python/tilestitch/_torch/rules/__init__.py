@@ -1,0 +1,17 @@
+"""How each ATen operator becomes IR. Importing a module here registers its rules."""
+
+from tilestitch._torch.rules import elementwise, factories, indexing, neural, reductions, views
+from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule
+
+__all__ = [
+    "Call",
+    "CannotLowerError",
+    "elementwise",
+    "factories",
+    "find_rule",
+    "has_rule",
+    "indexing",
+    "neural",
+    "reductions",
+    "views",
+]

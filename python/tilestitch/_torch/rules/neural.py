@@ -1,0 +1,78 @@
+"""Matrix products, attention, activations and normalisations."""
+
+from typing import Any
+
+import torch
+
+from tilestitch import _core
+from tilestitch._core import Value
+from tilestitch._torch.dtypes import OURS, math_type
+from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+
+aten = torch.ops.aten
+
+
+@rule(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+def _matmul(_: Call, a: Value, b: Value) -> Value:
+    return _core.matmul(a, b)
+
+
+@rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
+def _add_matmul(
+    call: Call, bias: Value, a: Value, b: Value, *, beta: Operand = 1, alpha: Operand = 1
+) -> Value:
+    def scaled(x: Value, factor: Operand) -> Value:
+        return x if factor == 1 else x * call.operand(factor, math_type(call.dtype))
+
+    if not isinstance(beta, int | float):
+        raise CannotLowerError("beta is symbolic, and a zero would hide NaN in the bias")
+    product = scaled(_core.matmul(_core.widen(a), _core.widen(b)), alpha)
+    return call.operand(product if beta == 0 else product + scaled(_core.widen(bias), beta))
+
+
+@rule(aten._scaled_dot_product_flash_attention_for_cpu)
+def _attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Value | None = None,
+    scale: float | None = None,
+) -> tuple[Value, None]:
+    if dropout_p != 0 or call.uses(1):
+        raise CannotLowerError("attention is lowered for inference only")
+    return _core.attention(query, key, value, attn_mask, is_causal, scale), None
+
+
+@rule(aten.gelu)
+def _gelu(_: Call, x: Value, *, approximate: str = "none") -> Value:
+    return _core.gelu(x, approximate == "tanh")
+
+
+@rule(aten.softplus)
+def _softplus(_: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    return _core.softplus(x, beta, threshold)
+
+
+@rule(aten._softmax)
+def _softmax(call: Call, x: Value, dim: int, _: bool) -> Value:
+    return _core.softmax(call.operand(x), dim)
+
+
+@rule(aten._log_softmax)
+def _log_softmax(call: Call, x: Value, dim: int, _: bool) -> Value:
+    return _core.log_softmax(call.operand(x), dim)
+
+
+@rule(aten.native_layer_norm)
+def _layer_norm(
+    call: Call, x: Value, shape: list[Any], weight: Value | None, bias: Value | None, eps: float
+) -> list[Value]:
+    results = _core.layer_norm(x, len(shape), weight, bias, eps)
+    return [
+        _core.cast(value, OURS[example.dtype])
+        for value, example in zip(results, call.examples, strict=True)
+    ]

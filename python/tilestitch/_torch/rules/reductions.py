@@ -1,0 +1,82 @@
+"""Reductions and scans."""
+
+import functools
+from typing import Any
+
+import torch
+
+from tilestitch import _core
+from tilestitch._core import DType, Op, Size, Value
+from tilestitch._torch.rules.registry import Call, rule
+
+aten = torch.ops.aten
+
+Dims = int | list[int] | None
+
+
+def _axes(x: Value, dim: Dims) -> list[int]:
+    """No axes at all means every axis."""
+    return [dim] if isinstance(dim, int) else list(dim or range(x.rank))
+
+
+def _reduce(
+    op: Op, call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: Any
+) -> Value:
+    return call.operand(_core.reduce(op, call.operand(x), _axes(x, dim), keepdim))
+
+
+rule(aten.sum.default, aten.sum.dim_IntList)(functools.partial(_reduce, Op.add))
+rule(aten.prod.default, aten.prod.dim_int)(functools.partial(_reduce, Op.mul))
+rule(aten.amax, aten.max.default)(functools.partial(_reduce, Op.max))
+rule(aten.amin, aten.min.default)(functools.partial(_reduce, Op.min))
+
+
+def _test(op: Op, call: Call, x: Value, dim: Dims = None, keepdim: bool = False) -> Value:
+    axes = dim if isinstance(dim, list) else _axes(x, dim)
+    return call.operand(_core.reduce(op, _core.cast(x, DType.bool), axes, keepdim))
+
+
+rule(aten.any.default, aten.any.dim, aten.any.dims)(functools.partial(_test, Op.bit_or))
+rule(aten.all.default, aten.all.dim, aten.all.dims)(functools.partial(_test, Op.bit_and))
+
+
+@rule(aten.mean.default, aten.mean.dim)
+def _mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: Any) -> Value:
+    return _core.mean(call.operand(x), _axes(x, dim), keepdim)
+
+
+@rule(aten.var.correction)
+def _variance(
+    _: Call, x: Value, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> Value:
+    return _core.variance(x, _axes(x, dim), 1 if correction is None else correction, keepdim)
+
+
+@rule(aten.var_mean.correction)
+def _variance_and_mean(
+    call: Call, x: Value, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[Value, Value]:
+    variance = _variance(call, x, dim, correction=correction, keepdim=keepdim)
+    return variance, _mean(call, x, dim, keepdim)
+
+
+def _position(op: Op, call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    if dim is None:
+        x, dim = _core.reshape(x, [Size(-1)]), 0
+    return _core.reshape(_core.position_of(op, x, dim, keepdim), call.shape)
+
+
+def _extreme(op: Op, call: Call, x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
+    return _core.reduce(op, x, [dim], keepdim), _position(op, call, x, dim, keepdim)
+
+
+def _scan(op: Op, call: Call, x: Value, dim: int, **_: Any) -> Value:
+    return call.operand(_core.scan(op, call.operand(x), dim))
+
+
+rule(aten.argmax)(functools.partial(_position, Op.max))
+rule(aten.argmin)(functools.partial(_position, Op.min))
+rule(aten.max.dim)(functools.partial(_extreme, Op.max))
+rule(aten.min.dim)(functools.partial(_extreme, Op.min))
+rule(aten.cumsum.default)(functools.partial(_scan, Op.add))
+rule(aten.cumprod.default)(functools.partial(_scan, Op.mul))

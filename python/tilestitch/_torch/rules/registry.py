@@ -1,0 +1,117 @@
+"""The table of rules, and what a rule knows of the call that it lowers."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch.fx import Node
+
+from tilestitch import _core
+from tilestitch._core import DType, Size, Value
+from tilestitch._torch.dtypes import OURS
+
+if TYPE_CHECKING:
+    from tilestitch._torch.importer import Importer
+
+#: A tensor or a scalar argument.
+Operand = Value | Size | int | float
+Extent = Size | int
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_RULES: dict[Any, Callable[..., Any]] = {}
+
+
+class CannotLowerError(Exception):
+    """The call is left to PyTorch, for this reason."""
+
+
+class Call:
+    def __init__(self, importer: "Importer", node: Node) -> None:
+        self.importer = importer
+        self.graph = importer.graph
+        self.node = node
+
+    @property
+    def examples(self) -> list[torch.Tensor]:
+        """Tensors without data that have the types of the results."""
+        example = self.node.meta["val"]
+        return list(example) if isinstance(example, list | tuple) else [example]
+
+    @property
+    def dtype(self) -> DType:
+        return OURS[self.examples[0].dtype]
+
+    @property
+    def shape(self) -> list[Size]:
+        return self.shape_of(self.examples[0])
+
+    def shape_of(self, example: torch.Tensor) -> list[Size]:
+        return self.importer.layout_of(example)[0].shape
+
+    def argument_example(self, position: int) -> Any:
+        argument = self.node.args[position]
+        return argument.meta["val"] if isinstance(argument, Node) else argument
+
+    def uses(self, result: int) -> bool:
+        """Whether anything reads that one of several results."""
+        return any(
+            user.target is not operator.getitem or (user.args[1] == result and user.users)
+            for user in self.node.users
+        )
+
+    def operand(self, x: Operand, dtype: DType | None = None) -> Value:
+        """``x`` as a tensor, by default of the result's dtype."""
+        dtype = self.dtype if dtype is None else dtype
+        if isinstance(x, Size):
+            x = self.graph.size_value(x)
+        if isinstance(x, Value):
+            return _core.cast(x, dtype)
+        if isinstance(x, float) or (isinstance(x, int) and -(2**63) <= x < 2**63):
+            return self.graph.literal(x if isinstance(x, float) else int(x), dtype)
+        raise CannotLowerError(f"the scalar {x} is not supported")
+
+
+def rule(*targets: Any) -> Callable[[_Function], _Function]:
+    """Registers a function for overloads, or for all overloads of an operator.
+
+    It takes a Call and then the operator's own arguments, with Values for tensors.
+    """
+
+    def register(function: _Function) -> _Function:
+        _RULES.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+def _lookup(target: Any) -> Callable[..., Any] | None:
+    return _RULES.get(target) or _RULES.get(getattr(target, "overloadpacket", None))
+
+
+def has_rule(target: Any) -> bool:
+    return _lookup(target) is not None
+
+
+def _is_symbolic_scalar(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def find_rule(target: Any) -> Callable[[Call, Any, Any], Any]:
+    function = _lookup(target)
+    if function is None:
+        raise CannotLowerError("it has no lowering")
+
+    def apply(call: Call, args: Any, kwargs: Any) -> Any:
+        try:
+            return function(call, *args, **kwargs)
+        except TypeError as error:
+            if any(map(_is_symbolic_scalar, call.node.all_input_nodes)):
+                raise CannotLowerError("an argument that must be constant is symbolic") from error
+            raise
+
+    return apply
+
+
+def as_size(extent: Extent) -> Size:
+    return extent if isinstance(extent, Size) else Size(extent)

@@ -1,0 +1,221 @@
+"""Operators that only rearrange elements. Most take their result's shape from PyTorch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from tilestitch import _core
+from tilestitch._core import Size, Value
+from tilestitch._torch import host
+from tilestitch._torch.aliasing import memory_order
+from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
+from tilestitch._torch.symbols import evaluated
+
+aten = torch.ops.aten
+
+
+@rule(
+    *(aten.view.default, aten._unsafe_view, aten._reshape_alias, aten.squeeze, aten.unsqueeze),
+    *(aten.alias, aten.detach),
+)
+def _reshape(call: Call, x: Value, *_: Any) -> Value:
+    return _core.reshape(x, call.shape)
+
+
+@rule(aten.expand)
+def _expand(call: Call, x: Value, *_: Any, **__: Any) -> Value:
+    return _core.expand(x, call.shape)
+
+
+@rule(aten.permute)
+def _permute(_: Call, x: Value, dims: list[int]) -> Value:
+    return _core.permute(x, dims)
+
+
+@rule(aten.t, aten.transpose.int)
+def _transpose(_: Call, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
+    return _core.transpose(x, dim0, dim1)
+
+
+@rule(aten.flip)
+def _flip(_: Call, x: Value, dims: list[int]) -> Value:
+    return _core.flip(x, dims)
+
+
+@rule(aten.repeat)
+def _repeat(call: Call, x: Value, repeats: list[Extent]) -> Value:
+    sizes = [Size(1)] * (len(repeats) - x.rank) + x.shape
+    spread = _core.reshape(x, [each for size in sizes for each in (Size(1), size)])
+    tiles = [as_size(each) for pair in zip(repeats, sizes, strict=True) for each in pair]
+    return _core.reshape(_core.expand(spread, tiles), call.shape)
+
+
+def _position(index: Extent | None, extent: Size) -> Size:
+    """Python's meaning of an index or a slice bound: negative ones count from the end."""
+    index = as_size(index or 0)
+    if Size(0).provably_at_most(index):
+        return index.min(extent)
+    if index.provably_at_most(Size(-1)):
+        return (index + extent).max(Size(0))
+    # Clamping to the range from -1 to 0 tells the sign at run time.
+    is_negative = Size(0) - index.min(Size(0)).max(Size(-1))
+    return (index + is_negative * extent).max(Size(0)).min(extent)
+
+
+def _start(index: Extent | None, extent: Size, length: Size) -> Size:
+    """A slice that is not empty starts inside its axis, which keeps the expression simple."""
+    if isinstance(index, int) and index >= 0 and not length.same_as(Size(0)):
+        return Size(index)
+    return _position(index, extent)
+
+
+@rule(aten.slice.Tensor)
+def _slice(
+    call: Call,
+    x: Value,
+    dim: int = 0,
+    start: Extent | None = None,
+    end: Extent | None = None,
+    step: Extent = 1,
+) -> Value:
+    del end
+    length = call.shape[dim]
+    return _core.narrow(x, dim, _start(start, x.shape[dim], length), length, as_size(step))
+
+
+@rule(aten.select.int)
+def _select(call: Call, x: Value, dim: int, index: Extent) -> Value:
+    start = _start(index, x.shape[dim], Size(1))
+    return _core.reshape(_core.narrow(x, dim, start, Size(1), Size(1)), call.shape)
+
+
+@rule(aten.split.Tensor, aten.split_with_sizes)
+def _split(call: Call, x: Value, _: Any, dim: int = 0) -> list[Value]:
+    parts, start = [], Size(0)
+    for example in call.examples:
+        length = call.shape_of(example)[dim]
+        parts.append(_core.narrow(x, dim, start, length, Size(1)))
+        start += length
+    return parts
+
+
+@rule(aten.cat)
+def _cat(call: Call, tensors: list[Value], dim: int = 0) -> Value:
+    # PyTorch lets a tensor of shape [0] stand among those of any shape.
+    parts = [call.operand(x) for x in tensors if x.rank == len(call.shape)]
+    return _core.concat(parts, dim)
+
+
+@rule(aten.constant_pad_nd)
+def _pad(_: Call, x: Value, pad: list[Extent], value: float = 0) -> Value:
+    amounts = [as_size(each) for each in pad] + [Size(0)] * (2 * x.rank - len(pad))
+    return _core.pad(x, amounts[0::2][::-1], amounts[1::2][::-1], value + 0)
+
+
+def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Size) -> Value:
+    """x, with ``part`` in place of the slice that starts at ``start``."""
+    dim %= x.rank
+    one, length = Size(1), part.shape[dim]
+    if step.same_as(one):
+        before = _core.narrow(x, dim, Size(0), start, one)
+        after = _core.narrow(x, dim, start + length, x.shape[dim] - start - length, one)
+        return _core.concat([before, part, after], dim)
+    places = call.graph.iota([length], 0) * call.graph.size_value(step) + call.graph.size_value(start)
+    return _core.index_put(x, [*[None] * dim, places], part, None, False)
+
+
+@rule(aten.slice_scatter)
+def _slice_scatter(
+    call: Call,
+    x: Value,
+    src: Value,
+    dim: int = 0,
+    start: Extent | None = None,
+    end: Extent | None = None,
+    step: Extent = 1,
+) -> Value:
+    del end
+    return _overlay(call, x, call.operand(src), dim, _position(start, x.shape[dim]), as_size(step))
+
+
+@rule(aten.select_scatter)
+def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Extent) -> Value:
+    shape = x.shape
+    shape[dim] = Size(1)
+    part = _core.reshape(call.operand(src), shape)
+    return _overlay(call, x, part, dim, _start(index, x.shape[dim], Size(1)), Size(1))
+
+
+def _strided(x: Value, shape: list[Size], strides: Sequence[Extent], offset: Extent) -> Value:
+    return _core.strided(x, shape, [as_size(stride) for stride in strides], as_size(offset))
+
+
+def _row_major_strides(x: Value) -> list[Size]:
+    strides = [Size(1)] * x.rank
+    for axis in range(x.rank - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * x.shape[axis]
+    return strides
+
+
+@rule(aten.unfold)
+def _unfold(call: Call, x: Value, dimension: int, _: int, step: int) -> Value:
+    if x.rank == 0:
+        return _core.expand(x, call.shape)
+    strides = _row_major_strides(x)
+    strides.append(strides[dimension])
+    strides[dimension % x.rank] *= Size(step)
+    return _strided(x, call.shape, strides, 0)
+
+
+@rule(aten.diagonal.default)
+def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    strides = _row_major_strides(x)
+    start = strides[dim2 if offset > 0 else dim1] * Size(abs(offset))
+    others = [s for axis, s in enumerate(strides) if axis not in (dim1 % x.rank, dim2 % x.rank)]
+    return _strided(x, call.shape, [*others, strides[dim1] + strides[dim2]], start)
+
+
+def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:
+    """The elements of ``base`` in the order in which eager PyTorch would store them."""
+    example = base.meta["val"]
+    order = memory_order(example)
+    if order is None or not isinstance(example.storage_offset(), int) or example.storage_offset():
+        raise CannotLowerError("it looks at memory outside its operand")
+    return _core.permute(call.importer.lowered(base), order), order
+
+
+@rule(aten.as_strided.default)
+def _as_strided(
+    call: Call, _: Value, __: Any, stride: list[Extent], storage_offset: Extent | None = None
+) -> Value:
+    base, view = call.importer.base_of(call.node), call.examples[0]
+    if (fetch := call.importer.given(base)) is not None:
+        # An input may have any memory around it, so PyTorch makes the view at each call.
+        relative = storage_offset is None
+        offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
+        layout = (host.nested(it, evaluated) for it in (view.shape, view.stride(), offset))
+        return call.importer.add_input(view, host.alias(fetch, *layout, relative=relative))
+    start = call.importer.symbols.size(view.storage_offset())
+    if start is None:
+        raise CannotLowerError("its offset is only known at run time")
+    return _strided(_memory_under(call, base)[0], call.shape, stride, start)
+
+
+@rule(aten.as_strided_scatter)
+def _as_strided_scatter(
+    call: Call,
+    _: Value,
+    src: Value,
+    __: Any,
+    stride: list[Extent],
+    storage_offset: Extent | None = None,
+) -> Value:
+    memory, order = _memory_under(call, call.node.all_input_nodes[0])
+    places = call.graph.size_value(as_size(storage_offset or 0))
+    for axis, step in enumerate(stride):
+        term = call.graph.iota(src.shape, axis) * call.graph.size_value(as_size(step))
+        places += term
+    flat = _core.index_put(_core.reshape(memory, [Size(-1)]), [places], src, None, False)
+    return _core.permute(_core.reshape(flat, memory.shape), [order.index(i) for i in sorted(order)])

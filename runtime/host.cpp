@@ -1,0 +1,16 @@
+#include "runtime/host.h"
+
+#include "base/check.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+
+Tensor Host::allocate(DType dtype, const Sizes& shape, const Sizes& strides) {
+  return allocate_strided(dtype, shape, strides);
+}
+
+std::vector<Tensor> Host::call(std::int64_t callee, const std::vector<Tensor>& /*operands*/) {
+  fail("this program has an extern operator (number {}), but its caller runs none", callee);
+}
+
+}  // namespace tilestitch

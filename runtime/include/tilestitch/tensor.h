@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "tilestitch/dtype.h"
+
+namespace tilestitch {
+
+/// Sizes or strides, one for each axis. Strides count elements.
+using Sizes = std::vector<std::int64_t>;
+
+/// A strided array in host memory. Copies of a Tensor share its elements.
+class Tensor {
+ public:
+  /// A placeholder without memory.
+  Tensor() = default;
+
+  /// New row-major memory, not initialised.
+  static Tensor empty(Sizes shape, DType dtype = DType::f32);
+
+  /// A copy of `values`, which are in row-major order.
+  template <class T = float>
+  static Tensor from(Sizes shape, const std::vector<T>& values) {
+    Tensor tensor = empty(std::move(shape), dtype_of<T>());
+    tensor.expect_count(values.size());
+    std::copy(values.begin(), values.end(), tensor.data<T>());
+    return tensor;
+  }
+
+  /// The caller's memory, not copied. Empty `strides` mean row-major. The memory must outlive the
+  /// tensor, which keeps `owner` alive for that purpose.
+  static Tensor borrow(void* data, DType dtype, Sizes shape, Sizes strides = {},
+                       std::shared_ptr<void> owner = nullptr);
+
+  DType dtype() const { return dtype_; }
+  const Sizes& shape() const { return shape_; }
+  const Sizes& strides() const { return strides_; }
+  std::int64_t numel() const;
+  const std::shared_ptr<void>& owner() const { return owner_; }
+
+  /// The first element.
+  void* raw_data() const { return data_; }
+
+  /// The first element. Throws UserError if T is not the tensor's type.
+  template <class T = float>
+  T* data() const {
+    expect_dtype(dtype_of<T>());
+    return static_cast<T*>(data_);
+  }
+
+  /// The elements in row-major order. Throws UserError if T is not the tensor's type.
+  template <class T = float>
+  std::vector<T> to_vector() const {
+    const Tensor packed = clone();
+    return std::vector<T>(packed.data<T>(), packed.data<T>() + packed.numel());
+  }
+
+  /// A row-major copy in memory of its own.
+  Tensor clone() const;
+
+ private:
+  void expect_dtype(DType dtype) const;
+  void expect_count(std::size_t count) const;
+
+  std::shared_ptr<void> owner_;
+  void* data_ = nullptr;
+  DType dtype_ = DType::f32;
+  Sizes shape_;
+  Sizes strides_;
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/sym.h"
+#include "runtime/threads.h"
+
+namespace tilestitch {
+
+/// What a kernel reports in place of throwing. kernels/common.h has the kernels' side of it.
+struct Fault {
+  enum Kind : std::int64_t { none, bad_index, division_by_zero };  // NOLINT(performance-enum-size)
+
+  Kind kind = none;
+  std::int64_t index = 0;
+  std::int64_t extent = 0;
+};
+
+/// Throws the exception that `fault` stands for, if any.
+void raise_if_set(const Fault& fault);
+
+/// A kernel runs its tasks from `first` up to `last`. `scratch` is the calling thread's alone.
+using KernelEntry = void (*)(void* const* buffers, const std::int64_t* sizes, std::int64_t first,
+                             std::int64_t last, char* scratch, Fault* fault);
+
+/// Machine code, which is unloaded with the last copy of this.
+struct LoadedKernel {
+  KernelEntry entry = nullptr;
+  std::shared_ptr<void> code;
+};
+
+/// How a kernel's work divides, in terms of its sizes.
+template <class Size>
+struct Division {
+  Size tasks = 0;
+  Size grain = 1;  ///< The fewest tasks that are worth a claim.
+  Size scratch_bytes = 0;
+};
+
+/// All that it takes to launch a kernel at any sizes.
+struct ReadyKernel {
+  LoadedKernel code;
+  Division<Sym> division;
+};
+
+Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes);
+
+/// Runs a kernel to its end. `scratch` holds division.scratch_bytes for each member of the team.
+Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,
+             void* const* buffers, const std::int64_t* sizes, char* scratch);
+
+}  // namespace tilestitch

@@ -1,0 +1,77 @@
+#include "runtime/linker.h"
+
+#include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
+#include <llvm/ExecutionEngine/Orc/LLJIT.h>
+#include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/TargetSelect.h>
+
+#include <mutex>
+
+#include "base/check.h"
+
+namespace tilestitch {
+namespace {
+
+void check(llvm::Error error) {
+  if (error) internal_error("cannot link a kernel: " + llvm::toString(std::move(error)));
+}
+
+template <class T>
+T unwrap(llvm::Expected<T> result) {
+  check(result.takeError());
+  return std::forward<T>(*result);
+}
+
+class Linker {
+ public:
+  Linker() {
+    initialize_llvm();
+    llvm::orc::LLJITBuilder builder;
+    builder.setPlatformSetUp(llvm::orc::setUpInactivePlatform);  // Kernels have no initialisers.
+    jit_ = unwrap(builder.create());
+    // Kernels call rare math functions, and conversions that old CPUs lack.
+    for (const char* library : {"libm.so.6", "libgcc_s.so.1"}) {
+      jit_->getProcessSymbolsJITDylib()->addGenerator(
+          unwrap(llvm::orc::DynamicLibrarySearchGenerator::Load(library, '\0')));
+    }
+  }
+
+  LoadedKernel link(std::string_view object) {
+    std::shared_ptr<void> code;  // Declared first: if linking fails, it unloads after the unlock.
+    const std::scoped_lock lock(mutex_);
+    // A library for each kernel lets all use one symbol, and each be unloaded alone.
+    auto& library = unwrap(jit_->createJITDylib(std::to_string(libraries_++)));
+    code = std::shared_ptr<void>(&library, [this](llvm::orc::JITDylib* unused) { unload(*unused); });
+    check(jit_->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
+    return {unwrap(jit_->lookup(library, kKernelSymbol)).toPtr<KernelEntry>(), code};
+  }
+
+ private:
+  void unload(llvm::orc::JITDylib& library) {
+    const std::scoped_lock lock(mutex_);
+    llvm::consumeError(jit_->getExecutionSession().removeJITDylib(library));
+  }
+
+  std::mutex mutex_;
+  std::unique_ptr<llvm::orc::LLJIT> jit_;
+  std::int64_t libraries_ = 0;
+};
+
+}  // namespace
+
+LoadedKernel link_kernel(std::string_view object) {
+  static auto* const linker = new Linker;  // Never destroyed: programs may outlast main().
+  return linker->link(object);
+}
+
+void initialize_llvm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    llvm::InitializeAllTargetInfos();
+    llvm::InitializeAllTargets();
+    llvm::InitializeAllTargetMCs();
+    llvm::InitializeAllAsmPrinters();
+  });
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace tilestitch {
+
+/// A cache line, which is also the widest vector.
+constexpr std::int64_t kAlignment = 64;
+
+/// Aligned memory, on huge pages where that pays. Throws Error when there is none.
+std::shared_ptr<void> allocate(std::int64_t bytes);
+
+/// The working memory of one call. It comes from a pool that all programs share, so steady-state
+/// calls allocate nothing and concurrent callers never meet.
+class Arena {
+ public:
+  explicit Arena(std::int64_t bytes);
+  ~Arena();
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+
+  char* data() const { return static_cast<char*>(block_.memory.get()); }
+
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::int64_t bytes = 0;
+  };
+
+ private:
+  Block block_;
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,68 @@
+#include "runtime/strided.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "base/check.h"
+#include "base/number.h"
+#include "base/shape.h"
+#include "runtime/memory.h"
+
+namespace tilestitch {
+
+void for_each_index(const Sizes& shape, const std::function<void(const Sizes&)>& visit) {
+  if (std::ranges::count(shape, 0) > 0) return;
+  Sizes index(shape.size(), 0);
+  for (;;) {
+    visit(index);
+    auto axis = std::ssize(shape) - 1;
+    while (axis >= 0 && ++index[axis] == shape[axis]) index[axis--] = 0;
+    if (axis < 0) return;
+  }
+}
+
+std::int64_t offset_of(const Sizes& index, const Sizes& strides) {
+  return std::inner_product(index.begin(), index.end(), strides.begin(), std::int64_t{0});
+}
+
+Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides) {
+  const Sym bytes = span_of(to_shape(shape), to_shape(strides)) * bytes_of(dtype);
+  auto memory = allocate(bytes.constant());
+  void* data = memory.get();
+  return Tensor::borrow(data, dtype, std::move(shape), std::move(strides), std::move(memory));
+}
+
+bool has_strides(const Tensor& tensor, const Sizes& strides) {
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] != strides[axis]) {
+      return tensor.numel() == 0;
+    }
+  }
+  return true;
+}
+
+void copy_elements(const Tensor& from, const Tensor& to) {
+  ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
+  // Trailing axes that are contiguous on both sides move as one run.
+  Sizes outer = from.shape();
+  std::int64_t run = 1;
+  while (!outer.empty() && from.strides()[outer.size() - 1] == run &&
+         to.strides()[outer.size() - 1] == run) {
+    run *= outer.back();
+    outer.pop_back();
+  }
+  if (run == 0) return;
+  const std::int64_t size = bytes_of(from.dtype());
+  for_each_index(outer, [&](const Sizes& index) {
+    std::memcpy(static_cast<char*>(to.raw_data()) + size * offset_of(index, to.strides()),
+                static_cast<char*>(from.raw_data()) + size * offset_of(index, from.strides()),
+                size * run);
+  });
+}
+
+std::string describe(const Tensor& tensor) {
+  return to_string(tensor.dtype()) + bracketed(tensor.shape());
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,104 @@
+#include "runtime/target.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/Config/llvm-config.h>
+#include <llvm/TargetParser/Host.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/check.h"
+
+namespace tilestitch {
+namespace {
+
+struct NamedTarget {
+  std::string_view name;
+  std::string_view architecture;
+  std::string_view cpu;
+  std::vector<std::string> features;
+};
+
+const std::vector<NamedTarget>& named_targets() {
+  static const std::vector<NamedTarget> targets{
+      {"x86-64", "x86_64", "x86-64", {}},
+      {"x86-64-v3", "x86_64", "x86-64-v3", {"+avx2", "+bmi2", "+f16c", "+fma"}},
+      {"x86-64-v4", "x86_64", "x86-64-v4", {"+avx512bw", "+avx512dq", "+avx512f", "+avx512vl"}},
+      {"armv8-a", "aarch64", "generic", {"+neon"}},
+  };
+  return targets;
+}
+
+std::vector<std::string> host_features() {
+#if LLVM_VERSION_MAJOR >= 19
+  const llvm::StringMap<bool> found = llvm::sys::getHostCPUFeatures();
+#else
+  llvm::StringMap<bool> found;
+  llvm::sys::getHostCPUFeatures(found);
+#endif
+  std::vector<std::string> features;
+  for (const auto& entry : found) {
+    features.push_back((entry.getValue() ? "+" : "-") + entry.getKey().str());
+  }
+  std::ranges::sort(features);
+  return features;
+}
+
+std::int64_t cache_bytes(int query, std::int64_t if_unknown) {
+  const std::int64_t bytes = sysconf(query);
+  return bytes > 0 ? bytes : if_unknown;
+}
+
+bool has(const Target& target, const std::string& feature) {
+  return std::ranges::find(target.features, feature) != target.features.end();
+}
+
+Target describe(std::string_view architecture, std::string_view cpu,
+                std::vector<std::string> features) {
+  Target target{fmt::format("{}-unknown-linux-gnu", architecture), std::string(cpu),
+                std::move(features)};
+  if (has(target, "+avx512dq")) {
+    target.vector_bytes = 64;
+  } else if (has(target, "+avx2")) {
+    target.vector_bytes = 32;
+  }
+  if (target.vector_bytes == 64 || architecture == "aarch64") target.vector_registers = 32;
+  target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
+  target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
+  target.l3_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20);
+  return target;
+}
+
+const Target& host() {
+  static const Target target = [] {
+    const std::string triple = llvm::sys::getProcessTriple();
+    Target found = describe(triple.substr(0, triple.find('-')), host_cpu_name(), host_features());
+    found.runs_here = true;
+    return found;
+  }();
+  return target;
+}
+
+}  // namespace
+
+Target find_target(std::string_view name) {
+  if (name == "host") return host();
+  const auto named = std::ranges::find(named_targets(), name, &NamedTarget::name);
+  if (named == named_targets().end()) {
+    fail("unknown target '{}'; the targets are: host, {}", name,
+         join(named_targets(), ", ", &NamedTarget::name));
+  }
+  Target target = describe(named->architecture, named->cpu, named->features);
+  target.runs_here =
+      target.triple == host().triple &&
+      std::ranges::all_of(target.features, [](const auto& needed) { return has(host(), needed); });
+  return target;
+}
+
+std::string to_string(const Target& target) {
+  return fmt::format("{} {} {}", target.triple, target.cpu, join(target.features, ","));
+}
+
+std::string host_cpu_name() { return llvm::sys::getHostCPUName().str(); }
+
+}  // namespace tilestitch

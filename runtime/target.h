@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tilestitch {
+
+/// A CPU to generate code for. Tile sizes follow from these facts alone.
+struct Target {
+  std::string triple;
+  std::string cpu;
+  std::vector<std::string> features;  ///< As LLVM spells them: "+avx2", "-amx-tile".
+  bool runs_here = false;
+
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  std::int64_t l1_bytes = 0;  ///< Of one core, for data.
+  std::int64_t l2_bytes = 0;
+  std::int64_t l3_bytes = 0;
+
+  /// The elements in a vector of a kernel whose widest floats have this size.
+  int lanes(std::int64_t element_bytes) const {
+    return vector_bytes / static_cast<int>(element_bytes);
+  }
+  /// The width, in vectors, of the panels that a matrix product's right operand is packed into.
+  int panel_vectors() const { return vector_registers / 8; }
+};
+
+/// "host", "x86-64", "x86-64-v3", "x86-64-v4" or "armv8-a".
+Target find_target(std::string_view name);
+
+/// Everything about the target that changes generated machine code.
+std::string to_string(const Target& target);
+
+/// The model of the CPU that this process runs on.
+std::string host_cpu_name();
+
+}  // namespace tilestitch

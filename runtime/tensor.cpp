@@ -1,0 +1,67 @@
+#include "tilestitch/tensor.h"
+
+#include <functional>
+#include <numeric>
+
+#include "base/check.h"
+#include "base/shape.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+namespace {
+
+void check_sizes(const Sizes& shape) {
+  if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
+    fail("Tensor: the shape {} has a negative size", bracketed(shape));
+  }
+}
+
+Sizes row_major(const Sizes& shape) { return evaluate(contiguous_strides(to_shape(shape)), {}); }
+
+}  // namespace
+
+Tensor Tensor::empty(Sizes shape, DType dtype) {
+  check_sizes(shape);
+  Sizes strides = row_major(shape);
+  return allocate_strided(dtype, std::move(shape), std::move(strides));
+}
+
+Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides,
+                      std::shared_ptr<void> owner) {
+  check_sizes(shape);
+  if (strides.empty()) strides = row_major(shape);
+  if (strides.size() != shape.size()) {
+    fail("Tensor: the strides {} do not fit the shape {}", bracketed(strides), bracketed(shape));
+  }
+  Tensor tensor;
+  tensor.owner_ = std::move(owner);
+  tensor.data_ = data;
+  tensor.dtype_ = dtype;
+  tensor.shape_ = std::move(shape);
+  tensor.strides_ = std::move(strides);
+  return tensor;
+}
+
+std::int64_t Tensor::numel() const {
+  if (data_ == nullptr && shape_.empty()) return 0;
+  return std::accumulate(shape_.begin(), shape_.end(), std::int64_t{1}, std::multiplies{});
+}
+
+Tensor Tensor::clone() const {
+  if (data_ == nullptr) return *this;
+  Tensor copy = empty(shape_, dtype_);
+  copy_elements(*this, copy);
+  return copy;
+}
+
+void Tensor::expect_dtype(DType dtype) const {
+  if (dtype != dtype_) fail("Tensor: cannot read {} as {}", describe(*this), dtype);
+}
+
+void Tensor::expect_count(std::size_t count) const {
+  if (std::cmp_not_equal(count, numel())) {
+    fail("Tensor: {} needs {} values, but got {}", describe(*this), numel(), count);
+  }
+}
+
+}  // namespace tilestitch

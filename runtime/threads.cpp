@@ -1,0 +1,184 @@
+#include "runtime/threads.h"
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+#include "base/number.h"
+#include "runtime/memory.h"
+
+namespace tilestitch {
+namespace {
+
+std::atomic<bool> workers_lost_in_fork{false};
+
+std::string read_file(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+int available_cpus() {
+  static const int cpus = [] {
+    const int allowed = tbb::info::default_concurrency();
+    const auto quota = cgroup_cpu_limit("/sys/fs/cgroup", read_file("/proc/self/cgroup"));
+    return std::min(allowed, quota.value_or(allowed));
+  }();
+  return cpus;
+}
+
+tbb::task_arena& workers() {
+  // Never destroyed: calls may outlast main().
+  static auto* const arena = [] {
+    pthread_atfork(nullptr, nullptr, [] { workers_lost_in_fork = true; });
+    return new tbb::task_arena(available_cpus());
+  }();
+  return *arena;
+}
+
+template <class Condition>
+void spin_until(const Condition& done) {
+  constexpr int kSpinsBeforeYielding = 2000;
+  for (int spins = 0; !done(); spins = std::min(spins + 1, kSpinsBeforeYielding)) {
+    if (spins == kSpinsBeforeYielding) std::this_thread::yield();
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+}
+
+}  // namespace
+
+int usable_threads(int wanted) {
+  if (workers_lost_in_fork) return 1;
+  return wanted == 0 ? available_cpus() : std::min(wanted, available_cpus());
+}
+
+std::optional<int> cgroup_cpu_limit(const std::string& mount, const std::string& memberships) {
+  std::optional<int> limit;
+  const auto tighten = [&](const std::string& quota_and_period) {
+    std::int64_t quota = 0;
+    std::int64_t period = 0;
+    std::istringstream(quota_and_period) >> quota >> period;
+    if (quota <= 0 || period <= 0) return;  // "max" and -1 mean no limit.
+    const auto cpus = static_cast<int>(ceil_div(quota, period));
+    limit = std::min(cpus, limit.value_or(cpus));
+  };
+  std::istringstream lines(memberships);
+  for (std::string line; std::getline(lines, line);) {
+    // Every ancestor's quota applies. Version 2 keeps it in one file, version 1 in two.
+    for (std::string path = line.substr(std::min(line.find('/'), line.size()));;
+         path.erase(path.rfind('/'))) {
+      const std::string legacy = std::string(mount).append("/cpu").append(path);
+      tighten(read_file(mount + path + "/cpu.max"));
+      tighten(read_file(legacy + "/cpu.cfs_quota_us") + " " +
+              read_file(legacy + "/cpu.cfs_period_us"));
+      if (path.empty()) break;
+    }
+  }
+  return limit;
+}
+
+void parallel_for(int count, int threads, const std::function<void(int)>& body) {
+  std::atomic<int> next{0};
+  const auto drain = [&](int /*lane*/) {
+    for (int i = next++; i < count; i = next++) body(i);
+  };
+  const int lanes = std::min(count, usable_threads(threads));
+  if (lanes <= 1) {
+    drain(0);
+  } else {
+    workers().execute([&] { tbb::parallel_for(0, lanes, drain); });
+  }
+}
+
+/// Where the caller posts work. Workers share its ownership, since one may arrive very late.
+class Team::Board {
+ public:
+  explicit Board(int members) : shares_(members) {}
+
+  void run(std::int64_t tasks, std::int64_t grain, const Work& work) {
+    const auto members = std::ssize(shares_);
+    for (std::int64_t member = 0; member < members; ++member) {
+      shares_[member].next = tasks * member / members;
+      shares_[member].end = tasks * (member + 1) / members;
+    }
+    grain_ = grain;
+    work_ = &work;
+    ++round_;
+    claim_all(0);
+    ++round_;
+    spin_until([&] { return busy_ == 0; });
+  }
+
+  void serve(int member) {
+    std::int64_t round = 0;
+    for (std::int64_t served = 0;; served = round) {
+      spin_until([&] {
+        round = round_;
+        return round == kDismissed || (round != served && round % 2 == 1);
+      });
+      if (round == kDismissed) return;
+      ++busy_;
+      // The caller closes a round before it looks at busy_, so one of the two sees the other.
+      if (round_ == round) claim_all(member);
+      --busy_;
+    }
+  }
+
+  void dismiss() { round_ = kDismissed; }
+
+ private:
+  /// A member starts on a contiguous share of its own, which keeps its data in its own caches.
+  struct alignas(kAlignment) Share {
+    std::atomic<std::int64_t> next{0};
+    std::int64_t end = 0;
+  };
+
+  void claim_all(int member) {
+    for (std::size_t turn = 0; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(member + turn) % shares_.size()];
+      for (auto first = share.next.fetch_add(grain_); first < share.end;
+           first = share.next.fetch_add(grain_)) {
+        (*work_)(member, first, std::min(first + grain_, share.end));
+      }
+    }
+  }
+
+  static constexpr std::int64_t kDismissed = -1;
+
+  std::atomic<std::int64_t> round_{0};  ///< Odd while work is on offer.
+  std::atomic<int> busy_{0};
+  std::vector<Share> shares_;
+  std::int64_t grain_ = 1;
+  const Work* work_ = nullptr;
+};
+
+void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
+  if (size_ == 1 || tasks <= grain) {
+    if (tasks > 0) work(0, 0, tasks);
+    return;
+  }
+  if (!board_) {
+    board_ = std::make_shared<Board>(size_);
+    for (int member = 1; member < size_; ++member) {
+      workers().enqueue([board = board_, member] { board->serve(member); });
+    }
+  }
+  board_->run(tasks, grain, work);
+}
+
+void Team::dismiss() {
+  if (board_) board_->dismiss();
+  board_ = nullptr;
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace tilestitch {
+
+/// The threads to use when `wanted` are asked for, or all if that is 0. It respects the affinity
+/// mask and the cgroup's CPU quota. A forked child gets one, since TBB's workers are gone there.
+int usable_threads(int wanted);
+
+/// The CPUs that the tightest quota allows, given the mount point of the cgroup file system and
+/// the text of /proc/self/cgroup.
+std::optional<int> cgroup_cpu_limit(const std::string& mount, const std::string& memberships);
+
+/// Runs body(0) to body(count - 1) in parallel. The first exception comes back to the caller.
+void parallel_for(int count, int threads, const std::function<void(int)>& body);
+
+/// The calling thread and some TBB workers, which stay awake from one kernel to the next.
+///
+/// TBB does not promise that a worker ever arrives, so nobody waits for one: members claim tasks
+/// from counters, and the caller alone can finish them all.
+class Team {
+ public:
+  /// Runs the tasks from `first` up to `last`. `member` is below the size of the team.
+  using Work = std::function<void(int member, std::int64_t first, std::int64_t last)>;
+
+  explicit Team(int size) : size_(size) {}
+  ~Team() { dismiss(); }
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+  int size() const { return size_; }
+
+  /// Returns when all tasks are done. They are claimed `grain` at a time. `work` must not throw.
+  void run(std::int64_t tasks, std::int64_t grain, const Work& work);
+
+  /// Lets the workers go, to leave the cores to others. The next run() calls them back.
+  void dismiss();
+
+ private:
+  class Board;
+
+  int size_;
+  std::shared_ptr<Board> board_;
+};
+
+}  // namespace tilestitch
