@@ -22,8 +22,9 @@ class Pipeline {
   }
 
   Graph optimize(const Graph& input) {
-    dump_.stage("input.tsg", [&] { return ir::verify(input), &input; },
-                [](const Graph* graph) { return to_string(*graph); });
+    dump_.stage(
+        "input.tsg", [&] { return ir::verify(input), &input; },
+        [](const Graph* graph) { return to_string(*graph); });
     Graph graph = pass("simplify", ir::simplify, input);
     graph = pass("fold-constants", ir::fold_constants, graph);
     graph = pass("common-subexpressions", ir::merge_common_subexpressions, graph);
@@ -31,21 +32,25 @@ class Pipeline {
   }
 
   ir::FrozenGraph freeze(const Graph& graph) {
-    return dump_.stage("freeze.tsg", [&] { return ir::freeze(graph, store_.target()); },
-                       [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
+    return dump_.stage(
+        "freeze.tsg", [&] { return ir::freeze(graph, store_.target()); },
+        [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
   }
 
   std::unique_ptr<Executable> build(const Graph& optimized, const std::string& name, Tune tune,
                                     Report& report) {
     const Graph graph =
         pass("partition", ir::partition, pass("copy-for-host", ir::copy_for_host, optimized));
-    const auto lowered = dump_.stage("fuse.txt", [&] { return fusion::lower(graph); },
-                                     [](const auto& result) { return to_string(result); });
+    const auto lowered = dump_.stage(
+        "fuse.txt", [&] { return fusion::lower(graph); },
+        [](const auto& result) { return to_string(result); });
     Settings settings = settings_;
     settings.tune = tune;
     const auto choices = dump_.stage(
         "tune.txt", [&] { return autotune::choose_configs(lowered, settings, store_); },
-        [](const auto& all) { return join(all, "\n", [](auto& it) { return to_string(it.config); }); });
+        [](const auto& all) {
+          return join(all, "\n", [](auto& it) { return to_string(it.config); });
+        });
 
     std::vector<codegen::CpuSource> sources;
     for (const fusion::PlannedKernel& planned : lowered.kernels) {
@@ -56,8 +61,9 @@ class Pipeline {
       report.kernels.push_back({summary_of(planned.kernel), to_string(config), measured,
                                 planned.launches, sources.back().text});
     }
-    auto kernels = dump_.stage("compile.txt", [&] { return store_.load(sources); },
-                               [&](const auto&) { return to_string(store_.target()); });
+    auto kernels = dump_.stage(
+        "compile.txt", [&] { return store_.load(sources); },
+        [&](const auto&) { return to_string(store_.target()); });
     return std::make_unique<Executable>(lowered.plan, std::move(kernels));
   }
 
@@ -138,11 +144,10 @@ std::string to_string(const Report& report) {
   }
   for (std::size_t i = 0; i < report.kernels.size(); ++i) {
     const Report::Kernel& kernel = report.kernels[i];
-    text += fmt::format("kernel {} (x{}): {}\n  {} ({})\n", i, kernel.launches, kernel.summary,
-                        kernel.config,
-                        kernel.configs_measured == 0
-                            ? "cost model"
-                            : fmt::format("best of {} measured", kernel.configs_measured));
+    text += fmt::format(
+        "kernel {} (x{}): {}\n  {} ({})\n", i, kernel.launches, kernel.summary, kernel.config,
+        kernel.configs_measured == 0 ? "cost model"
+                                     : fmt::format("best of {} measured", kernel.configs_measured));
   }
   for (const ir::Break& it : report.breaks) text += fmt::format("break at {}\n", text_of(it));
   return text;

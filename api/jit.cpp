@@ -30,7 +30,8 @@ class Specializations::State {
     const Version& version = version_for(body, arguments);
     arguments.insert(arguments.end(), version.weights.begin(), version.weights.end());
     Host host;
-    return version.compiled->run(std::move(arguments), version.prepared, {}, host, settings_.threads);
+    return version.compiled->run(std::move(arguments), version.prepared, {}, host,
+                                 settings_.threads);
   }
 
   std::string explain(const Body& body, const std::vector<Tensor>& arguments) {
@@ -45,7 +46,8 @@ class Specializations::State {
     std::vector<Tensor> prepared;
   };
 
-  /// Callers with other shapes do not wait for a compilation. After a failure the next call retries.
+  /// Callers with other shapes do not wait for a compilation. After a failure the next call
+  /// retries.
   const Version& version_for(const Body& body, const std::vector<Tensor>& arguments) {
     std::unique_lock finding(mutex_);
     Version& version = versions_[signature_of(arguments)];
@@ -68,7 +70,8 @@ class Specializations::State {
   std::map<Sizes, Version> versions_;
 };
 
-Specializations::Specializations(const Options& options) : state_(std::make_shared<State>(options)) {}
+Specializations::Specializations(const Options& options)
+    : state_(std::make_shared<State>(options)) {}
 
 std::vector<Tensor> Specializations::call(const Body& body, std::vector<Tensor> arguments) const {
   return state_->call(body, std::move(arguments));

@@ -30,7 +30,8 @@ ir::Value add_input(const Tensor& tensor, bool is_weight) {
 
 }  // namespace
 
-Trace::Result Trace::record(const Specializations::Body& body, const std::vector<Tensor>& arguments) {
+Trace::Result Trace::record(const Specializations::Body& body,
+                            const std::vector<Tensor>& arguments) {
   const Scope scope;
   std::vector<Value> inputs;
   inputs.reserve(arguments.size());

@@ -83,7 +83,9 @@ Value where(const Value& condition, const Operand& chosen, const Operand& otherw
   return out(ops::where(in(condition), first, as_tensor(otherwise, chosen)));
 }
 
-Value reshape(const Value& x, const Sizes& shape) { return out(ops::reshape(in(x), to_shape(shape))); }
+Value reshape(const Value& x, const Sizes& shape) {
+  return out(ops::reshape(in(x), to_shape(shape)));
+}
 Value permute(const Value& x, const Sizes& axes) { return out(ops::permute(in(x), axes)); }
 
 Value transpose(const Value& x, std::int64_t first_axis, std::int64_t second_axis) {
@@ -111,10 +113,18 @@ Value embedding(const Value& table, const Value& indices) {
   return out(ops::index(in(table), {in(indices)}, false));
 }
 
-Value sum(const Value& x, const Sizes& axes, bool keep) { return out(ops::reduce(Op::add, in(x), axes, keep)); }
-Value amax(const Value& x, const Sizes& axes, bool keep) { return out(ops::reduce(Op::max, in(x), axes, keep)); }
-Value amin(const Value& x, const Sizes& axes, bool keep) { return out(ops::reduce(Op::min, in(x), axes, keep)); }
-Value mean(const Value& x, const Sizes& axes, bool keep) { return out(ops::mean(in(x), axes, keep)); }
+Value sum(const Value& x, const Sizes& axes, bool keep) {
+  return out(ops::reduce(Op::add, in(x), axes, keep));
+}
+Value amax(const Value& x, const Sizes& axes, bool keep) {
+  return out(ops::reduce(Op::max, in(x), axes, keep));
+}
+Value amin(const Value& x, const Sizes& axes, bool keep) {
+  return out(ops::reduce(Op::min, in(x), axes, keep));
+}
+Value mean(const Value& x, const Sizes& axes, bool keep) {
+  return out(ops::mean(in(x), axes, keep));
+}
 
 Value argmax(const Value& x, std::int64_t axis, bool keep) {
   return out(ops::position_of(Op::max, in(x), axis, keep));

@@ -87,7 +87,8 @@ double cycles_of(const Problem& problem, const codegen::LoopConfig& config) {
 /// One panel of a product: `rows` rows, `depth` steps.
 double panel_cycles(double rows, double depth, int tile_rows, int vectors) {
   const auto tile = [&](double height) {
-    const double step = std::max({height * vectors / kPorts, (height + vectors) / kPorts, kLatency});
+    const double step =
+        std::max({height * vectors / kPorts, (height + vectors) / kPorts, kLatency});
     // Loads are not quite free, which favours square tiles.
     return depth * (step + 0.05 * (height + vectors)) + kCyclesPerTile + height * vectors;
   };
@@ -113,7 +114,8 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   const auto panel = [&](double height) {
     return panel_cycles(height, depth, config.tile_rows, config.tile_vectors);
   };
-  double cycles = panels * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
+  double cycles =
+      panels * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
   if (anchor.op == ir::Op::matmul) {
     cycles += row_blocks * panels * k * config.tile_vectors * kCyclesPerPackedVector;
   }
@@ -167,7 +169,8 @@ double estimate(const Problem& problem, const Config& config) {
 
 std::vector<Estimate> rank_configs(const Problem& problem) {
   std::multimap<double, Config> by_cost;  // Of equals, the first in the space comes first.
-  for (const Config& config : config_space(problem)) by_cost.emplace(estimate(problem, config), config);
+  for (const Config& config : config_space(problem))
+    by_cost.emplace(estimate(problem, config), config);
   std::vector<Estimate> ranking;
   ranking.reserve(by_cost.size());
   for (const auto& [cycles, config] : by_cost) ranking.push_back({config, cycles});

@@ -15,7 +15,8 @@ constexpr std::string_view kHeader = "tilestitch tuning 1";
 std::string to_string(const TuningRecord& record) {
   std::string text = fmt::format("{}\n{} {}\n", kHeader,
                                  record.level == Tune::full ? "full" : "quick", record.best);
-  for (const auto& [config, seconds] : record.seconds) text += fmt::format("{} {}\n", config, seconds);
+  for (const auto& [config, seconds] : record.seconds)
+    text += fmt::format("{} {}\n", config, seconds);
   return text;
 }
 
@@ -29,7 +30,8 @@ std::optional<TuningRecord> parse_record(const std::string& text) {
   }
   record.level = level == "full" ? Tune::full : Tune::quick;
   for (std::string config, time; in >> config >> time;) {
-    const auto parsed = std::from_chars(time.data(), time.data() + time.size(), record.seconds[config]);
+    const auto parsed =
+        std::from_chars(time.data(), time.data() + time.size(), record.seconds[config]);
     if (parsed.ec != std::errc{}) return std::nullopt;
   }
   return record.seconds.contains(record.best) ? std::optional(record) : std::nullopt;

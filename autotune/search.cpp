@@ -41,8 +41,8 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
           std::ranges::find(chosen, config) != chosen.end()) {
         continue;
       }
-      by_distance.emplace(std::inner_product(here.begin(), here.end(), there.begin(), 0, std::plus{},
-                                             std::not_equal_to{}),
+      by_distance.emplace(std::inner_product(here.begin(), here.end(), there.begin(), 0,
+                                             std::plus{}, std::not_equal_to{}),
                           &config);
     }
     auto nearest = by_distance.begin();
@@ -66,7 +66,8 @@ std::vector<ReadyKernel> build(const Problem& problem, const std::vector<Config>
 }  // namespace
 
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name) {
-  const auto found = std::ranges::find(ranking, name, [](auto& it) { return to_string(it.config); });
+  const auto found =
+      std::ranges::find(ranking, name, [](auto& it) { return to_string(it.config); });
   return (found != ranking.end() ? *found : ranking.front()).config;
 }
 

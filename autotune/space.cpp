@@ -61,7 +61,8 @@ std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& a
   std::vector<Config> space;
   for (const auto [height, vectors] : register_tiles(problem.target, problem.outer_extent(-2))) {
     const std::int64_t width = std::int64_t{vectors} * problem.lanes();
-    if (anchor.op == ir::Op::packed_matmul && anchor.operands[1].row_stride.constant() % width != 0) {
+    if (anchor.op == ir::Op::packed_matmul &&
+        anchor.operands[1].row_stride.constant() % width != 0) {
       continue;
     }
     for (const auto block_rows : even_blocks(rows, problem, height, {32, 64, 128, 256, 512})) {

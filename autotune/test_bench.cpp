@@ -58,7 +58,8 @@ bool agree(const Tensor& actual, const Tensor& expected) {
       return std::pair<double, double>(a[i], e[i]);
     });
   }
-  return is_float(dtype) && floats_agree(actual.numel(), is_half(dtype) ? 1e-2 : 1e-10, [&](auto i) {
+  return is_float(dtype) &&
+         floats_agree(actual.numel(), is_half(dtype) ? 1e-2 : 1e-10, [&](auto i) {
            return std::pair(as_double(read_element(actual.raw_data(), dtype, i)),
                             as_double(read_element(expected.raw_data(), dtype, i)));
          });
@@ -77,7 +78,8 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
   for (const auto& [role, dtype, elements] : problem.kernel().buffers) {
     if (role == Role::local) break;
     const std::size_t i = buffers_.size();
-    const Tensor tensor = Tensor::empty({std::max<std::int64_t>(problem.typical(elements), 0)}, dtype);
+    const Tensor tensor =
+        Tensor::empty({std::max<std::int64_t>(problem.typical(elements), 0)}, dtype);
     buffers_.push_back({tensor});
     if (role == Role::output) outputs_.push_back(i);
     if (role == Role::input) fill_with_noise(tensor, i + 1);
@@ -121,7 +123,8 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   run(team, variants[0], 1);  // Wakes the workers.
   const double once = std::max(run(team, variants[0], 1), 1e-7);
   const auto launches = static_cast<int>(std::ceil(kShortestSample / once));
-  const int rounds = std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
+  const int rounds =
+      std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
 
   std::vector<std::vector<double>> samples(variants.size());
   std::vector<double> medians(variants.size());
@@ -155,7 +158,8 @@ double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
     for (std::size_t b = 0; b < buffers_.size(); ++b) {
       addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
     }
-    // Noise can be a bad index or a zero divisor. The kernel survives that, so the fault is dropped.
+    // Noise can be a bad index or a zero divisor. The kernel survives that, so the fault is
+    // dropped.
     launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
   }
   return stopwatch.seconds() / launches;

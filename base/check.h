@@ -16,7 +16,8 @@ template <class Exception = UserError, class... Args>
 }
 
 /// Reports a fault of ours.
-[[noreturn]] void internal_error(std::string_view what, const char* function = __builtin_FUNCTION());
+[[noreturn]] void internal_error(std::string_view what,
+                                 const char* function = __builtin_FUNCTION());
 
 /// An invariant that no input may break. It stays on in release builds.
 inline void ensure(bool holds, std::string_view what, const char* function = __builtin_FUNCTION()) {

@@ -45,7 +45,8 @@ class HalfFormat {
     const int exponent = value == 0 ? 1 - bias_ : std::max(std::ilogb(value), 1 - bias_);
     const double steps = std::ldexp(std::fabs(double{value}), fraction_bits_ - exponent);
     // The leading bit of a normal number, and a carry out of rounding, land in the exponent.
-    const int bits = ((exponent + bias_ - 1) << fraction_bits_) + static_cast<int>(std::rint(steps));
+    const int bits =
+        ((exponent + bias_ - 1) << fraction_bits_) + static_cast<int>(std::rint(steps));
     return static_cast<std::uint16_t>(sign | std::min(bits, infinity_bits()));
   }
 
@@ -75,7 +76,8 @@ std::int64_t as_int64(Number number) {
 }
 
 std::int64_t as_int32(Number number) {
-  const bool overflows = std::holds_alternative<double>(number) && !(std::fabs(as_double(number)) < 0x1p31);
+  const bool overflows =
+      std::holds_alternative<double>(number) && !(std::fabs(as_double(number)) < 0x1p31);
   return overflows ? std::numeric_limits<std::int32_t>::min() : as_int64(number);
 }
 

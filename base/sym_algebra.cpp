@@ -136,7 +136,8 @@ struct Split {
 
 Split split(const Sym& dividend, const Sym& divisor) {
   // Dividing by the last term alone also finds the multiples of a sum, such as i*(n + 1).
-  const Term leading = divisor.is_constant() ? Term{divisor.constant(), {}} : divisor.terms().back();
+  const Term leading =
+      divisor.is_constant() ? Term{divisor.constant(), {}} : divisor.terms().back();
   std::vector<Term> quotients;
   for (const Term& term : dividend.terms()) {
     if (auto quotient = divide_exactly(term, leading)) quotients.push_back(std::move(*quotient));

@@ -1,0 +1,4 @@
+find_package(benchmark REQUIRED)
+
+add_executable(tilestitch_bench benchmarks.cpp)
+target_link_libraries(tilestitch_bench PRIVATE tilestitch::tilestitch benchmark::benchmark_main)

@@ -42,7 +42,8 @@ llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> files_with(const std::string& so
   auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
   files->addFile(kSourcePath, 0, llvm::MemoryBuffer::getMemBuffer(source));
   for (const EmbeddedHeader& header : embedded_headers()) {
-    files->addFile("/" + std::string(header.path), 0, llvm::MemoryBuffer::getMemBuffer(header.text));
+    files->addFile("/" + std::string(header.path), 0,
+                   llvm::MemoryBuffer::getMemBuffer(header.text));
   }
   return files;
 }
@@ -95,7 +96,8 @@ std::string compile_object(const std::string& source, const Target& target) {
 }
 
 Digest toolchain_digest(const Target& target) {
-  static const std::string headers = to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
+  static const std::string headers =
+      to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
   return digest({clang::getClangFullVersion(), join(flags_for(target), " "), headers});
 }
 

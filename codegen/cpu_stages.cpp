@@ -12,7 +12,9 @@ using Kind = Instruction::Kind;
 /// An f32 sum of more terms than this in each lane would lose digits that eager PyTorch keeps.
 constexpr std::int64_t kLongestF32Sum = 2048;
 
-bool accumulates(const Instruction& it) { return it.kind == Kind::total || it.kind == Kind::running; }
+bool accumulates(const Instruction& it) {
+  return it.kind == Kind::total || it.kind == Kind::running;
+}
 
 std::vector<bool> find_varying(const Kernel& kernel, bool across_rows) {
   if (across_rows) {
@@ -95,10 +97,10 @@ void StageWriter::open_loops(const Shape& loops) {
 void StageWriter::open_vector_loop(const Sym& loop, std::string_view begin, std::string_view end) {
   const bool has_tail = mod(loop.extent(), lanes_) != 0;
   const bool fills_unrolled = !provably_at_most(loop.extent(), config_.unroll * lanes_ - 1);
-  out_.open(fmt::format("for_vectors<{}, {}>({}, {}, [&](i64 {}, auto lanes) TS_LAMBDA",
-                        fills_unrolled ? config_.unroll : 1, has_tail, begin, end,
-                        variable_name(loop)),
-            "});");
+  out_.open(
+      fmt::format("for_vectors<{}, {}>({}, {}, [&](i64 {}, auto lanes) TS_LAMBDA",
+                  fills_unrolled ? config_.unroll : 1, has_tail, begin, end, variable_name(loop)),
+      "});");
   vector_loop_ = loop;
 }
 
@@ -183,7 +185,9 @@ std::string StageWriter::vector_index(const Sym& index) const {
 StageWriter::Address StageWriter::address_of(const Instruction& it) const {
   using Form = Address::Form;
   const std::string buffer = buffer_name(kernel_, it.buffer);
-  const auto at = [&](const Sym& offset) { return fmt::format("&{}[{}]", buffer, index_text(offset)); };
+  const auto at = [&](const Sym& offset) {
+    return fmt::format("&{}[{}]", buffer, index_text(offset));
+  };
   if (config_.across_rows && is_local(kernel_, it)) {  // Each element is a vector of rows.
     const Sym offset = it.index * lanes_;
     if (!varies(offset)) return {Form::consecutive, at(offset), ""};
@@ -197,7 +201,8 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
 std::string StageWriter::load_text(const Instruction& it) const {
   const auto [form, pointer, offsets] = address_of(it);
   const std::string lanes = lanes_text(it);
-  if (form == Address::Form::scattered) return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
+  if (form == Address::Form::scattered)
+    return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
   if (form == Address::Form::consecutive) return fmt::format("load({}, {})", pointer, lanes);
   if (it.guard == Instruction::kNone) return fmt::format("load_one({})", pointer);
   return fmt::format("load_one({}, {})", pointer, lanes);

@@ -100,8 +100,8 @@ class Emitter {
     open_tasks(outer_loops_but(1), ceil_div(rows, block),
                ceil_div(config.chunk, max(min(rows, block), 1) * row_elements));
     out_.line("const i64 block = {};", index_text(block));
-    stages.write_rows("part * block",
-                      fmt::format("index::min<i64, i64>(part * block + block, {})", index_text(rows)));
+    stages.write_rows("part * block", fmt::format("index::min<i64, i64>(part * block + block, {})",
+                                                  index_text(rows)));
   }
 
   void write_kernel(const MatmulConfig& config) {
@@ -145,8 +145,9 @@ class Emitter {
                    {"keys", attention.keys}});
     out_.line(".scale = {}[0],", literal_text(attention.scale, attention.dtype));
     out_.close();
-    write_epilogue(fmt::format("attention<Shape, {}, {}>(problem, {}", attention.operands.size() == 4,
-                               attention.causal, config.block_keys));
+    write_epilogue(fmt::format("attention<Shape, {}, {}>(problem, {}",
+                               attention.operands.size() == 4, attention.causal,
+                               config.block_keys));
   }
 
   /// Leaves the initialiser open for further fields.
@@ -163,9 +164,10 @@ class Emitter {
   }
 
   void write_epilogue(std::string_view call) {
-    out_.open(fmt::format("{0}, part, reinterpret_cast<{1}*>(scratch), [&](Tile<{1}> tile) TS_LAMBDA",
-                          call, anchor().dtype),
-              "});");
+    out_.open(
+        fmt::format("{0}, part, reinterpret_cast<{1}*>(scratch), [&](Tile<{1}> tile) TS_LAMBDA",
+                    call, anchor().dtype),
+        "});");
     out_.open(fmt::format("for (i64 {0} = tile.first_row; {0} < tile.last_row; ++{0})",
                           variable_name(kernel_.outer.end()[-2])));
     StageWriter(out_, kernel_, {}, lanes_).write_rows("tile.first_column", "tile.last_column");

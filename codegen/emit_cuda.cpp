@@ -24,7 +24,8 @@ class Emitter {
     out_.line("#include \"kernels/cuda/rows.h\"\n\nnamespace ts {{\n");
     open_function();
     const Sym rows = element_count(fusion::extents_of(kernel_.outer));
-    out_.open(fmt::format("for (i64 row = blockIdx.x; row < {}; row += gridDim.x)", index_text(rows)));
+    out_.open(
+        fmt::format("for (i64 row = blockIdx.x; row < {}; row += gridDim.x)", index_text(rows)));
     define_loop_variables(out_, kernel_.outer, Sym::index("row", rows));
     for (const fusion::Stage& stage : kernel_.stages) write_stage(stage);
     out_.close_to(0);
@@ -44,14 +45,16 @@ class Emitter {
       const auto& [role, dtype, elements] = kernel_.buffers[i];
       const std::string name = buffer_name(kernel_, i);
       if (role != Role::local) {
-        parameters.push_back(fmt::format("{}{}* {}", role == Role::input ? "const " : "", dtype, name));
+        parameters.push_back(
+            fmt::format("{}{}* {}", role == Role::input ? "const " : "", dtype, name));
       } else if (elements.is_constant()) {
         locals.push_back(fmt::format("__shared__ {} {}[{}];", dtype, name, elements));
       } else {
         refuse("a row of symbolic length");
       }
     }
-    for (int i = 0; i < kernel_.size_parameters; ++i) parameters.push_back("i64 " + size_parameter(i));
+    for (int i = 0; i < kernel_.size_parameters; ++i)
+      parameters.push_back("i64 " + size_parameter(i));
     out_.open(fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}({})", threads_,
                           kKernelSymbol, join(parameters)));
     for (const std::string& local : locals) out_.line("{}", local);
@@ -77,7 +80,8 @@ class Emitter {
       }
     }
     const Sym count = element_count(fusion::extents_of(stage.loops));
-    out_.open(fmt::format("for (i64 at = threadIdx.x; at < {}; at += {})", index_text(count), threads_));
+    out_.open(
+        fmt::format("for (i64 at = threadIdx.x; at < {}; at += {})", index_text(count), threads_));
     define_loop_variables(out_, stage.loops, Sym::index("at", count));
     for (const int id : inside) out_.line("{};", statement(id));
     out_.close();

@@ -103,14 +103,16 @@ std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_
   for (const int operand : it.operands) operands.push_back(value_name(operand));
   if (can_fault(it)) return fmt::format("{}({}, {})", it.op, join(operands), context);
   const std::string text =
-      it.op == Op::cast ? cast_text(operands[0], kernel.instructions[it.operands[0]].dtype, it.dtype)
-                        : operator_text(it.op, operands);
+      it.op == Op::cast
+          ? cast_text(operands[0], kernel.instructions[it.operands[0]].dtype, it.dtype)
+          : operator_text(it.op, operands);
   if (!is_half(it.dtype) || it.op == Op::select) return text;
   return fmt::format("round_to<{}>({})", it.dtype, text);
 }
 
 std::string combiner_text(Op op) {
-  return fmt::format("[](auto a, auto b) {{ return decltype(a)({}); }}", operator_text(op, {"a", "b"}));
+  return fmt::format("[](auto a, auto b) {{ return decltype(a)({}); }}",
+                     operator_text(op, {"a", "b"}));
 }
 
 void define_loop_variables(Writer& out, const Shape& loops, const Sym& position) {

@@ -57,7 +57,8 @@ std::string compile_cubin(const std::string& source, const std::string& architec
   ensure(call("nvrtcCreateProgram", &program, source.c_str(), "kernel.cu",
               static_cast<int>(paths.size()), texts.data(), paths.data()) == 0,
          "nvrtcCreateProgram");
-  const std::shared_ptr<void> owner(program, [](void* done) { call("nvrtcDestroyProgram", &done); });
+  const std::shared_ptr<void> owner(program,
+                                    [](void* done) { call("nvrtcDestroyProgram", &done); });
 
   const std::string target = "--gpu-architecture=" + architecture;
   const std::array flags{target.c_str(), "--std=c++17"};

@@ -1,0 +1,2 @@
+add_executable(transformer_block transformer_block.cpp)
+target_link_libraries(transformer_block PRIVATE tilestitch::tilestitch)

@@ -20,7 +20,8 @@ ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes) {
     Lifetime born = lifetimes[i];
     born.bytes = round_up(born.bytes, kAlignment);
     if (born.bytes <= 0) continue;
-    std::erase_if(live, [&](const auto& other) { return other.second.last_step < born.first_step; });
+    std::erase_if(live,
+                  [&](const auto& other) { return other.second.last_step < born.first_step; });
     // The lowest gap that fits keeps the arena, and so its footprint in the caches, small.
     std::int64_t offset = 0;
     for (const auto& [start, other] : live) {

@@ -50,9 +50,9 @@ bool write_all(int file, std::string_view bytes) {
 }  // namespace
 
 DiskCache::DiskCache(std::string folder) : folder_(std::move(folder)) {
-  const auto reason =
-      folder_.empty() ? "none of TILESTITCH_CACHE_DIR, XDG_CACHE_HOME and HOME is set"
-                      : prepare(folder_);
+  const auto reason = folder_.empty()
+                          ? "none of TILESTITCH_CACHE_DIR, XDG_CACHE_HOME and HOME is set"
+                          : prepare(folder_);
   if (!reason) return;
   warn(*reason);
   folder_.clear();

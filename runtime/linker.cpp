@@ -41,7 +41,8 @@ class Linker {
     const std::scoped_lock lock(mutex_);
     // A library for each kernel lets all use one symbol, and each be unloaded alone.
     auto& library = unwrap(jit_->createJITDylib(std::to_string(libraries_++)));
-    code = std::shared_ptr<void>(&library, [this](llvm::orc::JITDylib* unused) { unload(*unused); });
+    code =
+        std::shared_ptr<void>(&library, [this](llvm::orc::JITDylib* unused) { unload(*unused); });
     check(jit_->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
     return {unwrap(jit_->lookup(library, kKernelSymbol)).toPtr<KernelEntry>(), code};
   }

@@ -22,10 +22,10 @@ std::string to_string(const Plan& plan) {
   std::string text;
   for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
     const Plan::Buffer& buffer = plan.buffers[i];
-    text += fmt::format("b{}: {} {}\n", i, kHomes.at(static_cast<std::size_t>(buffer.home)),
-                        buffer.opaque ? "opaque"
-                                      : fmt::format("{}{} strides={}", buffer.dtype, buffer.shape,
-                                                    buffer.strides));
+    text += fmt::format(
+        "b{}: {} {}\n", i, kHomes.at(static_cast<std::size_t>(buffer.home)),
+        buffer.opaque ? "opaque"
+                      : fmt::format("{}{} strides={}", buffer.dtype, buffer.shape, buffer.strides));
   }
   for (const Plan::Step& step : plan.steps) {
     if (const auto* launch = std::get_if<Plan::Launch>(&step)) {

@@ -1,0 +1,28 @@
+find_package(Catch2 REQUIRED)
+
+add_executable(tilestitch_tests
+  support/harness.cpp support/random_graph.cpp
+  base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
+  runtime/disk_cache_test.cpp runtime/execution_test.cpp
+  compiler/fusion_test.cpp compiler/passes_test.cpp compiler/text_test.cpp
+  codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
+  codegen/targets_test.cpp
+  autotune/tuner_test.cpp
+  api/jit_test.cpp)
+target_link_libraries(tilestitch_tests PRIVATE tilestitch::tilestitch tilestitch_internal)
+# Test code is not where the time goes when it runs, but it is when it builds.
+target_compile_options(tilestitch_tests PRIVATE -O0)
+
+if(Catch2_VERSION VERSION_LESS 3)
+  target_sources(tilestitch_tests PRIVATE support/catch2_main.cpp)
+  target_link_libraries(tilestitch_tests PRIVATE Catch2::Catch2)
+else()
+  target_link_libraries(tilestitch_tests PRIVATE Catch2::Catch2WithMain)
+endif()
+
+include(Catch)
+catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+
+add_test(NAME "the transformer block example runs" COMMAND transformer_block)
+set_tests_properties("the transformer block example runs" PROPERTIES
+  ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)

@@ -48,7 +48,8 @@ Member natural_member(const Node& node) {
   if (node.op == Op::reduce) {
     return member_over(value, node.operands[0].shape(), node.integers("axes"));
   }
-  return member_over(value, value.shape(), node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
+  return member_over(value, value.shape(),
+                     node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
 }
 
 Candidate examine(const Node& node, const Roots& roots) {
@@ -59,7 +60,8 @@ Candidate examine(const Node& node, const Roots& roots) {
     candidate.reads.push_back({root, index});
     return trial.add({.kind = Instruction::Kind::load});
   });
-  if (is_anchor(node.op) || node.op == Op::reduce || node.op == Op::scan || node.op == Op::scatter) {
+  if (is_anchor(node.op) || node.op == Op::reduce || node.op == Op::scan ||
+      node.op == Op::scatter) {
     for (const Value& operand : node.operands) {
       inliner.read(operand, index_variables("d", operand.shape()));
     }
@@ -178,7 +180,8 @@ class Grouper {
         drafts_[home].instructions + other.instructions > kMostInstructions) {
       return false;
     }
-    for (const Member& member : other.group.members) enrol(home, alongside(candidate, member.value));
+    for (const Member& member : other.group.members)
+      enrol(home, alongside(candidate, member.value));
     drafts_[home].instructions += other.instructions;
     other = {};
     return true;

@@ -101,22 +101,27 @@ int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
     if (!provably_at_most(shifted[axis], -1) && !provably_at_most(length, shifted[axis])) {
       const int inside = within(shifted[axis], length, guard);
       const int element = read(part, shifted, inside);
-      const Instruction choice{
-          .kind = Kind::apply, .dtype = dtype, .op = Op::select, .operands = {inside, element, result}};
+      const Instruction choice{.kind = Kind::apply,
+                               .dtype = dtype,
+                               .op = Op::select,
+                               .operands = {inside, element, result}};
       result = result == Instruction::kNone ? element : add(choice);
     }
     shifted[axis] = shifted[axis] - length;
   }
   if (result != Instruction::kNone) return result;
-  return add({.kind = Kind::literal, .dtype = dtype, .number = convert(0.0, dtype)});  // Never used.
+  return add(
+      {.kind = Kind::literal, .dtype = dtype, .number = convert(0.0, dtype)});  // Never used.
 }
 
 int Inliner::within(const Sym& index, const Sym& extent, int guard) {
   const int inside =
       add({.kind = Kind::in_range, .dtype = DType::boolean, .index = index, .extent = extent});
   if (guard == Instruction::kNone) return inside;
-  return add(
-      {.kind = Kind::apply, .dtype = DType::boolean, .op = Op::bit_and, .operands = {guard, inside}});
+  return add({.kind = Kind::apply,
+              .dtype = DType::boolean,
+              .op = Op::bit_and,
+              .operands = {guard, inside}});
 }
 
 }  // namespace tilestitch::fusion

@@ -13,7 +13,8 @@ using Kind = Instruction::Kind;
 std::string name_of(int instruction) { return fmt::format("v{}", instruction); }
 
 std::string loops_text(const Shape& loops) {
-  return join(loops, ", ", [](const Sym& loop) { return fmt::format("{} < {}", loop, loop.extent()); });
+  return join(loops, ", ",
+              [](const Sym& loop) { return fmt::format("{} < {}", loop, loop.extent()); });
 }
 
 std::string text_of(const Instruction& it) {

@@ -16,10 +16,10 @@ struct Instruction {
     literal,   ///< `number`.
     position,  ///< The value of `index`.
     in_range,  ///< Whether 0 <= index < extent.
-    lookup,    ///< Checks operand 0 against `extent`, and makes it the value of the variable `index`.
-    load,      ///< buffer[index].
-    apply,     ///< The elementwise `op`.
-    total,     ///< Operand 0 combined by `op` over a whole stage. Later stages may use it.
+    lookup,  ///< Checks operand 0 against `extent`, and makes it the value of the variable `index`.
+    load,    ///< buffer[index].
+    apply,   ///< The elementwise `op`.
+    total,   ///< Operand 0 combined by `op` over a whole stage. Later stages may use it.
     running,   ///< Operand 0 combined by `op` over its stage so far.
     anchored,  ///< The anchor's result at the current point.
     store,     ///< buffer[index] = operand 0, or combined with it by `op` unless that is copy.

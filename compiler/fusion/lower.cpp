@@ -36,8 +36,9 @@ class Planner {
     const Grouping grouping = find_groups(graph_, roots_);
     for (const Group& group : grouping.groups) {
       if (const ir::Node* node = group.external) {
-        plan.steps.emplace_back(Plan::Extern{node->integer("callee"), node->get<std::string>("name"),
-                                             buffers_of(node->operands), buffers_of(node->values())});
+        plan.steps.emplace_back(
+            Plan::Extern{node->integer("callee"), node->get<std::string>("name"),
+                         buffers_of(node->operands), buffers_of(node->values())});
       } else {
         add_launch(build_kernel(group, roots_, grouping.escapes));
       }
@@ -54,7 +55,8 @@ class Planner {
         kernel_ids_.try_emplace(to_string(bound.kernel), lowered_.kernels.size());
     if (is_new) {
       PlannedKernel planned{std::move(bound.kernel), 0, evaluate(bound.sizes, graph_.symbols)};
-      for (const Value& root : bound.buffers) planned.is_plan_input.push_back(root.op() == Op::input);
+      for (const Value& root : bound.buffers)
+        planned.is_plan_input.push_back(root.op() == Op::input);
       lowered_.kernels.push_back(std::move(planned));
     }
     ++lowered_.kernels[entry->second].launches;
@@ -69,7 +71,8 @@ class Planner {
       ids.push_back(entry->second);
       if (!is_new) continue;
       lowered_.plan.buffers.push_back(
-          {home_of(root.op()), root.dtype(), root.shape(), roots_.strides_of(root), root.type().opaque,
+          {home_of(root.op()), root.dtype(), root.shape(), roots_.strides_of(root),
+           root.type().opaque,
            root.op() == Op::constant ? root.node->get<Tensor>("data") : Tensor()});
     }
     return ids;

@@ -92,14 +92,16 @@ bool split_one(Kernel& kernel, Shape& loops) {
 void sort_by_stride(const Kernel& kernel, Shape& loops, const Bindings& typical_sizes) {
   for (const Kind kind : {Kind::store, Kind::load}) {
     for (const Instruction& it : kernel.instructions) {
-      if (it.kind != kind || kernel.buffers[it.buffer].role == Kernel::Buffer::Role::local) continue;
+      if (it.kind != kind || kernel.buffers[it.buffer].role == Kernel::Buffer::Role::local)
+        continue;
       std::map<std::string, std::int64_t> strides;
       for (const Sym& loop : loops) {
         const Sym stride = it.index.stride_along(loop).value_or(0);
         if (stride != 0) strides[loop.name()] = std::abs(stride.evaluate(typical_sizes));
       }
       if (strides.size() != loops.size()) continue;
-      std::ranges::stable_sort(loops, std::greater{}, [&](const Sym& l) { return strides[l.name()]; });
+      std::ranges::stable_sort(loops, std::greater{},
+                               [&](const Sym& l) { return strides[l.name()]; });
       return;
     }
   }

@@ -11,7 +11,9 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
   std::int64_t back = 0;
   while (front < shortest && from[front] == to[front]) ++front;
   while (front + back < shortest && from.rbegin()[back] == to.rbegin()[back]) ++back;
-  const auto middle = [&](const Shape& all) { return Shape(all.begin() + front, all.end() - back); };
+  const auto middle = [&](const Shape& all) {
+    return Shape(all.begin() + front, all.end() - back);
+  };
   const Shape regrouped = unflatten_index(flatten_index(middle(index), middle(from)), middle(to));
   return concatenated(concatenated({index.begin(), index.begin() + front}, regrouped),
                       {index.end() - back, index.end()});
@@ -37,7 +39,8 @@ Shape operand_index(const ir::Node& view, const Shape& index) {
       return result;
     case ir::Op::slice:
       for (std::size_t axis = 0; axis < index.size(); ++axis) {
-        result[axis] = view.get<Shape>("starts")[axis] + view.get<Shape>("steps")[axis] * index[axis];
+        result[axis] =
+            view.get<Shape>("starts")[axis] + view.get<Shape>("steps")[axis] * index[axis];
       }
       return result;
     default: internal_error(to_string(view.op) + " is not a view");

@@ -63,7 +63,8 @@ class Evaluation {
 
   template <class Element>
   Tensor fill(const Element& element) const {
-    for_each_index(result_.shape(), [&](const Sizes& index) { set(result_, index, element(index)); });
+    for_each_index(result_.shape(),
+                   [&](const Sizes& index) { set(result_, index, element(index)); });
     return result_;
   }
 

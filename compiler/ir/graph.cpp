@@ -53,8 +53,8 @@ Graph& Graph::operator=(Graph&& other) noexcept {
 
 const Node& Graph::add_node(Op op, std::vector<Value> operands, Attributes attributes,
                             std::vector<Type> results) {
-  auto node = std::make_unique<Node>(Node{op, std::move(operands), std::move(attributes),
-                                          std::move(results), this, value_count_});
+  auto node = std::make_unique<Node>(
+      Node{op, std::move(operands), std::move(attributes), std::move(results), this, value_count_});
   node->results = infer_results(*node);
   value_count_ += static_cast<int>(node->results.size());
   if (op == Op::input) inputs_.push_back(node->value());

@@ -28,7 +28,8 @@ class Rewriter {
 
   void clone(const Node& node) { clone(node, (*this)[node.operands]); }
   void clone(const Node& node, std::vector<Value> operands) {
-    const Node& copy = target_.add_node(node.op, std::move(operands), node.attributes, node.results);
+    const Node& copy =
+        target_.add_node(node.op, std::move(operands), node.attributes, node.results);
     for (int i = 0; i < std::ssize(node.results); ++i) replace(node.value(i), copy.value(i));
   }
 

@@ -9,7 +9,9 @@
 namespace tilestitch::ir {
 namespace {
 
-bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+bool is_word_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
+}
 
 template <class T, class... Base>
 bool read_whole(std::string_view text, T& value, Base... base) {

@@ -201,7 +201,8 @@ class Rules {
              "the panels do not hold the columns of {}", declared());
       type.shape.back() = declared().shape[1];
     }
-    expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1), b.size(-2));
+    expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
+           b.size(-2));
     return type;
   }
 
@@ -272,7 +273,8 @@ class Rules {
   }
 
   void expect_same_dtype() const {
-    for (const Value& operand : operands_) expect(operand.dtype() == x().dtype(), "the dtypes differ");
+    for (const Value& operand : operands_)
+      expect(operand.dtype() == x().dtype(), "the dtypes differ");
   }
 
   void expect_matrices() const {

@@ -8,7 +8,9 @@
 namespace tilestitch::ops {
 namespace {
 
-bool rounds(Op op) { return op == Op::floor || op == Op::ceil || op == Op::trunc || op == Op::round; }
+bool rounds(Op op) {
+  return op == Op::floor || op == Op::ceil || op == Op::trunc || op == Op::round;
+}
 
 /// Whether a truncated remainder has the wrong sign for a floored one.
 Value overshoots(Value rest, Value divisor) {
@@ -76,9 +78,9 @@ Value with_number(Op op, Value x, Number number, bool number_first) {
 Value where(Value condition, Value chosen, Value otherwise) {
   const Shape shape = common_shape("where", {condition, chosen, otherwise});
   const DType dtype = common_dtype({chosen, otherwise});
-  return condition.graph().add(Op::select, {expand(condition, shape),
-                                            expand(cast(chosen, dtype), shape),
-                                            expand(cast(otherwise, dtype), shape)});
+  return condition.graph().add(Op::select,
+                               {expand(condition, shape), expand(cast(chosen, dtype), shape),
+                                expand(cast(otherwise, dtype), shape)});
 }
 
 Value true_divide(Value a, Value b) {
@@ -96,7 +98,8 @@ Value floor_divide(Value a, Value b) {
   // floor(a / b) can be one too high, when the quotient rounds up to a whole number.
   const Value whole = unary(Op::round, (a - rest) / b - correction);
   const Value zero = like(a, 0.0);
-  const Value signed_whole = where(equal(whole, zero), elementwise(Op::copysign, {zero, a / b}), whole);
+  const Value signed_whole =
+      where(equal(whole, zero), elementwise(Op::copysign, {zero, a / b}), whole);
   return cast(where(equal(b, zero), a / b, signed_whole), dtype);
 }
 

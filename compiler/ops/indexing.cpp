@@ -44,7 +44,8 @@ std::vector<Value> full_indices(Value x, Subscripts subscripts) {
   }
   const Shape trailing(whole.size() - place, 1);
   for (std::size_t i = 0; i < given.size(); ++i) {
-    indices[indexed[i]] = expand(reshape(given[i], concatenated(given[i].shape(), trailing)), shape);
+    indices[indexed[i]] =
+        expand(reshape(given[i], concatenated(given[i].shape(), trailing)), shape);
   }
   return indices;
 }

@@ -48,7 +48,8 @@ Value repeat_heads(Value x, Value query) {
 
 Value additive_mask(Value mask, DType dtype) {
   if (mask.dtype() != DType::boolean) return cast(mask, dtype);
-  return where(mask, literal(mask.graph(), 0.0, dtype), literal(mask.graph(), lowest(dtype), dtype));
+  return where(mask, literal(mask.graph(), 0.0, dtype),
+               literal(mask.graph(), lowest(dtype), dtype));
 }
 
 }  // namespace

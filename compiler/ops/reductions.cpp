@@ -38,8 +38,9 @@ Value reduce(Op op, Value x, const Axes& axes, bool keep) {
   if ((op == Op::add || op == Op::mul) && !is_float(x.dtype())) x = cast(x, DType::i64);
   Value total = x;
   if (element_count(take(x.shape(), reduced)) != 1) {
-    total = x.graph().add(Op::reduce, {widen(x)},
-                          {{"with", to_string(for_dtype(op, x.dtype()))}, {"axes", to_shape(reduced)}});
+    total =
+        x.graph().add(Op::reduce, {widen(x)},
+                      {{"with", to_string(for_dtype(op, x.dtype()))}, {"axes", to_shape(reduced)}});
   }
   total = cast(total, x.dtype());
   return keep ? total : reshape(total, take(x.shape(), all_axes(x.rank(), reduced)));

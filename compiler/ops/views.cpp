@@ -15,7 +15,8 @@ std::int64_t checked_axis(std::string_view op, Value x, std::int64_t axis) {
 std::optional<Shape> broadcast_shapes(const std::vector<Shape>& shapes) {
   Shape common;
   for (const Shape& shape : shapes) {
-    if (shape.size() > common.size()) common.insert(common.begin(), shape.size() - common.size(), 1);
+    if (shape.size() > common.size())
+      common.insert(common.begin(), shape.size() - common.size(), 1);
     for (auto axis = -std::ssize(shape); axis < 0; ++axis) {
       const Sym& size = shape.end()[axis];
       if (common.end()[axis] == 1) common.end()[axis] = size;

@@ -13,10 +13,13 @@ namespace {
 enum class Known : std::uint8_t { always, with_weights, at_call };
 
 bool is_static(const Node& node) {
-  const auto constant = [](const Shape& sizes) { return std::ranges::all_of(sizes, &Sym::is_constant); };
+  const auto constant = [](const Shape& sizes) {
+    return std::ranges::all_of(sizes, &Sym::is_constant);
+  };
   for (const auto& [name, attribute] : node.attributes) {
     if (const auto* size = std::get_if<Sym>(&attribute); size && !size->is_constant()) return false;
-    if (const auto* sizes = std::get_if<Shape>(&attribute); sizes && !constant(*sizes)) return false;
+    if (const auto* sizes = std::get_if<Shape>(&attribute); sizes && !constant(*sizes))
+      return false;
   }
   return !node.type().opaque && constant(node.type().shape);
 }
@@ -82,8 +85,8 @@ Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
   Rewriter rewriter(graph);
   for (const Value& input : graph.inputs()) rewriter.clone(*input.node);
   for (const Value& value : prepared) {
-    rewriter.replace(value,
-                     ops::input(rewriter.target(), value.type(), contiguous_strides(value.shape())));
+    rewriter.replace(
+        value, ops::input(rewriter.target(), value.type(), contiguous_strides(value.shape())));
   }
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::external || rewriter[node->value()].node == nullptr) rewriter.clone(*node);

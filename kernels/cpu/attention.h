@@ -90,8 +90,8 @@ template <class Shape, class T>
 TS_INLINE void multiply_panel(i64 rows, Matrix<T> a, const T* b, i64 depth, T* c, bool accumulate) {
   NoPrefetcher none;
   for (i64 row = 0; row < rows; row += Shape::kRows) {
-    multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), b, Shape::kWidth,
-                         depth, c + row * Shape::kWidth, accumulate, none);
+    multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), b,
+                         Shape::kWidth, depth, c + row * Shape::kWidth, accumulate, none);
   }
 }
 
@@ -137,8 +137,9 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
                                             scores, Masked);
     if constexpr (Causal) hide_later_keys<Shape>(scores, keys, first_key - first_query);
     softmax.absorb(scores, keys, output, first_key > 0 ? in.value_width : 0);
-    multiply_panel<typename Shape::ForValues>(in.value_width, in.value.from(first_key, 0).transposed(),
-                                              scores, keys, output, first_key > 0);
+    multiply_panel<typename Shape::ForValues>(in.value_width,
+                                              in.value.from(first_key, 0).transposed(), scores,
+                                              keys, output, first_key > 0);
     first_key += keys;
   } while (first_key < visible);
   softmax.normalize(output, in.value_width);

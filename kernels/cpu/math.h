@@ -13,9 +13,9 @@ __attribute__((noinline)) Vec<T> each_lane(Vec<T> a, Vec<T> b, Function function
   return a;
 }
 
-#define TS_FROM_LIBRARY(name)                                             \
-  template <class T>                                                      \
-  TS_INLINE Vec<T> name(Vec<T> x) {                                       \
+#define TS_FROM_LIBRARY(name)                                               \
+  template <class T>                                                        \
+  TS_INLINE Vec<T> name(Vec<T> x) {                                         \
     return each_lane(x, x, [](f64 v, f64) { return __builtin_##name(v); }); \
   }
 // clang-format off
@@ -134,7 +134,8 @@ TS_INLINE Vec<f32> shifted_sine(Vec<f32> x, i32 quarter_turns) {
       convert<f32>(n * -6.077100506506192e-11 + (n * -0x1.921fb544p0 + convert<f64>(x)));
   const Vec<f32> s = r * r;
   const Vec<f32> sine = polynomial(s, -0.000195114582f, 0.00833213329f, -0.166666538f) * s * r + r;
-  const Vec<f32> cosine = polynomial(s, 2.44287858e-05f, -0.0013887278f, 0.0416666456f, -0.5f, 1.0f);
+  const Vec<f32> cosine =
+      polynomial(s, 2.44287858e-05f, -0.0013887278f, 0.0416666456f, -0.5f, 1.0f);
   const Vec<i32> quadrant = reinterpret<i32>(rounded) + quarter_turns;
   const Vec<f32> magnitude = (quadrant & 1) != 0 ? cosine : sine;
   return (quadrant & 2) != 0 ? -magnitude : magnitude;

@@ -51,7 +51,8 @@ template <int Distance, class V>
 TS_INLINE void transpose(V (&rows)[kLanes]) {
 #pragma unroll
   for (int row = 0; row < kLanes; ++row) {
-    if ((row & Distance) == 0) swap_corners<Distance>(rows[row], rows[row | Distance], LaneSequence{});
+    if ((row & Distance) == 0)
+      swap_corners<Distance>(rows[row], rows[row | Distance], LaneSequence{});
   }
   if constexpr (Distance > 1) transpose<Distance / 2>(rows);
 }
@@ -96,7 +97,8 @@ TS_INLINE void pack(Matrix<T> from, i64 rows, i64 columns, T* to, i64 width) {
       for (; row < rows; ++row) store(to + row * width + column, load_one(from.at(row, 0)));
     } else if (count == kLanes && from.row_stride == 1) {
       for (; row + kLanes <= rows; row += kLanes) {
-        transpose_square(from.at(row, column), from.column_stride, to + row * width + column, width);
+        transpose_square(from.at(row, column), from.column_stride, to + row * width + column,
+                         width);
       }
     }
     if (row < rows) {

@@ -156,12 +156,13 @@ TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
   Vec<T> v = 0;
   if constexpr (!Lanes::kAll && sizeof(T) == 4) {
 #if defined(__AVX512DQ__) && TS_LANES == 16
-    return reinterpret<T>(Vec<f32>(__builtin_ia32_loadups512_mask(
-        reinterpret_cast<const f32*>(from), Vec<f32>(0), __builtin_ia32_cvtd2mask512(lanes.mask()))));
+    return reinterpret<T>(
+        Vec<f32>(__builtin_ia32_loadups512_mask(reinterpret_cast<const f32*>(from), Vec<f32>(0),
+                                                __builtin_ia32_cvtd2mask512(lanes.mask()))));
 #elif defined(__AVX2__) && TS_LANES == 8
     using Native = f32 __attribute__((vector_size(32)));
-    return reinterpret<T>(
-        Vec<f32>(__builtin_ia32_maskloadps256(reinterpret_cast<const Native*>(from), lanes.mask())));
+    return reinterpret<T>(Vec<f32>(
+        __builtin_ia32_maskloadps256(reinterpret_cast<const Native*>(from), lanes.mask())));
 #endif
   }
   if (all(lanes.mask())) {

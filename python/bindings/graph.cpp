@@ -112,7 +112,8 @@ void bind_operators(nb::module_& module) {
       .def("position_of", ops::position_of)
       .def("scan", ops::scan)
       .def("index", ops::index)
-      .def("index_put", ops::index_put, "x"_a, "subscripts"_a, "updates"_a, "combine"_a.none(), "wrap"_a)
+      .def("index_put", ops::index_put, "x"_a, "subscripts"_a, "updates"_a, "combine"_a.none(),
+           "wrap"_a)
       .def("gather", ops::gather)
       .def("scatter", ops::scatter, "x"_a, "axis"_a, "indices"_a, "updates"_a, "combine"_a.none())
       .def("matmul", ops::matmul)

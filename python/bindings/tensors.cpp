@@ -37,7 +37,8 @@ DType dtype_from(nb::dlpack::dtype given) {
                               Code::Int,  Code::Float, Code::Bfloat, Code::Float, Code::Float};
   for (std::size_t i = 0; i < kCodes.size(); ++i) {
     const auto dtype = static_cast<DType>(i);
-    if (given.code == static_cast<int>(kCodes.at(i)) && given.bits == 8 * size_of(dtype)) return dtype;
+    if (given.code == static_cast<int>(kCodes.at(i)) && given.bits == 8 * size_of(dtype))
+      return dtype;
   }
   fail("DLPack's dtype {} of {} bits is not supported", given.code, given.bits);
 }
@@ -47,11 +48,11 @@ Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
   nb::dlpack::dltensor array;
   if (exchange_api(object).describe(object.ptr(), &array) != 0) throw nb::python_error();
   if (array.device.device_type != nb::device::cpu::value) fail("a tensor is not in host memory");
-  return Tensor::borrow(static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
-                        Sizes(array.shape, array.shape + array.ndim),
-                        array.strides != nullptr ? Sizes(array.strides, array.strides + array.ndim)
-                                                 : Sizes{},
-                        std::move(owner));
+  return Tensor::borrow(
+      static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
+      Sizes(array.shape, array.shape + array.ndim),
+      array.strides != nullptr ? Sizes(array.strides, array.strides + array.ndim) : Sizes{},
+      std::move(owner));
 }
 
 }  // namespace

@@ -83,7 +83,8 @@ class Jitted {
 
  private:
   template <class... Tensors>
-  using Results = detail::Results<std::invoke_result_t<const Function&, detail::AsValue<Tensors>...>>;
+  using Results =
+      detail::Results<std::invoke_result_t<const Function&, detail::AsValue<Tensors>...>>;
 
   template <class... Tensors>
   detail::Specializations::Body body() const {

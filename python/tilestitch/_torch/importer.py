@@ -188,7 +188,11 @@ class Importer:
         results = [(i if is_flat else None, kind.opaque) for i, (kind, _, _) in enumerate(layouts)]
         assert callable(node.target)
         values = self._call_pytorch(
-            host.Extern(node.target, arguments, results), str(node.target), reason, operands, layouts
+            host.Extern(node.target, arguments, results),
+            str(node.target),
+            reason,
+            operands,
+            layouts,
         )
         contents = [
             _Unreadable(why, value) if why else value
@@ -270,6 +274,8 @@ class Importer:
             return not (is_private and covers(_example(view), _example(base)))
 
         operands: list[Value] = []
-        self._result.outputs = host.nested(outputs, lambda it: self._fetch(it, operands, keeps_alias))
+        self._result.outputs = host.nested(
+            outputs, lambda it: self._fetch(it, operands, keeps_alias)
+        )
         for value in operands:
             self.graph.add_output(value)

@@ -56,15 +56,26 @@ def _index_put(
     mask = indices[0]
     if mask is None or len(indices) > 1 or values.rank > 0:
         raise CannotLowerError("a mask selects a number of elements that depends on data")
-    mask = _core.reshape(_core.cast(mask, DType.bool), mask.shape + [Size(1)] * (x.rank - mask.rank))
+    mask = _core.reshape(
+        _core.cast(mask, DType.bool), mask.shape + [Size(1)] * (x.rank - mask.rank)
+    )
     return _core.where(mask, x + values if accumulate else values, x)
 
 
 def _index_update(
-    combine: Op | None, call: Call, x: Value, dim: int, index: Value, source: Value, *, alpha: Operand = 1
+    combine: Op | None,
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    source: Value,
+    *,
+    alpha: Operand = 1,
 ) -> Value:
     updates = source if alpha == 1 else source * call.operand(alpha)
-    return _core.reshape(_core.index_put(*_along(x, dim, index), updates, combine, False), call.shape)
+    return _core.reshape(
+        _core.index_put(*_along(x, dim, index), updates, combine, False), call.shape
+    )
 
 
 rule(aten.index_add.default)(functools.partial(_index_update, Op.add))

@@ -54,7 +54,12 @@ def _variance(
 
 @rule(aten.var_mean.correction)
 def _variance_and_mean(
-    call: Call, x: Value, dim: Dims = None, *, correction: float | None = None, keepdim: bool = False
+    call: Call,
+    x: Value,
+    dim: Dims = None,
+    *,
+    correction: float | None = None,
+    keepdim: bool = False,
 ) -> tuple[Value, Value]:
     variance = _variance(call, x, dim, correction=correction, keepdim=keepdim)
     return variance, _mean(call, x, dim, keepdim)

@@ -122,7 +122,9 @@ def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Siz
         before = _core.narrow(x, dim, Size(0), start, one)
         after = _core.narrow(x, dim, start + length, x.shape[dim] - start - length, one)
         return _core.concat([before, part, after], dim)
-    places = call.graph.iota([length], 0) * call.graph.size_value(step) + call.graph.size_value(start)
+    places = call.graph.iota([length], 0) * call.graph.size_value(step) + call.graph.size_value(
+        start
+    )
     return _core.index_put(x, [*[None] * dim, places], part, None, False)
 
 

@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <fstream>
+#include <limits>
+
+#include "autotune/search.h"
+#include "autotune/test_bench.h"
+#include "tests/support/harness.h"
+#include "tilestitch/stats.h"
+
+namespace tilestitch::test {
+namespace {
+
+Graph large_product() {
+  Graph graph;
+  const ir::Value a = input(graph, {200, 260});
+  graph.outputs = {ops::matmul(a, input(graph, {260, 230}))};
+  return graph;
+}
+
+/// What compiling the graph adds to the counters.
+Stats cost_of(const Graph& graph, Tune tune, const TemporaryFolder& cache,
+              Policy compile = Policy::allow) {
+  const Stats before = stats();
+  const CompiledGraph compiled(
+      graph, resolve({.tune = tune, .compile = compile, .cache_dir = cache.path()}));
+  const Stats after = stats();
+  return {after.kernels_compiled - before.kernels_compiled, after.cache_hits - before.cache_hits,
+          after.configs_measured - before.configs_measured};
+}
+
+}  // namespace
+
+TEST_CASE("each level measures more than the last, and none twice") {
+  const Graph graph = large_product();
+  const TemporaryFolder cache;
+  check_throws([&] { cost_of(graph, Tune::off, cache, Policy::error); },
+               {"lacks the kernel", "matmul"});
+  const Stats off = cost_of(graph, Tune::off, cache);
+  CHECK(off.kernels_compiled == 1);
+  CHECK(off.configs_measured == 0);
+  const Stats quick = cost_of(graph, Tune::quick, cache);
+  CHECK(quick.configs_measured >= 3);
+  CHECK(cost_of(graph, Tune::full, cache).configs_measured > quick.configs_measured);
+  for (const Tune level : {Tune::off, Tune::quick, Tune::full}) {
+    const Stats again = cost_of(graph, level, cache, Policy::error);
+    CHECK(again.configs_measured == 0);
+    CHECK(again.cache_hits == 1);
+  }
+}
+
+TEST_CASE("a damaged cache is rebuilt") {
+  const Graph graph = large_product();
+  const TemporaryFolder cache;
+  cost_of(graph, Tune::quick, cache);
+  for (const std::string& path : cache.files()) {
+    std::string bytes = read_file(path);
+    bytes[bytes.size() - 3] ^= 1;
+    std::ofstream(path) << bytes;
+  }
+  const Stats rebuilt = cost_of(graph, Tune::quick, cache);
+  CHECK(rebuilt.kernels_compiled >= 3);
+  CHECK(rebuilt.configs_measured >= 3);
+  CHECK(cost_of(graph, Tune::quick, cache).kernels_compiled == 0);
+}
+
+TEST_CASE("the bench rejects a variant that is wrong or skips work") {
+  const fusion::Lowered program = lowered(large_product());
+  const Target target = find_target("host");
+  const autotune::Problem problem{program.kernels[0], target};
+  const auto ranking = autotune::rank_configs(problem);
+  const auto source = codegen::emit_cpu(problem.kernel(), ranking.front().config, target);
+  auto shallow = source;
+  const std::string depth = ".depth = 260,";
+  shallow.text.replace(shallow.text.find(depth), depth.size(), ".depth = 259,");
+  auto lazy = source;
+  lazy.division.tasks = lazy.division.tasks - 1;
+  const auto other = codegen::emit_cpu(problem.kernel(), ranking.back().config, target);
+  const auto variants =
+      codegen::KernelStore(plain_settings(), target).load({source, other, shallow, lazy});
+
+  autotune::TestBench bench(problem, variants[0]);
+  CHECK(bench.gives_right_answer(variants[1]));
+  CHECK_FALSE(bench.gives_right_answer(variants[2]));
+  CHECK_FALSE(bench.gives_right_answer(variants[3]));
+}
+
+TEST_CASE("a tuning record of version 1 reads back") {
+  const std::string text = "tilestitch tuning 1\nfull b=2\na=1 inf\nb=2 0.00025\n";
+  const autotune::TuningRecord record{
+      Tune::full, "b=2", {{"a=1", std::numeric_limits<double>::infinity()}, {"b=2", 0.00025}}};
+  CHECK(autotune::parse_record(text) == record);
+  CHECK(to_string(record) == text);
+  CHECK_FALSE(autotune::parse_record("tilestitch tuning 2\nfull b=2\nb=2 1\n"));
+  CHECK_FALSE(autotune::parse_record("tilestitch tuning 1\nfull b=2\nb=2 soon\n"));
+}
+
+}  // namespace tilestitch::test

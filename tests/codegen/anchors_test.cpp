@@ -1,0 +1,83 @@
+#include <random>
+
+#include "compiler/passes/freeze.h"
+#include "tests/support/harness.h"
+
+namespace tilestitch::test {
+namespace {
+
+void check_sampled_configs(const Graph& graph, const std::vector<Bindings>& sizes = {{}}) {
+  static std::mt19937 random(5);
+  for (const Target& target : runnable_targets()) {
+    for (int sample = 0; sample < 2; ++sample) {
+      check_with_configs(
+          graph, target, [](const auto& space) { return space[random() % space.size()]; }, sizes);
+    }
+  }
+}
+
+ir::Value matrices(Graph& graph, Shape shape, bool transposed, DType dtype = DType::f32) {
+  if (!transposed) return input(graph, shape, dtype);
+  std::swap(shape.back(), shape.end()[-2]);
+  return ops::transpose(input(graph, shape, dtype), -1, -2);
+}
+
+}  // namespace
+
+TEST_CASE("matrix products are right for ragged sizes and either layout") {
+  for (const int layout : {0, 1, 2, 3}) {
+    Graph graph;
+    const ir::Value a = matrices(graph, {41, 139}, layout / 2 == 1);
+    graph.outputs = {ops::matmul(a, matrices(graph, {139, 75}, layout % 2 == 1)) +
+                     input(graph, {75})};
+    check_sampled_configs(graph);
+  }
+}
+
+TEST_CASE("matrix products are right in batches, in f64, and with nothing to sum") {
+  Graph graph;
+  graph.symbols = {{"m", 13}, {"k", 9}};
+  const Sym m = Sym::symbol("m");
+  const Sym k = Sym::symbol("k");
+  const ir::Value a = matrices(graph, {2, 3, m, k}, false, DType::f64);
+  graph.outputs = {ops::matmul(a, matrices(graph, {3, k, 19}, true, DType::f64))};
+  check_sampled_configs(graph,
+                        {{{"m", 13}, {"k", 9}}, {{"m", 1}, {"k", 300}}, {{"m", 23}, {"k", 0}}});
+}
+
+TEST_CASE("products with packed weights are right") {
+  for (const Target& target : runnable_targets()) {
+    Graph graph;
+    const ir::Value x = input(graph, {29, 150});
+    graph.outputs = {ops::relu(ops::matmul(x, input(graph, {150, 83}, DType::f32, true)))};
+    const ir::FrozenGraph frozen = ir::freeze(graph, target);
+    for (const std::size_t thirds : {0, 1, 2, 3}) {
+      check_with_configs(frozen.main, target,
+                         [&](const auto& space) { return space[(space.size() - 1) * thirds / 3]; });
+    }
+  }
+}
+
+TEST_CASE("attention is right when causal, and over several blocks of keys") {
+  Graph graph;
+  const ir::Value query = input(graph, {2, 70, 12});
+  const ir::Value key = matrices(graph, {2, 110, 12}, true);
+  const ir::Value value = input(graph, {2, 110, 21});
+  graph.outputs = {ops::attention(query, key, value, {}, true, {}),
+                   ops::attention(query, key, value, input(graph, {70, 110}), false, 0.3)};
+  check_sampled_configs(graph);
+}
+
+TEST_CASE("attention is right with grouped heads, and for a query that sees no key") {
+  Graph graph;
+  graph.symbols = {{"keys", 50}};
+  const Sym keys = Sym::symbol("keys");
+  const ir::Value query = input(graph, {1, 4, 19, 16});
+  const ir::Value shared = input(graph, {1, 2, keys, 16});
+  const ir::Value sees_any = input(graph, {19, 1}, DType::boolean);
+  const ir::Value mask = sees_any & input(graph, {keys}, DType::boolean);
+  graph.outputs = {ops::attention(query, shared, shared, mask, false, {})};
+  check_sampled_configs(graph, {{{"keys", 50}}, {{"keys", 1}}, {{"keys", 0}}, {{"keys", 97}}});
+}
+
+}  // namespace tilestitch::test

@@ -1,0 +1,75 @@
+#include <elf.h>
+
+#include <cstring>
+#include <iostream>
+
+#include "autotune/cost_model.h"
+#include "codegen/clang.h"
+#include "codegen/emit_cuda.h"
+#include "codegen/nvrtc.h"
+#include "tests/support/harness.h"
+
+namespace tilestitch::test {
+namespace {
+
+int machine_of(const std::string& object) {
+  Elf64_Ehdr header{};
+  REQUIRE(object.size() > sizeof header);
+  REQUIRE(object.starts_with(ELFMAG));
+  std::memcpy(&header, object.data(), sizeof header);
+  return header.e_machine;
+}
+
+}  // namespace
+
+TEST_CASE("each family of kernel compiles for Arm and for x86") {
+  Graph graph;
+  const ir::Value x = input(graph, {2, 33, 20});
+  const ir::Value y = ops::gelu(ops::matmul(x, input(graph, {20, 20})), false);
+  graph.outputs = {ops::softmax(ops::attention(y, x, x, {}, true, {}), -1)};
+  const fusion::Lowered program = lowered(graph);
+  REQUIRE(program.kernels.size() == 3);
+  for (const auto& [name, machine] : {std::pair{"armv8-a", EM_AARCH64}, {"x86-64-v4", EM_X86_64}}) {
+    const Target target = find_target(name);
+    for (const fusion::PlannedKernel& planned : program.kernels) {
+      const auto config = autotune::rank_configs({planned, target}).front().config;
+      const std::string source = codegen::emit_cpu(planned.kernel, config, target).text;
+      CHECK(machine_of(codegen::compile_object(source, target)) == machine);
+    }
+  }
+}
+
+TEST_CASE("source that does not compile is an internal error, not an abort") {
+  check_throws<InternalError>([] { codegen::compile_object("int broken(", find_target("host")); },
+                              {"does not compile", "int broken("});
+}
+
+TEST_CASE("the kernel of a fused softmax goes through NVRTC to a cubin") {
+  Graph graph;
+  graph.symbols = {{"rows", 8}};
+  const ir::Value scores = input(graph, {Sym::symbol("rows"), 1000}) * 0.125;
+  graph.outputs = {ops::softmax(scores + input(graph, {1000}), -1)};
+  const fusion::Lowered program = lowered(graph);
+  REQUIRE(program.kernels.size() == 1);
+  const std::string source = codegen::emit_cuda(program.kernels[0].kernel, 128);
+  if (!codegen::nvrtc_is_available()) {
+    std::cout << "SKIPPED: NVRTC is not installed\n";
+    return;
+  }
+  for (const char* architecture : {"sm_80", "sm_90"}) {
+    const std::string cubin = codegen::compile_cubin(source, architecture);
+    CHECK(machine_of(cubin) == EM_CUDA);
+    CHECK(cubin.find(".text.tilestitch_kernel") != std::string::npos);
+  }
+  check_throws([&] { codegen::compile_cubin(source, "sm_1"); }, {"'sm_1'"});
+}
+
+TEST_CASE("the CUDA emitter says what it does not cover") {
+  Graph graph;
+  const ir::Value x = input(graph, {4, 4});
+  graph.outputs = {ops::matmul(x, x)};
+  check_throws([&] { codegen::emit_cuda(lowered(graph).kernels[0].kernel, 128); },
+               {"matrix products"});
+}
+
+}  // namespace tilestitch::test
