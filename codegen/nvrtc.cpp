@@ -61,7 +61,7 @@ std::string compile_cubin(const std::string& source, const std::string& architec
                                     [](void* done) { call("nvrtcDestroyProgram", &done); });
 
   const std::string target = "--gpu-architecture=" + architecture;
-  const std::array flags{target.c_str(), "--std=c++17"};
+  const std::array flags{target.c_str(), "--std=c++17", "--device-as-default-execution-space"};
   const int status =
       call("nvrtcCompileProgram", program, static_cast<int>(flags.size()), flags.data());
   constexpr int kInvalidOption = 5;

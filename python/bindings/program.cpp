@@ -118,6 +118,8 @@ void bind_program(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::new_(&settings_from))
       .def_ro("freeze", &Settings::freeze)
+      .def_prop_ro("allows_fallback",
+                   [](const Settings& it) { return it.fallback == Policy::allow; })
       .def_ro("threads", &Settings::threads);
   nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
   nb::class_<CompiledGraph>(module, "Program")

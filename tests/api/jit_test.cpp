@@ -143,7 +143,7 @@ TEST_CASE("threads may race to the first call, and a forked child may call too")
       ts::jit([](const Value& x) { return ts::sum(ts::matmul(x, x), {0, 1}); }, options());
   const auto is_right = [&](int size, int value) {
     const Tensor x = filled({size, size}, static_cast<float>(value));
-    return total(x).data()[0] == static_cast<float>(size * size * size * value * value);
+    return total(x).data()[0] == std::pow(size, 3) * value * value;
   };
   std::atomic<int> wrong{0};
   {

@@ -1,7 +1,7 @@
 """The entry point that ``torch.compile(backend="tilestitch")`` finds."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.fx import GraphModule
 from tilestitch import _core
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.importer import Importer
+from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
 
 _TUNE_OF_MODE = {
@@ -30,36 +31,43 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> _core.Setting
     return _core.Settings({name: str(value) for name, value in given.items() if value is not None})
 
 
-def _weight_positions() -> set[int]:
-    """The parameters and buffers among the inputs, less those that the graph itself updates."""
-    context = TracingContext.try_get()
-    if context is None or context.fw_metadata is None:
-        return set()
-    metadata = context.fw_metadata
-    return set(metadata.static_input_indices) - set(metadata.mutated_inp_runtime_indices)
-
-
 def _compile(
     module: GraphModule,
     example_inputs: Sequence[Any],
     settings: _core.Settings,
     on_report: Callable[[_core.Report], None] = lambda _: None,
 ) -> Callable[..., Any]:
-    def build(graph: GraphModule, _inputs: Sequence[Any], *, frozen: bool = False) -> Program:
-        weights = _weight_positions() if frozen else set()
+    updated: set[int] = set()
+
+    def build(graph: GraphModule, _inputs: Sequence[Any], weights: Collection[int] = ()) -> Program:
         program = Program(Importer(graph, weights).run(), settings)
         on_report(program.report)
         return program
 
+    def build_forward(
+        graph: GraphModule, inputs: Sequence[Any], *, frozen: bool = False
+    ) -> Program:
+        facts = TracingContext.get().fw_metadata
+        assert facts is not None
+        changing = set(facts.mutated_inp_runtime_indices)
+        # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
+        is_merged = bool(changing) and len(inputs) != len(example_inputs)
+        updated.update(range(len(example_inputs)) if is_merged else changing)
+        return build(graph, inputs, set(facts.static_input_indices) - changing if frozen else ())
+
     backend = aot_autograd(
-        fw_compiler=build,
+        fw_compiler=build_forward,
         bw_compiler=build,
         # Weights that are being trained change at every step, so only inference freezes them.
-        inference_compiler=functools.partial(build, frozen=settings.freeze),
+        inference_compiler=functools.partial(build_forward, frozen=settings.freeze),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )
-    return backend(module, example_inputs)
+    compiled = backend(module, example_inputs)
+    if not updated:
+        return compiled
+    eager = module.forward if settings.allows_fallback else None
+    return guard_overlaps(compiled, eager, example_inputs, updated)
 
 
 def tilestitch(

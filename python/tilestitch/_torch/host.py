@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tilestitch._core import DType
 from tilestitch._torch.dtypes import TORCH
@@ -80,12 +79,12 @@ class Extern:
 
     target: Callable[..., Any]
     arguments: Fetch
-    #: Which leaves of its result go back to the program, and whether each is opaque. None stands
-    #: for the whole result.
-    results: list[tuple[int | None, bool]]
+    #: Whether it returns a list whose elements the program takes one by one.
+    returns_list: bool
+    #: For each result, whether kernels leave it alone.
+    opaque: list[bool]
 
     def __call__(self, frame: Frame) -> list[tuple[Any, bool]]:
         args, kwargs = self.arguments(frame)
         result = self.target(*args, **kwargs)
-        leaves = pytree.tree_leaves(result)
-        return [(result if at is None else leaves[at], opaque) for at, opaque in self.results]
+        return list(zip(result if self.returns_list else [result], self.opaque, strict=True))

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +16,13 @@ from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import base_of, covers
 from tilestitch._torch.dtypes import OURS
-from tilestitch._torch.rules import Call, CannotLowerError, find_rule
+from tilestitch._torch.rules import Call, CannotLowerError, find_rule, has_rule
 from tilestitch._torch.symbols import SYMBOLIC, Source, Symbols, evaluated
 
 aten = torch.ops.aten
 
 _OPAQUE = Type(DType.f32, [], opaque=True)
+_NOT_READ = "its operand is only known to PyTorch"
 _SCALAR_DTYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 
@@ -47,6 +48,30 @@ class _Unreadable:
     value: Value | None = None
 
 
+@dataclass(frozen=True)
+class _ExternResult:
+    kind: Type = _OPAQUE
+    strides: list[Size] = field(default_factory=list)
+    why_opaque: str = _NOT_READ
+
+
+def _is_flat_list(example: Any) -> bool:
+    containers = list | tuple | dict
+    return isinstance(example, list | tuple) and not any(
+        isinstance(it, containers) for it in example
+    )
+
+
+def _readers(node: Node, result: int) -> list[Node]:
+    picks = [it for it in node.users if it.target is operator.getitem and it.args[1] == result]
+    return [reader for pick in picks for reader in pick.users]
+
+
+def _may_lower(readers: Iterable[Node]) -> bool:
+    """What only PyTorch reads is passed along unchecked: an effect token, for one, is really None."""
+    return any(has_rule(reader.target) for reader in readers)
+
+
 def _example(node: Node) -> Any:
     return node.meta.get("val")
 
@@ -56,7 +81,7 @@ def _writes_in_place(node: Node) -> bool:
 
 
 class Importer:
-    def __init__(self, module: GraphModule, weights: set[int]) -> None:
+    def __init__(self, module: GraphModule, weights: Collection[int]) -> None:
         self._module = module
         self._weights = weights
         self._placeholders = list(module.graph.find_nodes(op="placeholder"))
@@ -113,7 +138,9 @@ class Importer:
         self._given[node] = fetch
         example = _example(node)
         try:
-            if isinstance(example, SYMBOLIC):
+            if not _may_lower(node.users):
+                self._lowered[node] = _Unreadable(_NOT_READ)
+            elif isinstance(example, SYMBOLIC):
                 self._lowered[node] = self._scalar(example, fetch)
             elif isinstance(example, int | float):
                 self._lowered[node] = example
@@ -179,38 +206,30 @@ class Importer:
         operands: list[Value] = []
         arguments = host.nested((node.args, node.kwargs), lambda it: self._fetch(it, operands))
         example = _example(node)
-        is_flat = isinstance(example, torch.Tensor) or (
-            isinstance(example, list | tuple) and len(pytree.tree_leaves(example)) == len(example)
-            and not any(isinstance(each, list | tuple | dict) for each in example)
-        )  # fmt: skip
-        leaves = pytree.tree_leaves(example) if is_flat else [example]
-        layouts = [self._result_layout(leaf) for leaf in leaves]
-        results = [(i if is_flat else None, kind.opaque) for i, (kind, _, _) in enumerate(layouts)]
-        assert callable(node.target)
-        values = self._call_pytorch(
-            host.Extern(node.target, arguments, results),
-            str(node.target),
-            reason,
-            operands,
-            layouts,
+        is_list = _is_flat_list(example)
+        results = (
+            [self._result_of(each, _readers(node, i)) for i, each in enumerate(example)]
+            if is_list
+            else [self._result_of(example, node.users)]
         )
+        assert callable(node.target)
+        extern = host.Extern(node.target, arguments, is_list, [it.kind.opaque for it in results])
+        values = self._call_pytorch(extern, str(node.target), reason, operands, results)
         contents = [
-            _Unreadable(why, value) if why else value
-            for value, (_, _, why) in zip(values, layouts, strict=True)
+            _Unreadable(result.why_opaque, value) if result.kind.opaque else value
+            for value, result in zip(values, results, strict=True)
         ]
         self._externs.add(node)
-        is_list = is_flat and not isinstance(example, torch.Tensor)
         self._lowered[node] = contents if is_list else contents[0]
 
-    def _result_layout(self, example: Any) -> tuple[Type, list[Size], str]:
-        """The type and strides of an extern's result, and why it is opaque, if it is."""
+    def _result_of(self, example: Any, readers: Iterable[Node]) -> _ExternResult:
         try:
             kind, strides = self.layout_of(example)
         except CannotLowerError as error:
-            return _OPAQUE, [], str(error)
+            return _ExternResult(why_opaque=str(error))
         if example.is_neg() or example._is_zerotensor():
-            return _OPAQUE, [], "its operand is computed lazily"
-        return kind, strides, ""
+            return _ExternResult(why_opaque="its operand is computed lazily")
+        return _ExternResult(kind, strides) if _may_lower(readers) else _ExternResult()
 
     def _call_pytorch(
         self,
@@ -218,16 +237,16 @@ class Importer:
         name: str,
         reason: str,
         operands: list[Value],
-        layouts: list[tuple[Type, list[Size], str]],
+        results: list[_ExternResult],
     ) -> list[Value]:
         self._result.externs.append(extern)
         callee = len(self._result.externs) - 1
-        kinds, strides = [each[0] for each in layouts], [each[1] for each in layouts]
+        kinds, strides = [it.kind for it in results], [it.strides for it in results]
         return self.graph.external(callee, name, reason, operands, kinds, strides)
 
     def _run_in_pytorch(self, reason: str) -> Translation:
-        whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), [(None, True)])
-        (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [(_OPAQUE, [], "")])
+        whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [True])
+        (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [_ExternResult()])
         self.graph.add_output(result)
         self._result.outputs = host.operand(0)
         return self._result

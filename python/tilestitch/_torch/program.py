@@ -11,10 +11,10 @@ from tilestitch._torch.importer import Translation
 
 
 class Program:
-    #: Tells AOTAutograd to pass one list, which the call may empty.
-    _boxed_call = True
-
     def __init__(self, translation: Translation, settings: _core.Settings) -> None:
+        # Tells AOTAutograd to pass one list, which the call may empty. Its wrappers copy only the
+        # attributes of the instance.
+        self._boxed_call = True
         self._threads = settings.threads
         self._compiled = _core.Program(translation.graph, settings, self._thread_count())
         self._symbols = translation.symbols

@@ -1,0 +1,106 @@
+"""Embeds sentences with MiniLM through torch.compile, and compares that with eager PyTorch."""
+
+import statistics
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+import tilestitch
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = [
+    "The cat sleeps on the warm windowsill.",
+    "A kitten is napping in the sun by the window.",
+    "Interest rates rose again this quarter.",
+    "The central bank has made borrowing more expensive.",
+]
+TOLERANCE = 1e-4
+
+
+class Embedder(torch.nn.Module):
+    """The mean of the tokens' vectors, scaled to length 1."""
+
+    def __init__(self, encoder: torch.nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        vectors = self.encoder(tokens, attention_mask=mask).last_hidden_state
+        mean = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return mean / mean.square().sum(1, keepdim=True).sqrt()
+
+
+def load(sentences: list[str]) -> tuple[Any, torch.Tensor, torch.Tensor]:
+    """The encoder, the sentences' tokens, and their mask."""
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+        encoder = transformers.AutoModel.from_pretrained(MODEL)
+    except OSError as error:
+        print(f"Cannot load {MODEL} from the model hub: {str(error).splitlines()[0]}")
+        print("Using RANDOM weights instead, so the similarities mean nothing.\n")
+        return random_stand_in(sentences)
+    batch = tokenizer(sentences, padding=True, truncation=True, return_tensors="pt")
+    return encoder, batch["input_ids"], batch["attention_mask"]
+
+
+def random_stand_in(sentences: list[str]) -> tuple[Any, torch.Tensor, torch.Tensor]:
+    torch.manual_seed(0)
+    config = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    rows = [
+        torch.tensor([101, *(1000 + zlib.crc32(word.encode()) % 20000 for word in text.split())])
+        for text in sentences
+    ]
+    tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)[:, :512]
+    return transformers.BertModel(config), tokens, (tokens != 0).long()
+
+
+def seconds(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def race(*calls: Callable[[], object]) -> list[float]:
+    """The median time of each. They take turns, so that the machine's drift hits all alike."""
+    samples: list[list[float]] = [[] for _ in calls]
+    for _ in range(5):
+        for call, times in zip(calls, samples, strict=True):
+            time.sleep(0.2)  # The other's threads spin for a while before they sleep.
+            times += [seconds(call) for _ in range(10)]
+    return [statistics.median(times) for times in samples]
+
+
+@torch.no_grad()
+def main(sentences: list[str]) -> int:
+    transformers.logging.disable_progress_bar()
+    encoder, tokens, mask = load(sentences)
+    model = Embedder(encoder).eval()
+    compiled = torch.compile(model, backend="tilestitch", options={"freeze": True})
+
+    first_call = seconds(lambda: compiled(tokens, mask))
+    vectors, expected = compiled(tokens, mask), model(tokens, mask)
+    error = float((vectors - expected).norm() / expected.norm())
+    eager, ours = race(lambda: model(tokens, mask), lambda: compiled(tokens, mask))
+
+    print("Similarities:")
+    for row, sentence in zip((vectors @ vectors.T).tolist(), sentences, strict=True):
+        print(*(f"{value:6.2f}" for value in row), "", sentence)
+    stats = tilestitch.stats()
+    print(f"\nError against eager PyTorch: {error:.1e}")
+    print(f"Compile time: {first_call:.1f} s, with PyTorch's tracing")
+    print(
+        f"Kernels compiled: {stats['kernels_compiled']}, found in the cache: {stats['cache_hits']}"
+    )
+    print(f"Configs measured: {stats['configs_measured']}")
+    print(f"Operators left to PyTorch: {stats['fallback_ops']}")
+    print(f"Speed-up: {eager / ours:.2f}x ({1e3 * ours:.2f} ms against {1e3 * eager:.2f} ms)")
+    return 0 if error <= TOLERANCE else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or SENTENCES))

@@ -1,0 +1,102 @@
+"""Runs PyTorch's own operator database through the backend, and compares with eager.
+
+It prints a line for each entry: lowered, fallback, skipped (PyTorch's front end cannot trace it, or
+gets it wrong by itself) or WRONG. Random operators are left out.
+"""
+
+import argparse
+import logging
+import random
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map_only
+
+import tilestitch
+
+#: Their results are random, or are memory that was never written.
+UNREPEATABLE = """bernoulli cauchy dropout empty exponential fractional geometric log_normal
+    multinomial normal rand resize rrelu uniform lowrank""".split()
+
+
+def run(entry: Any, sample: Any, backend: str | None) -> Any:
+    torch._dynamo.reset()
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return entry.op(*args, **kwargs)
+
+    function: Callable[..., Any] = call
+    if backend is not None:
+        function = torch.compile(call, backend=backend, fullgraph=True)
+    given = (sample.input, *sample.args), sample.kwargs
+    args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
+    return function(*args, **kwargs)
+
+
+def failure(entry: Any, sample: Any, backend: str, expected: Any) -> str:
+    # Sums in another order differ by more than the defaults allow for one operation.
+    is_single = getattr(sample.input, "dtype", None) == torch.float32
+    tolerance: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-4} if is_single else {}
+    try:
+        actual = run(entry, sample, backend)
+        torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+    except Exception as error:
+        return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    return ""
+
+
+def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, str]:
+    """The verdict on a few of an entry's samples, and what went wrong."""
+    torch.manual_seed(seed)
+    samples = list(entry.sample_inputs("cpu", dtype))
+    verdict = "skipped"
+    before = tilestitch.stats()["fallback_ops"]
+    for sample in random.Random(seed).sample(samples, min(count, len(samples))):
+        try:
+            expected = run(entry, sample, None)
+        except Exception:
+            continue
+        if not (problem := failure(entry, sample, "tilestitch", expected)):
+            verdict = "lowered" if tilestitch.stats()["fallback_ops"] == before else "fallback"
+        elif not failure(entry, sample, "aot_eager", expected):
+            return "WRONG", f"{problem} on {sample.summary()}"
+    return verdict, ""
+
+
+def entries(dtype: torch.dtype) -> Iterator[Any]:
+    for entry in op_db:
+        if entry.supports_dtype(dtype, "cpu") and not any(w in entry.name for w in UNREPEATABLE):
+            yield entry
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="entries to run (default: all)")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--samples", type=int, default=3, help="for each entry")
+    parser.add_argument("--slice", type=int, help="run only this many entries, drawn by the seed")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+
+    dtype = getattr(torch, arguments.dtype)
+    chosen = [it for it in entries(dtype) if not arguments.names or it.name in arguments.names]
+    if arguments.slice:
+        chosen = random.Random(arguments.seed).sample(chosen, min(arguments.slice, len(chosen)))
+    verdicts: Counter[str] = Counter()
+    for entry in chosen:
+        verdict, detail = judge(entry, dtype, arguments.samples, arguments.seed)
+        verdicts[verdict] += 1
+        print(f"{verdict:9}{entry.full_name} {detail}", flush=True)
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
+    return 1 if verdicts["WRONG"] or not verdicts else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

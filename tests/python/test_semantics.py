@@ -1,0 +1,166 @@
+"""The corners in which compilers stop giving eager's answer."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_close, check, compiled, whole_numbers
+
+import tilestitch
+
+NAN, INF = float("nan"), float("inf")
+
+
+def specials(*shape):
+    values = torch.tensor([NAN, INF, -INF, 0.0, -0.0, 1.5, -2.0, 1e30, 3.0, 3.0])
+    return values[torch.randint(len(values), shape)]
+
+
+def test_nan_and_infinity_survive():
+    def fn(a, b):
+        pairs = (a.maximum(b), a.minimum(b), a.fmin(b), a.clamp(-1, 2), a.relu(), a * 0, a - a)
+        return *pairs, a.argmax(1), a.argmin(0), a.amax(0), a.max(1), a.sign(), a // b, a % b
+
+    check(fn, lambda: (specials(40, 3), specials(40, 3)), exact=True)
+
+
+def test_softmax_and_activations_far_from_zero():
+    def fn(x):
+        activations = (F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.softplus(x))
+        return *activations, x.softmax(1), x.log_softmax(0), x.logsumexp(1), x.sigmoid()
+
+    check(fn, lambda: (torch.randn(21, 19) * 10.0 ** torch.randint(-6, 7, (21, 19)),))
+    check(lambda x: (x.softmax(1), x.logsumexp(1)), lambda: (specials(60, 2),))
+
+
+def test_attention_of_a_query_that_sees_nothing_is_zero():
+    def arguments():
+        mask = torch.rand(2, 1, 70, 70) < 0.5
+        mask[1, :, 3] = False
+        return *torch.randn(3, 2, 3, 70, 8), mask
+
+    check(F.scaled_dot_product_attention, arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.int64])
+def test_integers_wrap_and_divide_as_in_eager(dtype):
+    def fn(a, b):
+        quotients = (a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc"), a / b)
+        return *quotients, a * a * 29, -a, a >> 2, a**3, a.sum(0), a.cumsum(1), a.amin(1), a > 2.5
+
+    check(
+        fn,
+        lambda: (whole_numbers(3, 37, dtype=dtype), whole_numbers(37, dtype=dtype) | 1),
+        exact=True,
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_floats_round_where_eager_does(dtype):
+    def fn(x, wide):
+        return (x * x - x) * 0.3, x + 0.3, x / 3, x < 0.3, x.sum(1), wide - wide.to(dtype).float()
+
+    check(fn, lambda: ((whole_numbers(4, 50) * 0.1).to(dtype), torch.randn(50) * 1e4), exact=True)
+
+
+def test_inputs_of_any_strides():
+    def arguments():
+        memory = whole_numbers(400)
+        return (
+            memory[7:].as_strided((6, 9), (31, 3)),
+            memory[:9].expand(6, 9),
+            memory.unfold(0, 6, 45),
+        )
+
+    check(lambda a, b, c: (a + b, a @ c, c.t().sum(0), b.reshape(-1) * 2), arguments, exact=True)
+    check(lambda x: x.amax(0) + x, lambda: (torch._neg_view(whole_numbers(4, 5)),), exact=True)
+
+
+def test_offsets_beyond_32_bits():
+    x = torch.empty(2**31 + 40, dtype=torch.int8).as_strided((2, 33), (2**31 + 3, 1))
+    x.copy_(whole_numbers(2, 33))
+    assert_close(compiled(lambda x: x.flip(0) - x)(x), x.flip(0) - x, exact=True)
+
+
+def test_outputs_have_eagers_strides_and_aliasing():
+    def fn(x, image):
+        y = x * 2
+        views = (y, y.t(), y[1:, ::2], x[2], (x + 1).t(), (x - 1).as_strided((2, 3), (1, 4), 2))
+        return *views, x + 0, x.clone(), -x, -x, image.relu(), x.as_strided((2, 2), (1, 1), 0)
+
+    def arguments():
+        image = whole_numbers(2, 5, 4, 3).contiguous(memory_format=torch.channels_last)
+        return whole_numbers(7, 6)[1:].t(), image
+
+    check(fn, arguments, exact=True)
+
+
+def test_updates_in_place_see_old_values():
+    def fn(a, b, rows):
+        old = a.clone()
+        a[:, 2:] = old[:, :-2]
+        a[1::2].mul_(b[0])
+        b[rows] = old[:2]
+        b[b > 5] = 0
+        return old.index_add(0, rows, b[:2])
+
+    check(
+        fn, lambda: (whole_numbers(5, 21), whole_numbers(5, 21), torch.tensor([4, 1])), exact=True
+    )
+
+
+def test_inputs_that_overlap_only_in_a_later_call():
+    def fn(target, source):
+        target.mul_(2)
+        return source + 1
+
+    lenient, strict = compiled(fn, fallback="allow"), compiled(fn)
+    for function in (lenient, strict):
+        assert function(torch.ones(4), torch.ones(4)).tolist() == [2, 2, 2, 2]
+    memory = torch.ones(6)
+    assert lenient(memory[:4], memory[2:]).tolist() == [3, 3, 2, 2]
+    with pytest.raises(tilestitch.UserError, match="overlap"):
+        strict(memory[:4], memory[2:])
+
+
+def test_empty_tensors():
+    def fn(empty, x):
+        return (
+            empty.sum(0),
+            empty.mean(0),
+            empty.t() @ empty,
+            torch.cat([empty, x]),
+            empty.softmax(0),
+        )
+
+    check(fn, lambda: (torch.empty(0, 3), whole_numbers(2, 3)), exact=True)
+
+
+def test_long_sums_and_variance_far_from_zero():
+    x = torch.randn(3, 700_001) + 500
+    assert_close(
+        compiled(lambda x: (x.sum(), x.var(1)))(x),
+        (x.double().sum().float(), x.double().var(1).float()),
+    )
+
+
+def test_symbolic_sizes_and_scalars():
+    def fn(x, shift, scale):
+        n = x.shape[0]
+        return x[1:-1] * scale + shift, x[n // 2 :].sum(0) / n, torch.arange(n) - shift, n * 2
+
+    fast = compiled(fn, dynamic=True)
+    for rows, shift, scale in [(5, 3, 0.5), (12, -7, 2.5), (4, 2, -1.0)]:
+        x = whole_numbers(rows, 9)
+        assert_close(fast(x, shift, scale), fn(x, shift, scale))
+
+
+def test_a_slice_of_pytorchs_operator_database():
+    script = Path(__file__).parents[2] / "scripts" / "operators.py"
+    command = [sys.executable, str(script), "--slice=60", "--samples=2"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("lowered  ") >= 30
