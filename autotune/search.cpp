@@ -23,7 +23,7 @@ constexpr Effort kQuick{1, 1, 1, 0.012};
 constexpr Effort kFull{2, 8, 2, 0.04};
 
 /// A challenger must win by more than the noise.
-constexpr double kMargin = 0.985;
+constexpr double kMargin = 0.995;
 /// Configs that the cost model puts this far behind its best are not measured.
 constexpr double kPruning = 1.6;
 

@@ -67,7 +67,7 @@ bool agree(const Tensor& actual, const Tensor& expected) {
 
 double median(std::vector<double> samples) {
   std::ranges::sort(samples);
-  return samples[(samples.size() - 1) / 2];
+  return samples[samples.size() / 2];
 }
 
 }  // namespace
@@ -118,7 +118,7 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   constexpr double kShortestSample = 3e-4;
   constexpr int kFewestRounds = 3;
   constexpr int kMostRounds = 31;
-  constexpr double kHopeless = 1.2;
+  constexpr double kHopeless = 1.1;
   Team team(problem_.threads);
   run(team, variants[0], 1);  // Wakes the workers.
   const double once = std::max(run(team, variants[0], 1), 1e-7);
@@ -126,17 +126,25 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   const int rounds =
       std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
 
-  std::vector<std::vector<double>> samples(variants.size());
-  std::vector<double> medians(variants.size());
+  std::vector<double> incumbent;
+  std::vector<std::vector<double>> ratios(variants.size(), {1.0});
   for (int round = 0; round < rounds; ++round) {
-    const double best = std::ranges::min(medians);
-    for (std::size_t i = 0; i < variants.size(); ++i) {
-      if (round >= 2 && std::ranges::min(samples[i]) > kHopeless * best) continue;
-      samples[i].push_back(run(team, variants[i], launches));
-      medians[i] = median(samples[i]);
+    double before = run(team, variants[0], launches);
+    incumbent.push_back(before);
+    for (std::size_t i = 1; i < variants.size(); ++i) {
+      if (round == 0) ratios[i].clear();
+      if (round >= 2 && std::ranges::min(ratios[i]) > kHopeless) continue;
+      const double seconds = run(team, variants[i], launches);
+      const double after = run(team, variants[0], launches);
+      // Against the faster neighbour, so that a disturbed turn of the incumbent crowns nobody.
+      ratios[i].push_back(seconds / std::min(before, after));
+      before = after;
     }
   }
-  return medians;
+  std::vector<double> seconds;
+  seconds.reserve(variants.size());
+  for (const auto& ratio : ratios) seconds.push_back(median(ratio) * median(incumbent));
+  return seconds;
 }
 
 void TestBench::compute(const ReadyKernel& variant) {

@@ -18,8 +18,9 @@ class TestBench {
 
   bool gives_right_answer(const ReadyKernel& variant);
 
-  /// The median seconds for one launch of each. They take turns, so that a noisy neighbour slows
-  /// them alike, and clear losers drop out early. Each gets about `budget` seconds.
+  /// The seconds for one launch of each. Every turn is timed against those of the first variant
+  /// just before and after it, so that a noisy neighbour cancels out. Each variant gets about
+  /// `budget` seconds, and clear losers less.
   std::vector<double> race(const std::vector<ReadyKernel>& variants, double budget);
 
  private:

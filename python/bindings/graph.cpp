@@ -13,6 +13,7 @@
 #include "compiler/ops/neural.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/windows.h"
 #include "python/bindings/bindings.h"
 
 namespace nb = nanobind;
@@ -88,6 +89,7 @@ void bind_graph_class(nb::module_& module) {
 }
 
 void bind_operators(nb::module_& module) {
+  nb::class_<ops::Sliding>(module, "Sliding").def(nb::init<Axes, Axes, Axes, Shape>());
   module.def("copy", ops::copy)
       .def("reshape", ops::reshape)
       .def("permute", ops::permute)
@@ -119,6 +121,11 @@ void bind_operators(nb::module_& module) {
       .def("matmul", ops::matmul)
       .def("attention", ops::attention, "query"_a, "key"_a, "value"_a, "mask"_a.none(), "causal"_a,
            "scale"_a.none())
+      .def("convolution", ops::convolution, "x"_a, "weight"_a, "bias"_a.none(), "sliding"_a,
+           "groups"_a)
+      .def("max_pool", ops::max_pool)
+      .def("average_pool", ops::average_pool, "x"_a, "window"_a, "sliding"_a, "count_padding"_a,
+           "divisor"_a.none())
       .def("relu", ops::relu)
       .def("sigmoid", ops::sigmoid)
       .def("silu", ops::silu)

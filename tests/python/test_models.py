@@ -50,6 +50,22 @@ def test_a_model_gives_eagers_answer_with_no_fallback(name, options):
         assert_close(fast(*arguments), model(*arguments))
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_convolutional_network_gives_eagers_answer(freeze):
+    nn = torch.nn
+    model = nn.Sequential(
+        nn.Conv2d(3, 12, 5, stride=2, padding=2),
+        nn.BatchNorm2d(12),
+        nn.MaxPool2d(3, stride=2, padding=1, ceil_mode=True),
+        nn.Conv2d(12, 12, 3, padding=2, dilation=2, groups=12),
+        nn.Conv2d(12, 10, (1, 2), groups=2, bias=False),
+        nn.AvgPool2d(3, stride=2, padding=1, ceil_mode=True, count_include_pad=False),
+    )
+    model.eval().requires_grad_(False)[1].running_var.uniform_(0.5, 2)
+    x = torch.randn(2, 3, 37, 44)
+    assert_close(compiled(model, freeze=freeze)(x), model(x))
+
+
 def test_one_program_serves_every_batch_and_length():
     model = make("bert")
     fast = compiled(model, dynamic=True, freeze=True)

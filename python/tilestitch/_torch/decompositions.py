@@ -16,7 +16,15 @@ _MORE = [
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
     aten._native_batch_norm_legit_no_training,
+    aten._adaptive_avg_pool2d,
+    aten._batch_norm_with_update_functional,
+    aten.elu,
+    aten.isinf,
+    aten.leaky_relu,
     aten.native_group_norm,
+    aten.permute_copy,
+    aten.unbind_copy,
+    aten.view_copy,
 ]
 
 

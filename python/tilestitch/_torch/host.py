@@ -81,10 +81,12 @@ class Extern:
     arguments: Fetch
     #: Whether it returns a list whose elements the program takes one by one.
     returns_list: bool
-    #: For each result, whether kernels leave it alone.
-    opaque: list[bool]
+    #: For each result, the dtype that kernels read it as, or None if they leave it alone.
+    dtypes: list[torch.dtype | None]
 
     def __call__(self, frame: Frame) -> list[tuple[Any, bool]]:
         args, kwargs = self.arguments(frame)
         result = self.target(*args, **kwargs)
-        return list(zip(result if self.returns_list else [result], self.opaque, strict=True))
+        results = zip(result if self.returns_list else [result], self.dtypes, strict=True)
+        # A few operators return another dtype than they promised while tracing.
+        return [(it, True) if dtype is None else (it.to(dtype), False) for it, dtype in results]

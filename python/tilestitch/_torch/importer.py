@@ -52,6 +52,7 @@ class _Unreadable:
 class _ExternResult:
     kind: Type = _OPAQUE
     strides: list[Size] = field(default_factory=list)
+    dtype: torch.dtype | None = None
     why_opaque: str = _NOT_READ
 
 
@@ -213,7 +214,7 @@ class Importer:
             else [self._result_of(example, node.users)]
         )
         assert callable(node.target)
-        extern = host.Extern(node.target, arguments, is_list, [it.kind.opaque for it in results])
+        extern = host.Extern(node.target, arguments, is_list, [it.dtype for it in results])
         values = self._call_pytorch(extern, str(node.target), reason, operands, results)
         contents = [
             _Unreadable(result.why_opaque, value) if result.kind.opaque else value
@@ -229,7 +230,9 @@ class Importer:
             return _ExternResult(why_opaque=str(error))
         if example.is_neg() or example._is_zerotensor():
             return _ExternResult(why_opaque="its operand is computed lazily")
-        return _ExternResult(kind, strides) if _may_lower(readers) else _ExternResult()
+        return (
+            _ExternResult(kind, strides, example.dtype) if _may_lower(readers) else _ExternResult()
+        )
 
     def _call_pytorch(
         self,
@@ -245,7 +248,7 @@ class Importer:
         return self.graph.external(callee, name, reason, operands, kinds, strides)
 
     def _run_in_pytorch(self, reason: str) -> Translation:
-        whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [True])
+        whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [None])
         (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [_ExternResult()])
         self.graph.add_output(result)
         self._result.outputs = host.operand(0)

@@ -1,6 +1,14 @@
 """How each ATen operator becomes IR. Importing a module here registers its rules."""
 
-from tilestitch._torch.rules import elementwise, factories, indexing, neural, reductions, views
+from tilestitch._torch.rules import (
+    elementwise,
+    factories,
+    indexing,
+    neural,
+    reductions,
+    views,
+    windows,
+)
 from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule
 
 __all__ = [
@@ -14,4 +22,5 @@ __all__ = [
     "neural",
     "reductions",
     "views",
+    "windows",
 ]

@@ -150,6 +150,11 @@ def _power(call: Call, x: Value, exponent: Operand) -> Value:
     return apply(Op.pow, call.operand(x), call.operand(exponent))
 
 
+@rule(aten.exp2)
+def _exp2(call: Call, x: Value) -> Value:
+    return apply(Op.pow, call.operand(2), call.operand(x))
+
+
 @rule(aten.clamp)
 def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     x = call.operand(x)
