@@ -102,7 +102,7 @@ std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_
   operands.reserve(it.operands.size());
   for (const int operand : it.operands) operands.push_back(value_name(operand));
   if (can_fault(it)) return fmt::format("{}({}, {})", it.op, join(operands), context);
-  const std::string text =
+  std::string text =
       it.op == Op::cast
           ? cast_text(operands[0], kernel.instructions[it.operands[0]].dtype, it.dtype)
           : operator_text(it.op, operands);

@@ -31,7 +31,7 @@ class Embedder(torch.nn.Module):
 
     def forward(self, tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         vectors = self.encoder(tokens, attention_mask=mask).last_hidden_state
-        mean = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        mean: torch.Tensor = (vectors * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         return mean / mean.square().sum(1, keepdim=True).sqrt()
 
 

@@ -7,6 +7,7 @@ gets it wrong by itself) or WRONG. Random operators are left out.
 import argparse
 import logging
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -20,8 +21,10 @@ from torch.utils._pytree import tree_map_only
 import tilestitch
 
 #: Their results are random, or are memory that was never written.
-UNREPEATABLE = """bernoulli cauchy dropout empty exponential fractional geometric log_normal
-    multinomial normal rand resize rrelu uniform lowrank""".split()
+UNREPEATABLE = re.compile(
+    "bernoulli|cauchy|dropout|empty|^exponential|fractional|geometric|lowrank|multinomial|"
+    r"normal\b|rand|resize|rrelu|uniform"
+)
 
 
 def run(entry: Any, sample: Any, backend: str | None) -> Any:
@@ -70,7 +73,7 @@ def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, s
 
 def entries(dtype: torch.dtype) -> Iterator[Any]:
     for entry in op_db:
-        if entry.supports_dtype(dtype, "cpu") and not any(w in entry.name for w in UNREPEATABLE):
+        if entry.supports_dtype(dtype, "cpu") and not UNREPEATABLE.search(entry.name):
             yield entry
 
 

@@ -129,7 +129,7 @@ std::string summary_of(const Kernel& kernel) {
   std::vector<std::string> work;
   for (const Instruction& it : kernel.instructions) {
     std::string name = it.kind == Kind::lookup ? "lookup" : to_string(it.op);
-    if (it.kind == Kind::total || it.kind == Kind::running) name = "reduce-" + name;
+    if (it.kind == Kind::total || it.kind == Kind::running) name.insert(0, "reduce-");
     if (name != "copy" && std::ranges::find(work, name) == work.end()) work.push_back(name);
   }
   return work.empty() ? text : text + ", " + join(work, " ");

@@ -50,8 +50,8 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
     fail("convolution({}, {}): the channels do not fit {} group(s)", x.type(), weight.type(),
          groups);
   }
-  const Sym batch = x.size(0);
-  const Sym outputs = weight.size(0);
+  const Sym& batch = x.size(0);
+  const Sym& outputs = weight.size(0);
   const Shape window = take(weight.shape(), all_axes(weight.rank(), {0, 1}));
   const Sym depth = weight.size(1) * element_count(window);
   const Value patches = windows(widen(x), window, sliding, 0.0);

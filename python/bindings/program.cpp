@@ -12,6 +12,8 @@ namespace nb = nanobind;
 namespace tilestitch::python {
 namespace {
 
+using Objects = nb::typed<nb::list, nb::any>;
+
 /// Forwards to a Python object with the methods allocate() and call().
 class PythonHost : public Host {
  public:
@@ -32,8 +34,8 @@ class PythonHost : public Host {
     return results;
   }
 
-  static nb::list objects_of(const std::vector<Tensor>& tensors) {
-    nb::list objects;
+  static Objects objects_of(const std::vector<Tensor>& tensors) {
+    Objects objects;
     for (const Tensor& tensor : tensors) objects.append(object_of(tensor));
     return objects;
   }
@@ -47,15 +49,15 @@ struct Prepared {
   std::vector<Tensor> tensors;
 };
 
-std::vector<Tensor> borrow_all(const nb::list& objects) {
+std::vector<Tensor> borrow_all(const Objects& objects) {
   std::vector<Tensor> tensors;
   tensors.reserve(objects.size());
   for (const nb::handle object : objects) tensors.push_back(borrow_tensor(object));
   return tensors;
 }
 
-nb::list run(const CompiledGraph& program, const nb::list& inputs, const Prepared& prepared,
-             const Bindings& symbols, nb::handle delegate, int threads) {
+Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared& prepared,
+            const Bindings& symbols, nb::handle delegate, int threads) {
   std::vector<Tensor> tensors = borrow_all(inputs);
   PythonHost host(delegate);
   {
@@ -65,14 +67,14 @@ nb::list run(const CompiledGraph& program, const nb::list& inputs, const Prepare
   return PythonHost::objects_of(tensors);
 }
 
-Prepared prepare(const CompiledGraph& program, const nb::list& inputs, int threads) {
+Prepared prepare(const CompiledGraph& program, const Objects& inputs, int threads) {
   const std::vector<Tensor> tensors = borrow_all(inputs);
   const nb::gil_scoped_release unlocked;
   return {program.prepare(tensors, threads)};
 }
 
 /// The first, middle and last element of each tensor.
-nb::bytes sample(const nb::list& objects) {
+nb::bytes sample(const Objects& objects) {
   std::string bytes;
   for (const Tensor& tensor : borrow_all(objects)) {
     if (tensor.numel() == 0) continue;

@@ -110,14 +110,17 @@ TEST_CASE("a mismatch names the operator and the actual shapes") {
     check_throws([&] { ts::jit(function, options())(filled({2, 3}, 0), filled({4}, 0)); },
                  fragments);
   };
-  refused([](auto a, auto b) { return a + b; }, {"add", "f32[2, 3]", "f32[4]"});
-  refused([](auto a, auto b) { return ts::layer_norm(a, b, b); },
+  refused([](const Value& a, const Value& b) { return a + b; }, {"add", "f32[2, 3]", "f32[4]"});
+  refused([](const Value& a, const Value& b) { return ts::layer_norm(a, b, b); },
           {"layer_norm", "f32[2, 3]", "f32[4]"});
-  refused([](auto a, auto) { return ts::reshape(a, {4, -1}); },
+  refused([](const Value& a, const Value&) { return ts::reshape(a, {4, -1}); },
           {"reshape", "f32[2, 3]", "[4, -1]"});
-  refused([](auto a, auto) { return ts::softmax(a, 2); }, {"softmax", "f32[2, 3]", "axis 2"});
-  refused([](auto a, auto b) { return ts::concat({a, b}, 0); }, {"concat", "f32[4]"});
-  refused([](auto a, auto b) { return ts::embedding(a, b); }, {"f32[4]", "integers"});
+  refused([](const Value& a, const Value&) { return ts::softmax(a, 2); },
+          {"softmax", "f32[2, 3]", "axis 2"});
+  refused([](const Value& a, const Value& b) { return ts::concat({a, b}, 0); },
+          {"concat", "f32[4]"});
+  refused([](const Value& a, const Value& b) { return ts::embedding(a, b); },
+          {"f32[4]", "integers"});
   check_throws([] { Tensor::from({2, 2}, Floats{1}); }, {"f32[2, 2]", "4 values"});
   check_throws([] { filled({1}, 0).data<double>(); }, {"f32[1]", "f64"});
 }

@@ -34,7 +34,8 @@ def test_a_second_process_compiles_and_measures_nothing(tmp_path):
         options = {"tune": "quick", "cache_dir": sys.argv[1]}
         layer = lambda x: (x @ x).softmax(-1)
         x = torch.randn(256, 256) / 8
-        torch.testing.assert_close(torch.compile(layer, backend="tilestitch", options=options)(x), layer(x))
+        fast = torch.compile(layer, backend="tilestitch", options=options)
+        torch.testing.assert_close(fast(x), layer(x))
         import tilestitch
         print(json.dumps(tilestitch.stats()))"""
     first, second = python(code, str(tmp_path)), python(code, str(tmp_path))

@@ -86,7 +86,7 @@ def observe(
     kwargs: dict[str, Any],
     options: dict[str, Any] | None,
 ) -> tuple[list[_core.Report], list[tuple[str, str]]]:
-    """Compiles and calls ``fn``. Returns a report for each graph, and where and why Dynamo broke."""
+    """Compiles and calls ``fn``. Returns a report for each graph, and Dynamo's breaks."""
     settings = _settings(None, options)
     reports: list[_core.Report] = []
     graph_breaks: list[tuple[str, str]] = []

@@ -57,10 +57,9 @@ class _ExternResult:
 
 
 def _is_flat_list(example: Any) -> bool:
-    containers = list | tuple | dict
-    return isinstance(example, list | tuple) and not any(
-        isinstance(it, containers) for it in example
-    )
+    if not isinstance(example, list | tuple):
+        return False
+    return not any(isinstance(it, list | tuple | dict) for it in example)
 
 
 def _readers(node: Node, result: int) -> list[Node]:
@@ -69,7 +68,7 @@ def _readers(node: Node, result: int) -> list[Node]:
 
 
 def _may_lower(readers: Iterable[Node]) -> bool:
-    """What only PyTorch reads is passed along unchecked: an effect token, for one, is really None."""
+    """What only PyTorch reads goes unchecked: an effect token, for one, is really None."""
     return any(has_rule(reader.target) for reader in readers)
 
 
@@ -272,9 +271,10 @@ class Importer:
             return host.alias(self._fetch(base, operands), *layout, relative=True)
 
         def handed_over(content: Any) -> host.Fetch:
-            if content is None:
+            value = content.value if isinstance(content, _Unreadable) else content
+            if value is None:
                 return host.constant(None)
-            operands.append(content.value if isinstance(content, _Unreadable) else content)
+            operands.append(value)
             return host.operand(len(operands) - 1)
 
         if item in self._externs:

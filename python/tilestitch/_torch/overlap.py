@@ -1,7 +1,7 @@
 """Guards a graph that updates its inputs against inputs that share memory in a new way.
 
-AOTAutograd traces such a graph for the overlaps of its example inputs, and nothing in PyTorch checks
-that later calls have the same.
+AOTAutograd traces such a graph for the overlaps of its example inputs, and nothing in PyTorch
+checks that later calls have the same.
 """
 
 from collections.abc import Callable, Collection, Sequence

@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
@@ -68,7 +69,7 @@ class Symbols:
             return
         name = node.expr.name
         self.sources[name] = source
-        if isinstance(example, torch.SymInt) and node.shape_env.bound_sympy(node.expr).lower >= 0:
+        if isinstance(example, torch.SymInt) and statically_known_true(example >= 0):
             typical = _TYPICAL_UNKNOWN if node.hint is None else int(node.hint)
             self.sizes[name] = self._graph.symbol(name, typical)
 

@@ -23,7 +23,8 @@ def _each(amounts: Amounts, axes: int) -> list[int]:
 def _sliding(
     call: Call, axes: int, stride: Amounts, padding: Amounts, dilation: Amounts
 ) -> Sliding:
-    return Sliding(*(_each(it, axes) for it in (stride, padding, dilation)), call.shape[-axes:])
+    places = call.shape[-axes:]
+    return Sliding(_each(stride, axes), _each(padding, axes), _each(dilation, axes), places)
 
 
 @rule(aten.convolution)
