@@ -39,8 +39,9 @@ class Pipeline {
 
   std::unique_ptr<Executable> build(const Graph& optimized, const std::string& name, Tune tune,
                                     Report& report) {
-    const Graph graph =
-        pass("partition", ir::partition, pass("copy-for-host", ir::copy_for_host, optimized));
+    Graph graph = pass("vector-products", ir::vector_products_to_sums, optimized);
+    graph = pass("copy-for-host", ir::copy_for_host, graph);
+    graph = pass("partition", ir::partition, graph);
     const auto lowered = dump_.stage(
         "fuse.txt", [&] { return fusion::lower(graph); },
         [](const auto& result) { return to_string(result); });

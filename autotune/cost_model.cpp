@@ -20,7 +20,7 @@ constexpr double kL3BytesPerCycle = 16;
 constexpr double kMemoryBytesPerCycle = 6;
 /// The share of a prefetched transfer that the arithmetic does not hide.
 constexpr double kExposed = 0.15;
-constexpr double kCyclesPerClaim = 60;
+constexpr double kCyclesPerClaim = 150;
 constexpr double kCyclesPerTile = 40;
 constexpr double kCyclesPerPackedVector = 4;
 

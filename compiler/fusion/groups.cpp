@@ -1,10 +1,11 @@
 #include "compiler/fusion/groups.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "compiler/fusion/inliner.h"
-#include "compiler/fusion/view_index.h"
+#include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
 namespace {
@@ -83,7 +84,7 @@ class Grouper {
   Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
     for (const auto& node : graph.nodes()) {
       if (node->op == Op::external) {
-        drafts_.push_back({.group = {{}, node.get()}});
+        drafts_[add_draft(Form::closed)].group.external = node.get();
         first_open_ = static_cast<int>(drafts_.size());
       } else if (!is_given(node->op) && roots.contains(node->value())) {
         place(examine(*node, roots));
@@ -96,6 +97,7 @@ class Grouper {
     for (const auto& [reader, root] : edges_) {
       if (group_of_[reader.id()] != group_of_[root.id()]) grouping.escapes[root.id()] = true;
     }
+    std::ranges::sort(drafts_, {}, &Draft::turn);
     for (Draft& draft : drafts_) {
       std::ranges::sort(draft.group.members, {}, [](const Member& m) { return m.value.id(); });
       for (const Member& member : draft.group.members) {
@@ -123,7 +125,16 @@ class Grouper {
     Form form = Form::closed;
     std::size_t instructions = 0;
     bool is_read_by_others = false;
+    int last_source = kNoGroup;  ///< The latest group that it reads.
+    /// When it runs: in its own place, or just ahead of an earlier group's.
+    std::pair<int, int> turn{};
   };
+
+  int add_draft(Form form) {
+    const auto group = static_cast<int>(drafts_.size());
+    drafts_.push_back({.form = form, .turn = {group, std::numeric_limits<int>::max()}});
+    return group;
+  }
 
   static Form form_of(Op op) {
     if (is_anchor(op)) return Form::anchored;
@@ -141,20 +152,33 @@ class Grouper {
     }
     const Form form = form_of(candidate.op());
     const bool is_sociable = form == Form::pointwise || form == Form::rows;
-    // Everything else that it reads is ready before the last source, so joining that is safe.
-    int home = sources.empty() ? kNoGroup : sources.rbegin()->first;
-    if (!is_sociable || home == kNoGroup || !admit(drafts_[home], candidate, sources[home])) {
-      home = static_cast<int>(drafts_.size());
-      drafts_.push_back({.form = form});
-    }
+    int home = is_sociable ? find_home(candidate, sources) : kNoGroup;
+    if (home == kNoGroup) home = add_draft(form);
     enrol(home, candidate.member);
     drafts_[home].instructions += candidate.instructions;
     for (const auto& [group, reads] : sources) {
-      if (group == home) continue;
-      if (!is_sociable || !absorb(home, drafts_[group], candidate, reads)) {
-        drafts_[group].is_read_by_others = true;
+      Draft& source = drafts_[group];
+      if (group == home || (is_sociable && absorb(home, source, candidate, reads))) continue;
+      source.is_read_by_others = true;
+      drafts_[home].last_source = std::max(drafts_[home].last_source, group);
+      if (group > home) {
+        source.turn = std::min(source.turn, {home, group});
+        source.form = Form::closed;
       }
     }
+  }
+
+  /// The latest source that takes the candidate. Those after it must be able to run ahead of it,
+  /// as the statistics of a batch norm can run ahead of the convolution that they scale.
+  int find_home(Candidate& candidate, const std::map<int, std::vector<Read>>& sources) {
+    int needed_first = kNoGroup;
+    for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
+      const auto& [group, reads] = *source;
+      if (group <= needed_first) break;
+      if (admit(drafts_[group], candidate, reads)) return group;
+      needed_first = std::max(needed_first, drafts_[group].last_source);
+    }
+    return kNoGroup;
   }
 
   void enrol(int group, Member member) {
@@ -174,7 +198,7 @@ class Grouper {
     return true;
   }
 
-  /// Pulls an earlier pointwise group into `home`, if nothing in between needs it.
+  /// Pulls another pointwise group into `home`, if nothing in between needs it.
   bool absorb(int home, Draft& other, const Candidate& candidate, const std::vector<Read>& reads) {
     if (other.form != Form::pointwise || other.is_read_by_others || !lines_up(candidate, reads) ||
         drafts_[home].instructions + other.instructions > kMostInstructions) {
@@ -183,6 +207,7 @@ class Grouper {
     for (const Member& member : other.group.members)
       enrol(home, alongside(candidate, member.value));
     drafts_[home].instructions += other.instructions;
+    drafts_[home].last_source = std::max(drafts_[home].last_source, other.last_source);
     other = {};
     return true;
   }
@@ -234,7 +259,7 @@ class Grouper {
 }  // namespace
 
 Shape Member::domain_index(const Shape& index) const {
-  return value.op() == Op::reduce ? index : reshape_index(index, value.shape(), domain);
+  return value.op() == Op::reduce ? index : ir::reshape_index(index, value.shape(), domain);
 }
 
 Grouping find_groups(const ir::Graph& graph, const Roots& roots) {

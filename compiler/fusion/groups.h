@@ -31,7 +31,7 @@ struct Grouping {
   std::vector<bool> escapes;  ///< By value id: whether anything outside its group needs the root.
 };
 
-/// A root joins the kernel of the last root that it reads, if it reads only from its own row.
+/// A root joins the kernel of a root that it reads, if it reads only from its own row of it.
 /// No kernel spans an extern node.
 Grouping find_groups(const ir::Graph& graph, const Roots& roots);
 

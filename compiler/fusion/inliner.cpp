@@ -1,7 +1,7 @@
 #include "compiler/fusion/inliner.h"
 
 #include "base/text.h"
-#include "compiler/fusion/view_index.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/sources.h"
 
 namespace tilestitch::fusion {

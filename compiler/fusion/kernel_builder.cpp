@@ -4,7 +4,7 @@
 
 #include "base/check.h"
 #include "compiler/fusion/inliner.h"
-#include "compiler/fusion/view_index.h"
+#include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
 namespace {
@@ -85,14 +85,14 @@ class KernelBuilder {
       open_stage({});
       for (const std::int64_t axis : member.inner) index[axis] = 0;
     } else {
-      index = reshape_index(index, member.domain, member.value.shape());
+      index = ir::reshape_index(index, member.domain, member.value.shape());
     }
     if (escapes_[member.value.id()]) add_effect(store(member.value, index, result));
   }
 
   /// The index in a member's domain that the outer loops and the current stage's loops are at.
   Shape point_in(const Member& member) const {
-    const Shape row = reshape_index(row_index_, row_shape_, take(member.domain, member.outer));
+    const Shape row = ir::reshape_index(row_index_, row_shape_, take(member.domain, member.outer));
     Shape index(member.domain.size(), 0);
     for (std::size_t i = 0; i < row.size(); ++i) index[member.outer[i]] = row[i];
     const Shape& loops = kernel_.stages.back().loops;
@@ -105,7 +105,7 @@ class KernelBuilder {
     const DType dtype = member.value.dtype();
     if (is_anchor(node.op)) return kernel_.add({.kind = Kind::anchored, .dtype = dtype});
     if (node.op != Op::reduce && node.op != Op::scan) {
-      return inliner_.compute(node, reshape_index(index, member.domain, member.value.shape()));
+      return inliner_.compute(node, ir::reshape_index(index, member.domain, member.value.shape()));
     }
     const int element = inliner_.read(node.operands[0], index);
     if (member.inner.empty()) return element;

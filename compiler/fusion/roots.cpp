@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/fusion/view_index.h"
+#include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
 namespace {

@@ -2,7 +2,8 @@
 
 #include "compiler/ir/graph.h"
 
-// Passes from graph to graph. None changes a result by a bit, and all keep the inputs in order.
+// Passes from graph to graph. None changes a result, except by the order of a sum, and all keep the
+// inputs in order.
 // An extern node may have effects, so it is never removed, merged, or moved past another.
 namespace tilestitch::ir {
 
@@ -17,6 +18,10 @@ Graph merge_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 /// By id, whether a value is among `wanted` or feeds one without passing through an extern node.
 std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted);
+
+/// Turns a product with a single row or column into sums along contiguous memory, where it can.
+/// Packing a matrix to use it once would cost more than the arithmetic.
+Graph vector_products_to_sums(const Graph& graph);
 
 /// Makes every output, and every operand of an extern node, something that the host can hold: an
 /// input, an extern result or a copy.

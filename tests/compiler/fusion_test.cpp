@@ -65,6 +65,25 @@ TEST_CASE("bias, activation and residual are the epilogue of a matrix product") 
   CHECK(launches_of(graph) == 1);
 }
 
+TEST_CASE("a scale that is computed after a product still ends up in its epilogue") {
+  Graph graph;
+  const ir::Value x = input(graph, {9, 24});
+  const ir::Value product = ops::matmul(x, input(graph, {24, 20}));
+  graph.outputs = {product * ops::unary(Op::exp, input(graph, {20}))};
+  const Report report = check_compiled(graph);
+  REQUIRE(report.kernels.size() == 2);
+  CHECK(report.kernels[1].summary == "matmul [9, 20] depth 24, mul");
+}
+
+TEST_CASE("one row times a linear layer's weight is a sum over the weight's rows") {
+  Graph graph;
+  const ir::Value x = input(graph, {1, 70});
+  graph.outputs = {ops::relu(ops::matmul(x, ops::transpose(input(graph, {33, 70}), 0, 1)))};
+  const Report report = check_compiled(graph);
+  REQUIRE(report.kernels.size() == 1);
+  CHECK(report.kernels[0].summary.starts_with("rows [33] of [70]"));
+}
+
 TEST_CASE("attention reads and writes its heads in place, and stores no scores") {
   Graph graph;
   const ir::Value qkv = input(graph, {2, 300, 3 * 16});

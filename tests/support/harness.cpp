@@ -117,7 +117,7 @@ Report check_compiled(const Graph& graph, const Settings& settings) {
 
 fusion::Lowered lowered(const Graph& graph) {
   const Graph clean = ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(graph)));
-  return fusion::lower(ir::partition(ir::copy_for_host(clean)));
+  return fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean))));
 }
 
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,

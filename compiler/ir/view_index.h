@@ -4,13 +4,13 @@
 
 #include "compiler/ir/graph.h"
 
-namespace tilestitch::fusion {
+namespace tilestitch::ir {
 
 /// The index in `to` of the element that has `index` in `from`, both counted in row-major order.
 Shape reshape_index(const Shape& index, const Shape& from, const Shape& to);
 
 /// Where in its operand a view finds the element at `index`.
-Shape operand_index(const ir::Node& view, const Shape& index);
+Shape operand_index(const Node& view, const Shape& index);
 
 /// A batch of matrices as plain strides into memory.
 struct MatrixLayout {
@@ -21,7 +21,7 @@ struct MatrixLayout {
 
 /// Follows views from `matrices` down to `base`, which lies in memory with `strides`. Gives nothing
 /// if rows or columns are not evenly spaced there.
-std::optional<MatrixLayout> matrix_layout(ir::Value matrices, const Shape& batch_index,
-                                          ir::Value base, const Shape& strides);
+std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
+                                          const Shape& strides);
 
-}  // namespace tilestitch::fusion
+}  // namespace tilestitch::ir

@@ -1,8 +1,8 @@
-#include "compiler/fusion/view_index.h"
+#include "compiler/ir/view_index.h"
 
 #include "base/check.h"
 
-namespace tilestitch::fusion {
+namespace tilestitch::ir {
 
 Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
   // Axes that the shapes share at either end keep their index, which spares the simplifier.
@@ -19,25 +19,25 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
                       {index.end() - back, index.end()});
 }
 
-Shape operand_index(const ir::Node& view, const Shape& index) {
+Shape operand_index(const Node& view, const Shape& index) {
   const Shape& source = view.operands[0].shape();
   Shape result = index;
   switch (view.op) {
-    case ir::Op::reshape: return reshape_index(index, view.type().shape, source);
-    case ir::Op::strided:
+    case Op::reshape: return reshape_index(index, view.type().shape, source);
+    case Op::strided:
       return unflatten_index(view.get<Sym>("offset") + offset_at(index, view.get<Shape>("strides")),
                              source);
-    case ir::Op::permute: {
+    case Op::permute: {
       const Axes axes = view.integers("axes");
       for (std::size_t axis = 0; axis < index.size(); ++axis) result[axes[axis]] = index[axis];
       return result;
     }
-    case ir::Op::broadcast:
+    case Op::broadcast:
       for (std::size_t axis = 0; axis < index.size(); ++axis) {
         if (source[axis] == 1) result[axis] = 0;
       }
       return result;
-    case ir::Op::slice:
+    case Op::slice:
       for (std::size_t axis = 0; axis < index.size(); ++axis) {
         result[axis] =
             view.get<Shape>("starts")[axis] + view.get<Shape>("steps")[axis] * index[axis];
@@ -47,11 +47,11 @@ Shape operand_index(const ir::Node& view, const Shape& index) {
   }
 }
 
-std::optional<MatrixLayout> matrix_layout(ir::Value matrices, const Shape& batch_index,
-                                          ir::Value base, const Shape& strides) {
+std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
+                                          const Shape& strides) {
   const Shape place = index_variables("m", {matrices.size(-2), matrices.size(-1)});
   Shape index = concatenated(batch_index, place);
-  for (ir::Value view = matrices; view != base; view = view.node->operands[0]) {
+  for (Value view = matrices; view != base; view = view.node->operands[0]) {
     index = operand_index(*view.node, index);
   }
   const Sym offset = offset_at(index, strides);
@@ -63,4 +63,4 @@ std::optional<MatrixLayout> matrix_layout(ir::Value matrices, const Shape& batch
                       *column_stride};
 }
 
-}  // namespace tilestitch::fusion
+}  // namespace tilestitch::ir
