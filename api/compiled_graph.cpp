@@ -25,10 +25,10 @@ class Pipeline {
     dump_.stage(
         "input.tsg", [&] { return ir::verify(input), &input; },
         [](const Graph* graph) { return to_string(*graph); });
-    Graph graph = pass("simplify", ir::simplify, input);
-    graph = pass("fold-constants", ir::fold_constants, graph);
-    graph = pass("common-subexpressions", ir::merge_common_subexpressions, graph);
-    return pass("dead-code", ir::remove_dead_code, graph);
+    Graph graph = pass("simplify.tsg", ir::simplify, input);
+    graph = pass("fold-constants.tsg", ir::fold_constants, graph);
+    graph = pass("common-subexpressions.tsg", ir::merge_common_subexpressions, graph);
+    return pass("dead-code.tsg", ir::remove_dead_code, graph);
   }
 
   ir::FrozenGraph freeze(const Graph& graph) {
@@ -39,12 +39,10 @@ class Pipeline {
 
   std::unique_ptr<Executable> build(const Graph& optimized, const std::string& name, Tune tune,
                                     Report& report) {
-    Graph graph = pass("vector-products", ir::vector_products_to_sums, optimized);
-    graph = pass("copy-for-host", ir::copy_for_host, graph);
-    graph = pass("partition", ir::partition, graph);
-    const auto lowered = dump_.stage(
-        "fuse.txt", [&] { return fusion::lower(graph); },
-        [](const auto& result) { return to_string(result); });
+    Graph graph = pass("vector-products.tsg", ir::vector_products_to_sums, optimized);
+    graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
+    graph = pass("partition.tsg", ir::partition, graph);
+    const fusion::Lowered lowered = pass("fuse.txt", fusion::lower, graph);
     Settings settings = settings_;
     settings.tune = tune;
     const auto choices = dump_.stage(
@@ -69,16 +67,17 @@ class Pipeline {
   }
 
  private:
-  /// The input has been verified, so a graph that breaks the rules from here on is our fault.
-  Graph pass(const std::string& name, Graph (*transform)(const Graph&), const Graph& graph) {
+  /// The input has been verified, so whatever a pass refuses from here on is our own fault.
+  template <class Result>
+  Result pass(const std::string& file, Result (*transform)(const Graph&), const Graph& graph) {
     const auto run = [&] {
       try {
         return transform(graph);
       } catch (const UserError& error) {
-        internal_error(error.what(), name.c_str());
+        internal_error(error.what(), file.c_str());
       }
     };
-    return dump_.stage(name + ".tsg", run, [](const Graph& result) { return to_string(result); });
+    return dump_.stage(file, run, [](const Result& result) { return to_string(result); });
   }
 
   const Settings& settings_;

@@ -18,6 +18,8 @@ constexpr int kTrivialCost = 8;
 constexpr int kCheapCost = 2;
 /// Bounds the recursion of the inliner.
 constexpr int kDeepestInlining = 200;
+/// Bounds the size of index expressions, which multiplies with each reshuffle.
+constexpr int kMostReshuffles = 3;
 
 bool can_be_inlined(const Node& node) {
   return node.family() == Family::view || node.family() == Family::elementwise ||
@@ -45,6 +47,29 @@ std::vector<Work> find_work(const ir::Graph& graph) {
   return work;
 }
 
+Shape long_axes(Value value) {
+  Shape sizes = value.shape();
+  std::erase(sizes, 1);
+  return sizes;
+}
+
+/// The longest run of inlined nodes that ends in a value.
+struct Chain {
+  int depth = 0;
+  /// Reshapes of elements that another view has put out of order.
+  int reshuffles = 0;
+  bool is_in_order = true;
+
+  void extend(const Node& node, const Chain& below) {
+    const bool regroups =
+        node.op == Op::reshape && long_axes(node.value()) != long_axes(node.operands[0]);
+    depth = std::max(depth, below.depth + 1);
+    reshuffles = std::max(reshuffles, below.reshuffles + (regroups && !below.is_in_order ? 1 : 0));
+    const bool reorders = node.op == Op::permute || node.op == Op::slice || node.op == Op::strided;
+    is_in_order &= regroups || (below.is_in_order && !reorders);
+  }
+};
+
 /// Who evaluates an inlined value. Uses from one site come at one index, and so share the work.
 struct Demand {
   const Node* site = nullptr;
@@ -66,8 +91,12 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
     for (const Value& result : node->values()) is_root_[result.id()] = !can_be_inlined(*node);
   }
   break_deep_chains(graph);
-  for (const auto& node : graph.nodes()) {
-    if (is_anchor(node->op)) expose_matrices(*node);
+  // A new root in a chain of views changes the strides that other anchors see through it.
+  for (std::vector<bool> before; before != is_root_;) {
+    before = is_root_;
+    for (const auto& node : graph.nodes()) {
+      if (is_anchor(node->op)) expose_matrices(*node);
+    }
   }
 
   const std::vector<Work> work = find_work(graph);
@@ -96,14 +125,14 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
 }
 
 void Roots::break_deep_chains(const ir::Graph& graph) {
-  std::vector<int> depths(graph.value_count());
+  std::vector<Chain> chains(graph.value_count());
   for (const auto& node : graph.nodes()) {
     if (!can_be_inlined(*node)) continue;
-    int& depth = depths[node->first_id];
-    for (const Value& operand : node->operands) depth = std::max(depth, depths[operand.id()] + 1);
-    if (depth < kDeepestInlining) continue;
+    Chain& chain = chains[node->first_id];
+    for (const Value& operand : node->operands) chain.extend(*node, chains[operand.id()]);
+    if (chain.depth < kDeepestInlining && chain.reshuffles < kMostReshuffles) continue;
     is_root_[node->first_id] = true;
-    depth = 0;
+    chain = {};
   }
 }
 

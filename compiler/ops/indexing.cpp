@@ -95,6 +95,9 @@ Value gather(Value x, std::int64_t axis, Value indices) {
 }
 
 Value scatter(Value x, std::int64_t axis, Value indices, Value updates, std::optional<Op> combine) {
+  if (combine == Op::add && is_half(x.dtype())) {
+    return cast(scatter(widen(x), axis, indices, widen(updates), combine), x.dtype());
+  }
   indices = at_least_1d(indices);
   if (updates.rank() == 0) updates = expand(updates, indices.shape());
   const auto full = indices_along("scatter", at_least_1d(x), axis, indices);

@@ -23,6 +23,9 @@ Value count_along(std::string_view op, Value x, const Axes& axes) {
   return cast(size_value(x.graph(), count), x.dtype());
 }
 
+/// A sum starts from +0, so even that of one term is never -0.
+Value of_one_term(Op op, Value x) { return op == Op::add && is_float(x.dtype()) ? x + 0.0 : x; }
+
 void expect_float(std::string_view op, Value x) {
   if (!is_float(x.dtype())) fail("{}({}): the dtype must be a float", op, x.type());
 }
@@ -36,7 +39,7 @@ Value reduce(Op op, Value x, const Axes& axes, bool keep) {
     fail("{}({}): there is no element along the axes {}", op, x.type(), bracketed(axes));
   }
   if ((op == Op::add || op == Op::mul) && !is_float(x.dtype())) x = cast(x, DType::i64);
-  Value total = x;
+  Value total = of_one_term(op, x);
   if (element_count(take(x.shape(), reduced)) != 1) {
     total =
         x.graph().add(Op::reduce, {widen(x)},
@@ -56,10 +59,11 @@ Value mean(Value x, const Axes& axes, bool keep) {
 Value variance(Value x, const Axes& axes, double correction, bool keep) {
   expect_float("variance", x);
   const Value wide = widen(x);
-  const Value count = count_along("variance", wide, axes);
-  // Two passes: the mean of squares less the squared mean cancels away all its digits.
-  const Value deviation = wide - mean(wide, axes, true);
-  const Value freedom = elementwise(Op::max, {count + -correction, like(wide, 0.0)});
+  // Two passes: the mean of squares less the squared mean cancels away all its digits. The squares
+  // are f64, as they can overflow where their mean does not.
+  const Value deviation = cast(wide - mean(wide, axes, true), DType::f64);
+  const Value count = count_along("variance", deviation, axes);
+  const Value freedom = elementwise(Op::max, {count + -correction, like(count, 0.0)});
   return cast(reduce(Op::add, deviation * deviation, axes, keep) / freedom, x.dtype());
 }
 
@@ -74,7 +78,7 @@ Value position_of(Op extreme, Value x, std::int64_t axis, bool keep) {
 Value scan(Op op, Value x, std::int64_t axis) {
   axis = checked_axis("scan", x, axis);
   if (!is_float(x.dtype())) x = cast(x, DType::i64);
-  if (x.rank() == 0 || x.size(axis) == 1) return x;
+  if (x.rank() == 0 || x.size(axis) == 1) return of_one_term(op, x);
   // As in PyTorch, the running value is one size wider than the elements.
   const Value wide = x.dtype() == DType::f32 ? cast(x, DType::f64) : widen(x);
   return cast(x.graph().add(Op::scan, {wide}, {{"with", to_string(op)}, {"axis", Sym(axis)}}),

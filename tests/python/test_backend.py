@@ -87,6 +87,16 @@ def test_frozen_weights_are_packed_again_when_they_change(change):
     assert not torch.allclose(fast(x), before)
 
 
+def test_weights_made_in_inference_mode_are_read_at_each_call():
+    x = torch.randn(9, 20)
+    with torch.inference_mode():
+        model = network()
+        fast = compiled(model, freeze=True)
+        fast(x)
+        model[0].weight[3].zero_()
+        assert_close(fast(x), model(x))
+
+
 def test_freezing_does_not_keep_weights_alive():
     x = torch.randn(9, 20)
     first, second = network(), network()
@@ -188,7 +198,7 @@ def test_explain_shows_kernels_configs_and_breaks():
     def fn(x, weight):
         y = F.layer_norm(x + x.sin(), (40,), weight).sort().values.softmax(-1)
         torch._dynamo.graph_break()
-        return y @ weight
+        return y @ y.t()
 
     explanation = tilestitch.explain(fn, torch.randn(8, 40), torch.randn(40))
     assert [len(subgraph) for subgraph in explanation.subgraphs] == [1, 1, 1]

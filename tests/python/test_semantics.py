@@ -66,6 +66,71 @@ def test_16_bit_floats_round_where_eager_does(dtype):
     check(fn, lambda: ((whole_numbers(4, 50) * 0.1).to(dtype), torch.randn(50) * 1e4), exact=True)
 
 
+def test_scalars_outside_the_range_of_the_dtype():
+    def fn(u, s):
+        return u.clamp(max=256), u.clamp_min(-1), s.clamp(-128, 128), u < 300, s == 200, u + 300
+
+    check(fn, lambda: (torch.arange(256).byte(), torch.arange(256).char()), exact=True)
+
+
+def test_intermediates_are_as_wide_as_eagers():
+    def fn(big, half, places):
+        counts = torch.zeros(2, dtype=torch.bfloat16).scatter_add(
+            0, places, (places + 1).bfloat16()
+        )
+        quotients = (half // 0.3, half.div(0.3, rounding_mode="trunc"))
+        return counts, (big * 1e18).std(), (big.sign() * 1e5).mean(dtype=torch.half), *quotients
+
+    check(fn, lambda: (torch.randn(640), torch.arange(900).half() / 7, torch.zeros(1000).long()))
+
+
+def test_a_sum_of_one_negative_zero_is_positive():
+    check(lambda x: (1 / x.sum(1), 1 / x.cumsum(1)), lambda: (-torch.zeros(3, 1),), exact=True)
+
+
+def test_as_strided_counts_from_the_start_of_the_storage():
+    def after_update(x):
+        x[0] += 1
+        return x.as_strided((2,), (1,), 5) * 2
+
+    def into_fallback(x):
+        return x.as_strided((4,), (1,), 2).sort().values
+
+    for fn in (after_update, into_fallback):
+        fast = compiled(fn, fallback="allow")
+        for start in (4, 6):
+            assert_close(fast(torch.arange(20.0)[start:][:8]), fn(torch.arange(20.0)[start:][:8]))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x == 1j,
+        lambda x: x.round(decimals=400),
+        lambda x: x.unfold(0, 4, 1).select_scatter(-x[:4], 0, 1),
+    ],
+)
+def test_oddities_are_left_to_pytorch(fn):
+    check(fn, lambda: (whole_numbers(9),), fallback="allow")
+
+
+def test_a_mask_of_the_wrong_shape_is_refused():
+    fast = compiled(lambda x, mask: x.index_put((mask,), x[0, 0]), fallback="allow")
+    with pytest.raises(IndexError, match="mask"):
+        fast(torch.ones(4, 3), torch.tensor([True]))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_chains_of_shuffles(dynamic):
+    def fn(x, image):
+        for _ in range(16):
+            x = x.t().reshape(x.shape) + 1
+        halves = image.view(image.shape[0], image.shape[1] // 2, -1).cumsum(-1)
+        return x, halves, F.pixel_unshuffle(F.pixel_shuffle(image, 2).transpose(1, 2), 2) * 2
+
+    check(fn, lambda: (whole_numbers(77, 100), whole_numbers(8, 6, 5)), exact=True, dynamic=dynamic)
+
+
 def test_inputs_of_any_strides():
     def arguments():
         memory = whole_numbers(400)

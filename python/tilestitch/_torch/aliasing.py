@@ -1,5 +1,6 @@
 """Which nodes of an ATen graph share memory, and how that memory is laid out."""
 
+import itertools
 import operator
 from collections.abc import Callable
 
@@ -47,3 +48,12 @@ def memory_order(tensor: torch.Tensor) -> list[int] | None:
 def covers(view: torch.Tensor, base: torch.Tensor) -> bool:
     """Whether the view holds each element of the base exactly once."""
     return memory_order(view) is not None and statically_known_true(view.numel() == base.numel())
+
+
+def overlaps_itself(tensor: torch.Tensor) -> bool:
+    """Whether a step along one axis is known to land within the reach of another."""
+    axes = list(zip(tensor.shape, tensor.stride(), strict=True))
+    return any(
+        statically_known_true((size > 1) & (short <= stride) & (stride <= short * (length - 1)))
+        for (size, stride), (length, short) in itertools.permutations(axes, 2)
+    )

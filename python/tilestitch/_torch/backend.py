@@ -12,7 +12,8 @@ from torch.fx import GraphModule
 
 from tilestitch import _core
 from tilestitch._torch.decompositions import decompositions
-from tilestitch._torch.importer import Importer
+from tilestitch._torch.frozen import is_unversioned
+from tilestitch._torch.importer import translate
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
 
@@ -40,7 +41,7 @@ def _compile(
     updated: set[int] = set()
 
     def build(graph: GraphModule, _inputs: Sequence[Any], weights: Collection[int] = ()) -> Program:
-        program = Program(Importer(graph, weights).run(), settings)
+        program = Program(translate(graph, weights), settings)
         on_report(program.report)
         return program
 
@@ -53,7 +54,11 @@ def _compile(
         # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
         is_merged = bool(changing) and len(inputs) != len(example_inputs)
         updated.update(range(len(example_inputs)) if is_merged else changing)
-        return build(graph, inputs, set(facts.static_input_indices) - changing if frozen else ())
+        if not frozen:
+            return build(graph, inputs)
+        # A tensor made in inference mode has no version to tell of its changes.
+        unwatched = {i for i, it in enumerate(example_inputs) if is_unversioned(it)}
+        return build(graph, inputs, set(facts.static_input_indices) - changing - unwatched)
 
     backend = aot_autograd(
         fw_compiler=build_forward,

@@ -14,10 +14,14 @@ from tilestitch import _core
 _NOTHING = _core.Prepared()
 
 
+def is_unversioned(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_inference()
+
+
 @dataclass(frozen=True)
 class _Entry:
-    #: Writes through `.data`, and to inference tensors, leave the version as it is. The sampled
-    #: elements catch those that rewrite a whole tensor.
+    #: Writes through `.data` leave the version as it is. The sampled elements catch those that
+    #: rewrite a whole tensor.
     state: tuple[list[int], bytes]
     prepared: _core.Prepared
     #: They drop the entry when a weight is freed, before another can get its address.
@@ -34,8 +38,10 @@ class FrozenWeights:
         if not self._positions:
             return _NOTHING
         weights = [inputs[position] for position in self._positions]
+        if any(map(is_unversioned, weights)):
+            return self._program.prepare(inputs, threads)
         addresses = tuple(weight.data_ptr() for weight in weights)
-        versions = [0 if weight.is_inference() else weight._version for weight in weights]
+        versions = [weight._version for weight in weights]
         state = (versions, _core.sample(weights))
         entry = self._entries.get(addresses)
         if entry is None or entry.state != state:

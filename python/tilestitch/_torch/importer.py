@@ -15,8 +15,7 @@ from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import base_of, covers
-from tilestitch._torch.dtypes import OURS
-from tilestitch._torch.rules import Call, CannotLowerError, find_rule, has_rule
+from tilestitch._torch.rules import Call, CannotLowerError, find_rule, has_rule, our_dtype
 from tilestitch._torch.symbols import SYMBOLIC, Source, Symbols, evaluated
 
 aten = torch.ops.aten
@@ -76,8 +75,19 @@ def _example(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def _writes_in_place(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+def _depends_on_memory(node: Node) -> bool:
+    """Whether it would notice that an extern step gets copies, at a time of our choosing."""
+    target = node.target
+    return isinstance(target, torch._ops.OpOverload) and (
+        target._schema.is_mutable or "as_strided" in target.name()
+    )
+
+
+def translate(module: GraphModule, weights: Collection[int]) -> Translation:
+    try:
+        return Importer(module, weights).run()
+    except CannotLowerError as error:
+        return Importer(module, ()).leave_to_pytorch(str(error))
 
 
 class Importer:
@@ -98,8 +108,6 @@ class Importer:
 
     def run(self) -> Translation:
         nodes = list(self._module.graph.nodes)
-        if writer := next(filter(_writes_in_place, nodes), None):
-            return self._run_in_pytorch(f"{writer.target} updates a tensor in place")
         for position, node in enumerate(self._placeholders):
             self._add_given(node, host.argument(position), weight=position in self._weights)
         for node in nodes[:-1]:
@@ -112,12 +120,16 @@ class Importer:
 
     # --- Inputs ---
 
-    def add_input(self, example: Any, fetch: host.Fetch, *, weight: bool = False) -> Value:
+    def _add_input(self, example: Any, fetch: host.Fetch, *, weight: bool = False) -> Value:
         """Feeds the program a tensor that Python makes at each call."""
         kind, strides = self.layout_of(example)
         self._result.inputs.append(fetch)
         value = self.graph.input(kind, strides, weight)
         return -value if example.is_neg() else value
+
+    def add_view_of_input(self, node: Node, fetch: host.Fetch) -> Value:
+        self._given[node] = fetch
+        return self._add_input(_example(node), fetch)
 
     def given(self, node: Node) -> host.Fetch | None:
         return self._given.get(node)
@@ -127,12 +139,10 @@ class Importer:
             raise CannotLowerError(f"a {type(example).__name__} is only known at run time")
         if example.device.type != "cpu" or example.layout != torch.strided or example.is_nested:
             raise CannotLowerError("only dense tensors on the CPU are supported")
-        if example.dtype not in OURS:
-            raise CannotLowerError(f"{example.dtype} is not supported")
         shape, strides = self.symbols.shape(example.shape), self.symbols.shape(example.stride())
         if shape is None or strides is None:
             raise CannotLowerError(f"the shape {list(example.shape)} is only known at run time")
-        return Type(OURS[example.dtype], shape), strides
+        return Type(our_dtype(example.dtype), shape), strides
 
     def _add_given(self, node: Node, fetch: host.Fetch, *, weight: bool = False) -> None:
         self._given[node] = fetch
@@ -145,7 +155,7 @@ class Importer:
             elif isinstance(example, int | float):
                 self._lowered[node] = example
             else:
-                self._lowered[node] = self.add_input(example, fetch, weight=weight)
+                self._lowered[node] = self._add_input(example, fetch, weight=weight)
         except CannotLowerError as error:
             self._lowered[node] = _Unreadable(str(error))
 
@@ -156,7 +166,7 @@ class Importer:
             return size
         dtype = _SCALAR_DTYPES[example.node.pytype]
         self._result.inputs.append(host.scalar_tensor(fetch, dtype))
-        return self.graph.input(Type(OURS[dtype], []), [], False)
+        return self.graph.input(Type(our_dtype(dtype), []), [], False)
 
     def _add_attribute(self, node: Node) -> None:
         value = operator.attrgetter(str(node.target))(self._module)
@@ -165,7 +175,7 @@ class Importer:
     # --- Calls ---
 
     def base_of(self, node: Node) -> Node:
-        return base_of(node, lambda view: view not in self._externs)
+        return base_of(node, lambda view: view not in self._externs and view not in self._given)
 
     def lowered(self, node: Node) -> Any:
         content = self._lowered[node]
@@ -203,6 +213,8 @@ class Importer:
         return values if isinstance(example, list | tuple) else result
 
     def _add_extern(self, node: Node, reason: str) -> None:
+        if _depends_on_memory(node):
+            raise CannotLowerError(f"{node.target}: {reason}")
         operands: list[Value] = []
         arguments = host.nested((node.args, node.kwargs), lambda it: self._fetch(it, operands))
         example = _example(node)
@@ -246,7 +258,7 @@ class Importer:
         kinds, strides = [it.kind for it in results], [it.strides for it in results]
         return self.graph.external(callee, name, reason, operands, kinds, strides)
 
-    def _run_in_pytorch(self, reason: str) -> Translation:
+    def leave_to_pytorch(self, reason: str) -> Translation:
         whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [None])
         (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [_ExternResult()])
         self.graph.add_output(result)

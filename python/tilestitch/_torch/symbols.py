@@ -96,7 +96,7 @@ class Symbols:
             return None
         if type(expr) in _FOLDS:
             return functools.reduce(_FOLDS[type(expr)], parts)
-        if type(expr) in _DIVISIONS and expr.args[1].is_positive:
+        if type(expr) in _DIVISIONS and Size(0).provably_at_most(parts[1]):
             return _DIVISIONS[type(expr)](*parts)
         if isinstance(expr, sympy.Pow) and expr.exp.is_Integer and expr.exp > 0:
             return functools.reduce(Size.__mul__, [parts[0]] * int(expr.exp))

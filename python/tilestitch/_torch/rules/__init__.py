@@ -9,7 +9,7 @@ from tilestitch._torch.rules import (
     views,
     windows,
 )
-from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule
+from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule, our_dtype
 
 __all__ = [
     "Call",
@@ -20,6 +20,7 @@ __all__ = [
     "has_rule",
     "indexing",
     "neural",
+    "our_dtype",
     "reductions",
     "views",
     "windows",

@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and casts. The result's dtype comes from PyTorch, already promoted."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,8 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Value
-from tilestitch._torch.dtypes import OURS, math_type
-from tilestitch._torch.rules.registry import Call, Operand, rule
+from tilestitch._torch.dtypes import TORCH, math_type
+from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, our_dtype, rule
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -33,8 +34,6 @@ _PRIMITIVES = {
     aten.logical_xor: Op.bit_xor,
     aten.maximum: Op.max,
     aten.minimum: Op.min,
-    aten.clamp_min: Op.max,
-    aten.clamp_max: Op.min,
     aten.fmod: Op.rem,
     aten.pow: Op.pow,
 }
@@ -44,7 +43,6 @@ _COMPOSITES: dict[Any, Callable[..., Value]] = {
     aten.sigmoid: _core.sigmoid,
     aten.silu: _core.silu,
     aten.remainder: _core.remainder,
-    aten.floor_divide: _core.floor_divide,
 }
 #: Each with its primitive, and whether that takes the operands the other way round.
 _COMPARISONS = {
@@ -78,7 +76,7 @@ def _compare(op: Op, swapped: bool, call: Call, a: Operand, b: Operand) -> Value
         else (it.node.pytype(0) if hasattr(it, "node") else it)
         for it in examples
     ]
-    dtype = OURS[torch.result_type(*stand_ins)]
+    dtype = our_dtype(torch.result_type(*stand_ins))
     left, right = call.operand(a, dtype), call.operand(b, dtype)
     return apply(op, right, left) if swapped else apply(op, left, right)
 
@@ -93,6 +91,8 @@ for _target, (_op, _swapped) in _COMPARISONS.items():
 
 @rule(aten.round.decimals)
 def _round_to_decimals(call: Call, x: Value, *, decimals: int) -> Value:
+    if abs(decimals) > sys.float_info.max_10_exp:
+        raise CannotLowerError(f"10 to the power of {decimals} is not a float")
     wide = _core.widen(x)
     scale = call.operand(10.0 ** abs(decimals), wide.dtype)
     if decimals < 0:
@@ -117,10 +117,13 @@ def _rsub(call: Call, a: Operand, b: Operand, alpha: Operand = 1) -> Value:
     return _scaled_sum(Op.sub, call, b, a, alpha)
 
 
+def _is_scalar(x: Operand) -> bool:
+    return not isinstance(x, Value) or x.rank == 0
+
+
 def _factors(call: Call, a: Operand, b: Operand) -> tuple[Value, Value]:
     """PyTorch multiplies and divides 16-bit floats by a scalar at its full precision."""
-    is_scalar = not isinstance(b, Value) or b.rank == 0
-    right = call.operand(b, math_type(call.dtype) if is_scalar else call.dtype)
+    right = call.operand(b, math_type(call.dtype) if _is_scalar(b) else call.dtype)
     return _core.widen(call.operand(a)), _core.widen(right)
 
 
@@ -134,8 +137,13 @@ def _div(call: Call, a: Operand, b: Operand, *, rounding_mode: str | None = None
     left, right = _factors(call, a, b)
     if rounding_mode == "floor":
         return call.operand(_core.floor_divide(left, right))
-    quotient = call.operand(apply(Op.div, left, right))
-    return apply(Op.trunc, quotient) if rounding_mode == "trunc" else quotient
+    quotient = apply(Op.div, left, right)
+    if not _is_scalar(b):
+        quotient = call.operand(quotient)
+    return call.operand(apply(Op.trunc, quotient) if rounding_mode == "trunc" else quotient)
+
+
+rule(aten.floor_divide)(functools.partial(_div, rounding_mode="floor"))
 
 
 @rule(aten.reciprocal)
@@ -155,13 +163,21 @@ def _exp2(call: Call, x: Value) -> Value:
     return apply(Op.pow, call.operand(2), call.operand(x))
 
 
-@rule(aten.clamp)
+@rule(aten.clamp, aten.clamp_min)
 def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     x = call.operand(x)
+    # A scalar bound may lie outside a narrow integer's range, where it must not wrap.
+    if not TORCH[call.dtype].is_floating_point:
+        x = call.operand(x, DType.i64)
     for op, bound in ((Op.max, min), (Op.min, max)):
         if bound is not None:
-            x = apply(op, call.operand(bound), x)
-    return x
+            x = apply(op, call.operand(bound, x.dtype), x)
+    return call.operand(x)
+
+
+@rule(aten.clamp_max)
+def _clamp_max(call: Call, x: Value, max: Operand) -> Value:
+    return _clamp(call, x, None, max)
 
 
 @rule(aten.hardtanh)

@@ -56,6 +56,8 @@ def _index_put(
     mask = indices[0]
     if mask is None or len(indices) > 1 or values.rank > 0:
         raise CannotLowerError("a mask selects a number of elements that depends on data")
+    if not all(map(Size.same_as, mask.shape, x.shape)):
+        raise CannotLowerError("the mask has another shape than the tensor")
     mask = _core.reshape(
         _core.cast(mask, DType.bool), mask.shape + [Size(1)] * (x.rank - mask.rank)
     )

@@ -7,6 +7,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
+from tilestitch._torch.dtypes import math_type
 from tilestitch._torch.rules.registry import Call, rule
 
 aten = torch.ops.aten
@@ -42,7 +43,7 @@ rule(aten.all.default, aten.all.dim, aten.all.dims)(functools.partial(_test, Op.
 
 @rule(aten.mean.default, aten.mean.dim)
 def _mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: Any) -> Value:
-    return _core.mean(call.operand(x), _axes(x, dim), keepdim)
+    return call.operand(_core.mean(call.operand(x, math_type(call.dtype)), _axes(x, dim), keepdim))
 
 
 @rule(aten.var.correction)

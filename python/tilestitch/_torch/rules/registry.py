@@ -26,6 +26,12 @@ class CannotLowerError(Exception):
     """The call is left to PyTorch, for this reason."""
 
 
+def our_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in OURS:
+        raise CannotLowerError(f"{dtype} is not supported")
+    return OURS[dtype]
+
+
 class Call:
     def __init__(self, importer: "Importer", node: Node) -> None:
         self.importer = importer
@@ -86,6 +92,8 @@ def rule(*targets: Any) -> Callable[[_Function], _Function]:
 
 
 def _lookup(target: Any) -> Callable[..., Any] | None:
+    if isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable:
+        return None
     return _RULES.get(target) or _RULES.get(getattr(target, "overloadpacket", None))
 
 

@@ -5,15 +5,18 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilestitch import _core
 from tilestitch._core import Size, Value
 from tilestitch._torch import host
-from tilestitch._torch.aliasing import memory_order
+from tilestitch._torch.aliasing import memory_order, overlaps_itself
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
 from tilestitch._torch.symbols import evaluated
 
 aten = torch.ops.aten
+
+_UPDATES = (aten.copy, aten.select_scatter, aten.slice_scatter, aten.as_strided_scatter)
 
 
 @rule(
@@ -42,6 +45,26 @@ def _transpose(_: Call, x: Value, dim0: int = 0, dim1: int = -1) -> Value:
 @rule(aten.flip)
 def _flip(_: Call, x: Value, dims: list[int]) -> Value:
     return _core.flip(x, dims)
+
+
+def _shuffle(call: Call, x: Value, last: list[Size], order: list[int]) -> Value:
+    """Splits the last three axes into five, and reorders those."""
+    leading = x.rank - 3
+    split = _core.reshape(x, x.shape[:leading] + last)
+    axes = [*range(leading), *(leading + axis for axis in order)]
+    return _core.reshape(_core.permute(split, axes), call.shape)
+
+
+@rule(aten.pixel_shuffle)
+def _pixel_shuffle(call: Call, x: Value, factor: int) -> Value:
+    last = [call.shape[-3], Size(factor), Size(factor), *x.shape[-2:]]
+    return _shuffle(call, x, last, [0, 3, 1, 4, 2])
+
+
+@rule(aten.pixel_unshuffle)
+def _pixel_unshuffle(call: Call, x: Value, factor: int) -> Value:
+    last = [x.shape[-3], call.shape[-2], Size(factor), call.shape[-1], Size(factor)]
+    return _shuffle(call, x, last, [0, 2, 4, 1, 3])
 
 
 @rule(aten.repeat)
@@ -116,6 +139,8 @@ def _pad(_: Call, x: Value, pad: list[Extent], value: float = 0) -> Value:
 
 def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Size) -> Value:
     """x, with ``part`` in place of the slice that starts at ``start``."""
+    if overlaps_itself(call.examples[0]):
+        raise CannotLowerError("elements of its result share memory")
     dim %= x.rank
     one, length = Size(1), part.shape[dim]
     if step.same_as(one):
@@ -181,9 +206,12 @@ def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 
 
 def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:
     """The elements of ``base`` in the order in which eager PyTorch would store them."""
-    example = base.meta["val"]
-    order = memory_order(example)
-    if order is None or not isinstance(example.storage_offset(), int) or example.storage_offset():
+    order = memory_order(base.meta["val"])
+    # An updated tensor keeps the storage offset of the original, though its example does not.
+    origin = base
+    while getattr(origin.target, "overloadpacket", None) in _UPDATES:
+        origin = origin.all_input_nodes[0]
+    if order is None or not statically_known_true(origin.meta["val"].storage_offset() == 0):
         raise CannotLowerError("it looks at memory outside its operand")
     return _core.permute(call.importer.lowered(base), order), order
 
@@ -198,7 +226,9 @@ def _as_strided(
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
         layout = (host.nested(it, evaluated) for it in (view.shape, view.stride(), offset))
-        return call.importer.add_input(view, host.alias(fetch, *layout, relative=relative))
+        return call.importer.add_view_of_input(
+            call.node, host.alias(fetch, *layout, relative=relative)
+        )
     start = call.importer.symbols.size(view.storage_offset())
     if start is None:
         raise CannotLowerError("its offset is only known at run time")
