@@ -39,12 +39,11 @@ Value reduce(Op op, Value x, const Axes& axes, bool keep) {
     fail("{}({}): there is no element along the axes {}", op, x.type(), bracketed(axes));
   }
   if ((op == Op::add || op == Op::mul) && !is_float(x.dtype())) x = cast(x, DType::i64);
-  Value total = of_one_term(op, x);
-  if (element_count(take(x.shape(), reduced)) != 1) {
-    total =
-        x.graph().add(Op::reduce, {widen(x)},
-                      {{"with", to_string(for_dtype(op, x.dtype()))}, {"axes", to_shape(reduced)}});
-  }
+  const ir::Attributes attributes{{"with", to_string(for_dtype(op, x.dtype()))},
+                                  {"axes", to_shape(reduced)}};
+  Value total = element_count(take(x.shape(), reduced)) == 1
+                    ? of_one_term(op, x)
+                    : x.graph().add(Op::reduce, {widen(x)}, attributes);
   total = cast(total, x.dtype());
   return keep ? total : reshape(total, take(x.shape(), all_axes(x.rank(), reduced)));
 }

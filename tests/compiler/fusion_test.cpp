@@ -78,10 +78,11 @@ TEST_CASE("a scale that is computed after a product still ends up in its epilogu
 TEST_CASE("one row times a linear layer's weight is a sum over the weight's rows") {
   Graph graph;
   const ir::Value x = input(graph, {1, 70});
-  graph.outputs = {ops::relu(ops::matmul(x, ops::transpose(input(graph, {33, 70}), 0, 1)))};
+  const ir::Value y = ops::silu(ops::matmul(x, ops::transpose(input(graph, {33, 70}), 0, 1)));
+  graph.outputs = {ops::matmul(y, ops::transpose(input(graph, {5, 33}), 0, 1))};
   const Report report = check_compiled(graph);
-  REQUIRE(report.kernels.size() == 1);
-  CHECK(report.kernels[0].summary.starts_with("rows [33] of [70]"));
+  REQUIRE(report.kernels.size() == 2);
+  CHECK(report.kernels[1].summary == "rows [5] of [33], mul reduce-add");
 }
 
 TEST_CASE("attention reads and writes its heads in place, and stores no scores") {
