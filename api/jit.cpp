@@ -1,84 +1,177 @@
 #include "tilestitch/jit.h"
 
+#include <algorithm>
+#include <list>
 #include <map>
 #include <mutex>
 
 #include "api/compiled_graph.h"
-#include "api/trace.h"
+#include "api/partial_lowering.h"
+#include "api/tracer/record_function.h"
+#include "base/check.h"
+#include "compiler/ops/sources.h"
+#include "runtime/strided.h"
 
 namespace tilestitch::detail {
 namespace {
 
-Sizes signature_of(const std::vector<Tensor>& arguments) {
-  Sizes signature;
-  for (const Tensor& argument : arguments) {
-    signature.push_back(static_cast<std::int64_t>(argument.dtype()));
-    signature.push_back(std::ssize(argument.shape()));
-    signature.insert(signature.end(), argument.shape().begin(), argument.shape().end());
-    signature.insert(signature.end(), argument.strides().begin(), argument.strides().end());
+/// One trace of a function, compiled.
+class Version {
+ public:
+  Version(Recording recording, const Settings& settings, const Lowering& lowering)
+      : recording_(std::move(recording)), threads_(settings.threads), profiler_(lowering.profiler) {
+    ir::Graph graph =
+        leave_to_interpreter(recording_.graph, lowering, settings.min_ops, recording_.externs);
+    for (ir::Value& output : graph.outputs) {
+      output = ops::copy(output, contiguous_strides(output.shape()));
+    }
+    for (const auto& node : graph.nodes()) {
+      if (node->op != ir::Op::update) continue;
+      updated_.push_back(std::ranges::find(graph.inputs(), node->operands[0]) -
+                         graph.inputs().begin());
+    }
+    compiled_ = std::make_unique<CompiledGraph>(graph, settings, lowering.dumper);
+    if (compiled_->frozen_inputs().empty()) return;
+    std::vector<Tensor> inputs(recording_.tensor_arguments());
+    for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
+    prepared_ = compiled_->prepare(inputs, threads_);
   }
-  return signature;
-}
+
+  const Recording& recording() const { return recording_; }
+  const Report& report() const { return compiled_->report(); }
+
+  Specializations::Answer run(std::vector<Tensor> inputs, Bindings symbols) const {
+    std::ranges::move(tensors_of(recording_.captures), std::back_inserter(inputs));
+    for (const std::size_t position : updated_) expect_own_memory(inputs, position);
+    ProfiledHost host(recording_.externs, profiler_);
+    auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
+    return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
+            recording_.skeleton.get()};
+  }
+
+ private:
+  using Profiler = decltype(Lowering::profiler);
+
+  class ProfiledHost : public FunctionHost {
+   public:
+    ProfiledHost(const std::vector<Extern>& externs, const Profiler& profiler)
+        : FunctionHost(externs), profiler_(profiler) {}
+
+    void run_subgraph(const std::string& label, const std::function<void()>& launches) override {
+      if (!profiler_) return launches();
+      int runs = 0;
+      profiler_(label, [&] { runs++ == 0 ? launches() : void(); });
+      if (runs != 1) fail("the profiler must run {} once, but ran it {} times", label, runs);
+    }
+
+   private:
+    const Profiler& profiler_;
+  };
+
+  /// The trace took each input to be a tensor of its own.
+  static void expect_own_memory(const std::vector<Tensor>& inputs, std::size_t position) {
+    const Tensor& target = inputs[position];
+    bool is_shared = false;
+    for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
+      is_shared |= target.shape()[axis] > 1 && target.strides()[axis] == 0;
+    }
+    for (const Tensor& other : inputs) is_shared |= &other != &target && may_overlap(target, other);
+    if (is_shared) {
+      fail("input {}, {}, is updated in place, but overlaps itself or another", position,
+           tilestitch::describe(target));
+    }
+  }
+
+  Recording recording_;
+  int threads_;
+  Profiler profiler_;
+  std::vector<std::size_t> updated_;
+  std::unique_ptr<CompiledGraph> compiled_;
+  std::vector<Tensor> prepared_;
+};
 
 }  // namespace
 
 class Specializations::State {
  public:
-  explicit State(const Options& options) : settings_(resolve(options)) {}
-
-  std::vector<Tensor> call(const Body& body, std::vector<Tensor> arguments) {
-    const Version& version = version_for(body, arguments);
-    arguments.insert(arguments.end(), version.weights.begin(), version.weights.end());
-    Host host;
-    return version.compiled->run(std::move(arguments), version.prepared, {}, host,
-                                 settings_.threads);
+  State(const Options& options, TraceOptions tracing, Lowering lowering)
+      : settings_(resolve(options)), tracing_(std::move(tracing)), lowering_(std::move(lowering)) {
+    tracing_.mode = tracing_.mode.value_or(Mode::fake);
+    tracing_.allow_captures = tracing_.allow_captures.value_or(true);
+    tracing_.keep_composites = true;  // So that an operator is refused whole.
   }
 
-  std::string explain(const Body& body, const std::vector<Tensor>& arguments) {
-    return to_string(version_for(body, arguments).compiled->report());
+  /// Callers with other kinds of arguments do not wait for a trace. After a failure the next call
+  /// tries again.
+  std::pair<const Version*, Bindings> version_for(const Request& request) {
+    Key key = key_of(request);
+    std::unique_lock finding(mutex_);
+    Family& family = families_[std::move(key)];
+    finding.unlock();
+    const std::scoped_lock lock(family.mutex);
+    for (const Version& version : family.versions) {
+      if (tracing_.mode != Mode::symbolic) return {&version, {}};
+      if (auto symbols = version.recording().bind(request.arguments)) {
+        return {&version, std::move(*symbols)};
+      }
+    }
+    const Version& version = family.versions.emplace_back(
+        record_function(request.body, request.arguments, tracing_, false), settings_, lowering_);
+    auto symbols = version.recording().bind(request.arguments);
+    if (!symbols) internal_error("a trace does not hold for its own examples");
+    return {&version, std::move(*symbols)};
   }
 
  private:
-  struct Version {
-    std::mutex compiling;
-    std::unique_ptr<CompiledGraph> compiled;
-    std::vector<Tensor> weights;
-    std::vector<Tensor> prepared;
+  using Key = std::tuple<Sizes, std::string, std::type_index>;
+
+  /// The versions for arguments that differ at most in symbolic sizes.
+  struct Family {
+    std::mutex mutex;
+    std::list<Version> versions;
   };
 
-  /// Callers with other shapes do not wait for a compilation. After a failure the next call
-  /// retries.
-  const Version& version_for(const Body& body, const std::vector<Tensor>& arguments) {
-    std::unique_lock finding(mutex_);
-    Version& version = versions_[signature_of(arguments)];
-    finding.unlock();
-    const std::scoped_lock lock(version.compiling);
-    if (version.compiled) return version;
-
-    auto [graph, weights] = Trace::record(body, arguments);
-    auto compiled = std::make_unique<CompiledGraph>(graph, settings_);
-    std::vector<Tensor> inputs = arguments;
-    inputs.insert(inputs.end(), weights.begin(), weights.end());
-    version.prepared = compiled->prepare(inputs, settings_.threads);
-    version.weights = std::move(weights);
-    version.compiled = std::move(compiled);
-    return version;
+  Key key_of(const Request& request) const {
+    const bool is_symbolic = tracing_.mode == Mode::symbolic;
+    Sizes numbers = is_symbolic ? Sizes{} : request.arguments.integers;
+    const auto add = [&](const Sizes& more) {
+      numbers.insert(numbers.end(), more.begin(), more.end());
+    };
+    for (const Tensor& tensor : request.arguments.tensors) {
+      numbers.push_back(static_cast<std::int64_t>(tensor.dtype()));
+      numbers.push_back(std::ssize(tensor.shape()));
+      add(is_symbolic ? memory_order(tensor) : tensor.shape());
+      if (!is_symbolic) add(tensor.strides());
+    }
+    return {std::move(numbers), request.arguments.structure, request.type};
   }
 
   Settings settings_;
+  TraceOptions tracing_;
+  Lowering lowering_;
   std::mutex mutex_;
-  std::map<Sizes, Version> versions_;
+  std::map<Key, Family> families_;
 };
 
-Specializations::Specializations(const Options& options)
-    : state_(std::make_shared<State>(options)) {}
+Specializations::Specializations(const Options& options, const TraceOptions& tracing,
+                                 const Lowering& lowering)
+    : state_(std::make_shared<State>(options, tracing, lowering)) {}
 
-std::vector<Tensor> Specializations::call(const Body& body, std::vector<Tensor> arguments) const {
-  return state_->call(body, std::move(arguments));
+Specializations::Answer Specializations::call(Request request) const {
+  auto [version, symbols] = state_->version_for(request);
+  return version->run(std::move(request.arguments.tensors), std::move(symbols));
 }
 
-std::string Specializations::explain(const Body& body, const std::vector<Tensor>& arguments) const {
-  return state_->explain(body, arguments);
+std::string Specializations::explain(const Request& request) const {
+  return to_string(state_->version_for(request).first->report());
+}
+
+std::vector<Break> Specializations::breaks(const Request& request) const {
+  std::vector<Break> all;
+  for (const auto& [op, reason, origin] : state_->version_for(request).first->report().breaks) {
+    all.push_back({op, reason, origin});
+  }
+  return all;
 }
 
 }  // namespace tilestitch::detail

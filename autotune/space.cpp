@@ -46,7 +46,8 @@ std::set<std::int64_t> even_blocks(const Sym& total, const Problem& problem, std
 std::vector<Config> loop_space(const Problem& problem) {
   std::vector<Config> space;
   for (const bool across_rows : {true, false}) {
-    if (!across_rows && !codegen::can_run_along_rows(problem.kernel())) continue;
+    const auto can_run = across_rows ? codegen::can_run_across_rows : codegen::can_run_along_rows;
+    if (!can_run(problem.kernel())) continue;
     for (const int unroll : {1, 2, 4}) {
       for (const std::int64_t chunk : {8192, 2048, 32768}) {
         space.emplace_back(LoopConfig{across_rows, unroll, chunk});

@@ -36,26 +36,23 @@ Choice tune(const Problem& problem, const std::vector<Estimate>& ranking, Tune l
 
 }  // namespace
 
-std::vector<Choice> choose_configs(const fusion::Lowered& lowered, const Settings& settings,
-                                   const codegen::KernelStore& store) {
-  std::vector<Problem> problems;
-  std::vector<std::vector<Estimate>> rankings;
-  std::vector<double> cycles;
-  double total = 0;
+Tuner::Tuner(const fusion::Lowered& lowered, const Settings& settings,
+             const codegen::KernelStore& store)
+    : level_(settings.tune), store_(store) {
   for (const fusion::PlannedKernel& planned : lowered.kernels) {
-    problems.push_back({planned, store.target(), usable_threads(settings.threads),
-                        lowered.input_bytes > store.target().l3_bytes / 2});
-    rankings.push_back(rank_configs(problems.back()));
-    total += cycles.emplace_back(rankings.back().front().cycles * planned.launches);
+    const Problem problem{planned, store.target(), usable_threads(settings.threads),
+                          lowered.input_bytes > store.target().l3_bytes / 2};
+    candidates_.push_back({problem, rank_configs(problem).front()});
+    total_cycles_ += candidates_.back().favourite.cycles * planned.launches;
   }
-  std::vector<Choice> choices;
-  for (std::size_t i = 0; i < problems.size(); ++i) {
-    const bool measures = deserves_tuning(settings.tune, cycles[i], total) &&
-                          TestBench::bytes_needed(problems[i]) <= kLargestBench;
-    choices.push_back(measures ? tune(problems[i], rankings[i], settings.tune, store)
-                               : Choice{rankings[i].front().config});
-  }
-  return choices;
+}
+
+Choice Tuner::choose(int kernel) const {
+  const auto& [problem, favourite] = candidates_[kernel];
+  const bool measures =
+      deserves_tuning(level_, favourite.cycles * problem.planned.launches, total_cycles_) &&
+      TestBench::bytes_needed(problem) <= kLargestBench;
+  return measures ? tune(problem, rank_configs(problem), level_, store_) : Choice{favourite.config};
 }
 
 }  // namespace tilestitch::autotune

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "codegen/config.h"
+#include "autotune/cost_model.h"
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/lower.h"
 
@@ -14,9 +14,25 @@ struct Choice {
   int measured = 0;
 };
 
-/// A config for each kernel. Only those with a fair share of the run time are measured, and what
-/// is measured is kept in the store's cache.
-std::vector<Choice> choose_configs(const fusion::Lowered& lowered, const Settings& settings,
-                                   const codegen::KernelStore& store);
+/// Chooses the configs of a plan's kernels. Only those with a fair share of the run time are
+/// measured, and what is measured is kept in the store's cache.
+class Tuner {
+ public:
+  Tuner(const fusion::Lowered& lowered, const Settings& settings,
+        const codegen::KernelStore& store);
+
+  Choice choose(int kernel) const;
+
+ private:
+  struct Candidate {
+    Problem problem;
+    Estimate favourite;
+  };
+
+  Tune level_;
+  const codegen::KernelStore& store_;
+  std::vector<Candidate> candidates_;
+  double total_cycles_ = 0;
+};
 
 }  // namespace tilestitch::autotune

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -23,8 +22,5 @@ template <class Exception = UserError, class... Args>
 inline void ensure(bool holds, std::string_view what, const char* function = __builtin_FUNCTION()) {
   if (!holds) internal_error(what, function);
 }
-
-/// Writes to standard error, unless this process has already warned about `topic`.
-void warn_once(const std::string& topic, std::string_view message);
 
 }  // namespace tilestitch

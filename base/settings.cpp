@@ -19,6 +19,7 @@ void for_each_option(Visit visit) {
   visit("freeze", &Options::freeze, &Settings::freeze);
   visit("fallback", &Options::fallback, &Settings::fallback);
   visit("compile", &Options::compile, &Settings::compile);
+  visit("min_ops", &Options::min_ops, &Settings::min_ops);
   visit("target", &Options::target, &Settings::target);
   visit("threads", &Options::threads, &Settings::threads);
   visit("cache_dir", &Options::cache_dir, &Settings::cache_dir);

@@ -13,6 +13,7 @@ struct Settings {
   bool freeze = false;
   Policy fallback = Policy::allow;
   Policy compile = Policy::allow;
+  int min_ops = 1;
   std::string target = "host";
   int threads = 0;
   std::string cache_dir;  ///< Empty when the environment names no home: nothing is cached.

@@ -20,6 +20,13 @@ Shape contiguous_strides(const Shape& shape) {
   return strides;
 }
 
+Shape dense_strides(const Shape& shape, const Axes& order) {
+  const Shape ordered = contiguous_strides(take(shape, order));
+  Shape strides(shape.size());
+  for (std::size_t i = 0; i < order.size(); ++i) strides[order[i]] = ordered[i];
+  return strides;
+}
+
 Sym span_of(const Shape& shape, const Shape& strides) {
   if (element_count(shape) == 0) return 0;
   Sym span = 1;
@@ -83,6 +90,11 @@ std::vector<std::int64_t> evaluate(const Shape& shape, const Bindings& bindings)
   sizes.reserve(shape.size());
   for (const Sym& size : shape) sizes.push_back(size.evaluate(bindings));
   return sizes;
+}
+
+Shape substitute(Shape shape, const Sym::Replacements& replacements) {
+  for (Sym& size : shape) size = size.substitute(replacements);
+  return shape;
 }
 
 Shape to_shape(const std::vector<std::int64_t>& sizes) { return {sizes.begin(), sizes.end()}; }

@@ -14,6 +14,8 @@ using Axes = std::vector<std::int64_t>;
 
 Sym element_count(const Shape& shape);
 Shape contiguous_strides(const Shape& shape);
+/// The strides of elements that lie side by side, with the axes in `order` from the outermost.
+Shape dense_strides(const Shape& shape, const Axes& order);
 /// The elements from the first to the last that these strides reach.
 Sym span_of(const Shape& shape, const Shape& strides);
 
@@ -32,6 +34,7 @@ Shape concatenated(Shape front, const Shape& back);
 Axes all_axes(std::int64_t rank, const Axes& left_out = {});
 
 std::vector<std::int64_t> evaluate(const Shape& shape, const Bindings& bindings);
+Shape substitute(Shape shape, const Sym::Replacements& replacements);
 Shape to_shape(const std::vector<std::int64_t>& sizes);
 
 /// "[batch, 768]"

@@ -118,7 +118,7 @@ std::int64_t Sym::evaluate(const Bindings& bindings) const {
   return map_atoms(*this, value_of).constant();
 }
 
-Sym Sym::substitute(const std::map<std::string, Sym>& replacements) const {
+Sym Sym::substitute(const Replacements& replacements) const {
   return map_atoms(*this, [&](const Atom& atom) {
     if (!atom.is_variable()) {
       return combine(atom.kind, atom.left.substitute(replacements),

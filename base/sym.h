@@ -29,6 +29,8 @@ using Bindings = std::map<std::string, std::int64_t, std::less<>>;
 /// Symbols are never negative, divisors are positive, and division rounds down.
 class Sym {
  public:
+  using Replacements = std::map<std::string, Sym>;
+
   Sym(std::int64_t constant = 0) : offset_(constant) {}
   /// The sum of `offset` and the terms, in any order.
   Sym(std::int64_t offset, std::vector<Term> terms);
@@ -53,7 +55,7 @@ class Sym {
 
   std::int64_t evaluate(const Bindings& bindings) const;
   /// Replaces all the named variables at once, and simplifies.
-  Sym substitute(const std::map<std::string, Sym>& replacements) const;
+  Sym substitute(const Replacements& replacements) const;
   /// Visits every atom, nested ones too. The extents of indices are not entered.
   void for_each_atom(const std::function<void(const Atom&)>& visit) const;
   bool depends_on(const Sym& variable) const;

@@ -16,6 +16,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # Sizes and axes are int64_t throughout, as in PyTorch, and index standard containers.
 add_compile_options(-Wall -Wextra -Wno-sign-compare)
+# With libstdc++ 12, Clang warns of a deprecated call inside std::stable_sort.
+add_compile_options(-Wno-deprecated-declarations)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

@@ -117,7 +117,7 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
 void StageWriter::write(int id) {
   written_[id] = true;
   const Instruction& it = kernel_.instructions[id];
-  if (it.kind == Kind::store || it.kind == Kind::total) {
+  if (it.kind == Kind::store || it.kind == Kind::total || it.kind == Kind::sort) {
     out_.line("{};", expression(id));
   } else if (it.kind != Kind::lookup) {
     out_.line("const {} {} = {};", value_type(it.dtype), value_name(id), expression(id));
@@ -144,6 +144,9 @@ std::string StageWriter::expression(int id) const {
       return fmt::format("tile.at({}, {})", variable_name(kernel_.outer.end()[-2]),
                          variable_name(kernel_.outer.back()));
     case Kind::store: return store_text(it);
+    case Kind::sort:
+      return fmt::format("sort({}, {}, {})", buffer_name(kernel_, it.buffer), index_text(it.extent),
+                         index_text(it.index));
     case Kind::total:
     case Kind::running: break;
   }

@@ -84,7 +84,7 @@ class Emitter {
   }
 
   void write_kernel(const LoopConfig& config) {
-    open_function("loops", config.across_rows ? lanes_ : 1);
+    open_function(can_run_across_rows(kernel_) ? "loops" : "sort", config.across_rows ? lanes_ : 1);
     StageWriter stages(out_, kernel_, config, lanes_);
     Sym row_elements = 1;
     for (const fusion::Stage& stage : kernel_.stages) {
@@ -130,6 +130,7 @@ class Emitter {
     const Anchor& attention = anchor();
     const std::int64_t width = std::int64_t{config.tile_vectors} * lanes_;
     const Sym work = attention.keys * (attention.depth + columns()) * width;
+    const Sym value_width = columns() - (attention.lse ? 1 : 0);
     open_function("attention");
     open_tasks(outer_loops_but(2), ceil_div(rows(), width), ceil_div(kWorkPerClaim, max(work, 1)));
     division_.scratch_bytes = (attention.depth + config.block_keys + 2 * columns() + lanes_) *
@@ -137,16 +138,16 @@ class Emitter {
     const Sym visible_keys = attention.causal ? Sym::symbol("any") : attention.keys;
     out_.line("using Shape = AttentionRegisters<{}, {}, {:#b}, {:#b}>;", config.tile_rows,
               config.tile_vectors, remainders(visible_keys, config.block_keys, config.tile_rows),
-              remainders(columns(), config.tile_rows, config.tile_rows));
+              remainders(value_width, config.tile_rows, config.tile_rows));
     write_problem("Attention", {"query", "key", "value", "mask"},
                   {{"queries", rows()},
-                   {"value_width", columns()},
+                   {"value_width", value_width},
                    {"key_width", attention.depth},
                    {"keys", attention.keys}});
     out_.line(".scale = {}[0],", literal_text(attention.scale, attention.dtype));
     out_.close();
-    write_epilogue(fmt::format("attention<Shape, {}, {}>(problem, {}",
-                               attention.operands.size() == 4, attention.causal,
+    write_epilogue(fmt::format("attention<Shape, {}, {}, {}>(problem, {}",
+                               attention.operands.size() == 4, attention.causal, attention.lse,
                                config.block_keys));
   }
 
@@ -196,6 +197,10 @@ bool can_run_along_rows(const Kernel& kernel) {
   const auto scans = [](const Instruction& it) { return it.kind == Instruction::Kind::running; };
   return std::ranges::none_of(kernel.instructions, scans) &&
          std::ranges::any_of(kernel.stages, [](const auto& stage) { return !stage.loops.empty(); });
+}
+
+bool can_run_across_rows(const Kernel& kernel) {
+  return std::ranges::count(kernel.instructions, Instruction::Kind::sort, &Instruction::kind) == 0;
 }
 
 CpuSource emit_cpu(const Kernel& kernel, const Config& config, const Target& target) {

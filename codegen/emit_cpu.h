@@ -17,9 +17,9 @@ struct CpuSource {
 /// The lanes of the kernel's vectors.
 int lanes_of(const fusion::Kernel& kernel, const Target& target);
 
-/// Whether the vectors of a kernel without an anchor can run along its rows. They can always run
-/// across them.
+/// Which ways the vectors of a kernel without an anchor can run. One of them always can.
 bool can_run_along_rows(const fusion::Kernel& kernel);
+bool can_run_across_rows(const fusion::Kernel& kernel);
 
 CpuSource emit_cpu(const fusion::Kernel& kernel, const Config& config, const Target& target);
 

@@ -1,12 +1,13 @@
 tilestitch_layer(compiler
-  ir/graph.cpp ir/op.cpp ir/parse.cpp ir/print.cpp ir/scanner.cpp ir/verify.cpp
-  ir/view_index.cpp
-  interpreter/elementwise.cpp interpreter/interpreter.cpp
-  ops/elementwise.cpp ops/indexing.cpp ops/linear_algebra.cpp ops/neural.cpp ops/reductions.cpp
-  ops/sources.cpp ops/views.cpp ops/windows.cpp
-  passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
-  passes/fold_constants.cpp passes/freeze.cpp passes/partition.cpp passes/simplify.cpp
-  passes/vector_products.cpp
-  fusion/groups.cpp fusion/inliner.cpp fusion/kernel.cpp fusion/kernel_builder.cpp fusion/lower.cpp
-  fusion/normalize.cpp fusion/roots.cpp
+  ir/conditions.cpp ir/graph.cpp ir/op.cpp ir/parse.cpp ir/print.cpp ir/rewriter.cpp ir/scanner.cpp
+  ir/verify.cpp ir/view_index.cpp
+  interpreter/elementwise.cpp interpreter/interpreter.cpp interpreter/steps.cpp
+  ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp ops/linear_algebra.cpp
+  ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp ops/sources.cpp ops/steps.cpp
+  ops/views.cpp ops/windows.cpp
+  passes/check_measured_sizes.cpp passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
+  passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/partition.cpp
+  passes/simplify.cpp passes/vector_products.cpp
+  fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/kernel.cpp
+  fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/roots.cpp
   USES runtime)

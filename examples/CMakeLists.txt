@@ -1,2 +1,4 @@
-add_executable(transformer_block transformer_block.cpp)
-target_link_libraries(transformer_block PRIVATE tilestitch::tilestitch)
+foreach(example train_classifier transformer_block)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE tilestitch::tilestitch)
+endforeach()

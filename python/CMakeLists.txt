@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  bindings/graph.cpp bindings/module.cpp bindings/program.cpp bindings/tensors.cpp)
+  bindings/graph.cpp bindings/module.cpp bindings/operators.cpp
+  bindings/program.cpp bindings/tensors.cpp)
 target_link_libraries(_core PRIVATE tilestitch::tilestitch tilestitch_internal)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 

@@ -1,5 +1,5 @@
 tilestitch_layer(runtime
   arena_layout.cpp disk_cache.cpp executable.cpp host.cpp launch.cpp linker.cpp memory.cpp plan.cpp
-  strided.cpp target.cpp tensor.cpp threads.cpp
+  schedule.cpp strided.cpp target.cpp tensor.cpp threads.cpp
   USES base
   LIBRARIES tilestitch_llvm TBB::tbb)

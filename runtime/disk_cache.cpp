@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "base/check.h"
+#include "base/logging.h"
 
 namespace tilestitch {
 namespace {

@@ -1,133 +1,146 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/check.h"
-#include "base/number.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
-namespace {
-
-using Home = Plan::Buffer::Home;
-
-constexpr std::size_t kMostInstances = 256;
-
-std::vector<int> buffers_of(const Plan::Step& step) {
-  if (const auto* launch = std::get_if<Plan::Launch>(&step)) return launch->buffers;
-  const auto& call = std::get<Plan::Extern>(step);
-  std::vector<int> buffers = call.operands;
-  buffers.insert(buffers.end(), call.results.begin(), call.results.end());
-  return buffers;
-}
-
-std::vector<Lifetime> find_lifetimes(const Plan& plan) {
-  std::vector<Lifetime> lifetimes(plan.buffers.size(), {0, -1, -1});
-  const auto steps = static_cast<int>(plan.steps.size());
-  for (int step = 0; step < steps; ++step) {
-    for (const int buffer : buffers_of(plan.steps[step])) {
-      if (lifetimes[buffer].first_step < 0) lifetimes[buffer].first_step = step;
-      lifetimes[buffer].last_step = step;
-    }
-  }
-  for (const int buffer : plan.outputs) lifetimes[buffer].last_step = steps;
-  return lifetimes;
-}
-
-}  // namespace
-
-/// The plan with its sizes worked out for one value of each symbol.
-struct Executable::Instance {
-  struct Buffer {
-    Sizes shape;
-    Sizes strides;
-  };
-  struct Step {
-    Sizes sizes;
-    Division<std::int64_t> division;
-  };
-
-  Instance(const Executable& owner, const Bindings& symbols) {
-    std::vector<Lifetime> temporaries = owner.lifetimes_;
-    for (const Plan::Buffer& buffer : owner.plan_.buffers) {
-      if (buffer.home == Home::arena) {
-        const Sym bytes = element_count(buffer.shape) * bytes_of(buffer.dtype);
-        temporaries[buffers.size()].bytes = bytes.evaluate(symbols);
-      }
-      buffers.push_back({evaluate(buffer.shape, symbols), evaluate(buffer.strides, symbols)});
-    }
-    arena = lay_out_arena(temporaries);
-    for (const Plan::Step& planned : owner.plan_.steps) {
-      Step& step = steps.emplace_back();
-      const auto* launch = std::get_if<Plan::Launch>(&planned);
-      if (launch == nullptr) continue;
-      step.sizes = evaluate(launch->sizes, symbols);
-      step.division =
-          evaluate(owner.kernels_[launch->kernel].division, bind_size_parameters(step.sizes));
-      scratch_bytes = std::max(scratch_bytes, step.division.scratch_bytes);
-    }
-  }
-
-  std::vector<Buffer> buffers;
-  std::vector<Step> steps;
-  ArenaLayout arena;
-  std::int64_t scratch_bytes = 0;
-};
 
 /// One run of the plan.
 class Executable::Call {
  public:
-  Call(const Executable& owner, const Instance& instance, Host& host, int threads)
+  Call(const Executable& owner, Bindings& symbols, Host& host, int threads)
       : owner_(owner),
         plan_(owner.plan_),
-        instance_(instance),
+        symbols_(symbols),
         host_(host),
         team_(threads),
-        arena_(instance.arena.bytes + threads * instance.scratch_bytes),
         tensors_(plan_.buffers.size()) {}
 
   std::vector<Tensor> run(std::vector<Tensor> inputs) {
     if (inputs.size() != plan_.inputs.size()) {
       fail("the program takes {} inputs, but got {}", plan_.inputs.size(), inputs.size());
     }
+    start_phase();
+    std::vector<Tensor> targets;
+    for (const Plan::Update& update : plan_.updates) targets.push_back(inputs[update.input]);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       adopt(plan_.inputs[i], std::move(inputs[i]), "input", i);
     }
-    for (step_ = 0; step_ < std::ssize(plan_.steps); ++step_) {
+    separate_inputs();
+    for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
       std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
+    }
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const Tensor value = view_of(plan_.updates[i].source);
+      if (value.raw_data() != targets[i].raw_data()) copy_elements(value, targets[i]);
     }
     return tensors_of(plan_.outputs);
   }
 
  private:
-  void perform(const Plan::Launch& step) {
-    addresses_.clear();
-    for (const int buffer : step.buffers) addresses_.push_back(address_of(buffer));
-    const Instance::Step& sized = instance_.steps[step_];
-    raise_if_set(launch(team_, owner_.kernels_[step.kernel].code.entry, sized.division,
-                        addresses_.data(), sized.sizes.data(),
-                        arena_.data() + instance_.arena.bytes));
-    release(step.buffers);
+  using Home = Plan::Buffer::Home;
+  using Kind = Plan::Action::Kind;
+  using Layout = Schedule::Layout;
+
+  struct Phase {
+    std::shared_ptr<Layout> layout;
+    Arena arena;
+  };
+
+  void start_phase() {
+    auto layout = owner_.schedule_.layout_for(phases_.size(), symbols_);
+    const std::int64_t bytes = layout->arena.bytes;
+    phases_.push_back({std::move(layout), Arena(bytes)});
   }
 
-  void perform(const Plan::Extern& step) {
-    team_.dismiss();  // The host has threads of its own.
-    std::vector<Tensor> results = host_.call(step.callee, tensors_of(step.operands));
-    if (results.size() != step.results.size()) {
-      fail("{} returned {} results instead of {}", step.name, results.size(), step.results.size());
+  /// A write in place must not show through another input, so such an input is copied first.
+  void separate_inputs() {
+    for (const auto& [position, source] : plan_.updates) {
+      if (source != plan_.inputs[position]) continue;
+      for (const int other : plan_.inputs) {
+        if (other != source && may_overlap(tensors_[source], tensors_[other])) {
+          tensors_[other] = relaid(other, tensors_[other]);
+        }
+      }
+    }
+  }
+
+  void perform(const Plan::Subgraph& subgraph) {
+    Layout& layout = *phases_.back().layout;
+    Layout::Subgraph& sized = layout.subgraphs[step_ - layout.first_step];
+    if (!sized.is_ready) owner_.make_ready(subgraph, sized, symbols_);
+    const auto launches = [&] {
+      const Arena scratch(team_.size() * sized.scratch_bytes);
+      for (std::size_t i = 0; i < subgraph.launches.size(); ++i) {
+        perform(subgraph.launches[i], sized.launches[i], scratch.data());
+      }
+    };
+    host_.run_subgraph(subgraph.label, std::cref(launches));
+    team_.dismiss();  // What comes next has threads of its own.
+  }
+
+  void perform(const Plan::Launch& step, const Layout::Launch& sized, char* scratch) {
+    addresses_.clear();
+    for (const int buffer : step.buffers) addresses_.push_back(address_of(buffer));
+    raise_if_set(launch(team_, owner_.kernels_[step.kernel].code.entry, sized.division,
+                        addresses_.data(), sized.sizes.data(), scratch),
+                 step.suspects);
+    release(step.buffers);
+    ++time_;
+  }
+
+  void perform(const Plan::Action& action) {
+    std::vector<Tensor> results = results_of(action, tensors_of(action.operands));
+    if (results.size() != action.results.size()) {
+      fail("{} returned {} results instead of {}", action.text, results.size(),
+           action.results.size());
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
-      adopt(step.results[i], std::move(results[i]), step.name + ": result", i);
+      measure_sizes(action.binds, plan_.buffers[action.results[i]].shape, results[i], symbols_);
     }
-    release(step.operands);
-    release(step.results);
+    if (!action.binds.empty()) start_phase();
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      adopt(action.results[i], std::move(results[i]), action.text + ": result", i);
+    }
+    release(action.operands);
+    release(action.results);
+    ++time_;
+  }
+
+  std::vector<Tensor> results_of(const Plan::Action& action, std::vector<Tensor> operands) {
+    const auto is_true = [](const Tensor& scalar) { return *scalar.data<bool>(); };
+    const auto run_body = [&](int which) {
+      Bindings symbols = symbols_;
+      return owner_.bodies_[action.bodies[which]]->run(operands, symbols, host_, team_.size());
+    };
+    switch (action.kind) {
+      case Kind::external: return host_.call(action.callee, operands, symbols_);
+      case Kind::measure:
+        symbols_[action.binds.front().name()] = *operands[0].data<std::int64_t>();
+        return {};
+      case Kind::check:
+        if (!is_true(operands[0])) fail("{}", action.text);
+        return {};
+      case Kind::cond: {
+        const bool holds = is_true(operands.front());
+        operands.erase(operands.begin());
+        return run_body(holds ? 0 : 1);
+      }
+      case Kind::loop: break;
+    }
+    while (is_true(run_body(0).front())) std::ranges::move(run_body(1), operands.begin());
+    operands.resize(action.results.size());
+    return operands;
   }
 
   /// Takes a tensor from outside, which kernels must be able to trust.
   void adopt(int buffer, Tensor tensor, std::string_view role, std::size_t position) {
     const Plan::Buffer& planned = plan_.buffers[buffer];
-    const auto& [shape, strides] = instance_.buffers[buffer];
+    const auto& [shape, strides] = sizes_of(buffer);
     if (!planned.opaque) {
       if (tensor.dtype() != planned.dtype || tensor.shape() != shape) {
         fail("{} {} is {}, but must be {}{}", role, position, describe(tensor), planned.dtype,
@@ -136,26 +149,40 @@ class Executable::Call {
       if (tensor.raw_data() == nullptr && std::ranges::count(shape, 0) == 0) {
         fail("{} {} has no memory", role, position);
       }
-      if (!has_strides(tensor, strides)) {
-        Tensor relaid = host_.allocate(planned.dtype, shape, strides);
-        copy_elements(tensor, relaid);
-        tensor = std::move(relaid);
-      }
+      if (!has_strides(tensor, strides)) tensor = relaid(buffer, tensor);
     }
     tensors_[buffer] = std::move(tensor);
   }
 
+  Tensor relaid(int buffer, const Tensor& tensor) {
+    const Tensor copy = host_.allocate(tensor.dtype(), tensor.shape(), sizes_of(buffer).strides);
+    copy_elements(tensor, copy);
+    return copy;
+  }
+
+  const Layout::Buffer& sizes_of(int buffer) const {
+    const Schedule::Use& use = owner_.schedule_.use_of(buffer);
+    return phases_[use.phase].layout->buffers[use.slot];
+  }
+
   void* address_of(int buffer) {
     const Plan::Buffer& planned = plan_.buffers[buffer];
-    if (planned.home == Home::arena) return arena_.data() + instance_.arena.offsets[buffer];
     if (planned.home == Home::constant) return planned.data.raw_data();
-    return tensor_of(buffer).raw_data();
+    if (planned.home != Home::arena) return tensor_of(buffer).raw_data();
+    const Schedule::Use& use = owner_.schedule_.use_of(buffer);
+    const auto& [layout, arena] = phases_[use.phase];
+    return arena.data() + layout->arena.offsets[use.slot];
+  }
+
+  Tensor view_of(int buffer) {
+    const auto& [shape, strides] = sizes_of(buffer);
+    return Tensor::borrow(address_of(buffer), plan_.buffers[buffer].dtype, shape, strides);
   }
 
   const Tensor& tensor_of(int buffer) {
     const Plan::Buffer& planned = plan_.buffers[buffer];
     if (planned.home == Home::host && !tensors_[buffer].owner()) {
-      const auto& [shape, strides] = instance_.buffers[buffer];
+      const auto& [shape, strides] = sizes_of(buffer);
       tensors_[buffer] = host_.allocate(planned.dtype, shape, strides);
     }
     return tensors_[buffer];
@@ -170,42 +197,67 @@ class Executable::Call {
 
   void release(const std::vector<int>& buffers) {
     for (const int buffer : buffers) {
-      const bool dead = owner_.lifetimes_[buffer].last_step == step_;
-      if (dead && plan_.buffers[buffer].home != Home::input) tensors_[buffer] = {};
+      if (owner_.schedule_.use_of(buffer).last_time == time_) tensors_[buffer] = {};
     }
   }
 
   const Executable& owner_;
   const Plan& plan_;
-  const Instance& instance_;
+  Bindings& symbols_;
   Host& host_;
   Team team_;
-  Arena arena_;
+  std::vector<Phase> phases_;
   std::vector<Tensor> tensors_;
   std::vector<void*> addresses_;
-  std::int64_t step_ = 0;
+  std::size_t step_ = 0;
+  int time_ = 0;
 };
 
-Executable::Executable(Plan plan, std::vector<ReadyKernel> kernels)
-    : plan_(std::move(plan)), kernels_(std::move(kernels)), lifetimes_(find_lifetimes(plan_)) {}
+Executable::Executable(Plan plan, Loader loader, std::vector<std::unique_ptr<Executable>> bodies)
+    : plan_(std::move(plan)),
+      schedule_(plan_),
+      loader_(std::move(loader)),
+      bodies_(std::move(bodies)),
+      kernels_(plan_.kernels) {}
 
-std::vector<Tensor> Executable::run(std::vector<Tensor> inputs, const Bindings& symbols, Host& host,
+std::vector<Tensor> Executable::run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
                                     int threads) const {
-  const auto instance = instance_for(symbols);
-  return Call(*this, *instance, host, usable_threads(threads)).run(std::move(inputs));
+  return Call(*this, symbols, host, usable_threads(threads)).run(std::move(inputs));
 }
 
-std::shared_ptr<const Executable::Instance> Executable::instance_for(
-    const Bindings& symbols) const {
-  const std::scoped_lock lock(instances_mutex_);
-  if (const auto found = instances_.find(symbols); found != instances_.end()) return found->second;
-  for (const auto& [name, value] : symbols) {
-    if (value < 0) fail("the size '{}' is {}, but cannot be negative", name, value);
+void Executable::load_all() const {
+  const std::scoped_lock lock(loading_);
+  for (const Plan::Step& step : plan_.steps) {
+    if (const auto* subgraph = std::get_if<Plan::Subgraph>(&step)) load(*subgraph);
   }
-  if (instances_.size() == kMostInstances) instances_.clear();  // They are cheap to make again.
-  auto instance = std::make_shared<const Instance>(*this, symbols);
-  instances_.emplace(symbols, instance);
-  return instance;
+  for (const auto& body : bodies_) body->load_all();
+}
+
+void Executable::load(const Plan::Subgraph& subgraph) const {
+  std::set<int> missing;
+  for (const Plan::Launch& launch : subgraph.launches) {
+    if (kernels_[launch.kernel].code.entry == nullptr) missing.insert(launch.kernel);
+  }
+  if (missing.empty()) return;
+  auto id = missing.begin();
+  for (ReadyKernel& kernel : loader_(subgraph.label, {missing.begin(), missing.end()})) {
+    kernels_[*id++] = std::move(kernel);
+  }
+}
+
+void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
+                            const Bindings& symbols) const {
+  const std::scoped_lock lock(loading_);
+  if (sized.is_ready) return;
+  load(subgraph);
+  sized.launches.clear();
+  for (const Plan::Launch& launch : subgraph.launches) {
+    Sizes sizes = evaluate(launch.sizes, symbols);
+    const auto division = evaluate(kernels_[launch.kernel].division, bind_size_parameters(sizes));
+    sized.launches.push_back({std::move(sizes), division});
+    sized.scratch_bytes = std::max(sized.scratch_bytes, division.scratch_bytes);
+  }
+  sized.is_ready = true;
 }
 
 }  // namespace tilestitch

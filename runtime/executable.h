@@ -1,40 +1,51 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
 
-#include "runtime/arena_layout.h"
 #include "runtime/host.h"
 #include "runtime/launch.h"
 #include "runtime/plan.h"
+#include "runtime/schedule.h"
 
 namespace tilestitch {
 
 /// A plan and its kernels. Any number of threads may run it at once.
 class Executable {
  public:
-  Executable(Plan plan, std::vector<ReadyKernel> kernels);
+  /// Makes these kernels, which the subgraph with that label is the first to need. If it throws,
+  /// the next call asks again.
+  using Loader = std::function<std::vector<ReadyKernel>(const std::string& label,
+                                                        const std::vector<int>& kernels)>;
+
+  Executable(Plan plan, Loader loader, std::vector<std::unique_ptr<Executable>> bodies = {});
 
   const Plan& plan() const { return plan_; }
 
-  /// `symbols` has a value for each of the program's symbolic sizes.
-  std::vector<Tensor> run(std::vector<Tensor> inputs, const Bindings& symbols, Host& host,
+  /// Loads every kernel now, those of the bodies too.
+  void load_all() const;
+
+  /// `symbols` has a value for each size that the caller gives, and gains those that are measured.
+  std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
                           int threads) const;
 
  private:
-  struct Instance;
   class Call;
 
-  std::shared_ptr<const Instance> instance_for(const Bindings& symbols) const;
+  /// The caller holds `loading_`.
+  void load(const Plan::Subgraph& subgraph) const;
+  void make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
+                  const Bindings& symbols) const;
 
   Plan plan_;
-  std::vector<ReadyKernel> kernels_;
-  std::vector<Lifetime> lifetimes_;  ///< Of each buffer, without its size.
+  Schedule schedule_;
+  Loader loader_;
+  std::vector<std::unique_ptr<Executable>> bodies_;
 
-  mutable std::mutex instances_mutex_;
-  mutable std::map<Bindings, std::shared_ptr<const Instance>> instances_;
+  mutable std::mutex loading_;
+  mutable std::vector<ReadyKernel> kernels_;
 };
 
 }  // namespace tilestitch

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <string>
 #include <vector>
 
+#include "base/sym.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch {
@@ -14,7 +17,11 @@ class Host {
   virtual ~Host() = default;
 
   virtual Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides);
-  virtual std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands);
+  /// `symbols` includes those measured so far.
+  virtual std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands,
+                                   const Bindings& symbols);
+  /// Calls `launches`, within a profiler's range if it has one.
+  virtual void run_subgraph(const std::string& label, const std::function<void()>& launches);
 };
 
 }  // namespace tilestitch

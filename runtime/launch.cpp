@@ -9,12 +9,12 @@
 
 namespace tilestitch {
 
-void raise_if_set(const Fault& fault) {
-  if (fault.kind == Fault::bad_index) {
-    fail<IndexError>("index {} is out of bounds for a dimension of size {}", fault.index,
-                     fault.extent);
-  }
-  if (fault.kind == Fault::division_by_zero) fail("integer division by zero");
+void raise_if_set(const Fault& fault, const std::string& suspects) {
+  if (fault.kind == Fault::none) return;
+  const std::string where = suspects.empty() ? "" : " (" + suspects + ")";
+  if (fault.kind == Fault::division_by_zero) fail("integer division by zero{}", where);
+  fail<IndexError>("index {} is out of bounds for a dimension of size {}{}", fault.index,
+                   fault.extent, where);
 }
 
 Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/sym.h"
@@ -18,8 +19,8 @@ struct Fault {
   std::int64_t extent = 0;
 };
 
-/// Throws the exception that `fault` stands for, if any.
-void raise_if_set(const Fault& fault);
+/// Throws the exception that `fault` stands for, if any, and names the `suspects`.
+void raise_if_set(const Fault& fault, const std::string& suspects);
 
 /// A kernel runs its tasks from `first` up to `last`. `scratch` is the calling thread's alone.
 using KernelEntry = void (*)(void* const* buffers, const std::int64_t* sizes, std::int64_t first,

@@ -17,8 +17,8 @@ class Arena {
  public:
   explicit Arena(std::int64_t bytes);
   ~Arena();
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
+  Arena(Arena&&) = default;
+  Arena& operator=(Arena&&) = delete;
 
   char* data() const { return static_cast<char*>(block_.memory.get()); }
 

@@ -1,10 +1,20 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/text.h"
 
 namespace tilestitch {
+
+void measure_sizes(const Shape& wanted, const Shape& planned, const Tensor& actual,
+                   Bindings& symbols) {
+  for (std::size_t axis = 0; axis < std::min(planned.size(), actual.shape().size()); ++axis) {
+    if (std::ranges::count(wanted, planned[axis]) > 0) {
+      symbols[planned[axis].name()] = actual.shape()[axis];
+    }
+  }
+}
 
 std::string size_parameter(std::size_t position) { return fmt::format("n{}", position); }
 
@@ -16,6 +26,7 @@ Bindings bind_size_parameters(const std::vector<std::int64_t>& sizes) {
 
 std::string to_string(const Plan& plan) {
   constexpr std::array kHomes{"input", "constant", "arena", "host", "result"};
+  constexpr std::array kActions{"extern", "measure", "check", "cond", "loop"};
   const auto names = [](const std::vector<int>& buffers) {
     return join(buffers, ", ", [](int buffer) { return fmt::format("b{}", buffer); });
   };
@@ -28,14 +39,20 @@ std::string to_string(const Plan& plan) {
                       : fmt::format("{}{} strides={}", buffer.dtype, buffer.shape, buffer.strides));
   }
   for (const Plan::Step& step : plan.steps) {
-    if (const auto* launch = std::get_if<Plan::Launch>(&step)) {
-      text += fmt::format("launch kernel{}({}) sizes={}\n", launch->kernel, names(launch->buffers),
-                          launch->sizes);
-    } else {
-      const auto& call = std::get<Plan::Extern>(step);
-      text += fmt::format("extern {}({}) -> {}\n", call.name, names(call.operands),
-                          names(call.results));
+    if (const auto* action = std::get_if<Plan::Action>(&step)) {
+      text += fmt::format("{} {}({}) -> {}\n", kActions.at(static_cast<std::size_t>(action->kind)),
+                          action->text, names(action->operands), names(action->results));
+      continue;
     }
+    const auto& [label, launches] = std::get<Plan::Subgraph>(step);
+    text += label + ":\n";
+    for (const Plan::Launch& launch : launches) {
+      text += fmt::format("  launch kernel{}({}) sizes={}\n", launch.kernel, names(launch.buffers),
+                          launch.sizes);
+    }
+  }
+  for (const auto& [input, source] : plan.updates) {
+    text += fmt::format("update b{} from b{}\n", plan.inputs[input], source);
   }
   return text + fmt::format("return {}\n", names(plan.outputs));
 }

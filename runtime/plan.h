@@ -18,8 +18,8 @@ struct Plan {
       input,     ///< The caller brings it.
       constant,  ///< Part of the program.
       arena,     ///< A temporary that only kernels see.
-      host,      ///< Memory of its own, because the caller or an extern step gets to keep it.
-      result,    ///< An extern step returns it.
+      host,      ///< Memory of its own, because the caller or an action gets to keep it.
+      result,    ///< An action returns it.
     };
 
     Home home = Home::arena;
@@ -33,24 +33,55 @@ struct Plan {
   struct Launch {
     int kernel = 0;
     std::vector<int> buffers;
-    Shape sizes;  ///< The kernel's size parameters, in terms of the program's symbols.
+    Shape sizes;           ///< The kernel's size parameters, in terms of the program's symbols.
+    std::string suspects;  ///< The calls in the user's program that can make it report a fault.
   };
 
-  /// An operator that the host runs.
-  struct Extern {
-    std::int64_t callee = 0;
-    std::string name;
+  /// Launches that follow each other. Their kernels are compiled when they are first needed.
+  struct Subgraph {
+    std::string label;
+    std::vector<Launch> launches;
+  };
+
+  /// What happens between subgraphs.
+  struct Action {
+    enum class Kind : std::uint8_t {
+      external,  ///< The host runs `callee`.
+      measure,   ///< The operand is the value of a symbol.
+      check,     ///< Throws `text` unless the operand is true.
+      cond,      ///< The first operand chooses between two bodies, which take the others.
+      loop,      ///< Runs the second body on its own results, while the first returns true.
+    };
+
+    Kind kind = Kind::external;
+    std::string text;
     std::vector<int> operands;
     std::vector<int> results;
+    std::int64_t callee = 0;
+    std::vector<int> bodies{};
+    Shape binds{};  ///< The symbols that get their values here.
   };
 
-  using Step = std::variant<Launch, Extern>;
+  /// An input that gets a new value when the steps are done. If `source` is the input's own
+  /// buffer, a kernel has written it in place.
+  struct Update {
+    int input = 0;  ///< A position in `inputs`.
+    int source = 0;
+  };
+
+  using Step = std::variant<Subgraph, Action>;
 
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
   std::vector<int> inputs;
   std::vector<int> outputs;
+  std::vector<Update> updates;
+  int kernels = 0;
 };
+
+/// Gives each of `wanted` that is a size in `planned` the value that it has in `actual`.
+void measure_sizes(const Shape& wanted, const Shape& planned, const Tensor& actual,
+                   Bindings& symbols);
 
 /// The name that a kernel knows its size parameter number `position` by.
 std::string size_parameter(std::size_t position);

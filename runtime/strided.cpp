@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "base/check.h"
 #include "base/number.h"
@@ -42,17 +43,35 @@ bool has_strides(const Tensor& tensor, const Sizes& strides) {
   return true;
 }
 
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  const auto bounds = [](const Tensor& tensor) {
+    auto low = reinterpret_cast<std::intptr_t>(tensor.raw_data());
+    auto high = low + bytes_of(tensor.dtype());
+    for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+      const std::int64_t travel = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+      (travel < 0 ? low : high) += travel * bytes_of(tensor.dtype());
+    }
+    return std::pair(low, high);
+  };
+  const auto [a_low, a_high] = bounds(a);
+  const auto [b_low, b_high] = bounds(b);
+  return a_low < b_high && b_low < a_high && a.numel() > 0 && b.numel() > 0;
+}
+
 void copy_elements(const Tensor& from, const Tensor& to) {
   ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
-  // Trailing axes that are contiguous on both sides move as one run.
+  if (from.numel() == 0) return;
+  // The axes that are contiguous on both sides move as one run.
   Sizes outer = from.shape();
   std::int64_t run = 1;
-  while (!outer.empty() && from.strides()[outer.size() - 1] == run &&
-         to.strides()[outer.size() - 1] == run) {
-    run *= outer.back();
-    outer.pop_back();
+  for (std::int64_t before = 0; before != run;) {
+    before = run;
+    for (std::size_t axis = 0; axis < outer.size(); ++axis) {
+      if (from.strides()[axis] == run && to.strides()[axis] == run) {
+        run *= std::exchange(outer[axis], 1);
+      }
+    }
   }
-  if (run == 0) return;
   const std::int64_t size = bytes_of(from.dtype());
   for_each_index(outer, [&](const Sizes& index) {
     std::memcpy(static_cast<char*>(to.raw_data()) + size * offset_of(index, to.strides()),

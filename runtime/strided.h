@@ -19,6 +19,9 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides);
 /// Whether `strides` address the tensor's elements just as its own do.
 bool has_strides(const Tensor& tensor, const Sizes& strides);
 
+/// Whether the memory from one's lowest element to its highest meets that of the other.
+bool may_overlap(const Tensor& a, const Tensor& b);
+
 /// Both have the same shape and dtype.
 void copy_elements(const Tensor& from, const Tensor& to);
 

@@ -6,9 +6,10 @@ add_executable(tilestitch_tests
   runtime/disk_cache_test.cpp runtime/execution_test.cpp
   compiler/fusion_test.cpp compiler/passes_test.cpp compiler/text_test.cpp
   codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
-  codegen/targets_test.cpp
+  codegen/selection_test.cpp codegen/targets_test.cpp
   autotune/tuner_test.cpp
-  api/jit_test.cpp)
+  api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/symbolic_test.cpp
+  api/trace_test.cpp api/updates_test.cpp)
 target_link_libraries(tilestitch_tests PRIVATE tilestitch::tilestitch tilestitch_internal)
 # Test code is not where the time goes when it runs, but it is when it builds.
 target_compile_options(tilestitch_tests PRIVATE -O0)
@@ -23,6 +24,8 @@ endif()
 include(Catch)
 catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
 
-add_test(NAME "the transformer block example runs" COMMAND transformer_block)
-set_tests_properties("the transformer block example runs" PROPERTIES
-  ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
+foreach(example train_classifier transformer_block)
+  add_test(NAME "the example ${example} runs" COMMAND ${example})
+  set_tests_properties("the example ${example} runs" PROPERTIES
+    ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
+endforeach()

@@ -53,6 +53,8 @@ Member natural_member(const Node& node) {
                      node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
 }
 
+bool stands_alone(Op op) { return op == Op::scan || op == Op::scatter || op == Op::sort; }
+
 Candidate examine(const Node& node, const Roots& roots) {
   const Member member = natural_member(node);
   Candidate candidate{member, index_variables("d", member.domain)};
@@ -61,8 +63,7 @@ Candidate examine(const Node& node, const Roots& roots) {
     candidate.reads.push_back({root, index});
     return trial.add({.kind = Instruction::Kind::load});
   });
-  if (is_anchor(node.op) || node.op == Op::reduce || node.op == Op::scan ||
-      node.op == Op::scatter) {
+  if (is_anchor(node.op) || node.op == Op::reduce || stands_alone(node.op)) {
     for (const Value& operand : node.operands) {
       inliner.read(operand, index_variables("d", operand.shape()));
     }
@@ -83,8 +84,8 @@ class Grouper {
  public:
   Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
     for (const auto& node : graph.nodes()) {
-      if (node->op == Op::external) {
-        drafts_[add_draft(Form::closed)].group.external = node.get();
+      if (node->is_step()) {
+        drafts_[add_draft(Form::closed)].group.step = node.get();
         first_open_ = static_cast<int>(drafts_.size());
       } else if (!is_given(node->op) && roots.contains(node->value())) {
         place(examine(*node, roots));
@@ -103,7 +104,10 @@ class Grouper {
       for (const Member& member : draft.group.members) {
         if (member.value.op() == Op::copy) grouping.escapes[member.value.id()] = true;
       }
-      if (draft.group.external != nullptr || !draft.group.members.empty()) {
+      const Node* step = draft.group.step;
+      if (step != nullptr && step->op == Op::update)
+        grouping.escapes[step->operands[1].id()] = true;
+      if (step != nullptr || !draft.group.members.empty()) {
         grouping.groups.push_back(std::move(draft.group));
       }
     }
@@ -112,6 +116,8 @@ class Grouper {
 
  private:
   static constexpr int kNoGroup = -1;
+  /// What a candidate reads of each group, the latest first.
+  using Sources = std::map<int, std::vector<Read>, std::greater<>>;
 
   enum class Form : std::uint8_t {
     pointwise,  ///< The members line up element for element, so any axes can still become rows.
@@ -138,12 +144,12 @@ class Grouper {
 
   static Form form_of(Op op) {
     if (is_anchor(op)) return Form::anchored;
-    if (op == Op::scan || op == Op::scatter) return Form::closed;
+    if (stands_alone(op)) return Form::closed;
     return op == Op::reduce ? Form::rows : Form::pointwise;
   }
 
   void place(Candidate candidate) {
-    std::map<int, std::vector<Read>> sources;
+    Sources sources;
     for (const Read& read : candidate.reads) {
       edges_.emplace_back(candidate.member.value, read.root);
       if (const int group = group_of_[read.root.id()]; group >= first_open_) {
@@ -156,7 +162,7 @@ class Grouper {
     if (home == kNoGroup) home = add_draft(form);
     enrol(home, candidate.member);
     drafts_[home].instructions += candidate.instructions;
-    for (const auto& [group, reads] : sources) {
+    for (const auto& [group, reads] : std::map(sources.begin(), sources.end())) {
       Draft& source = drafts_[group];
       if (group == home || (is_sociable && absorb(home, source, candidate, reads))) continue;
       source.is_read_by_others = true;
@@ -170,10 +176,9 @@ class Grouper {
 
   /// The latest source that takes the candidate. Those after it must be able to run ahead of it,
   /// as the statistics of a batch norm can run ahead of the convolution that they scale.
-  int find_home(Candidate& candidate, const std::map<int, std::vector<Read>>& sources) {
+  int find_home(Candidate& candidate, const Sources& sources) {
     int needed_first = kNoGroup;
-    for (auto source = sources.rbegin(); source != sources.rend(); ++source) {
-      const auto& [group, reads] = *source;
+    for (const auto& [group, reads] : sources) {
       if (group <= needed_first) break;
       if (admit(drafts_[group], candidate, reads)) return group;
       needed_first = std::max(needed_first, drafts_[group].last_source);

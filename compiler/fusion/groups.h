@@ -20,10 +20,10 @@ struct Member {
   Shape domain_index(const Shape& index) const;
 };
 
-/// One step of the plan: the roots that share a kernel, in graph order, or else an extern node.
+/// The roots that share a kernel, in graph order, or else a step.
 struct Group {
   std::vector<Member> members;
-  const ir::Node* external = nullptr;
+  const ir::Node* step = nullptr;
 };
 
 struct Grouping {
@@ -32,7 +32,7 @@ struct Grouping {
 };
 
 /// A root joins the kernel of a root that it reads, if it reads only from its own row of it.
-/// No kernel spans an extern node.
+/// No kernel spans a step.
 Grouping find_groups(const ir::Graph& graph, const Roots& roots);
 
 }  // namespace tilestitch::fusion

@@ -1,5 +1,7 @@
 #include "compiler/fusion/inliner.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/sources.h"
@@ -37,7 +39,10 @@ int Inliner::compute(const ir::Node& node, const Shape& index, int guard) {
   for (const ir::Value& operand : node.operands) {
     instruction.operands.push_back(read(operand, index, guard));
   }
-  if (can_fault(instruction)) instruction.guard = guard;
+  if (can_fault(instruction)) {
+    instruction.guard = guard;
+    suspect(node);
+  }
   return add(instruction);
 }
 
@@ -64,7 +69,12 @@ Inliner::Place Inliner::place(const ir::Node& node, const Shape& index, int guar
     lookups_[variable.name()] = lookup;
     checks_.push_back(lookup);
     place.index.push_back(variable);
-    if (!provably_at_most(1, extent)) place.guard = within(0, extent, place.guard);
+    suspect(node);
+    if (node.op == Op::scatter) {  // It may be writing to the caller's memory.
+      place.guard = is_valid(given, extent, node.has("wrap"), place.guard);
+    } else if (!provably_at_most(1, extent)) {
+      place.guard = within(0, extent, place.guard);
+    }
   }
   return place;
 }
@@ -87,7 +97,7 @@ int Inliner::literal(const ir::Node& node) {
   const int size =
       add({.kind = Kind::position, .dtype = DType::i64, .index = node.get<Sym>("value")});
   if (dtype == DType::i64) return size;
-  return add({.kind = Kind::apply, .dtype = dtype, .op = Op::cast, .operands = {size}});
+  return apply(Op::cast, dtype, {size});
 }
 
 int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
@@ -101,11 +111,8 @@ int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
     if (!provably_at_most(shifted[axis], -1) && !provably_at_most(length, shifted[axis])) {
       const int inside = within(shifted[axis], length, guard);
       const int element = read(part, shifted, inside);
-      const Instruction choice{.kind = Kind::apply,
-                               .dtype = dtype,
-                               .op = Op::select,
-                               .operands = {inside, element, result}};
-      result = result == Instruction::kNone ? element : add(choice);
+      result = result == Instruction::kNone ? element
+                                            : apply(Op::select, dtype, {inside, element, result});
     }
     shifted[axis] = shifted[axis] - length;
   }
@@ -117,11 +124,27 @@ int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
 int Inliner::within(const Sym& index, const Sym& extent, int guard) {
   const int inside =
       add({.kind = Kind::in_range, .dtype = DType::boolean, .index = index, .extent = extent});
-  if (guard == Instruction::kNone) return inside;
-  return add({.kind = Kind::apply,
-              .dtype = DType::boolean,
-              .op = Op::bit_and,
-              .operands = {guard, inside}});
+  return guard == Instruction::kNone ? inside : apply(Op::bit_and, DType::boolean, {guard, inside});
+}
+
+int Inliner::is_valid(int given, const Sym& extent, bool wrap, int guard) {
+  const auto bound = [&](const Sym& size) {
+    return add({.kind = Kind::position, .dtype = DType::i64, .index = size});
+  };
+  const int above = apply(Op::le, DType::boolean, {bound(wrap ? -extent : 0), given});
+  const int below = apply(Op::lt, DType::boolean, {given, bound(extent)});
+  const int inside = apply(Op::bit_and, DType::boolean, {above, below});
+  return guard == Instruction::kNone ? inside : apply(Op::bit_and, DType::boolean, {guard, inside});
+}
+
+int Inliner::apply(Op op, DType dtype, std::vector<int> operands) {
+  return add({.kind = Kind::apply, .dtype = dtype, .op = op, .operands = std::move(operands)});
+}
+
+void Inliner::suspect(const ir::Node& node) {
+  if (node.origin && std::ranges::count(suspects_, node.origin) == 0) {
+    suspects_.push_back(node.origin);
+  }
 }
 
 }  // namespace tilestitch::fusion

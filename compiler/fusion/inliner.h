@@ -40,12 +40,18 @@ class Inliner {
   /// does when the indexed axis is a broadcast.
   std::vector<int> take_checks() { return std::exchange(checks_, {}); }
 
+  /// The origins of the nodes that can report a fault.
+  const std::vector<ir::OriginRef>& suspects() const { return suspects_; }
+
   void forget() { known_.clear(); }
 
  private:
   int literal(const ir::Node& node);
   int concat(const ir::Node& node, const Shape& index, int guard);
   int within(const Sym& index, const Sym& extent, int guard);
+  int is_valid(int given, const Sym& extent, bool wrap, int guard);
+  int apply(ir::Op op, DType dtype, std::vector<int> operands);
+  void suspect(const ir::Node& node);
 
   Kernel& kernel_;
   const Roots& roots_;
@@ -53,6 +59,7 @@ class Inliner {
   std::map<std::tuple<int, std::string, int>, int> known_;  ///< By value, index and guard.
   std::map<std::string, int> lookups_;                      ///< By variable.
   std::vector<int> checks_;
+  std::vector<ir::OriginRef> suspects_;
 };
 
 }  // namespace tilestitch::fusion

@@ -31,6 +31,7 @@ std::string text_of(const Instruction& it) {
     case Kind::total: return fmt::format("total {}({})", it.op, operands);
     case Kind::running: return fmt::format("running {}({})", it.op, operands);
     case Kind::anchored: return "anchored";
+    case Kind::sort: return fmt::format("sort {} of {} in b{}", it.index, it.extent, it.buffer);
     case Kind::store: break;
   }
   return fmt::format("{} {} into b{}[{}]", it.op, name_of(it.operands[0]), it.buffer, it.index);
@@ -39,7 +40,8 @@ std::string text_of(const Instruction& it) {
 std::string text_of(const Anchor& anchor) {
   std::string text = fmt::format("anchor {} {} depth={}", anchor.op, anchor.dtype, anchor.depth);
   if (anchor.op == ir::Op::attention) {
-    text += fmt::format(" keys={} scale={} causal={}", anchor.keys, anchor.scale, anchor.causal);
+    text += fmt::format(" keys={} scale={} causal={} lse={}", anchor.keys, anchor.scale,
+                        anchor.causal, anchor.lse);
   }
   for (const Anchor::Matrix& matrix : anchor.operands) {
     text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,

@@ -23,9 +23,13 @@ struct Instruction {
     running,   ///< Operand 0 combined by `op` over its stage so far.
     anchored,  ///< The anchor's result at the current point.
     store,     ///< buffer[index] = operand 0, or combined with it by `op` unless that is copy.
+    /// Sorts the first `extent` keys of a local buffer, which is kSortSpace times that long, and
+    /// leaves there the old positions of the lowest `index` of them.
+    sort,
   };
 
   static constexpr int kNone = -1;
+  static constexpr int kSortSpace = 5;
 
   Kind kind = Kind::literal;
   DType dtype = DType::f32;
@@ -70,6 +74,7 @@ struct Anchor {
   Sym keys{};   ///< This and the rest are for attention.
   double scale = 1;
   bool causal = false;
+  bool lse = false;
 };
 
 /// What one launch computes, whatever the target and the tile sizes.

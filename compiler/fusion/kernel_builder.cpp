@@ -36,6 +36,8 @@ class KernelBuilder {
         std::ranges::find_if(members, [](const Member& m) { return is_anchor(m.value.op()); });
     if (members.front().value.op() == Op::scatter) {
       add_scatter(*members.front().value.node);
+    } else if (members.front().value.op() == Op::sort) {
+      add_sort(*members.front().value.node);
     } else {
       const Member& leader = anchor != members.end() ? *anchor : members.front();
       row_shape_ = take(leader.domain, leader.outer);
@@ -43,7 +45,7 @@ class KernelBuilder {
       if (anchor != members.end()) add_anchor(*anchor);
       for (const Member& member : members) add_member(member);
     }
-    return {std::move(kernel_), std::move(bound_)};
+    return {std::move(kernel_), std::move(bound_), {}, inliner_.suspects()};
   }
 
  private:
@@ -164,6 +166,7 @@ class KernelBuilder {
       anchor.keys = node.operands[1].size(-2);
       anchor.scale = node.get<double>("scale");
       anchor.causal = node.has("causal");
+      anchor.lse = node.has("lse");
     }
     kernel_.anchor = anchor;
   }
@@ -200,6 +203,35 @@ class KernelBuilder {
     if (node.has("with")) kernel_.instructions[write].op = node.combiner();
     for (const int check : inliner_.take_checks()) add_effect(check);
     add_effect(write);
+  }
+
+  /// Each row gathers its keys, sorts them, and stores their old positions.
+  void add_sort(const Node& node) {
+    const Value keys = node.operands[0];
+    const std::int64_t axis = node.integer("axis");
+    const Sym& extent = keys.size(axis);
+    const Sym& count = node.value().size(axis);
+    const int local = add_buffer({Role::local, DType::i64, Instruction::kSortSpace * extent}, {});
+    Shape index = index_variables("o", keys.shape());
+    index[axis] = 0;
+    kernel_.outer = variables_in(index);
+
+    index[axis] = Sym::index("key", extent);
+    kernel_.stages.push_back({{index[axis]}, {}});
+    add_effect(inliner_.add(store_to(local, index[axis], inliner_.read(keys, index))));
+    for (const int check : inliner_.take_checks()) add_effect(check);
+
+    kernel_.stages.emplace_back();
+    add_effect(kernel_.add({.kind = Kind::sort,
+                            .dtype = DType::i64,
+                            .op = Op::sort,
+                            .buffer = local,
+                            .index = count,
+                            .extent = extent}));
+
+    index[axis] = Sym::index("rank", count);
+    kernel_.stages.push_back({{index[axis]}, {}});
+    add_effect(store(node.value(), index, load(local, index[axis], kNone)));
   }
 
   void add_effect(int instruction) { kernel_.stages.back().effects.push_back(instruction); }

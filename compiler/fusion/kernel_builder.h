@@ -13,9 +13,11 @@ struct BoundKernel {
   /// The root in each buffer. Local buffers have none.
   std::vector<ir::Value> buffers{};
   Shape sizes{};
+  /// The calls in the user's program that can make it report a fault.
+  std::vector<ir::OriginRef> suspects{};
 };
 
-/// Builds the kernel of a group that is not extern. It still needs normalize().
+/// Builds the kernel of a group that is not a step. It still needs normalize().
 BoundKernel build_kernel(const Group& group, const Roots& roots, const std::vector<bool>& escapes);
 
 }  // namespace tilestitch::fusion

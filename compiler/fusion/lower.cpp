@@ -1,8 +1,11 @@
 #include "compiler/fusion/lower.h"
 
+#include <algorithm>
+#include <limits>
 #include <unordered_map>
 
 #include "base/text.h"
+#include "compiler/fusion/in_place.h"
 #include "compiler/fusion/normalize.h"
 
 namespace tilestitch::fusion {
@@ -10,6 +13,7 @@ namespace {
 
 using ir::Op;
 using ir::Value;
+using Kind = Plan::Action::Kind;
 using Home = Plan::Buffer::Home;
 
 Home home_of(Op op) {
@@ -17,8 +21,7 @@ Home home_of(Op op) {
     case Op::input: return Home::input;
     case Op::constant: return Home::constant;
     case Op::copy: return Home::host;
-    case Op::external: return Home::result;
-    default: return Home::arena;
+    default: return is_given(op) ? Home::result : Home::arena;
   }
 }
 
@@ -34,21 +37,90 @@ class Planner {
           element_count(input.shape()).evaluate(graph_.symbols) * bytes_of(input.dtype());
     }
     const Grouping grouping = find_groups(graph_, roots_);
-    for (const Group& group : grouping.groups) {
-      if (const ir::Node* node = group.external) {
-        plan.steps.emplace_back(
-            Plan::Extern{node->integer("callee"), node->get<std::string>("name"),
-                         buffers_of(node->operands), buffers_of(node->values())});
-      } else {
-        add_launch(build_kernel(group, roots_, grouping.escapes));
+    const std::vector<Group>& groups = grouping.groups;
+    for (const Group& group : groups) {
+      bound_.push_back(group.step ? BoundKernel{} : build_kernel(group, roots_, grouping.escapes));
+    }
+    plan_updates(groups);
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      if (groups[i].step == nullptr) {
+        add_launch(std::move(bound_[i]), groups[i]);
+      } else if (groups[i].step->op != Op::update) {
+        plan.steps.emplace_back(action_of(*groups[i].step));
+        ++steps_passed_;
       }
     }
     plan.outputs = buffers_of(graph_.outputs);
+    plan.kernels = static_cast<int>(lowered_.kernels.size());
     return std::move(lowered_);
   }
 
  private:
-  void add_launch(BoundKernel bound) {
+  /// A new value is computed straight into its input if nothing needs the old one afterwards.
+  void plan_updates(const std::vector<Group>& groups) {
+    // A step's result, or an output, may be the input under another name.
+    constexpr int kForever = std::numeric_limits<int>::max();
+    std::vector<int> first_use(graph_.value_count(), kForever);
+    std::vector<int> last_use(graph_.value_count());
+    const auto use = [&](const std::vector<Value>& roots, int turn) {
+      for (const Value& root : roots) {
+        if (root.node == nullptr) continue;
+        first_use[root.id()] = std::min(first_use[root.id()], turn);
+        last_use[root.id()] = std::max(last_use[root.id()], turn);
+      }
+    };
+    use(graph_.outputs, kForever);
+    for (int turn = 0; turn < std::ssize(groups); ++turn) {
+      const ir::Node* step = groups[turn].step;
+      if (step == nullptr || step->op != Op::update) {
+        step != nullptr ? use(step->operands, kForever) : use(bound_[turn].buffers, turn);
+        continue;
+      }
+      const Value input = step->operands[0];
+      const Value value = step->operands[1];
+      const int made = first_use[value.id()];
+      if (last_use[input.id()] <= made && write_in_place(bound_[made], input, value)) {
+        buffer_ids_[value.id()] = buffer_ids_.at(input.id());
+      }
+      const auto position = std::ranges::find(graph_.inputs(), input) - graph_.inputs().begin();
+      lowered_.plan.updates.push_back({static_cast<int>(position), buffers_of({value}).front()});
+    }
+  }
+
+  Plan::Action action_of(const ir::Node& node) {
+    Plan::Action action{Kind::external, "", buffers_of(node.operands), buffers_of(node.values())};
+    action.binds = node.binds();
+    const auto with_bodies = [&](Kind kind, std::string_view first, std::string_view second) {
+      action.kind = kind;
+      for (const std::string_view name : {first, second}) {
+        action.bodies.push_back(static_cast<int>(lowered_.bodies.size()));
+        lowered_.bodies.push_back(node.get<ir::Body>(name));
+      }
+    };
+    switch (node.op) {
+      case Op::cond: with_bodies(Kind::cond, "then", "else"); break;
+      case Op::while_loop: with_bodies(Kind::loop, "test", "body"); break;
+      case Op::measure: action.kind = Kind::measure; break;
+      case Op::check:
+        action.kind = Kind::check;
+        action.text = node.get<std::string>("message");
+        if (node.origin) action.text += fmt::format(" ({})", *node.origin);
+        break;
+      default: action.text = node.get<std::string>("name"); action.callee = node.integer("callee");
+    }
+    return action;
+  }
+
+  Plan::Subgraph& open_subgraph() {
+    std::vector<int>& positions = lowered_.subgraph_positions;
+    if (positions.empty() || positions.back() != steps_passed_) {
+      positions.push_back(steps_passed_);
+      lowered_.plan.steps.emplace_back(Plan::Subgraph{});
+    }
+    return std::get<Plan::Subgraph>(lowered_.plan.steps.back());
+  }
+
+  void add_launch(BoundKernel bound, const Group& group) {
     normalize(bound, graph_.symbols);
     if (bound.kernel.stages.empty() || element_count(extents_of(bound.kernel.outer)) == 0) return;
     const auto [entry, is_new] =
@@ -57,11 +129,19 @@ class Planner {
       PlannedKernel planned{std::move(bound.kernel), 0, evaluate(bound.sizes, graph_.symbols)};
       for (const Value& root : bound.buffers)
         planned.is_plan_input.push_back(root.op() == Op::input);
+      for (const Member& member : group.members) {
+        const ir::Node& node = *member.value.node;
+        const ir::OriginRef& origin = (node.op == Op::copy ? *node.operands[0].node : node).origin;
+        if (origin && std::ranges::count(planned.origins, *origin) == 0) {
+          planned.origins.push_back(*origin);
+        }
+      }
       lowered_.kernels.push_back(std::move(planned));
     }
     ++lowered_.kernels[entry->second].launches;
-    lowered_.plan.steps.emplace_back(
-        Plan::Launch{entry->second, buffers_of(bound.buffers), bound.sizes});
+    open_subgraph().launches.push_back(
+        {entry->second, buffers_of(bound.buffers), bound.sizes,
+         join(bound.suspects, ", or ", [](const ir::OriginRef& origin) { return *origin; })});
   }
 
   std::vector<int> buffers_of(const std::vector<Value>& roots) {
@@ -81,6 +161,8 @@ class Planner {
   const ir::Graph& graph_;
   Roots roots_;
   Lowered lowered_;
+  std::vector<BoundKernel> bound_;  ///< By group.
+  int steps_passed_ = 0;
   std::unordered_map<int, int> buffer_ids_;
   std::unordered_map<std::string, int> kernel_ids_;
 };

@@ -10,7 +10,7 @@ namespace tilestitch::fusion {
 namespace {
 
 using Kind = Instruction::Kind;
-using Replacements = std::map<std::string, Sym>;
+using Replacements = Sym::Replacements;
 
 constexpr int kNone = Instruction::kNone;
 

@@ -1,6 +1,7 @@
 #include "compiler/fusion/roots.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/ir/view_index.h"
 
@@ -90,6 +91,9 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
     for (const Value& operand : node->operands) users_[operand.id()].push_back(node.get());
     for (const Value& result : node->values()) is_root_[result.id()] = !can_be_inlined(*node);
   }
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::update) is_root_[node->operands[1].id()] = true;
+  }
   break_deep_chains(graph);
   // A new root in a chain of views changes the strides that other anchors see through it.
   for (std::vector<bool> before; before != is_root_;) {
@@ -98,7 +102,28 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
       if (is_anchor(node->op)) expose_matrices(*node);
     }
   }
+  avoid_repeated_work(graph);
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::update) separate_updates(node->operands[0], *node->operands[1].node);
+  }
+}
 
+/// A scatter can write into an input in place, if what it writes has been read from there before.
+void Roots::separate_updates(Value input, const Node& scatter) {
+  if (scatter.op != Op::scatter || scatter.operands[0] != input) return;
+  std::set<int> seen;
+  for (std::vector<Value> open{scatter.operands[1]}; !open.empty();) {
+    const Value value = open.back();
+    open.pop_back();
+    if (contains(value) || !seen.insert(value.id()).second) continue;
+    open.insert(open.end(), value.node->operands.begin(), value.node->operands.end());
+    if (std::ranges::count(value.node->operands, input) == 0) continue;
+    is_root_[scatter.operands[1].id()] = true;
+    return;
+  }
+}
+
+void Roots::avoid_repeated_work(const ir::Graph& graph) {
   const std::vector<Work> work = find_work(graph);
   std::vector<Demand> demands(graph.value_count());
   for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
@@ -152,8 +177,12 @@ Shape Roots::strides_of(Value value) const {
   const Node& node = *value.node;
   if (node.op == Op::input || node.op == Op::copy) return node.get<Shape>("strides");
   if (node.op == Op::external) return node.get<Shape>(ir::result_strides_key(value.result));
-  // Attention writes its heads where the permutation that follows wants them.
+  // An input's new value lies as the input does, so that it can take its place.
   const auto& users = users_[value.id()];
+  if (const auto update = std::ranges::find(users, Op::update, &Node::op); update != users.end()) {
+    return strides_of((*update)->operands[0]);
+  }
+  // Attention writes its heads where the permutation that follows wants them.
   if (!is_anchor(node.op) || users.size() != 1 || users[0]->op != Op::permute ||
       users[0]->integers("axes").back() != value.rank() - 1) {
     return contiguous_strides(value.shape());

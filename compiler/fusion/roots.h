@@ -13,7 +13,7 @@ inline bool is_anchor(ir::Op op) {
 
 /// Whether a value is in memory before any kernel computes it.
 inline bool is_given(ir::Op op) {
-  return op == ir::Op::input || op == ir::Op::constant || op == ir::Op::external;
+  return op == ir::Op::input || op == ir::Op::constant || info(op).family == ir::Family::step;
 }
 
 /// The values that are computed once and then read, and how each would lie in memory. All others
@@ -30,6 +30,8 @@ class Roots {
 
  private:
   void break_deep_chains(const ir::Graph& graph);
+  void avoid_repeated_work(const ir::Graph& graph);
+  void separate_updates(ir::Value input, const ir::Node& scatter);
   void expose_matrices(const ir::Node& anchor);
 
   std::vector<bool> is_root_;

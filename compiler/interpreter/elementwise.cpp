@@ -1,4 +1,7 @@
+#include <array>
+#include <bit>
 #include <cmath>
+#include <limits>
 
 #include "base/check.h"
 #include "compiler/interpreter/interpreter.h"
@@ -62,6 +65,30 @@ std::uint64_t integer_power(std::int64_t base, std::int64_t exponent) {
   return result;
 }
 
+/// Threefry-2x32 with 20 rounds. The low half of each number is its first word.
+std::uint64_t threefry(std::uint64_t key, std::uint64_t counter) {
+  constexpr std::array kRotations{13, 15, 26, 6, 17, 29, 16, 24};
+  const auto first = static_cast<std::uint32_t>(key);
+  const auto second = static_cast<std::uint32_t>(key >> 32);
+  const std::array schedule{first, second, first ^ second ^ 0x1BD11BDAU};
+  std::uint32_t low = static_cast<std::uint32_t>(counter) + first;
+  std::uint32_t high = static_cast<std::uint32_t>(counter >> 32) + second;
+  for (std::uint32_t round = 1; round <= 20; ++round) {
+    low += high;
+    high = std::rotl(high, kRotations.at((round - 1) % 8)) ^ low;
+    if (round % 4 != 0) continue;
+    low += schedule.at(round / 4 % 3);
+    high += schedule.at((round / 4 + 1) % 3) + round / 4;
+  }
+  return std::uint64_t{high} << 32 | low;
+}
+
+std::int64_t ordinal(double x) {
+  if (std::isnan(x)) return std::numeric_limits<std::int64_t>::max();
+  const auto magnitude = std::bit_cast<std::int64_t>(std::fabs(x));
+  return x < 0 ? -magnitude : magnitude;
+}
+
 /// Unsigned arithmetic wraps, as tensors' integers do.
 std::uint64_t on_integers(Op op, std::int64_t a, std::int64_t b, DType dtype) {
   const auto x = static_cast<std::uint64_t>(a);
@@ -85,6 +112,7 @@ std::uint64_t on_integers(Op op, std::int64_t a, std::int64_t b, DType dtype) {
     case Op::bit_xor: return x ^ y;
     case Op::shift_left: return shifts_all_out ? 0 : x << y;
     case Op::shift_right: return a >> (shifts_all_out ? 63 : b);
+    case Op::threefry: return threefry(x, y);
     default: internal_error(to_string(op) + " has no rule for integers");
   }
 }
@@ -101,6 +129,7 @@ Number interpret_element(Op op, const std::vector<Number>& operands, DType dtype
   const Number& a = operands.front();
   const Number& b = operands.back();
   if (op == Op::cast) return convert(a, dtype);
+  if (op == Op::ordinal) return ordinal(as_double(a));
   if (op == Op::select) return as_double(a) != 0 ? operands[1] : b;
   if (is_comparison(op)) return std::int64_t{holds(op, a, b) ? 1 : 0};
   if (is_float(dtype)) return convert(on_floats(op, as_double(a), as_double(b)), dtype);

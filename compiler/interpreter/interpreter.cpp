@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "base/check.h"
 #include "runtime/strided.h"
@@ -50,6 +51,7 @@ class Evaluation {
       case Op::scatter: return scatter();
       case Op::reduce:
       case Op::scan: return accumulate();
+      case Op::sort: return sort();
       case Op::matmul:
       case Op::packed_matmul: return fill([&](const Sizes& index) { return matmul(index); });
       case Op::attention: return attention();
@@ -158,6 +160,24 @@ class Evaluation {
     return scans ? result_ : fill(total_at);
   }
 
+  Tensor sort() const {
+    const std::int64_t axis = node_.integer("axis");
+    Sizes rows = result_.shape();
+    const std::int64_t count = std::exchange(rows[axis], 1);
+    Sizes order(x().shape()[axis]);
+    for_each_index(rows, [&](Sizes index) {
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {}, [&](std::int64_t position) {
+        index[axis] = position;
+        return std::get<std::int64_t>(at(x(), index));
+      });
+      for (index[axis] = 0; index[axis] < count; ++index[axis]) {
+        set(result_, index, order[index[axis]]);
+      }
+    });
+    return result_;
+  }
+
   double matmul(const Sizes& index) const {
     const Tensor& b = operands_[1];
     const std::int64_t column = index.back();
@@ -171,8 +191,9 @@ class Evaluation {
     return sum;
   }
 
-  /// The softmax of one query's scores. A query that may see no key gets zeros.
-  std::vector<double> attention_weights(const Sizes& index) const {
+  /// The softmax of one query's scores, and their log-sum-exp. A query that may see no key gets
+  /// zeros for both.
+  std::pair<std::vector<double>, double> attention_weights(const Sizes& index) const {
     const std::int64_t query = index.end()[-2];
     std::int64_t keys = operands_[1].shape().end()[-2];
     if (node_.has("causal")) keys = std::min(keys, query + 1);
@@ -189,13 +210,15 @@ class Evaluation {
     double sum = 0;
     for (double& weight : weights) sum += weight = std::exp(weight - peak);
     for (double& weight : weights) weight = sum == 0 ? 0 : weight / sum;
-    return weights;
+    return {weights, sum == 0 ? 0 : peak + std::log(sum)};
   }
 
   Tensor attention() const {
     std::vector<double> weights;
+    double log_sum_exp = 0;
     return fill([&](const Sizes& index) {
-      if (index.back() == 0) weights = attention_weights(index);
+      if (index.back() == 0) std::tie(weights, log_sum_exp) = attention_weights(index);
+      if (index.back() == operands_[2].shape().back()) return log_sum_exp;
       double sum = 0;
       for (std::int64_t key = 0; key < std::ssize(weights); ++key) {
         sum += weights[key] * matrix_at(operands_[2], index, key, index.back());
@@ -215,32 +238,6 @@ class Evaluation {
 Tensor interpret_node(const Node& node, const std::vector<Tensor>& operands,
                       const Bindings& symbols) {
   return Evaluation(node, operands, symbols).run();
-}
-
-std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs,
-                              const Bindings& symbols, Host& host) {
-  std::vector<Tensor> values(graph.value_count());
-  const auto tensors_of = [&](const std::vector<Value>& wanted) {
-    std::vector<Tensor> tensors;
-    tensors.reserve(wanted.size());
-    for (const Value& value : wanted) tensors.push_back(values[value.id()]);
-    return tensors;
-  };
-  const auto adopt = [&](const std::vector<Value>& defined, const std::vector<Tensor>& tensors) {
-    ensure(defined.size() == tensors.size(), "the number of tensors is wrong");
-    for (std::size_t i = 0; i < defined.size(); ++i) {
-      values[defined[i].id()] = defined[i].type().opaque ? tensors[i] : tensors[i].clone();
-    }
-  };
-  adopt(graph.inputs(), inputs);
-  for (const auto& node : graph.nodes()) {
-    if (node->op == Op::external) {
-      adopt(node->values(), host.call(node->integer("callee"), tensors_of(node->operands)));
-    } else if (node->op != Op::input) {
-      values[node->first_id] = interpret_node(*node, tensors_of(node->operands), symbols);
-    }
-  }
-  return tensors_of(graph.outputs);
 }
 
 }  // namespace tilestitch::ir

@@ -1,6 +1,9 @@
 #include "compiler/ir/graph.h"
 
+#include <algorithm>
+
 #include "base/check.h"
+#include "compiler/ir/rewriter.h"
 #include "compiler/ir/verify.h"
 
 namespace tilestitch::ir {
@@ -29,6 +32,7 @@ template const double& Node::get(std::string_view) const;
 template const std::string& Node::get(std::string_view) const;
 template const Shape& Node::get(std::string_view) const;
 template const Tensor& Node::get(std::string_view) const;
+template const Body& Node::get(std::string_view) const;
 
 std::int64_t Node::integer(std::string_view name) const { return get<Sym>(name).evaluate({}); }
 
@@ -41,9 +45,20 @@ Op Node::combiner() const {
   return *found;
 }
 
+void Node::for_each_size(const std::function<void(const Sym&)>& visit) const {
+  for (const Type& type : results) std::ranges::for_each(type.shape, visit);
+  for (const auto& [name, attribute] : attributes) {
+    if (const auto* size = std::get_if<Sym>(&attribute)) visit(*size);
+    if (const auto* sizes = std::get_if<Shape>(&attribute)) std::ranges::for_each(*sizes, visit);
+  }
+}
+
 Graph& Graph::operator=(Graph&& other) noexcept {
   outputs = std::move(other.outputs);
   symbols = std::move(other.symbols);
+  measured = std::move(other.measured);
+  guards = std::move(other.guards);
+  origin = std::move(other.origin);
   nodes_ = std::move(other.nodes_);
   inputs_ = std::move(other.inputs_);
   value_count_ = other.value_count_;
@@ -53,8 +68,8 @@ Graph& Graph::operator=(Graph&& other) noexcept {
 
 const Node& Graph::add_node(Op op, std::vector<Value> operands, Attributes attributes,
                             std::vector<Type> results) {
-  auto node = std::make_unique<Node>(
-      Node{op, std::move(operands), std::move(attributes), std::move(results), this, value_count_});
+  auto node = std::make_unique<Node>(Node{op, std::move(operands), std::move(attributes),
+                                          std::move(results), origin, this, value_count_});
   node->results = infer_results(*node);
   value_count_ += static_cast<int>(node->results.size());
   if (op == Op::input) inputs_.push_back(node->value());
@@ -63,6 +78,35 @@ const Node& Graph::add_node(Op op, std::vector<Value> operands, Attributes attri
 
 Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes, Type declared) {
   return add_node(op, std::move(operands), std::move(attributes), {std::move(declared)}).value();
+}
+
+void Graph::substitute(const Sym::Replacements& replacements) {
+  for (const auto& node : nodes_) {
+    for (Type& type : node->results) type.shape = tilestitch::substitute(type.shape, replacements);
+    node->attributes = substituted(std::move(node->attributes), replacements, *this);
+  }
+  for (Guard& guard : guards) guard.difference = guard.difference.substitute(replacements);
+  std::erase_if(guards, [](const Guard& guard) { return guard.proven() == true; });
+}
+
+void Graph::adopt_symbols(const Graph& other) {
+  symbols.insert(other.symbols.begin(), other.symbols.end());
+  measured.insert(other.measured.begin(), other.measured.end());
+}
+
+bool Graph::depends_on_data(const Sym& size) const {
+  bool found = false;
+  if (!measured.empty()) {
+    size.for_each_atom([&](const Atom& atom) { found |= measured.contains(atom.name); });
+  }
+  return found;
+}
+
+std::vector<Type> types_of(const std::vector<Value>& values) {
+  std::vector<Type> types;
+  types.reserve(values.size());
+  for (const Value& value : values) types.push_back(value.type());
+  return types;
 }
 
 std::string result_strides_key(int result) { return fmt::format("strides{}", result); }

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/guard.h"
 #include "base/shape.h"
 #include "compiler/ir/op.h"
+#include "tilestitch/origin.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch::ir {
@@ -24,12 +28,16 @@ struct Type {
 /// "f32[batch, 768]"
 std::string to_string(const Type& type);
 
-/// A Tensor here is row-major, and is never written to.
-using Attribute = std::variant<Sym, double, std::string, Shape, Tensor>;
-using Attributes = std::map<std::string, Attribute, std::less<>>;
-
 class Graph;
 struct Node;
+
+/// A graph within a node. It takes the node's operands as its inputs.
+using Body = std::shared_ptr<const Graph>;
+using OriginRef = std::shared_ptr<const Origin>;
+
+/// A Tensor here is row-major, and is never written to.
+using Attribute = std::variant<Sym, double, std::string, Shape, Tensor, Body>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 /// One result of a node. It is valid as long as the node's graph is.
 struct Value {
@@ -55,6 +63,7 @@ struct Node {
   std::vector<Value> operands;
   Attributes attributes;
   std::vector<Type> results;
+  OriginRef origin;                ///< May be null.
   mutable Graph* graph = nullptr;  ///< Follows the graph when that moves.
   int first_id = 0;
 
@@ -62,6 +71,7 @@ struct Node {
   std::vector<Value> values() const;
   const Type& type() const { return results.front(); }
   Family family() const { return info(op).family; }
+  bool is_step() const { return family() == Family::step; }
 
   bool has(std::string_view name) const { return attributes.contains(name); }
   /// These throw UserError if the attribute is missing, or is of another kind.
@@ -71,6 +81,11 @@ struct Node {
   Axes integers(std::string_view name) const;
   /// The elementwise operator that a reduce, scan or scatter combines with.
   Op combiner() const;
+  /// The measured symbols that get their values when this step runs.
+  Shape binds() const { return has("binds") ? get<Shape>("binds") : Shape{}; }
+
+  /// Visits the sizes in the results and the attributes, but not those in bodies.
+  void for_each_size(const std::function<void(const Sym&)>& visit) const;
 };
 
 /// A functional program in SSA form. Nodes are in an order that they can run in, and each is
@@ -86,16 +101,29 @@ class Graph {
                        std::vector<Type> results);
   Value add(Op op, std::vector<Value> operands, Attributes attributes = {}, Type declared = {});
 
-  const std::vector<std::unique_ptr<const Node>>& nodes() const { return nodes_; }
+  /// Replaces symbols throughout, in place. Values stay valid.
+  void substitute(const Sym::Replacements& replacements);
+  /// Declares the symbols of another graph in this one too.
+  void adopt_symbols(const Graph& other);
+  /// Whether the size mentions a measured symbol.
+  bool depends_on_data(const Sym& size) const;
+
+  const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
   const std::vector<Value>& inputs() const { return inputs_; }
   int value_count() const { return value_count_; }
 
   std::vector<Value> outputs;
   /// Every symbol, with a typical value to tune for.
   Bindings symbols;
+  /// The symbols that a step finds in the data. The caller gives the others.
+  std::set<std::string, std::less<>> measured;
+  /// What the caller must make sure of, because tracing relied on it.
+  std::vector<Guard> guards;
+  /// What add() marks new nodes with.
+  OriginRef origin;
 
  private:
-  std::vector<std::unique_ptr<const Node>> nodes_;
+  std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Value> inputs_;
   int value_count_ = 0;
 };
@@ -104,6 +132,8 @@ inline const Type& Value::type() const { return node->results[result]; }
 inline int Value::id() const { return node->first_id + result; }
 inline Op Value::op() const { return node->op; }
 inline Graph& Value::graph() const { return *node->graph; }
+
+std::vector<Type> types_of(const std::vector<Value>& values);
 
 /// The attribute of an extern node that holds the strides of one result.
 std::string result_strides_key(int result);

@@ -14,12 +14,13 @@ namespace tilestitch::ir {
 enum class Op : std::uint8_t {
   input, constant, literal, iota,
   reshape, permute, broadcast, slice, strided,
-  cast, neg, abs, bit_not, floor, ceil, trunc, round, sqrt,
+  cast, ordinal, neg, abs, bit_not, floor, ceil, trunc, round, sqrt,
   exp, log, tanh, erf, sin, cos,
   expm1, log1p, log2, log10, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, erfc, lgamma,
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
-  bit_and, bit_or, bit_xor, shift_left, shift_right, eq, ne, lt, le, select,
-  copy, concat, gather, scatter, reduce, scan, matmul, packed_matmul, attention, external,
+  bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
+  copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention,
+  call, cond, while_loop, measure, check, update, external,
 };
 // clang-format on
 
@@ -28,6 +29,9 @@ enum class Family : std::uint8_t {
   view,         ///< Picks elements of its operand by index arithmetic alone.
   elementwise,  ///< Its operands have the shape of its result.
   other,
+  /// Runs between kernels, and has any number of results. It may have effects, so no pass removes
+  /// it, merges it, or moves it past another step.
+  step,
 };
 
 struct OpInfo {

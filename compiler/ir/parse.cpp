@@ -6,35 +6,38 @@
 namespace tilestitch::ir {
 namespace {
 
+constexpr int kDeepestNesting = 64;
+
+void read_header(Scanner& in) {
+  in.skip_empty_lines();
+  if (!in.accept_word("tilestitch") || !in.accept_word("graph")) {
+    in.error("expected 'tilestitch graph' and a version");
+  }
+  const std::size_t start = in.mark();
+  if (const std::int64_t version = in.integer(); version != kTextVersion) {
+    in.error_at(start, fmt::format("the format version is {}, but this release reads only {}",
+                                   version, kTextVersion));
+  }
+}
+
+/// Reads one graph, from the line after its opening up to its return.
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text) {}
+  Parser(Scanner& in, int nesting) : in_(in), nesting_(nesting) {}
 
   Graph graph() {
-    header();
+    if (nesting_ > kDeepestNesting) in_.error("the graphs are nested too deeply");
+    in_.end_line();
     while (in_.accept_word("symbol")) symbol();
+    while (in_.accept_word("guard")) guard();
     while (!in_.accept_word("return")) node();
     graph_.outputs = operands();
+    graph_.origin = nullptr;
     in_.end_line();
-    if (in_.peek() != '\0') in_.error("nothing may follow the return");
-    verify(graph_);
     return std::move(graph_);
   }
 
  private:
-  void header() {
-    in_.skip_empty_lines();
-    if (!in_.accept_word("tilestitch") || !in_.accept_word("graph")) {
-      in_.error("expected 'tilestitch graph' and a version");
-    }
-    const std::size_t start = in_.mark();
-    if (const std::int64_t version = in_.integer(); version != kTextVersion) {
-      in_.error_at(start, fmt::format("the format version is {}, but this release reads only {}",
-                                      version, kTextVersion));
-    }
-    in_.end_line();
-  }
-
   void symbol() {
     if (!in_.at_word() || in_.at_float()) in_.error("expected the symbol's name");
     const std::size_t start = in_.mark();
@@ -43,7 +46,24 @@ class Parser {
     const std::int64_t typical = in_.integer();
     if (typical < 0) in_.error_at(start, "a symbol cannot be negative");
     if (!graph_.symbols.emplace(name, typical).second) in_.error_at(start, "it is defined twice");
+    if (in_.accept_word("measured")) graph_.measured.insert(name);
     in_.end_line();
+  }
+
+  void guard() {
+    using enum Guard::Relation;
+    const Sym left = sum(0);
+    const auto relation = in_.accept('<') ? at_most : in_.accept('!') ? not_equal : equal;
+    if (relation == equal) in_.expect('=');
+    in_.expect('=');
+    graph_.guards.push_back({left - sum(0), relation});
+    in_.end_line();
+  }
+
+  OriginRef origin() {
+    if (!in_.accept('@')) return nullptr;
+    return std::make_shared<const Origin>(
+        Origin{in_.quoted(), in_.quoted(), in_.quoted(), in_.quoted()});
   }
 
   void node() {
@@ -69,6 +89,7 @@ class Parser {
     }
     std::vector<Type> types;
     if (in_.accept(':')) types = separated([&] { return type(); });
+    graph_.origin = origin();
     try {
       if (names.size() != types.size()) fail("each result needs a name and a type");
       for (const auto& [name, elements] : data) attributes[name] = tensor(elements, types);
@@ -119,6 +140,11 @@ class Parser {
     if (in_.peek() == '"') return in_.quoted();
     if (in_.peek() == '[') return sizes();
     if (in_.at_float()) return as_double(in_.number());
+    if (in_.accept('(')) {
+      const Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1).graph());
+      in_.expect(')');
+      return body;
+    }
     return sum(0);
   }
 
@@ -133,8 +159,7 @@ class Parser {
   }
 
   Sym sum(int depth) {
-    constexpr int kDeepest = 64;
-    if (depth > kDeepest) in_.error("the size is nested too deeply");
+    if (depth > kDeepestNesting) in_.error("the size is nested too deeply");
     Sym total = product(depth);
     while (in_.peek() == '+' || in_.peek() == '-') {
       const int sign = in_.accept('-') ? -1 : 1;
@@ -191,13 +216,21 @@ class Parser {
     return items;
   }
 
-  Scanner in_;
+  Scanner& in_;
+  int nesting_;
   Graph graph_;
   std::map<std::string, Value> values_;
 };
 
 }  // namespace
 
-Graph parse_graph(std::string_view text) { return Parser(text).graph(); }
+Graph parse_graph(std::string_view text) {
+  Scanner in(text);
+  read_header(in);
+  Graph graph = Parser(in, 0).graph();
+  if (in.peek() != '\0') in.error("nothing may follow the return");
+  verify(graph);
+  return graph;
+}
 
 }  // namespace tilestitch::ir

@@ -32,6 +32,35 @@ std::string text_of(const Tensor& data) {
   return "{" + text + "}";
 }
 
+/// Everything but the first line.
+std::string statements_of(const Graph& graph) {
+  std::string text;
+  for (const auto& [name, typical] : graph.symbols) {
+    const bool is_measured = graph.measured.contains(name);
+    text += fmt::format("symbol {} = {}{}\n", name, typical, is_measured ? " measured" : "");
+  }
+  for (const Guard& guard : graph.guards) text += fmt::format("guard {}\n", guard);
+  for (const auto& node : graph.nodes()) {
+    if (!node->results.empty()) text += join(node->values(), ", ", name_of) + " = ";
+    text += definition_of(*node);
+    if (const OriginRef& origin = node->origin) {
+      text += fmt::format(" @ {} {} {} {}", text_of(origin->op), text_of(origin->name),
+                          text_of(origin->scope), text_of(origin->location));
+    }
+    text += '\n';
+  }
+  return text + fmt::format("return({})\n", join(graph.outputs, ", ", name_of));
+}
+
+std::string text_of(const Body& body) {
+  std::string text = "(\n";
+  for (const char c : statements_of(*body)) {
+    if (text.back() == '\n') text += "  ";
+    text += c;
+  }
+  return text + ")";
+}
+
 }  // namespace
 
 std::string float_text(double value) {
@@ -51,15 +80,7 @@ std::string definition_of(const Node& node) {
 }
 
 std::string to_string(const Graph& graph) {
-  std::string text = fmt::format("tilestitch graph {}\n", kTextVersion);
-  for (const auto& [name, typical] : graph.symbols) {
-    text += fmt::format("symbol {} = {}\n", name, typical);
-  }
-  for (const auto& node : graph.nodes()) {
-    if (!node->results.empty()) text += join(node->values(), ", ", name_of) + " = ";
-    text += definition_of(*node) + "\n";
-  }
-  return text + fmt::format("return({})\n", join(graph.outputs, ", ", name_of));
+  return fmt::format("tilestitch graph {}\n{}", kTextVersion, statements_of(graph));
 }
 
 }  // namespace tilestitch::ir

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "compiler/ir/graph.h"
@@ -9,39 +11,42 @@ namespace tilestitch::ir {
 /// Builds a new graph from an old one, node by node. Passes never edit a graph in place.
 class Rewriter {
  public:
-  explicit Rewriter(const Graph& source) : source_(source), images_(source.value_count()) {
-    target_.symbols = source.symbols;
-  }
+  explicit Rewriter(const Graph& source);
 
   Graph& target() { return target_; }
 
   /// What stands for a value of the old graph in the new one.
   Value operator[](Value old) const { return images_[old.id()]; }
-  std::vector<Value> operator[](const std::vector<Value>& old) const {
-    std::vector<Value> images;
-    images.reserve(old.size());
-    for (const Value& value : old) images.push_back((*this)[value]);
-    return images;
-  }
+  std::vector<Value> operator[](const std::vector<Value>& old) const;
 
   void replace(Value old, Value image) { images_[old.id()] = image; }
+  void replace(const Node& old, const std::vector<Value>& images);
 
   void clone(const Node& node) { clone(node, (*this)[node.operands]); }
-  void clone(const Node& node, std::vector<Value> operands) {
-    const Node& copy =
-        target_.add_node(node.op, std::move(operands), node.attributes, node.results);
-    for (int i = 0; i < std::ssize(node.results); ++i) replace(node.value(i), copy.value(i));
-  }
+  void clone(const Node& node, std::vector<Value> operands);
 
-  Graph finish() {
-    target_.outputs = (*this)[source_.outputs];
-    return std::move(target_);
-  }
+  Graph finish();
 
  private:
   const Graph& source_;
   Graph target_;
   std::vector<Value> images_;
 };
+
+/// Gets a node with its operands in the new graph, and returns its replacement or declines.
+using Rule = std::function<std::optional<Value>(const Node&, const std::vector<Value>&)>;
+
+/// Offers `rule` each node that is neither a source nor a step. What it adds has that node's
+/// origin.
+Graph rewrite(const Graph& graph, const Rule& rule);
+
+/// Adds the nodes of `body` to `target`, with `arguments` for its inputs, and returns its outputs.
+/// Those without an origin get the target's current one.
+std::vector<Value> inline_body(const Graph& body, Graph& target,
+                               const std::vector<Value>& arguments);
+
+/// The attributes with symbols replaced, in bodies too. `scope` declares the new symbols.
+Attributes substituted(Attributes attributes, const Sym::Replacements& replacements,
+                       const Graph& scope);
 
 }  // namespace tilestitch::ir

@@ -24,13 +24,15 @@ class Rules {
     }
     if (node_.op == Op::external) return external();
     const int arity = info(node_.op).arity;
-    expect(arity == OpInfo::kVariadic ? !operands_.empty() : std::ssize(operands_) == arity,
+    expect(arity == OpInfo::kVariadic ? !operands_.empty() || node_.op == Op::call
+                                      : std::ssize(operands_) == arity,
            "the number of operands is wrong");
-    expect(node_.results.size() == 1, "there must be one result");
     for (const Value& operand : operands_) {
       expect(!operand.type().opaque, "only extern operators take opaque operands");
       expect(info(node_.op).accepts(operand.dtype()), "it is not defined for {}", operand.dtype());
     }
+    if (node_.is_step()) return step();
+    expect(node_.results.size() == 1, "there must be one result");
     expect(node_.op == Op::input || !declared().opaque, "the result cannot be opaque");
     return {result()};
   }
@@ -53,6 +55,7 @@ class Rules {
       case Op::scatter: return scatter();
       case Op::reduce: return reduce();
       case Op::scan: return scan();
+      case Op::sort: return sort();
       case Op::matmul:
       case Op::packed_matmul: return matmul();
       case Op::attention: return attention();
@@ -66,7 +69,64 @@ class Rules {
     for (int i = 0; i < std::ssize(node_.results); ++i) {
       expect_one_each(result_strides_key(i), node_.results[i].shape);
     }
+    for (const Sym& symbol : expect_measured(node_.binds())) {
+      const auto reveals = [&](const Type& type) { return std::ranges::count(type.shape, symbol); };
+      expect(std::ranges::any_of(node_.results, reveals), "no result has the size {}", symbol);
+    }
     return node_.results;
+  }
+
+  std::vector<Type> step() const {
+    const std::vector<Type> given = types_of(operands_);
+    switch (node_.op) {
+      case Op::call:
+        expect(std::ranges::none_of(node_.get<Body>("body")->nodes(), &Node::is_step),
+               "'{}' has a step in its body", node_.get<std::string>("name"));
+        return outputs_of("body", given);
+      case Op::cond: return cond({given.begin() + 1, given.end()});
+      case Op::while_loop: return while_loop(given);
+      case Op::measure:
+        expect(x().type() == Type{DType::i64} && expect_measured(node_.binds()).size() == 1,
+               "it gives one symbol the value of an i64 scalar");
+        return {};
+      case Op::check:
+        node_.get<std::string>("message");
+        expect(x().rank() == 0, "the condition must be a scalar");
+        return {};
+      default:
+        expect(x().op() == Op::input && given[0] == given[1],
+               "it takes an input and its new value");
+        return {};
+    }
+  }
+
+  std::vector<Type> cond(const std::vector<Type>& given) const {
+    expect(x().type() == Type{DType::boolean}, "the condition must be a bool scalar");
+    const std::vector<Type> chosen = outputs_of("then", given);
+    const std::vector<Type> otherwise = outputs_of("else", given);
+    expect(chosen == otherwise, "one branch gives {}, and the other {}", bracketed(chosen),
+           bracketed(otherwise));
+    return chosen;
+  }
+
+  /// The operands that the body returns no new value for stay the same.
+  std::vector<Type> while_loop(const std::vector<Type>& given) const {
+    expect(outputs_of("test", given) == std::vector{Type{DType::boolean}},
+           "the test must give a bool scalar");
+    const std::vector<Type> carried = outputs_of("body", given);
+    expect(
+        carried.size() <= given.size() && std::equal(carried.begin(), carried.end(), given.begin()),
+        "the body gives {}, which are not the types that it starts from", bracketed(carried));
+    return carried;
+  }
+
+  std::vector<Type> outputs_of(std::string_view attribute, const std::vector<Type>& given) const {
+    const Graph& body = *node_.get<Body>(attribute);
+    expect(types_of(body.inputs()) == given, "'{}' takes {}", attribute,
+           bracketed(types_of(body.inputs())));
+    expect(std::ranges::count(body.nodes(), Op::update, &Node::op) == 0, "'{}' updates an input",
+           attribute);
+    return types_of(body.outputs);
   }
 
   Type constant() const {
@@ -92,7 +152,9 @@ class Rules {
     const Shape& shape = declared().shape;
     const Sym surplus = element_count(shape) - element_count(x().shape());
     // Equal counts need not be equal polynomials: n and 2*floor_div(n, 2), for an even n.
-    const bool equal = surplus == 0 || (has_division(surplus) && typical(surplus) == 0);
+    const bool equal =
+        surplus == 0 ||
+        (has_division(surplus) && (typical(surplus) == 0 || node_.graph->depends_on_data(surplus)));
     expect(equal, "the shape {} has another number of elements", shape);
     return {x().dtype(), shape};
   }
@@ -137,6 +199,8 @@ class Rules {
       expect(operands_[i].shape() == last.shape(), "the shapes differ");
       expect(operands_[i].dtype() == last.dtype() || (selects && i == 0), "the dtypes differ");
     }
+    expect(node_.op != Op::threefry || last.dtype() == DType::i64, "the operands must be i64");
+    if (node_.op == Op::ordinal) return {DType::i64, last.shape()};
     if (node_.op == Op::cast) return {declared().dtype, last.shape()};
     return {is_comparison(node_.op) ? DType::boolean : last.dtype(), last.shape()};
   }
@@ -187,6 +251,17 @@ class Rules {
     return x().type();
   }
 
+  Type sort() const {
+    expect(x().dtype() == DType::i64, "the keys must be i64");
+    Type type = x().type();
+    Sym& extent = type.shape[expect_axis(node_.integer("axis"))];
+    const auto& count = node_.get<Sym>("count");
+    expect(typical(count) >= 0, "the count {} is negative", count);
+    expect_reach(0, {count}, {1}, extent);
+    extent = count;
+    return type;
+  }
+
   Type matmul() const {
     const Value& b = operands_[1];
     Type type = x().type();
@@ -217,7 +292,7 @@ class Rules {
     Type type = x().type();
     type.shape.back() = keys.size(-2);
     expect(operands_.size() == 3 || operands_[3].type() == type, "the mask must be {}", type);
-    type.shape.back() = values.size(-1);
+    type.shape.back() = values.size(-1) + (node_.has("lse") ? 1 : 0);
     return type;
   }
 
@@ -254,7 +329,13 @@ class Rules {
   /// Symbolic sizes are checked at their typical values. The caller vouches for the others.
   void expect_reach(const Sym& start, const Shape& sizes, const Shape& steps,
                     const Sym& extent) const {
-    if (typical(element_count(sizes)) == 0) return;
+    const auto depends_on_data = [&](const Sym& size) {
+      return node_.graph->depends_on_data(size);
+    };
+    if (typical(element_count(sizes)) == 0 ||
+        std::ranges::any_of(concatenated(sizes, {start, extent}), depends_on_data)) {
+      return;
+    }
     std::int64_t low = typical(start);
     std::int64_t high = low;
     for (std::size_t i = 0; i < sizes.size(); ++i) {
@@ -263,6 +344,14 @@ class Rules {
     }
     expect(low >= 0 && high < typical(extent), "it reaches from {} to {}, in {} elements", low,
            high, extent);
+  }
+
+  Shape expect_measured(Shape symbols) const {
+    for (const Sym& symbol : symbols) {
+      expect(symbol.as_atom() != nullptr && node_.graph->measured.contains(symbol.as_atom()->name),
+             "{} is not a measured symbol", symbol);
+    }
+    return symbols;
   }
 
   void expect_combiner() const {
@@ -292,12 +381,39 @@ class Rules {
   const std::vector<Value>& operands_;
 };
 
-void verify_symbols(const Node& node) {
-  const auto check = [&](const Shape& sizes) { evaluate(sizes, node.graph->symbols); };
-  for (const Type& type : node.results) check(type.shape);
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* size = std::get_if<Sym>(&attribute)) check({*size});
-    if (const auto* sizes = std::get_if<Shape>(&attribute)) check(*sizes);
+using Names = std::set<std::string, std::less<>>;
+
+/// `known` has the symbols that have values when the graph starts.
+void verify(const Graph& graph, Names known) {
+  const auto expect_known = [&](const Sym& size) {
+    size.for_each_atom([&](const Atom& atom) {
+      if (atom.is_variable() && !known.contains(atom.name)) {
+        fail("the size '{}' has no value where it is used", atom.name);
+      }
+    });
+  };
+  for (const Guard& guard : graph.guards) expect_known(guard.difference);
+  std::set<int> updated;
+  for (const auto& node : graph.nodes()) {
+    if (infer_results(*node) != node->results) fail("{}: its results have other types", node->op);
+    for (const Value& operand : node->operands) {
+      if (operand.id() >= node->first_id) fail("{}: an operand is not defined yet", node->op);
+    }
+    if (node->op == Op::update && !updated.insert(node->operands[0].id()).second) {
+      fail("an input is updated twice");
+    }
+    for (const auto& [name, attribute] : node->attributes) {
+      if (const auto* body = std::get_if<Body>(&attribute)) verify(**body, known);
+    }
+    for (const Sym& symbol : node->binds()) {
+      if (!known.insert(symbol.name()).second) fail("the size '{}' is measured twice", symbol);
+    }
+    node->for_each_size(expect_known);
+  }
+  for (const Value& output : graph.outputs) {
+    if (output.node == nullptr || output.node->graph != &graph) {
+      fail("an output belongs to another graph");
+    }
   }
 }
 
@@ -306,18 +422,11 @@ void verify_symbols(const Node& node) {
 std::vector<Type> infer_results(const Node& node) { return Rules(node).results(); }
 
 void verify(const Graph& graph) {
-  for (const auto& node : graph.nodes()) {
-    if (infer_results(*node) != node->results) fail("{}: its results have other types", node->op);
-    for (const Value& operand : node->operands) {
-      if (operand.id() >= node->first_id) fail("{}: an operand is not defined yet", node->op);
-    }
-    verify_symbols(*node);
+  Names given;
+  for (const auto& [name, typical] : graph.symbols) {
+    if (!graph.measured.contains(name)) given.insert(name);
   }
-  for (const Value& output : graph.outputs) {
-    if (output.node == nullptr || output.node->graph != &graph) {
-      fail("an output belongs to another graph");
-    }
-  }
+  verify(graph, std::move(given));
 }
 
 }  // namespace tilestitch::ir

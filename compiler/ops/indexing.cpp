@@ -88,6 +88,21 @@ Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optio
   return add_indexed(Op::scatter, {x, expand(updates, shape)}, indices, combine, wrap);
 }
 
+Value update_slice(Value x, Value part, std::int64_t axis, const Sym& start, bool in_place,
+                   const Sym& step) {
+  axis = checked_axis("update_slice", x, axis);
+  const Sym& length = part.size(axis);
+  const Sym& extent = x.size(axis);
+  // A concat fuses with what reads it, but a scatter can write into an input in place.
+  if (step == 1 && !in_place) {
+    const Sym end = start + length;
+    return concat({slice(x, axis, 0, start), part, slice(x, axis, end, extent - end)}, axis);
+  }
+  Subscripts subscripts(axis + 1);
+  subscripts[axis] = slice(iota(x.graph(), {extent}, 0), 0, start, length, step);
+  return index_put(x, subscripts, part, std::nullopt, false);
+}
+
 Value gather(Value x, std::int64_t axis, Value indices) {
   x = at_least_1d(x);
   const auto full = indices_along("gather", x, axis, at_least_1d(indices));

@@ -16,6 +16,11 @@ Value index(Value x, const Subscripts& subscripts, bool wrap);
 Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
                 bool wrap);
 
+/// A copy of x in which `part` replaces the slice that starts at `start`. If x is an input
+/// that is to be updated, say `in_place`: the result can then cost no more than the part.
+Value update_slice(Value x, Value part, std::int64_t axis, const Sym& start, bool in_place,
+                   const Sym& step = 1);
+
 /// torch.gather: the result has the shape of `indices`, which replace the position along `axis`.
 Value gather(Value x, std::int64_t axis, Value indices);
 /// torch.scatter, the inverse of gather.

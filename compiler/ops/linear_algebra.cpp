@@ -52,6 +52,34 @@ Value additive_mask(Value mask, DType dtype) {
                literal(mask.graph(), lowest(dtype), dtype));
 }
 
+Value add_attention(Value query, Value key, Value value, std::optional<Value> mask, bool causal,
+                    std::optional<double> scale, bool lse) {
+  const DType dtype = query.dtype();
+  for (const Value& operand : {query, key, value}) {
+    if (operand.rank() >= 2 && operand.dtype() == dtype && is_float(dtype)) continue;
+    fail("attention({}, {}, {}): the operands must be matrices of one float dtype", query.type(),
+         key.type(), value.type());
+  }
+  query = widen(query);
+  if (!scale && query.size(-1).is_constant()) {
+    scale = 1 / std::sqrt(static_cast<double>(query.size(-1).constant()));
+  } else if (!scale) {
+    query = query * rsqrt(cast(size_value(query.graph(), query.size(-1)), query.dtype()));
+  }
+  std::vector<Value> operands{query, repeat_heads(widen(key), query),
+                              repeat_heads(widen(value), query)};
+  const Shape batch = common_batch("attention", operands);
+  for (Value& operand : operands) operand = with_batch(operand, batch);
+  if (mask) {
+    operands.push_back(expand(additive_mask(*mask, query.dtype()),
+                              concatenated(batch, {query.size(-2), key.size(-2)})));
+  }
+  ir::Attributes attributes{{"scale", scale.value_or(1.0)}};
+  if (causal) attributes["causal"] = Sym(1);
+  if (lse) attributes["lse"] = Sym(1);
+  return query.graph().add(Op::attention, operands, attributes);
+}
+
 }  // namespace
 
 Value matmul(Value a, Value b) {
@@ -79,29 +107,16 @@ Value matmul(Value a, Value b) {
 
 Value attention(Value query, Value key, Value value, std::optional<Value> mask, bool causal,
                 std::optional<double> scale) {
-  const DType dtype = query.dtype();
-  for (const Value& operand : {query, key, value}) {
-    if (operand.rank() >= 2 && operand.dtype() == dtype && is_float(dtype)) continue;
-    fail("attention({}, {}, {}): the operands must be matrices of one float dtype", query.type(),
-         key.type(), value.type());
-  }
-  query = widen(query);
-  if (!scale && query.size(-1).is_constant()) {
-    scale = 1 / std::sqrt(static_cast<double>(query.size(-1).constant()));
-  } else if (!scale) {
-    query = query * rsqrt(cast(size_value(query.graph(), query.size(-1)), query.dtype()));
-  }
-  std::vector<Value> operands{query, repeat_heads(widen(key), query),
-                              repeat_heads(widen(value), query)};
-  const Shape batch = common_batch("attention", operands);
-  for (Value& operand : operands) operand = with_batch(operand, batch);
-  if (mask) {
-    operands.push_back(expand(additive_mask(*mask, query.dtype()),
-                              concatenated(batch, {query.size(-2), key.size(-2)})));
-  }
-  ir::Attributes attributes{{"scale", scale.value_or(1.0)}};
-  if (causal) attributes["causal"] = Sym(1);
-  return cast(query.graph().add(Op::attention, operands, attributes), dtype);
+  return cast(add_attention(query, key, value, mask, causal, scale, false), query.dtype());
+}
+
+std::pair<Value, Value> attention_with_lse(Value query, Value key, Value value,
+                                           std::optional<Value> mask, bool causal,
+                                           std::optional<double> scale) {
+  const Value both = add_attention(query, key, value, mask, causal, scale, true);
+  const Sym& width = value.size(-1);
+  return {cast(slice(both, -1, 0, width), query.dtype()),
+          reshape(slice(both, -1, width, 1), take(both.shape(), all_axes(both.rank() - 1)))};
 }
 
 }  // namespace tilestitch::ops

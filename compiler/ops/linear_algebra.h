@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "compiler/ops/sources.h"
 
@@ -16,5 +17,10 @@ Value matmul(Value a, Value b);
 /// which then share them in groups. The default scale is 1 / sqrt(width).
 Value attention(Value query, Value key, Value value, std::optional<Value> mask, bool causal,
                 std::optional<double> scale);
+
+/// The same, and the log-sum-exp of each query's scores.
+std::pair<Value, Value> attention_with_lse(Value query, Value key, Value value,
+                                           std::optional<Value> mask, bool causal,
+                                           std::optional<double> scale);
 
 }  // namespace tilestitch::ops

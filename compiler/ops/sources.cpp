@@ -10,6 +10,12 @@ Value input(Graph& graph, Type type, Shape strides, bool weight) {
   return graph.add(Op::input, {}, std::move(attributes), std::move(type));
 }
 
+Value input_for(Graph& body, Value outer) {
+  const bool is_laid_out = outer.op() == Op::input || outer.op() == Op::copy;
+  return input(body, outer.type(),
+               is_laid_out ? outer.node->get<Shape>("strides") : contiguous_strides(outer.shape()));
+}
+
 Value constant(Graph& graph, const Tensor& data) {
   if (data.numel() != 1) return graph.add(Op::constant, {}, {{"data", data.clone()}});
   const Number only = read_element(data.raw_data(), data.dtype(), 0);
@@ -48,10 +54,11 @@ Value copy(Value x, Shape strides) {
 
 std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,
                             std::vector<Value> operands, std::vector<Type> results,
-                            const std::vector<Shape>& strides) {
+                            const std::vector<Shape>& strides, const Shape& binds) {
   ir::Attributes attributes{
       {"callee", Sym(callee)}, {"name", std::move(name)}, {"reason", std::move(reason)}};
   for (int i = 0; i < std::ssize(strides); ++i) attributes[ir::result_strides_key(i)] = strides[i];
+  if (!binds.empty()) attributes["binds"] = binds;
   return graph
       .add_node(Op::external, std::move(operands), std::move(attributes), std::move(results))
       .values();

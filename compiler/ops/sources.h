@@ -17,6 +17,9 @@ using ir::Value;
 /// A weight is an input that is expected to stay the same from call to call.
 Value input(Graph& graph, Type type, Shape strides, bool weight = false);
 
+/// An input of a body that is to take `outer`. It lies as `outer` will, which saves a copy.
+Value input_for(Graph& body, Value outer);
+
 /// Keeps a copy of `data` in the graph.
 Value constant(Graph& graph, const Tensor& data);
 
@@ -33,9 +36,10 @@ Value iota(Graph& graph, const Shape& shape, std::int64_t axis);
 /// The same elements in memory of their own, laid out as the host expects them.
 Value copy(Value x, Shape strides);
 
-/// An operator that the host runs. `callee` tells it which, and `strides` has each result's.
+/// An operator that the host runs. `callee` tells it which, and `strides` has each result's. The
+/// measured symbols in `binds` take their values from the shapes of the results.
 std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,
                             std::vector<Value> operands, std::vector<Type> results,
-                            const std::vector<Shape>& strides);
+                            const std::vector<Shape>& strides, const Shape& binds = {});
 
 }  // namespace tilestitch::ops

@@ -4,6 +4,8 @@
 
 #include "base/check.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/gradients.h"
+#include "compiler/ops/indexing.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
@@ -11,7 +13,66 @@
 namespace tilestitch::ops {
 namespace {
 
-/// A view of shape [leading axes of x..., window..., places...].
+Axes last_axes(Value x, std::int64_t count) {
+  return all_axes(x.rank(), all_axes(x.rank() - count));
+}
+
+Value pool(Op op, Value x, const Shape& window, const Sliding& sliding) {
+  const Axes within = last_axes(x, std::ssize(window));
+  const Number fill = identity_of(op, x.dtype()).value_or(0.0);
+  return reduce(op, windows(x, window, sliding, fill), within, false);
+}
+
+/// `cut` turns a tensor into its windows over the last `axes` axes, filled up with a number.
+template <class Cut>
+std::pair<Value, Value> maxima(Value x, std::int64_t axes, const Cut& cut) {
+  const Axes within = last_axes(x, axes);
+  const Shape plane = take(x.shape(), within);
+  const Value elements = cut(x, lowest(x.dtype()));
+  const Value positions =
+      cut(reshape(iota(x.graph(), {element_count(plane)}, 0), plane), highest(DType::i64));
+  const Value peaks = reduce(Op::max, elements, within, true);
+  // As in PyTorch, the first of equal numbers wins, but the last of several NaNs.
+  const Value ranks =
+      where(not_equal(elements, elements), unary(Op::bit_not, positions),
+            where(equal(elements, peaks), positions, like(positions, highest(DType::i64))));
+  const Value best = reduce(Op::min, ranks, within, false);
+  return {reshape(peaks, best.shape()), elementwise(Op::max, {best, unary(Op::bit_not, best)})};
+}
+
+/// Like windows(), but they differ in length, so the shorter ones are filled up.
+Value adaptive_windows(Value x, const Shape& places, Number fill) {
+  Graph& graph = x.graph();
+  const auto axes = std::ssize(places);
+  const Shape plane = take(x.shape(), last_axes(x, axes));
+  Shape shape;
+  Sliding even{Axes(axes), Axes(axes, 0), Axes(axes, 1), places};
+  bool is_even = true;
+  for (std::int64_t i = 0; i < axes; ++i) {
+    const bool divides = mod(plane[i], places[i]) == 0;
+    shape.push_back(ceil_div(plane[i], places[i]) + (divides ? 0 : 1));
+    is_even &= divides && shape[i].is_constant();
+    if (is_even) even.steps[i] = shape[i].constant();
+  }
+  if (is_even) return windows(x, shape, even, fill);
+
+  shape = concatenated(shape, places);
+  Subscripts subscripts(x.rank() - axes);
+  Value is_inside = literal(graph, 1.0, DType::boolean);
+  for (std::int64_t i = 0; i < axes; ++i) {
+    const Value extent = size_value(graph, plane[i]);
+    const Value count = size_value(graph, max(places[i], 1));
+    const Value scaled = iota(graph, shape, axes + i) * extent;
+    const Value position = elementwise(Op::div, {scaled, count}) + iota(graph, shape, i);
+    const Value fits = less(position * count, scaled + extent);
+    subscripts.emplace_back(where(fits, position, like(position, 0.0)));
+    is_inside = is_inside & fits;
+  }
+  return where(is_inside, index(x, subscripts, false), like(x, fill));
+}
+
+}  // namespace
+
 Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill) {
   const std::int64_t leading = x.rank() - std::ssize(window);
   for (const std::size_t entries : {sliding.steps.size(), sliding.padding.size(),
@@ -35,14 +96,6 @@ Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill)
   const Shape shape = concatenated(take(x.shape(), all_axes(leading)), window);
   return strided(padded, concatenated(shape, sliding.places), strides, 0);
 }
-
-Value pool(Op op, Value x, const Shape& window, const Sliding& sliding) {
-  const Axes within = all_axes(x.rank(), all_axes(x.rank() - std::ssize(window)));
-  const Number fill = identity_of(op, x.dtype()).value_or(0.0);
-  return reduce(op, windows(x, window, sliding, fill), within, false);
-}
-
-}  // namespace
 
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,
                   std::int64_t groups) {
@@ -72,8 +125,38 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
   return cast(result, x.dtype());
 }
 
-Value max_pool(Value x, const Shape& window, const Sliding& sliding) {
-  return pool(Op::max, x, window, sliding);
+Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
+                             const Sliding& sliding, std::int64_t groups, const Shape& spatial) {
+  if (x.rank() < 3 || weight.rank() != x.rank() || x.size(1) != weight.size(0)) {
+    fail("transposed_convolution({}, {}): the channels differ", x.type(), weight.type());
+  }
+  const Sym channels = weight.size(1) * groups;
+  const Value wide = widen(x);
+  const Value blank = alias(expand(like(wide, 0.0), concatenated({x.size(0), channels}, spatial)));
+  const Value forward = convolution(blank, weight, std::nullopt, sliding, groups);
+  Value result = gradients({forward}, {wide}, {blank}).front();
+  if (bias)
+    result = result + reshape(widen(*bias), concatenated({channels}, Shape(spatial.size(), 1)));
+  return cast(result, x.dtype());
+}
+
+std::pair<Value, Value> max_pool(Value x, const Shape& window, const Sliding& sliding) {
+  return maxima(x, std::ssize(window),
+                [&](Value whole, Number fill) { return windows(whole, window, sliding, fill); });
+}
+
+std::pair<Value, Value> adaptive_max_pool(Value x, const Shape& places) {
+  return maxima(x, std::ssize(places),
+                [&](Value whole, Number fill) { return adaptive_windows(whole, places, fill); });
+}
+
+Value adaptive_average_pool(Value x, const Shape& places) {
+  const auto sums = [&](Value whole) {
+    const Axes within = last_axes(whole, std::ssize(places));
+    return reduce(Op::add, adaptive_windows(whole, places, 0.0), within, false);
+  };
+  const Shape plane = take(x.shape(), last_axes(x, std::ssize(places)));
+  return cast(sums(widen(x)) / sums(expand(like(widen(x), 1.0), plane)), x.dtype());
 }
 
 Value average_pool(Value x, const Shape& window, const Sliding& sliding, bool count_padding,
@@ -82,7 +165,7 @@ Value average_pool(Value x, const Shape& window, const Sliding& sliding, bool co
   Value count = like(sums, divisor.value_or(1));
   if (!divisor) {
     Sliding counting = sliding;
-    Shape counted = take(x.shape(), all_axes(x.rank(), all_axes(x.rank() - std::ssize(window))));
+    Shape counted = take(x.shape(), last_axes(x, std::ssize(window)));
     for (std::size_t i = 0; count_padding && i < window.size(); ++i) {
       counted[i] += 2 * std::exchange(counting.padding[i], 0);
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "compiler/ops/sources.h"
 
@@ -19,7 +20,20 @@ struct Sliding {
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,
                   std::int64_t groups);
 
-Value max_pool(Value x, const Shape& window, const Sliding& sliding);
+/// The adjoint of a convolution of an input whose last axes are `spatial`. x has the shape of that
+/// convolution's result, and `sliding` is that convolution's.
+Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
+                             const Sliding& sliding, std::int64_t groups, const Shape& spatial);
+
+/// A view of shape [leading axes of x..., window..., places...].
+Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill);
+
+/// The maxima, and for each its position among the pooled axes, counted in row-major order.
+std::pair<Value, Value> max_pool(Value x, const Shape& window, const Sliding& sliding);
+
+/// These spread as many windows as `places` has over the last axes.
+std::pair<Value, Value> adaptive_max_pool(Value x, const Shape& places);
+Value adaptive_average_pool(Value x, const Shape& places);
 
 /// Without a divisor, each sum is divided by the elements that its window covers. Padding counts
 /// if `count_padding`, though never more of it than comes before the axis.

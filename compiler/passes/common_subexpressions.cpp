@@ -11,7 +11,7 @@ Graph merge_common_subexpressions(const Graph& graph) {
   std::unordered_map<std::string, Value> known;
   for (const auto& node : graph.nodes()) {
     // Two copies are two pieces of memory, which the caller may write to separately.
-    if (node->op == Op::input || node->op == Op::copy || node->op == Op::external) {
+    if (node->op == Op::input || node->op == Op::copy || node->is_step()) {
       rewriter.clone(*node);
       continue;
     }

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
@@ -5,25 +7,56 @@
 namespace tilestitch::ir {
 namespace {
 
-std::vector<Value> held_by_host(std::vector<Value> values) {
-  for (Value& value : values) {
-    if (value.op() == Op::input || value.op() == Op::external || value.op() == Op::copy) continue;
-    value = ops::copy(value, contiguous_strides(value.shape()));
+class Handover {
+ public:
+  explicit Handover(const Graph& graph) : rewriter_(graph) {
+    for (const auto& node : graph.nodes()) {
+      std::vector<Value> operands = rewriter_[node->operands];
+      if (node->op == Op::update) {
+        operands[1] = unshared(operands[1], operands[0].node->get<Shape>("strides"));
+      } else if (node->is_step()) {
+        operands = held_by_host(operands);
+      }
+      rewriter_.clone(*node, operands);
+    }
   }
-  return values;
-}
+
+  Graph finish() {
+    Graph result = rewriter_.finish();
+    result.outputs = held_by_host(result.outputs);
+    return result;
+  }
+
+ private:
+  static Value copy_of(Value value, const Shape& strides) {
+    value.graph().origin = nullptr;
+    return ops::copy(value, strides);
+  }
+
+  static bool is_held(Value value) {
+    return value.op() == Op::input || value.op() == Op::copy || value.node->is_step();
+  }
+
+  static std::vector<Value> held_by_host(std::vector<Value> values) {
+    for (Value& value : values) {
+      if (!is_held(value)) value = copy_of(value, contiguous_strides(value.shape()));
+    }
+    return values;
+  }
+
+  /// An input's new value may be computed straight into it, so that must be its only home.
+  Value unshared(Value value, const Shape& strides) {
+    const bool is_shared =
+        is_held(value) || value.op() == Op::constant || !new_values_.insert(value.id()).second;
+    return is_shared ? copy_of(value, strides) : value;
+  }
+
+  Rewriter rewriter_;
+  std::set<int> new_values_;
+};
 
 }  // namespace
 
-Graph copy_for_host(const Graph& graph) {
-  Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) {
-    const std::vector<Value> operands = rewriter[node->operands];
-    rewriter.clone(*node, node->op == Op::external ? held_by_host(operands) : operands);
-  }
-  Graph result = rewriter.finish();
-  result.outputs = held_by_host(result.outputs);
-  return result;
-}
+Graph copy_for_host(const Graph& graph) { return Handover(graph).finish(); }
 
 }  // namespace tilestitch::ir

@@ -8,7 +8,7 @@ std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted
   for (const Value& value : wanted) used[value.id()] = true;
   for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
     const Node& node = *graph.nodes()[i];
-    if (node.op == Op::external || !used[node.first_id]) continue;
+    if (node.is_step() || !used[node.first_id]) continue;
     for (const Value& operand : node.operands) used[operand.id()] = true;
   }
   return used;
@@ -17,13 +17,13 @@ std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted
 Graph remove_dead_code(const Graph& graph) {
   std::vector<Value> wanted = graph.outputs;
   for (const auto& node : graph.nodes()) {
-    if (node->op != Op::external) continue;
+    if (!node->is_step()) continue;
     wanted.insert(wanted.end(), node->operands.begin(), node->operands.end());
   }
   const std::vector<bool> used = find_used(graph, wanted);
   Rewriter rewriter(graph);
   for (const auto& node : graph.nodes()) {
-    if (node->op == Op::input || node->op == Op::external || used[node->first_id]) {
+    if (node->op == Op::input || node->is_step() || used[node->first_id]) {
       rewriter.clone(*node);
     }
   }

@@ -55,7 +55,7 @@ std::optional<Value> fold_tensors(const Node& node, const std::vector<Value>& op
 }
 
 std::optional<Value> fold(const Node& node, const std::vector<Value>& operands) {
-  if (operands.empty() || node.op == Op::external || node.op == Op::copy) return std::nullopt;
+  if (node.op == Op::copy) return std::nullopt;
   try {
     const auto literal = fold_literals(node, operands);
     return literal ? literal : fold_tensors(node, operands);
@@ -66,16 +66,6 @@ std::optional<Value> fold(const Node& node, const std::vector<Value>& operands) 
 
 }  // namespace
 
-Graph fold_constants(const Graph& graph) {
-  Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) {
-    if (const auto folded = fold(*node, rewriter[node->operands])) {
-      rewriter.replace(node->value(), *folded);
-    } else {
-      rewriter.clone(*node);
-    }
-  }
-  return rewriter.finish();
-}
+Graph fold_constants(const Graph& graph) { return rewrite(graph, fold); }
 
 }  // namespace tilestitch::ir

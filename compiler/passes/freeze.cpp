@@ -13,23 +13,24 @@ namespace {
 enum class Known : std::uint8_t { always, with_weights, at_call };
 
 bool is_static(const Node& node) {
-  const auto constant = [](const Shape& sizes) {
-    return std::ranges::all_of(sizes, &Sym::is_constant);
-  };
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* size = std::get_if<Sym>(&attribute); size && !size->is_constant()) return false;
-    if (const auto* sizes = std::get_if<Shape>(&attribute); sizes && !constant(*sizes))
-      return false;
-  }
-  return !node.type().opaque && constant(node.type().shape);
+  bool is_constant = !node.type().opaque;
+  node.for_each_size([&](const Sym& size) { is_constant &= size.is_constant(); });
+  return is_constant;
 }
 
 std::vector<Known> find_known(const Graph& graph) {
+  std::vector<bool> is_updated(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::update) is_updated[node->operands[0].id()] = true;
+  }
   std::vector<Known> known(graph.value_count(), Known::at_call);
   for (const auto& node : graph.nodes()) {
-    if (node->op == Op::external || node->op == Op::copy || !is_static(*node)) continue;
+    if (node->is_step() || node->op == Op::copy || !is_static(*node)) continue;
     Known when = Known::always;
-    if (node->op == Op::input) when = node->has("weight") ? Known::with_weights : Known::at_call;
+    if (node->op == Op::input) {
+      const bool stays = node->has("weight") && !is_updated[node->first_id];
+      when = stays ? Known::with_weights : Known::at_call;
+    }
     for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);
     known[node->first_id] = when;
   }
@@ -45,21 +46,18 @@ Value into_panels(Value matrix, std::int64_t width) {
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   const std::vector<Known> known = find_known(graph);
-  Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) {
-    if (node->op != Op::matmul || node->value().rank() != 2 ||
-        known[node->first_id] != Known::at_call ||
-        known[node->operands[1].id()] != Known::with_weights) {
-      rewriter.clone(*node);
-      continue;
+  const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
+    if (node.op != Op::matmul || node.value().rank() != 2 ||
+        known[node.first_id] != Known::at_call ||
+        known[node.operands[1].id()] != Known::with_weights) {
+      return std::optional<Value>();
     }
-    const std::vector<Value> operands = rewriter[node->operands];
-    const int width = target.panel_vectors() * target.lanes(bytes_of(node->type().dtype));
+    const int width = target.panel_vectors() * target.lanes(bytes_of(node.type().dtype));
     const Value panels = into_panels(operands[1], width);
-    rewriter.replace(node->value(), rewriter.target().add(Op::packed_matmul, {operands[0], panels},
-                                                          {}, node->type()));
-  }
-  return remove_dead_code(merge_common_subexpressions(rewriter.finish()));
+    return std::optional(
+        panels.graph().add(Op::packed_matmul, {operands[0], panels}, {}, node.type()));
+  };
+  return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
 
 /// The values to compute once. Views stay in the main graph, where they cost nothing.
@@ -72,7 +70,7 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& k
     chosen[value.id()] = true;
   };
   for (const auto& node : graph.nodes()) {
-    if (node->op != Op::external && known[node->first_id] != Known::at_call) continue;
+    if (!node->is_step() && known[node->first_id] != Known::at_call) continue;
     for (const Value& operand : node->operands) {
       const bool is_panels = node->op == Op::packed_matmul && &operand == &node->operands.back();
       choose(is_panels ? operand : base_of(operand));
@@ -89,7 +87,7 @@ Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
         value, ops::input(rewriter.target(), value.type(), contiguous_strides(value.shape())));
   }
   for (const auto& node : graph.nodes()) {
-    if (node->op == Op::external || rewriter[node->value()].node == nullptr) rewriter.clone(*node);
+    if (node->is_step() || rewriter[node->value()].node == nullptr) rewriter.clone(*node);
   }
   return remove_dead_code(rewriter.finish());
 }
@@ -104,7 +102,7 @@ FrozenGraph freeze(const Graph& graph, const Target& target) {
   const std::vector<bool> needed = find_used(packed, prepared);
   Rewriter rewriter(packed);
   for (const auto& node : packed.nodes()) {
-    if (node->op != Op::external && needed[node->first_id]) rewriter.clone(*node);
+    if (!node->is_step() && needed[node->first_id]) rewriter.clone(*node);
   }
   for (int i = 0; i < std::ssize(packed.inputs()); ++i) {
     if (needed[packed.inputs()[i].id()]) frozen.weights.push_back(i);

@@ -3,9 +3,11 @@
 #include "compiler/ir/graph.h"
 
 // Passes from graph to graph. None changes a result, except by the order of a sum, and all keep the
-// inputs in order.
-// An extern node may have effects, so it is never removed, merged, or moved past another.
+// inputs in order. Only the first looks into bodies, which are compiled as graphs of their own.
 namespace tilestitch::ir {
+
+/// Replaces each call with the primitives in its body. The other passes expect no calls.
+Graph inline_calls(const Graph& graph);
 
 /// Merges chains of views, and computes on values before they are broadcast.
 Graph simplify(const Graph& graph);
@@ -16,15 +18,19 @@ Graph fold_constants(const Graph& graph);
 Graph merge_common_subexpressions(const Graph& graph);
 
 Graph remove_dead_code(const Graph& graph);
-/// By id, whether a value is among `wanted` or feeds one without passing through an extern node.
+/// By id, whether a value is among `wanted` or feeds one without passing through a step.
 std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted);
 
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.
 /// Packing a matrix to use it once would cost more than the arithmetic.
 Graph vector_products_to_sums(const Graph& graph);
 
-/// Makes every output, and every operand of an extern node, something that the host can hold: an
-/// input, an extern result or a copy.
+/// Makes every output, and every operand of a step, something that the host can hold: an input, a
+/// step's result or a copy.
 Graph copy_for_host(const Graph& graph);
+
+/// Has the program check that each node stays within its operands, where that depends on data. It
+/// is for front ends that cannot vouch for such sizes.
+Graph check_measured_sizes(const Graph& graph);
 
 }  // namespace tilestitch::ir

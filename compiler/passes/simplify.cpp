@@ -8,14 +8,16 @@
 namespace tilestitch::ir {
 namespace {
 
-/// A rule gets a node with its operands in the new graph, and returns its replacement or declines.
-using Rule = std::optional<Value> (*)(const Node&, const std::vector<Value>&);
-
 std::optional<Value> empty_result(const Node& node, const std::vector<Value>& operands) {
   if (node.op == Op::copy || element_count(node.type().shape) != 0) return std::nullopt;
   // An index into an empty tensor is an error that must still be raised.
   if (node.op == Op::scatter) return std::nullopt;
   return ops::expand(ops::literal(operands[0].graph(), 0.0, node.type().dtype), node.type().shape);
+}
+
+std::optional<Value> needless_reshape(const Node& node, const std::vector<Value>& operands) {
+  if (node.op != Op::reshape || node.type() != operands[0].type()) return std::nullopt;
+  return operands[0];
 }
 
 std::optional<Value> view_of_literal(const Node& node, const std::vector<Value>& operands) {
@@ -60,8 +62,7 @@ std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>&
 }
 
 std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& operands) {
-  if (operands.empty() || node.op == Op::external) return std::nullopt;
-  for (const Rule rule : {empty_result, view_of_literal, view_of_same_view,
+  for (const auto rule : {empty_result, needless_reshape, view_of_literal, view_of_same_view,
                           elementwise_of_broadcasts, concat_of_empty}) {
     if (auto replacement = rule(node, operands)) return replacement;
   }
@@ -70,16 +71,6 @@ std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& ope
 
 }  // namespace
 
-Graph simplify(const Graph& graph) {
-  Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) {
-    if (const auto replacement = apply_rules(*node, rewriter[node->operands])) {
-      rewriter.replace(node->value(), *replacement);
-    } else {
-      rewriter.clone(*node);
-    }
-  }
-  return rewriter.finish();
-}
+Graph simplify(const Graph& graph) { return rewrite(graph, apply_rules); }
 
 }  // namespace tilestitch::ir

@@ -17,24 +17,17 @@ bool has_contiguous_columns(Value matrices) {
   return layout && layout->row_stride == 1;
 }
 
+std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operands) {
+  const bool is_dots = node.op == Op::matmul &&
+                       (node.value().size(-1) == 1 ||
+                        (node.value().size(-2) == 1 && has_contiguous_columns(operands[1])));
+  if (!is_dots) return std::nullopt;
+  const Value terms = operands[0] * ops::transpose(operands[1], -1, -2);
+  return ops::reshape(ops::reduce(Op::add, terms, {-1}, false), node.type().shape);
+}
+
 }  // namespace
 
-Graph vector_products_to_sums(const Graph& graph) {
-  Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) {
-    const std::vector<Value> operands = rewriter[node->operands];
-    const bool is_dots = node->op == Op::matmul &&
-                         (node->value().size(-1) == 1 ||
-                          (node->value().size(-2) == 1 && has_contiguous_columns(operands[1])));
-    if (!is_dots) {
-      rewriter.clone(*node);
-      continue;
-    }
-    const Value terms = operands[0] * ops::transpose(operands[1], -1, -2);
-    const Value sums = ops::reduce(Op::add, terms, {-1}, false);
-    rewriter.replace(node->value(), ops::reshape(sums, node->type().shape));
-  }
-  return rewriter.finish();
-}
+Graph vector_products_to_sums(const Graph& graph) { return rewrite(graph, as_sums); }
 
 }  // namespace tilestitch::ir

@@ -60,6 +60,12 @@ class OnlineSoftmax {
     }
   }
 
+  TS_INLINE void store_log_sum_exp(T* row) const {
+    for (int v = 0; v < kVectors; ++v) {
+      store(row + v * i64{kLanes}, totals_[v] == 0 ? splat<T>(0) : peaks_[v] + log(totals_[v]));
+    }
+  }
+
   static constexpr T kLowest = -__builtin_inff();
 
  private:
@@ -108,8 +114,9 @@ TS_INLINE void hide_later_keys(T* scores, i64 keys, i64 lead) {
 }
 
 /// Computes the queries of register tile number `task`. The scratch holds, each one tile wide: the
-/// queries, a block of scores, the output, and the output turned upright.
-template <class Shape, bool Masked, bool Causal, class T, class Epilogue>
+/// queries, a block of scores, the output, and the output turned upright. With `Lse` the output has
+/// one more column, which is the log-sum-exp of each query's scores.
+template <class Shape, bool Masked, bool Causal, bool Lse, class T, class Epilogue>
 TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* scratch,
                          Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
@@ -119,7 +126,8 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
   T* queries = scratch;
   T* scores = queries + in.key_width * kWidth;
   T* output = scores + block_keys * kWidth;
-  T* upright = output + in.value_width * kWidth;
+  const i64 columns = in.value_width + (Lse ? 1 : 0);
+  T* upright = output + columns * kWidth;
 
   pack(in.query.from(first_query, 0).transposed(), in.key_width, count, queries, kWidth);
   for (i64 i = 0; i < in.key_width * kWidth; i += kLanes) {
@@ -143,11 +151,12 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
     first_key += keys;
   } while (first_key < visible);
   softmax.normalize(output, in.value_width);
+  if constexpr (Lse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
 
-  const i64 stride = index::ceil_div(in.value_width, kLanes) * kLanes;
+  const i64 stride = index::ceil_div(columns, kLanes) * kLanes;
   const i64 rows = index::ceil_div(count, kLanes) * kLanes;
-  pack(Matrix<T>{output, 1, kWidth}, rows, in.value_width, upright, stride);
-  epilogue(Tile<T>{upright, stride, first_query, first_query + count, 0, in.value_width});
+  pack(Matrix<T>{output, 1, kWidth}, rows, columns, upright, stride);
+  epilogue(Tile<T>{upright, stride, first_query, first_query + count, 0, columns});
 }
 
 /// The register tiles of the two products, which differ in the rows that they can have left over.

@@ -1,20 +1,19 @@
 #include "compiler/ir/graph.h"
 
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "compiler/ir/text.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/indexing.h"
-#include "compiler/ops/linear_algebra.h"
-#include "compiler/ops/neural.h"
-#include "compiler/ops/reductions.h"
-#include "compiler/ops/views.h"
-#include "compiler/ops/windows.h"
+#include "compiler/ops/steps.h"
+#include "compiler/passes/partition.h"
+#include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/tensors.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -65,12 +64,15 @@ void bind_graph_class(nb::module_& module) {
       .def_prop_ro("type", [](Value x) { return x.type(); })
       .def_prop_ro("dtype", &Value::dtype)
       .def_prop_ro("shape", [](Value x) { return x.shape(); })
+      .def_prop_ro("graph", &Value::graph, nb::rv_policy::reference)
       .def_prop_ro("rank", &Value::rank)
       .def("__neg__", [](Value x) { return -x; })
       .def("__add__", [](Value a, Value b) { return a + b; })
       .def("__sub__", [](Value a, Value b) { return a - b; })
       .def("__mul__", [](Value a, Value b) { return a * b; })
-      .def("__truediv__", [](Value a, Value b) { return a / b; });
+      .def("__truediv__", [](Value a, Value b) { return a / b; })
+      .def("__and__", [](Value a, Value b) { return a & b; })
+      .def("__or__", [](Value a, Value b) { return a | b; });
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())
@@ -79,7 +81,28 @@ void bind_graph_class(nb::module_& module) {
              graph.symbols[name] = typical;
              return Sym::symbol(name);
            })
+      .def("measured_symbol",
+           [](Graph& graph, const std::string& name, std::int64_t typical) {
+             graph.symbols[name] = typical;
+             graph.measured.insert(name);
+             return Sym::symbol(name);
+           })
+      .def("adopt_symbols", &Graph::adopt_symbols)
+      .def("depends_on_data", &Graph::depends_on_data)
+      .def("typical",
+           [](const Graph& graph, const Sym& size) { return size.evaluate(graph.symbols); })
+      .def(
+          "set_origin",
+          [](Graph& graph, const std::optional<Origin>& origin) {
+            graph.origin = origin ? std::make_shared<const Origin>(*origin) : nullptr;
+          },
+          "origin"_a.none())
       .def("input", ops::input)
+      .def("input_for", ops::input_for)
+      .def("constant",
+           [](Graph& graph, nb::handle tensor) {
+             return ops::constant(graph, borrow_tensor(tensor));
+           })
       .def("literal", ops::literal)
       .def("size_value", ops::size_value)
       .def("iota", ops::iota)
@@ -88,59 +111,38 @@ void bind_graph_class(nb::module_& module) {
       .def("__str__", [](const Graph& graph) { return to_string(graph); });
 }
 
-void bind_operators(nb::module_& module) {
-  nb::class_<ops::Sliding>(module, "Sliding").def(nb::init<Axes, Axes, Axes, Shape>());
-  module.def("copy", ops::copy)
-      .def("reshape", ops::reshape)
-      .def("permute", ops::permute)
-      .def("transpose", ops::transpose)
-      .def("expand", ops::expand)
-      .def("narrow", ops::slice)
-      .def("flip", ops::flip)
-      .def("strided", ops::strided)
-      .def("concat", ops::concat)
-      .def("pad", ops::pad)
-      .def("cast", ops::cast)
-      .def("widen", ops::widen)
-      .def("elementwise", ops::elementwise)
-      .def("where", ops::where)
-      .def("floor_divide", ops::floor_divide)
-      .def("remainder", ops::remainder)
-      .def("power", ops::power)
-      .def("rsqrt", ops::rsqrt)
-      .def("reduce", ops::reduce)
-      .def("mean", ops::mean)
-      .def("variance", ops::variance)
-      .def("position_of", ops::position_of)
-      .def("scan", ops::scan)
-      .def("index", ops::index)
-      .def("index_put", ops::index_put, "x"_a, "subscripts"_a, "updates"_a, "combine"_a.none(),
-           "wrap"_a)
-      .def("gather", ops::gather)
-      .def("scatter", ops::scatter, "x"_a, "axis"_a, "indices"_a, "updates"_a, "combine"_a.none())
-      .def("matmul", ops::matmul)
-      .def("attention", ops::attention, "query"_a, "key"_a, "value"_a, "mask"_a.none(), "causal"_a,
-           "scale"_a.none())
-      .def("convolution", ops::convolution, "x"_a, "weight"_a, "bias"_a.none(), "sliding"_a,
-           "groups"_a)
-      .def("max_pool", ops::max_pool)
-      .def("average_pool", ops::average_pool, "x"_a, "window"_a, "sliding"_a, "count_padding"_a,
-           "divisor"_a.none())
-      .def("relu", ops::relu)
-      .def("sigmoid", ops::sigmoid)
-      .def("silu", ops::silu)
-      .def("gelu", ops::gelu)
-      .def("softplus", ops::softplus)
-      .def("softmax", ops::softmax)
-      .def("log_softmax", ops::log_softmax)
-      .def(
-          "layer_norm",
-          [](Value x, std::int64_t axes, std::optional<Value> weight, std::optional<Value> bias,
-             double epsilon) {
-            const auto [output, mean, scale] = ops::layer_norm(x, axes, weight, bias, epsilon);
-            return std::tuple(output, mean, scale);
-          },
-          "x"_a, "axes"_a, "weight"_a.none(), "bias"_a.none(), "epsilon"_a);
+ir::Body as_body(const Graph& graph) {
+  return std::make_shared<const Graph>(ir::check_measured_sizes(graph));
+}
+
+void bind_steps(nb::module_& module) {
+  module.def("measure", ops::measure)
+      .def("check", ops::check)
+      .def("update", ops::update)
+      .def("truth_of", ops::truth_of)
+      .def("cond",
+           [](Value condition, const Graph& chosen, const Graph& otherwise,
+              std::vector<Value> operands) {
+             return ops::cond(condition, as_body(chosen), as_body(otherwise), std::move(operands));
+           })
+      .def("while_loop", [](const Graph& test, const Graph& body, std::vector<Value> operands) {
+        return ops::while_loop(as_body(test), as_body(body), std::move(operands));
+      });
+}
+
+void bind_partitioning(nb::module_& module) {
+  nb::class_<Origin>(module, "Origin")
+      .def(nb::init<std::string, std::string, std::string, std::string>())
+      .def_ro("op", &Origin::op)
+      .def_ro("name", &Origin::name)
+      .def_ro("scope", &Origin::scope)
+      .def_ro("location", &Origin::location);
+  module.attr("REFUSED_BY_USER") = ir::kRefusedByUser;
+  module.def("refuse_subgraphs",
+             [](const Graph& graph, int min_ops,
+                const std::function<bool(const std::vector<Origin>&)>& accepts) {
+               return ir::refuse_subgraphs(ir::remove_dead_code(graph), min_ops, accepts);
+             });
 }
 
 }  // namespace
@@ -149,7 +151,8 @@ void bind_graph(nb::module_& module) {
   bind_enums(module);
   bind_sizes(module);
   bind_graph_class(module);
-  bind_operators(module);
+  bind_steps(module);
+  bind_partitioning(module);
 }
 
 }  // namespace tilestitch::python

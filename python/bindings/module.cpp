@@ -1,9 +1,26 @@
+#include <array>
+
 #include "python/bindings/bindings.h"
 #include "tilestitch/error.h"
+#include "tilestitch/log.h"
 #include "tilestitch/stats.h"
 
 namespace nb = nanobind;
 namespace ts = tilestitch;
+
+namespace {
+
+void log_in_python(ts::LogLevel level, const std::string& message) {
+  constexpr std::array kMethods{"debug", "info", "warning"};
+  const nb::gil_scoped_acquire gil;
+  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("tilestitch");
+  // A path in the message need not be UTF-8.
+  const nb::object text =
+      nb::bytes(message.data(), message.size()).attr("decode")("utf-8", "replace");
+  logger.attr(kMethods.at(static_cast<std::size_t>(level)))("%s", text);
+}
+
+}  // namespace
 
 NB_MODULE(_core, module) {
   module.doc() = "The compiler behind the tilestitch package. Nothing here is public.";
@@ -27,6 +44,8 @@ NB_MODULE(_core, module) {
     return counts;
   });
 
+  ts::set_log_sink(log_in_python);
   ts::python::bind_graph(module);
+  ts::python::bind_operators(module);
   ts::python::bind_program(module);
 }

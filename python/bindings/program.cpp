@@ -1,23 +1,27 @@
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "api/compiled_graph.h"
 #include "base/number.h"
+#include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/tensors.h"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace tilestitch::python {
 namespace {
 
 using Objects = nb::typed<nb::list, nb::any>;
 
-/// Forwards to a Python object with the methods allocate() and call().
+/// Forwards to a Python object with the methods allocate(), call() and profile().
 class PythonHost : public Host {
  public:
-  explicit PythonHost(nb::handle delegate) : delegate_(delegate) {}
+  PythonHost(nb::handle delegate, bool is_profiled)
+      : delegate_(delegate), is_profiled_(is_profiled) {}
 
   Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides) override {
     const nb::gil_scoped_acquire gil;
@@ -25,13 +29,23 @@ class PythonHost : public Host {
   }
 
   /// The delegate marks each result as opaque or not.
-  std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands) override {
+  std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands,
+                           const Bindings& /*symbols*/) override {
     const nb::gil_scoped_acquire gil;
     std::vector<Tensor> results;
     for (const nb::handle result : delegate_.attr("call")(callee, objects_of(operands))) {
       results.push_back(hold_tensor(result[0], nb::cast<bool>(result[1])));
     }
     return results;
+  }
+
+  void run_subgraph(const std::string& label, const std::function<void()>& launches) override {
+    if (!is_profiled_) return launches();
+    const nb::gil_scoped_acquire gil;
+    delegate_.attr("profile")(label, nb::cpp_function([&] {
+                                const nb::gil_scoped_release unlocked;
+                                launches();
+                              }));
   }
 
   static Objects objects_of(const std::vector<Tensor>& tensors) {
@@ -42,6 +56,7 @@ class PythonHost : public Host {
 
  private:
   nb::handle delegate_;
+  bool is_profiled_;
 };
 
 /// Folded and packed weights.
@@ -57,9 +72,9 @@ std::vector<Tensor> borrow_all(const Objects& objects) {
 }
 
 Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared& prepared,
-            const Bindings& symbols, nb::handle delegate, int threads) {
+            Bindings symbols, nb::handle delegate, int threads, bool is_profiled) {
   std::vector<Tensor> tensors = borrow_all(inputs);
-  PythonHost host(delegate);
+  PythonHost host(delegate, is_profiled);
   {
     const nb::gil_scoped_release unlocked;
     tensors = program.run(std::move(tensors), prepared.tensors, symbols, host, threads);
@@ -102,10 +117,15 @@ void bind_report(nb::module_& module) {
       .def_ro("config", &Report::Kernel::config)
       .def_ro("configs_measured", &Report::Kernel::configs_measured)
       .def_ro("launches", &Report::Kernel::launches)
-      .def_ro("source", &Report::Kernel::source);
+      .def_ro("source", &Report::Kernel::source)
+      .def_ro("origins", &Report::Kernel::origins);
+  nb::class_<Report::Subgraph>(module, "SubgraphReport")
+      .def_ro("label", &Report::Subgraph::label)
+      .def_ro("launches", &Report::Subgraph::launches);
   nb::class_<ir::Break>(module, "BreakReport")
       .def_ro("op", &ir::Break::op)
-      .def_ro("reason", &ir::Break::reason);
+      .def_ro("reason", &ir::Break::reason)
+      .def_ro("origin", &ir::Break::origin);
   nb::class_<Report>(module, "Report")
       .def_ro("kernels", &Report::kernels)
       .def_ro("subgraphs", &Report::subgraphs)
@@ -122,17 +142,22 @@ void bind_program(nb::module_& module) {
       .def_ro("freeze", &Settings::freeze)
       .def_prop_ro("allows_fallback",
                    [](const Settings& it) { return it.fallback == Policy::allow; })
+      .def_ro("min_ops", &Settings::min_ops)
       .def_ro("threads", &Settings::threads);
   nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
   nb::class_<CompiledGraph>(module, "Program")
-      .def("__init__",
-           [](CompiledGraph* self, const ir::Graph& graph, Settings settings, int threads) {
-             settings.threads = threads;
-             const nb::gil_scoped_release unlocked;
-             new (self) CompiledGraph(graph, settings);
-           })
+      .def(
+          "__init__",
+          [](CompiledGraph* self, const ir::Graph& graph, Settings settings, int threads,
+             const CompiledGraph::Dumper& dumper) {
+            settings.threads = threads;
+            const nb::gil_scoped_release unlocked;
+            new (self) CompiledGraph(ir::check_measured_sizes(graph), settings, dumper);
+          },
+          "graph"_a, "settings"_a, "threads"_a, "dumper"_a.none())
       .def_prop_ro("frozen_inputs", &CompiledGraph::frozen_inputs)
-      .def_prop_ro("report", &CompiledGraph::report)
+      .def("report", &CompiledGraph::report, nb::rv_policy::copy,
+           nb::call_guard<nb::gil_scoped_release>())
       .def("prepare", prepare)
       .def("run", run);
   module.def("sample", sample);

@@ -2,7 +2,7 @@
 
 from tilestitch._core import BadIndexError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
-from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, explain
+from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, Origin, explain
 
 __all__ = [
     "BadIndexError",
@@ -12,6 +12,7 @@ __all__ = [
     "Explanation",
     "InternalError",
     "Kernel",
+    "Origin",
     "UserError",
     "explain",
     "stats",

@@ -9,12 +9,27 @@ from tilestitch import _core
 
 
 @dataclass(frozen=True)
+class Origin:
+    """A call in the user's program. What PyTorch has not recorded is empty."""
+
+    op: str
+    #: The name of its node in the ATen graph.
+    name: str
+    #: The path of the module that made it.
+    scope: str
+    #: "file:line"
+    location: str
+
+
+@dataclass(frozen=True)
 class Kernel:
     summary: str
     config: str
     #: The configs that the chosen one was measured against. 0 if the cost model chose it.
     configs_measured: int
     launches: int
+    #: The calls whose results its first launch computes.
+    origins: list[Origin]
     source: str = field(repr=False)
 
 
@@ -24,6 +39,7 @@ class Break:
 
     op: str
     reason: str
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -33,6 +49,8 @@ class CompiledGraph:
     kernels: list[Kernel]
     #: For each stretch between breaks, the positions in `kernels` of what it launches.
     subgraphs: list[list[int]]
+    #: What each subgraph is called in the log and in PyTorch's profiler.
+    labels: list[str]
     breaks: list[Break]
     _text: str = field(repr=False)
 
@@ -61,18 +79,32 @@ class Explanation:
 
     def __str__(self) -> str:
         parts = [f"graph {i}\n{textwrap.indent(str(g), '  ')}" for i, g in enumerate(self.graphs)]
-        parts += [f"graph break at {each.op}: {each.reason}\n" for each in self.graph_breaks]
+        parts += [
+            f"graph break at {each.origin.location}: {each.reason}\n" for each in self.graph_breaks
+        ]
         return "".join(parts) or "no graph was captured\n"
+
+
+def _origin(it: _core.Origin) -> Origin:
+    return Origin(it.op, it.name, it.scope, it.location)
 
 
 def _describe(report: _core.Report) -> CompiledGraph:
     return CompiledGraph(
         [
-            Kernel(k.summary, k.config, k.configs_measured, k.launches, k.source)
+            Kernel(
+                k.summary,
+                k.config,
+                k.configs_measured,
+                k.launches,
+                [*map(_origin, k.origins)],
+                k.source,
+            )
             for k in report.kernels
         ],
-        report.subgraphs,
-        [Break(each.op, each.reason) for each in report.breaks],
+        [each.launches for each in report.subgraphs],
+        [each.label for each in report.subgraphs],
+        [Break(each.op, each.reason, _origin(each.origin)) for each in report.breaks],
         str(report),
     )
 
@@ -85,5 +117,6 @@ def explain(
 
     reports, graph_breaks = observe(fn, args, kwargs, options)
     return Explanation(
-        [_describe(report) for report in reports], [Break(*each) for each in graph_breaks]
+        [_describe(report) for report in reports],
+        [Break("graph break", reason, Origin("", "", "", place)) for place, reason in graph_breaks],
     )

@@ -8,25 +8,15 @@
 #include <thread>
 
 #include "compiler/ir/text.h"
-#include "tests/support/harness.h"
+#include "tests/api/support.h"
 
 namespace ts = tilestitch;
 using ts::Tensor;
 using ts::Value;
 using ts::test::check_throws;
-using Floats = std::vector<float>;
-
-namespace {
-
-ts::Options options() { return {.cache_dir = ts::test::plain_settings().cache_dir}; }
-
-Tensor filled(const ts::Sizes& shape, float value) {
-  const Tensor tensor = Tensor::empty(shape);
-  std::fill_n(tensor.data(), tensor.numel(), value);
-  return tensor;
-}
-
-}  // namespace
+using ts::test::filled;
+using ts::test::Floats;
+using ts::test::options;
 
 TEST_CASE("jit traces once for each set of shapes") {
   int traces = 0;
@@ -128,7 +118,7 @@ TEST_CASE("a mismatch names the operator and the actual shapes") {
 TEST_CASE("a Value is of no use outside its trace") {
   std::vector<Value> escaped;
   ts::jit([&](const Value& x) { return escaped.emplace_back(x); }, options())(filled({1}, 0));
-  check_throws([&] { ts::exp(escaped[0]); }, {"outside the traced function"});
+  check_throws([&] { ts::exp(escaped[0]); }, {"only inside"});
   check_throws(
       [&] { ts::jit([&](const Value& x) { return x + escaped[0]; }, options())(filled({1}, 0)); },
       {"outside the traced function"});
@@ -178,7 +168,7 @@ TEST_CASE("the dump has each stage's IR, the source and the times") {
     everything += text;
     if (path.ends_with(".tsg")) graphs += to_string(ts::ir::parse_graph(text)) == text ? 1 : 0;
   }
-  CHECK(graphs == 8);
+  CHECK(graphs == 9);
   for (const char* fragment : {"ms  fold-constants", "total max(", "for_vectors<"}) {
     CHECK(everything.find(fragment) != std::string::npos);
   }

@@ -23,6 +23,7 @@ Stats cost_of(const Graph& graph, Tune tune, const TemporaryFolder& cache,
   const Stats before = stats();
   const CompiledGraph compiled(
       graph, resolve({.tune = tune, .compile = compile, .cache_dir = cache.path()}));
+  compiled.report();
   const Stats after = stats();
   return {after.kernels_compiled - before.kernels_compiled, after.cache_hits - before.cache_hits,
           after.configs_measured - before.configs_measured};

@@ -41,6 +41,7 @@ void check_all_operators(DType dtype, const Target& target) {
   for (int code = 0; code < static_cast<int>(Op::select); ++code) {
     const ir::OpInfo& op = info(static_cast<Op>(code));
     if (op.family != ir::Family::elementwise || op.op == Op::cast || !op.accepts(dtype)) continue;
+    if (op.op == Op::threefry && dtype != DType::i64) continue;
     const bool can_fault = is_integer(dtype) && (op.op == Op::div || op.op == Op::rem);
     graph.outputs.push_back(op.arity == 1 ? ops::unary(op.op, b)
                                           : ops::elementwise(op.op, {a, can_fault ? nonzero : b}));
@@ -57,7 +58,7 @@ void check_all_operators(DType dtype, const Target& target) {
 
   Host host;
   const double one_step = dtype == DType::bf16 ? 0x1p-7 : 0x1p-10;
-  check_close(CompiledGraph(graph, settings_for(target)).run({values}, {}, {}, host, 0),
+  check_close(run(CompiledGraph(graph, settings_for(target)), {values}),
               ir::interpret(graph, {values}, {}, host), is_half(dtype) ? one_step : 1e-6);
 }
 
@@ -106,8 +107,7 @@ TEST_CASE("vector math keeps its stated error bounds") {
       for (std::int64_t i = 0; i < kBatch; ++i, bits += stride) {
         point[i] = std::bit_cast<float>(static_cast<std::uint32_t>(bits));
       }
-      Host host;
-      const std::vector<Tensor> results = compiled.run({points}, {}, {}, host, 0);
+      const std::vector<Tensor> results = run(compiled, {points});
       for (std::size_t f = 0; f < functions.size(); ++f) {
         const float* result = results[f].data();
         for (std::int64_t i = 0; i < kBatch; ++i) {
@@ -126,10 +126,8 @@ TEST_CASE("a long f32 sum keeps its digits") {
   constexpr std::int64_t kCount = 3'000'001;
   Graph graph;
   graph.outputs = {ops::mean(input(graph, {kCount}), {0}, false)};
-  Host host;
   const Tensor tenths = Tensor::from({kCount}, std::vector<float>(kCount, 0.1F));
-  const float mean =
-      CompiledGraph(graph, plain_settings()).run({tenths}, {}, {}, host, 0)[0].data()[0];
+  const float mean = run(CompiledGraph(graph, plain_settings()), {tenths})[0].data()[0];
   CHECK(std::fabs(mean - 0.1) < 1e-7);
 }
 

@@ -133,13 +133,13 @@ TEST_CASE("one program with symbolic sizes serves them all") {
   graph.outputs = {y, ops::softmax(y, 1)};
 
   const CompiledGraph compiled(graph, plain_settings());
+  compiled.report();
   const std::int64_t compiles = stats().kernels_compiled;
   for (const auto& [b, l] : {std::pair{2, 20}, {1, 1}, {3, 67}, {0, 5}, {2, 0}}) {
     const Bindings sizes{{"batch", b}, {"length", l}};
     const std::vector<Tensor> inputs = random_inputs(graph, sizes);
     Host host;
-    check_close(compiled.run(inputs, {}, sizes, host, 0), ir::interpret(graph, inputs, sizes, host),
-                2e-5);
+    check_close(run(compiled, inputs, sizes), ir::interpret(graph, inputs, sizes, host), 2e-5);
   }
   CHECK(stats().kernels_compiled == compiles);
 }
@@ -149,10 +149,9 @@ TEST_CASE("a bad index is reported even where no memory depends on it") {
   const ir::Value same = ops::expand(input(graph, {1}), {4});
   graph.outputs = {ops::index(same, {input(graph, {2}, DType::i64)}, true)};
   const CompiledGraph compiled(graph, plain_settings());
-  Host host;
   const auto run = [&](std::int64_t index) {
     const Tensor indices = Tensor::from<std::int64_t>({2}, {0, index});
-    return compiled.run({Tensor::from({1}, {7.0F}), indices}, {}, {}, host, 0)[0].to_vector();
+    return test::run(compiled, {Tensor::from({1}, {7.0F}), indices})[0].to_vector();
   };
   check_throws<IndexError>([&] { run(-5); }, {"index -5", "size 4"});
   CHECK(run(-4) == std::vector<float>{7, 7});

@@ -21,7 +21,8 @@ ir::Value in_host(ir::Value x, int callee) {
 
 /// Doubles its operand, and keeps both.
 struct DoublingHost : Host {
-  std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands) override {
+  std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands,
+                           const Bindings& /*symbols*/) override {
     order.push_back(callee);
     kept.push_back(operands[0]);
     std::vector<float> values = operands[0].to_vector();
@@ -72,8 +73,7 @@ TEST_CASE("a division by a constant zero fails when it runs, not when it folds")
   const ir::Value zero = ops::literal(graph, 0.0, DType::i32);
   graph.outputs = {ops::elementwise(Op::div, {zero, zero})};
   const CompiledGraph compiled(graph, plain_settings());
-  Host host;
-  check_throws([&] { compiled.run({}, {}, {}, host, 0); }, {"division by zero"});
+  check_throws([&] { run(compiled, {}); }, {"division by zero"});
 }
 
 TEST_CASE("the partitioner follows data flow, and keeps extern steps in order") {
@@ -89,10 +89,11 @@ TEST_CASE("the partitioner follows data flow, and keeps extern steps in order") 
   REQUIRE(compiled.report().breaks.size() == 3);
   CHECK(compiled.report().breaks[0].reason == "for the test");
   DoublingHost host;
-  CHECK(compiled.run({Tensor::from({3}, {0.0F, 1.0F, 2.0F})}, {}, {}, host, 0)[0].to_vector() ==
+  Bindings none;
+  CHECK(compiled.run({Tensor::from({3}, {0.0F, 1.0F, 2.0F})}, {}, none, host, 0)[0].to_vector() ==
         std::vector<float>{-6, -10, -14});
   CHECK(host.order == Sizes{0, 1, 2});
-  compiled.run({Tensor::from({3}, {7.0F, 7.0F, 7.0F})}, {}, {}, host, 0);
+  compiled.run({Tensor::from({3}, {7.0F, 7.0F, 7.0F})}, {}, none, host, 0);
   CHECK(host.kept[0].to_vector() == std::vector<float>{1, 2, 3});  // An operand owns its memory.
 
   Settings strict = plain_settings();

@@ -2,9 +2,11 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 
-def compiled(fn, dynamic=None, **options):
+def compiled(fn, dynamic=None, fullgraph=True, **options):
     options = {"fallback": "error", **options}
-    return torch.compile(fn, backend="tilestitch", fullgraph=True, dynamic=dynamic, options=options)
+    return torch.compile(
+        fn, backend="tilestitch", fullgraph=fullgraph, dynamic=dynamic, options=options
+    )
 
 
 def assert_close(actual, expected, exact=False):

@@ -88,12 +88,14 @@ def test_an_encoder_layer_is_nine_launches():
     assert launches(2) - launches(1) == 9
 
 
-def test_gradients_match_eager():
-    model = torch.nn.TransformerEncoderLayer(32, 4, 50, dropout=0, activation="gelu")
-    x = torch.randn(7, 3, 32, requires_grad=True)
-    weights = torch.randn(7, 3, 32)
-    gradients = [
-        torch.autograd.grad((run(x) * weights).sum(), [x, *model.parameters()])
-        for run in (compiled(model, fallback="allow"), model)
-    ]
-    assert_close(*gradients)
+def test_generate_with_a_static_cache_gives_eagers_tokens():
+    config = transformers.LlamaConfig(**SIZES, intermediate_size=100, num_key_value_heads=2)
+    config.initializer_range = 0.5
+    model = transformers.LlamaForCausalLM(config).eval()
+    settings = {"max_new_tokens": 12, "do_sample": False, "cache_implementation": "static"}
+    prompt = torch.randint(3, 200, (2, 5))
+    expected = model.generate(prompt, **settings)
+    before = tilestitch.stats()
+    model.forward = compiled(model.forward, freeze=True)
+    assert model.generate(prompt, **settings).tolist() == expected.tolist()
+    assert tilestitch.stats() != before

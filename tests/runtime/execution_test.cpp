@@ -67,10 +67,7 @@ TEST_CASE("a program checks its inputs, and takes any strides") {
   Graph graph;
   graph.outputs = {-input(graph, {2, 3})};
   const CompiledGraph compiled(graph, plain_settings());
-  Host host;
-  const auto run = [&](std::vector<Tensor> inputs) {
-    return compiled.run(std::move(inputs), {}, {}, host, 0);
-  };
+  const auto run = [&](const std::vector<Tensor>& inputs) { return test::run(compiled, inputs); };
   check_throws([&] { run({}); }, {"takes 1 inputs", "got 0"});
   check_throws([&] { run({Tensor::empty({3, 2})}); }, {"input 0", "f32[3, 2]", "f32[2, 3]"});
   check_throws([&] { run({Tensor::borrow(nullptr, DType::f32, {2, 3})}); }, {"no memory"});

@@ -106,11 +106,17 @@ void check_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& e
   }
 }
 
+std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>& inputs,
+                        Bindings symbols) {
+  Host host;
+  return compiled.run(inputs, compiled.prepare(inputs, 0), symbols, host, 0);
+}
+
 Report check_compiled(const Graph& graph, const Settings& settings) {
   const CompiledGraph compiled(graph, settings);
   const std::vector<Tensor> inputs = random_inputs(graph, graph.symbols);
   Host host;
-  check_close(compiled.run(inputs, compiled.prepare(inputs, 0), graph.symbols, host, 0),
+  check_close(run(compiled, inputs, graph.symbols),
               ir::interpret(graph, inputs, graph.symbols, host), kTolerance);
   return compiled.report();
 }
@@ -129,9 +135,14 @@ void check_with_configs(const Graph& graph, const Target& target, const Chooser&
     sources.push_back(codegen::emit_cpu(planned.kernel, config, target));
   }
   INFO(target.cpu << "\n" << join(sources, "\n", &codegen::CpuSource::text));
-  const Executable executable(program.plan,
-                              codegen::KernelStore(plain_settings(), target).load(sources));
-  for (const Bindings& symbols : sizes) {
+  const auto kernels = codegen::KernelStore(plain_settings(), target).load(sources);
+  const Executable executable(program.plan, [&](const auto& /*label*/, const auto& ids) {
+    std::vector<ReadyKernel> wanted;
+    wanted.reserve(ids.size());
+    for (const int id : ids) wanted.push_back(kernels[id]);
+    return wanted;
+  });
+  for (Bindings symbols : sizes) {
     const std::vector<Tensor> inputs = random_inputs(graph, symbols);
     Host host;
     check_close(executable.run(inputs, symbols, host, 0),

@@ -61,6 +61,9 @@ std::vector<Number> elements_of(const Tensor& tensor);
 void check_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
                  double tolerance);
 
+std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>& inputs,
+                        Bindings symbols = {});
+
 /// Compiles the graph, runs it on random inputs, and checks it against the interpreter.
 Report check_compiled(const Graph& graph, const Settings& settings = plain_settings());
 

@@ -4,60 +4,58 @@
 #include <memory>
 #include <string>
 #include <tuple>
-#include <type_traits>
+#include <typeindex>
 #include <utility>
 #include <vector>
 
+#include "tilestitch/detail/tree.h"
 #include "tilestitch/options.h"
-#include "tilestitch/value.h"
+#include "tilestitch/tracing.h"
 
 namespace tilestitch {
 
+/// Steers which parts of a function are compiled. The interpreter runs the others.
+struct Lowering {
+  std::function<bool(const NodeInfo&)> lower_operator{};
+  /// Gets the operators of a subgraph. It is asked before `min_ops` is applied.
+  std::function<bool(const std::vector<Origin>&)> lower_subgraph{};
+  /// Gets the text of each compiled subgraph, and returns its label for the log and the profiler.
+  std::function<std::string(const std::string&)> dumper{};
+  /// Must call `run`, which runs the subgraph with that label.
+  std::function<void(const std::string& label, const std::function<void()>& run)> profiler{};
+};
+
+/// An operator that is not compiled, and why.
+struct Break {
+  std::string op;
+  std::string reason;
+  Origin origin;
+};
+
 namespace detail {
 
-/// The compiled versions of one function, by the types and strides of its arguments.
+/// The compiled versions of one function.
 class Specializations {
  public:
-  using Body = std::function<std::vector<Value>(const std::vector<Value>&)>;
+  struct Request {
+    std::type_index type;
+    Data arguments;
+    Body body;
+  };
+  struct Answer {
+    Data leaves;
+    const void* skeleton = nullptr;
+  };
 
-  explicit Specializations(const Options& options);
-  std::vector<Tensor> call(const Body& body, std::vector<Tensor> arguments) const;
-  std::string explain(const Body& body, const std::vector<Tensor>& arguments) const;
+  Specializations(const Options& options, const TraceOptions& tracing, const Lowering& lowering);
+  Answer call(Request request) const;
+  std::string explain(const Request& request) const;
+  std::vector<Break> breaks(const Request& request) const;
 
  private:
   class State;
   std::shared_ptr<State> state_;
 };
-
-/// How a traced function's result is taken apart, and put together again from tensors.
-template <class Result>
-struct Results {
-  static_assert(std::is_same_v<Result, Value>,
-                "a traced function returns a Value, a std::vector of them or a std::tuple of them");
-  static std::vector<Value> flatten(const Value& value) { return {value}; }
-  static Tensor rebuild(std::vector<Tensor> tensors) { return std::move(tensors.front()); }
-};
-
-template <>
-struct Results<std::vector<Value>> {
-  static std::vector<Value> flatten(std::vector<Value> values) { return values; }
-  static std::vector<Tensor> rebuild(std::vector<Tensor> tensors) { return tensors; }
-};
-
-template <class... Values>
-struct Results<std::tuple<Values...>> {
-  static std::vector<Value> flatten(const std::tuple<Values...>& values) {
-    return std::apply([](const auto&... each) { return std::vector<Value>{each...}; }, values);
-  }
-  static auto rebuild(std::vector<Tensor> tensors) {
-    return [&]<std::size_t... I>(std::index_sequence<I...>) {
-      return std::make_tuple(std::move(tensors[I])...);
-    }(std::index_sequence_for<Values...>{});
-  }
-};
-
-template <class>
-using AsValue = Value;
 
 }  // namespace detail
 
@@ -65,44 +63,54 @@ using AsValue = Value;
 template <class Function>
 class Jitted {
  public:
-  Jitted(Function function, const Options& options)
-      : function_(std::move(function)), specializations_(options) {}
+  Jitted(Function function, detail::Specializations specializations)
+      : function_(std::move(function)), specializations_(std::move(specializations)) {}
 
-  /// Traces and compiles on first sight of these dtypes, shapes and strides. Returns new row-major
-  /// Tensors, in the form in which the function returns Values.
-  template <std::same_as<Tensor>... Tensors>
-  auto operator()(const Tensors&... arguments) const {
-    return Results<Tensors...>::rebuild(specializations_.call(body<Tensors...>(), {arguments...}));
+  /// Traces and compiles if no earlier trace holds for these arguments. Returns what the function
+  /// does, with new row-major Tensors for its Values and integers for its Dims.
+  ///
+  /// Given Values, within another traced function, it becomes a part of that.
+  template <class... Arguments>
+  auto operator()(const Arguments&... arguments) const {
+    const auto all = std::tie(arguments...);
+    if constexpr (detail::kIsTraceable<decltype(all)>) {
+      return function_(arguments...);
+    } else {
+      using Result = detail::ResultOf<Function, decltype(all)>;
+      auto [leaves, skeleton] = specializations_.call(request(all));
+      return detail::refill<false>(*static_cast<const Result*>(skeleton), std::move(leaves));
+    }
   }
 
   /// The kernels and configs that a call with these arguments runs. It compiles, but does not run.
-  template <std::same_as<Tensor>... Tensors>
-  std::string explain(const Tensors&... arguments) const {
-    return specializations_.explain(body<Tensors...>(), {arguments...});
+  template <class... Arguments>
+  std::string explain(const Arguments&... arguments) const {
+    return specializations_.explain(request(std::tie(arguments...)));
+  }
+
+  /// The operators that such a call leaves uncompiled.
+  template <class... Arguments>
+  std::vector<Break> breaks(const Arguments&... arguments) const {
+    return specializations_.breaks(request(std::tie(arguments...)));
   }
 
  private:
-  template <class... Tensors>
-  using Results =
-      detail::Results<std::invoke_result_t<const Function&, detail::AsValue<Tensors>...>>;
-
-  template <class... Tensors>
-  detail::Specializations::Body body() const {
-    return [this](const std::vector<Value>& values) {
-      return [&]<std::size_t... I>(std::index_sequence<I...>) {
-        return Results<Tensors...>::flatten(function_(values[I]...));
-      }(std::index_sequence_for<Tensors...>{});
-    };
+  template <class Arguments>
+  detail::Specializations::Request request(const Arguments& all) const {
+    return {typeid(Arguments), detail::flatten_arguments<detail::Data>(all),
+            detail::body_of(function_, all)};
   }
 
   Function function_;
   detail::Specializations specializations_;
 };
 
-/// Wraps a function from Values to Values, so that it can be called with Tensors.
+/// Wraps a function of Values, so that it can be called with Tensors. Arguments and results may be
+/// nested as for trace().
 template <class Function>
-Jitted<Function> jit(Function function, const Options& options = {}) {
-  return {std::move(function), options};
+Jitted<Function> jit(Function function, const Options& options = {},
+                     const TraceOptions& tracing = {}, const Lowering& lowering = {}) {
+  return {std::move(function), {options, tracing, lowering}};
 }
 
 }  // namespace tilestitch

@@ -3,20 +3,32 @@
 #include <concepts>
 #include <cstdint>
 #include <memory>
-#include <optional>
+#include <source_location>
+#include <string>
 #include <variant>
-#include <vector>
 
+#include "tilestitch/dim.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch {
 
 namespace detail {
 class Trace;
-}
+struct Slot;
+}  // namespace detail
 
-/// A tensor inside a function that jit() is tracing. It has a type but no elements, and it is of
-/// no use once that function has returned.
+using Location = std::source_location;
+
+struct TensorType {
+  DType dtype = DType::f32;
+  Dims shape{};
+};
+
+/// "f32[s0, 768]"
+std::string to_string(const TensorType& type);
+
+/// A tensor inside a function that is being traced. It is of no use once that function has
+/// returned. Copies of a Value are the same tensor, so an update in place shows in all of them.
 class Value {
  public:
   /// Captures a tensor as a weight of the traced function. Every call reads its current elements,
@@ -24,98 +36,39 @@ class Value {
   Value(const Tensor& weight);
 
   DType dtype() const;
-  Sizes shape() const;
+  Dims shape() const;
+  /// Negative axes count from the end.
+  Dim size(std::int64_t axis) const;
+  Dim numel() const;
+
+  /// Whether its one element is not zero. That must be known while tracing: see item().
+  explicit operator bool() const;
 
  private:
   friend class detail::Trace;
-  Value(std::shared_ptr<detail::Trace> trace, int id) : trace_(std::move(trace)), id_(id) {}
+  explicit Value(std::shared_ptr<detail::Slot> slot) : slot_(std::move(slot)) {}
 
-  std::shared_ptr<detail::Trace> trace_;
-  int id_;
+  std::shared_ptr<detail::Slot> slot_;
 };
 
-/// A Value or a plain number. Operators broadcast and promote their operands as PyTorch does.
+/// What an operator takes: a Value, a Tensor to capture, or a number. It notes where the operator
+/// is called.
 class Operand {
  public:
-  Operand(Value value) : content_(std::move(value)) {}
-  Operand(const Tensor& weight) : content_(Value(weight)) {}
-  Operand(std::integral auto number) : content_(static_cast<std::int64_t>(number)) {}
-  Operand(std::floating_point auto number) : content_(static_cast<double>(number)) {}
+  Operand(Value value, Location here = Location::current())
+      : content_(std::move(value)), location_(here) {}
+  Operand(const Tensor& weight, Location here = Location::current())
+      : content_(Value(weight)), location_(here) {}
+  Operand(DimLike auto number, Location here = Location::current())
+      : content_(Dim(number)), location_(here) {}
+  Operand(std::floating_point auto number, Location here = Location::current())
+      : content_(static_cast<double>(number)), location_(here) {}
 
  private:
   friend class detail::Trace;
-  std::variant<Value, std::int64_t, double> content_;
+
+  std::variant<Value, Dim, double> content_;
+  Location location_;
 };
-
-// Elementwise. Division is of real numbers, also for integers.
-Value operator+(const Operand& a, const Operand& b);
-Value operator-(const Operand& a, const Operand& b);
-Value operator*(const Operand& a, const Operand& b);
-Value operator/(const Operand& a, const Operand& b);
-Value operator<(const Operand& a, const Operand& b);
-Value operator<=(const Operand& a, const Operand& b);
-Value operator>(const Operand& a, const Operand& b);
-Value operator>=(const Operand& a, const Operand& b);
-Value operator-(const Value& x);
-Value equal(const Operand& a, const Operand& b);
-Value maximum(const Operand& a, const Operand& b);
-Value minimum(const Operand& a, const Operand& b);
-Value pow(const Operand& base, const Operand& exponent);
-Value where(const Value& condition, const Operand& chosen, const Operand& otherwise);
-Value cast(const Value& x, DType dtype);
-Value abs(const Value& x);
-Value sqrt(const Value& x);
-Value rsqrt(const Value& x);
-Value exp(const Value& x);
-Value log(const Value& x);
-Value tanh(const Value& x);
-Value erf(const Value& x);
-Value sin(const Value& x);
-Value cos(const Value& x);
-
-// Shapes. Negative axes count from the end, and one size of a reshape may be -1.
-Value reshape(const Value& x, const Sizes& shape);
-Value permute(const Value& x, const Sizes& axes);
-Value transpose(const Value& x, std::int64_t first_axis, std::int64_t second_axis);
-Value broadcast_to(const Value& x, const Sizes& shape);
-Value narrow(const Value& x, std::int64_t axis, std::int64_t start, std::int64_t length);
-Value concat(const std::vector<Value>& parts, std::int64_t axis);
-/// The i64 values from 0 to count - 1.
-Value arange(std::int64_t count);
-/// The rows of `table` at `indices`. A bad index throws IndexError when the function runs.
-Value embedding(const Value& table, const Value& indices);
-
-// Reductions. With `keep`, the reduced axes stay, with size 1.
-Value sum(const Value& x, const Sizes& axes, bool keep = false);
-Value mean(const Value& x, const Sizes& axes, bool keep = false);
-Value amax(const Value& x, const Sizes& axes, bool keep = false);
-Value amin(const Value& x, const Sizes& axes, bool keep = false);
-Value argmax(const Value& x, std::int64_t axis, bool keep = false);
-
-// Neural networks.
-Value matmul(const Value& a, const Value& b);
-Value relu(const Value& x);
-Value sigmoid(const Value& x);
-Value silu(const Value& x);
-Value gelu(const Value& x);
-Value softmax(const Value& x, std::int64_t axis = -1);
-Value log_softmax(const Value& x, std::int64_t axis = -1);
-/// Over the last axes, as many as the weight has.
-Value layer_norm(const Value& x, const Value& weight, const Value& bias, double epsilon = 1e-5);
-/// Over the last axis.
-Value rms_norm(const Value& x, const Value& weight, double epsilon = 1e-6);
-
-struct AttentionOptions {
-  /// Added to the scores or, if it is bool, true where a query may see a key.
-  std::optional<Value> mask{};
-  bool causal = false;
-  /// Default: 1 / sqrt(the width of a query).
-  std::optional<double> scale{};
-};
-
-/// Scaled dot-product attention on [..., heads, tokens, width]. Groups of query heads may share
-/// one key and value head.
-Value attention(const Value& query, const Value& key, const Value& value,
-                const AttentionOptions& options = {});
 
 }  // namespace tilestitch

@@ -24,6 +24,8 @@ struct Options {
   std::optional<Policy> fallback{};
   /// Whether a kernel that is missing from the cache may be compiled. Default: allow.
   std::optional<Policy> compile{};
+  /// The fewest operators that a subgraph must have to be compiled. Default: 1.
+  std::optional<int> min_ops{};
   /// The instruction set to generate code for. Default: "host".
   std::optional<std::string> target{};
   /// The most threads that one call uses. Default: 0, for as many as the process may use.

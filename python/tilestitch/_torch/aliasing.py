@@ -57,3 +57,16 @@ def overlaps_itself(tensor: torch.Tensor) -> bool:
         statically_known_true((size > 1) & (short <= stride) & (stride <= short * (length - 1)))
         for (size, stride), (length, short) in itertools.permutations(axes, 2)
     )
+
+
+def is_apart(tensor: torch.Tensor) -> bool:
+    """Whether no two elements share memory, judging by each pair of axes."""
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    long = [(size, stride) for size, stride in axes if not statically_known_true(size <= 1)]
+    return memory_order(tensor) is not None or (
+        all(statically_known_true(stride > 0) for _, stride in long)
+        and all(
+            statically_known_true(a * m <= b) or statically_known_true(b * n <= a)
+            for (m, a), (n, b) in itertools.combinations(long, 2)
+        )
+    )

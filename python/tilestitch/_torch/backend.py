@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from tilestitch import _core
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.frozen import is_unversioned
-from tilestitch._torch.importer import translate
+from tilestitch._torch.lowering import Lowering
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
 
@@ -25,24 +25,28 @@ _TUNE_OF_MODE = {
 }
 
 
-def _settings(mode: str | None, options: dict[str, Any] | None) -> _core.Settings:
+def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.Settings, Lowering]:
     if mode is not None and mode not in _TUNE_OF_MODE:
         raise _core.UserError(f"unknown mode '{mode}'; the modes are: {', '.join(_TUNE_OF_MODE)}")
     given = {"tune": _TUNE_OF_MODE[mode or "default"], **(options or {})}
-    return _core.Settings({name: str(value) for name, value in given.items() if value is not None})
+    lowering = Lowering.take_from(given)
+    texts = {name: str(value) for name, value in given.items() if value is not None}
+    return _core.Settings(texts), lowering
 
 
 def _compile(
     module: GraphModule,
     example_inputs: Sequence[Any],
     settings: _core.Settings,
-    on_report: Callable[[_core.Report], None] = lambda _: None,
+    lowering: Lowering,
+    on_program: Callable[[Program], None] = lambda _: None,
 ) -> Callable[..., Any]:
     updated: set[int] = set()
 
     def build(graph: GraphModule, _inputs: Sequence[Any], weights: Collection[int] = ()) -> Program:
-        program = Program(translate(graph, weights), settings)
-        on_report(program.report)
+        translation = lowering.translate(graph, weights, settings.min_ops)
+        program = Program(translation, settings, lowering.label if lowering.dumper else None)
+        on_program(program)
         return program
 
     def build_forward(
@@ -50,7 +54,9 @@ def _compile(
     ) -> Program:
         facts = TracingContext.get().fw_metadata
         assert facts is not None
-        changing = set(facts.mutated_inp_runtime_indices)
+        changing = {
+            i for i, it in enumerate(facts.input_info) if it.mutates_data or it.mutates_metadata
+        }
         # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
         is_merged = bool(changing) and len(inputs) != len(example_inputs)
         updated.update(range(len(example_inputs)) if is_merged else changing)
@@ -67,6 +73,7 @@ def _compile(
         inference_compiler=functools.partial(build_forward, frozen=settings.freeze),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )
     compiled = backend(module, example_inputs)
     if not updated:
@@ -82,7 +89,7 @@ def tilestitch(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    return _compile(module, example_inputs, _settings(mode, options))
+    return _compile(module, example_inputs, *_settings(mode, options))
 
 
 def observe(
@@ -92,8 +99,8 @@ def observe(
     options: dict[str, Any] | None,
 ) -> tuple[list[_core.Report], list[tuple[str, str]]]:
     """Compiles and calls ``fn``. Returns a report for each graph, and Dynamo's breaks."""
-    settings = _settings(None, options)
-    reports: list[_core.Report] = []
+    settings, lowering = _settings(None, options)
+    programs: list[Program] = []
     graph_breaks: list[tuple[str, str]] = []
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -102,9 +109,9 @@ def observe(
             frames = ending.user_stack
             place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
             graph_breaks.append((place, ending.reason.partition("\n")[0]))
-        return _compile(module, example_inputs, settings, reports.append)
+        return _compile(module, example_inputs, settings, lowering, programs.append)
 
     # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.
     with torch._dynamo.config.patch(recompile_limit=1 << 30, accumulated_recompile_limit=1 << 30):
         torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
-    return reports, graph_breaks
+    return [program.report() for program in programs], graph_breaks

@@ -12,24 +12,49 @@ from tilestitch._torch.rules import has_rule
 aten = torch.ops.aten
 
 #: Beyond the core set.
-_MORE = [
-    aten._native_batch_norm_legit,
-    aten._native_batch_norm_legit_functional,
-    aten._native_batch_norm_legit_no_training,
-    aten._adaptive_avg_pool2d,
-    aten._batch_norm_with_update_functional,
-    aten.elu,
-    aten.isinf,
-    aten.leaky_relu,
-    aten.native_group_norm,
-    aten.permute_copy,
-    aten.unbind_copy,
-    aten.view_copy,
-]
+_MORE = """_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training batch_norm_backward bucketize cauchy col2im
+    dist elu embedding_dense_backward exponential geometric grid_sampler_2d isinf
+    leaky_relu log_normal narrow_copy native_batch_norm native_group_norm native_group_norm_backward
+    native_layer_norm_backward permute_copy reflection_pad1d reflection_pad2d reflection_pad3d
+    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
+    upsample_trilinear3d view_copy"""
+
+#: The operators that optimisers apply to lists of tensors.
+_FOR_EACH = """abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp log mul neg pow
+    reciprocal rsqrt sigmoid sign sqrt sub tanh zero"""
+
+
+def _for_each(op: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> list[torch.Tensor]:
+    count = next(len(it) for it in args if isinstance(it, list | tuple))
+    columns = [it if isinstance(it, list | tuple) else [it] * count for it in args]
+    return [op(*row, **kwargs) for row in zip(*columns, strict=True)]
+
+
+def _scaled_by_last(op: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda x, a, b, value=1: op(x, a, b, value=value)
+
+
+def _list_operators() -> dict[Any, Callable[..., Any]]:
+    ops = {name: getattr(aten, name) for name in _FOR_EACH.split()}
+    ops |= {name: _scaled_by_last(ops[name]) for name in ("addcdiv", "addcmul")}
+    ops |= {"maximum": aten.clamp_min, "minimum": aten.clamp_max}
+    ops["norm"] = lambda x, order=2, dtype=None: aten.linalg_vector_norm(x, order, dtype=dtype)
+    table: dict[Any, Callable[..., Any]] = {}
+    for name, op in ops.items():
+        packet = getattr(aten, f"_foreach_{name}")
+        for overload in (getattr(packet, it) for it in packet.overloads()):
+            # These take their scalars from the elements of one tensor.
+            is_odd = name.startswith("addc") and overload._overloadname == "Tensor"
+            if not overload._schema.is_mutable and not is_odd:
+                table[overload] = functools.partial(_for_each, op)
+    return table
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Operators with a rule stay whole: C++ expands them much faster than Python traces them."""
-    table = {**core_aten_decompositions(), **get_decompositions(_MORE)}
+    more = get_decompositions([getattr(aten, name) for name in _MORE.split()])
+    table = {**core_aten_decompositions(), **more, **_list_operators()}
     return {op: expand for op, expand in table.items() if not has_rule(op)}

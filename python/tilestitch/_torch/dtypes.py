@@ -16,6 +16,8 @@ OURS = {
     torch.float32: DType.f32,
     torch.float64: DType.f64,
 }
+#: The dtypes that hold Python's numbers.
+OF_SCALAR = {int: torch.int64, float: torch.float64, bool: torch.bool}
 TORCH = {ours: theirs for theirs, ours in OURS.items()}
 
 

@@ -30,6 +30,10 @@ class Frame:
         finally:
             self.operands = ()
 
+    def profile(self, label: str, run: Callable[[], None]) -> None:
+        with torch.profiler.record_function(label):
+            run()
+
 
 Fetch = Callable[[Frame], Any]
 
@@ -71,6 +75,26 @@ def alias(base: Fetch, shape: Fetch, strides: Fetch, offset: Fetch, *, relative:
 
 def scalar_tensor(number: Fetch, dtype: torch.dtype) -> Fetch:
     return lambda frame: torch.tensor(number(frame), dtype=dtype, device="cpu")
+
+
+def item(tensor: Fetch) -> Fetch:
+    return lambda frame: tensor(frame).item()
+
+
+def draw_seed(_: Frame) -> torch.Tensor:
+    """It comes from PyTorch's generator, and so follows ``torch.manual_seed``."""
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+
+def after_writes(writes: list[tuple[Fetch, Fetch]], results: Fetch) -> Fetch:
+    """Copies each source into its target first."""
+
+    def fetch(frame: Frame) -> Any:
+        for target, source in writes:
+            target(frame).copy_(source(frame))
+        return results(frame)
+
+    return fetch
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """PyTorch's symbolic scalars, as our sizes where they can be and as Python code where not."""
 
+import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -11,7 +14,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy import functions
 from torch.utils._sympy.printers import PythonPrinter
 
-from tilestitch._core import Graph, Size
+from tilestitch import _core
+from tilestitch._core import DType, Graph, Op, Size, Value
 from tilestitch._torch import host
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -38,19 +42,32 @@ _DIVISIONS: dict[type, Callable[[Size, Size], Size]] = {
 
 
 class Symbols:
-    """The symbols whose values the arguments of a call reveal."""
+    """The symbols whose values the arguments of a call reveal, and those measured on the way."""
 
-    def __init__(self, graph: Graph, examples: Sequence[Any]) -> None:
-        self._graph = graph
+    def __init__(self) -> None:
+        self.graph = Graph()
         #: How to read each symbol from the arguments.
         self.sources: dict[str, Source] = {}
-        #: Those that are never negative, and so can be sizes in the graph.
+        #: What each symbol is in the graph, if it is anything.
         self.sizes: dict[str, Size] = {}
+        self._serials = itertools.count()
+
+    @classmethod
+    def of_arguments(cls, examples: Sequence[Any]) -> "Symbols":
+        symbols = cls()
         for position, example in enumerate(examples):
-            self._learn(example, lambda args, i=position: args[i])  # type: ignore[misc]
+            symbols._learn(example, operator.itemgetter(position))
         for position, example in enumerate(examples):
             if isinstance(example, torch.Tensor) and example.layout == torch.strided:
-                self._learn_tensor(example, position)
+                symbols._learn_tensor(example, position)
+        return symbols
+
+    def nested(self) -> "Symbols":
+        """The same symbols, for a body."""
+        inner = Symbols()
+        inner.graph.adopt_symbols(self.graph)
+        inner.sources, inner.sizes, inner._serials = self.sources, dict(self.sizes), self._serials
+        return inner
 
     def _learn_tensor(self, example: torch.Tensor, position: int) -> None:
         def read(method: str, *axis: int) -> Source:
@@ -71,7 +88,53 @@ class Symbols:
         self.sources[name] = source
         if isinstance(example, torch.SymInt) and statically_known_true(example >= 0):
             typical = _TYPICAL_UNKNOWN if node.hint is None else int(node.hint)
-            self.sizes[name] = self._graph.symbol(name, typical)
+            self.sizes[name] = self.graph.symbol(name, typical)
+
+    def _new_name(self, scalar: Any) -> str | None:
+        """The symbol that the scalar is, unless it has a meaning already."""
+        expr = scalar.node.expr if isinstance(scalar, torch.SymInt) else None
+        if not isinstance(expr, sympy.Symbol) or expr.name in {*self.sizes, *self.sources}:
+            return None
+        return str(expr.name)
+
+    def define(self, scalar: Any, size: Size) -> None:
+        """PyTorch gives a new symbol to what it cannot work out without data."""
+        if (name := self._new_name(scalar)) is not None:
+            self.sizes[name] = size
+
+    def measure(self, scalar: Any, value: Value, typical: int = _TYPICAL_UNKNOWN) -> Size | None:
+        """Gives the scalar a value from the data, or checks that it has that value."""
+
+        def measured(part: Value, example: int) -> Size:
+            return _core.measure(part, f"measured{next(self._serials)}", example)
+
+        value = _core.cast(_core.reshape(value, []), DType.i64)
+        if (name := self._new_name(scalar)) is None:
+            if (size := self.size(scalar)) is not None:
+                is_equal = _core.elementwise(Op.eq, [value, self.graph.size_value(size)])
+                _core.check(is_equal, f"a size that depends on data is not {scalar}")
+            return size
+        if statically_known_true(scalar >= 0):
+            self.sizes[name] = measured(value, typical)
+        else:  # Our symbols are never negative, so one of two stands for each sign.
+            zero = self.graph.literal(0, DType.i64)
+            above, below = (_core.elementwise(Op.max, [it, zero]) for it in (value, -value))
+            self.sizes[name] = measured(above, typical) - measured(below, 0)
+        return self.sizes[name]
+
+    @contextlib.contextmanager
+    def revealed_by(self, result: Any) -> Iterator[list[Size]]:
+        """Declares the new symbols in the shape of an extern's result, unless the scope fails."""
+        is_dense = isinstance(result, torch.Tensor) and not result.is_nested
+        names = sorted(set(filter(None, map(self._new_name, result.shape if is_dense else ()))))
+        for name in names:
+            self.sizes[name] = self.graph.measured_symbol(name, _TYPICAL_UNKNOWN)
+        try:
+            yield [self.sizes[name] for name in names]
+        except Exception:
+            for name in names:
+                del self.sizes[name]
+            raise
 
     def knows(self, scalar: Any) -> bool:
         """Whether the scalar can be computed before the program runs."""

@@ -1,27 +1,18 @@
 """How each ATen operator becomes IR. Importing a module here registers its rules."""
 
-from tilestitch._torch.rules import (
+from tilestitch._torch.rules import (  # noqa: F401
+    control,
     elementwise,
     factories,
     indexing,
     neural,
+    random,
     reductions,
+    scalars,
+    selection,
     views,
     windows,
 )
 from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule, our_dtype
 
-__all__ = [
-    "Call",
-    "CannotLowerError",
-    "elementwise",
-    "factories",
-    "find_rule",
-    "has_rule",
-    "indexing",
-    "neural",
-    "our_dtype",
-    "reductions",
-    "views",
-    "windows",
-]
+__all__ = ["Call", "CannotLowerError", "find_rule", "has_rule", "our_dtype"]

@@ -199,6 +199,13 @@ def _isnan(_: Call, x: Value) -> Value:
     return is_nan(x)
 
 
+@rule(aten.signbit)
+def _signbit(call: Call, x: Value) -> Value:
+    if TORCH[x.dtype].is_floating_point:
+        x = apply(Op.copysign, call.operand(1, x.dtype), x)
+    return apply(Op.lt, x, call.operand(0, x.dtype))
+
+
 @rule(aten.sign)
 def _sign(call: Call, x: Value) -> Value:
     if x.dtype == DType.bool:

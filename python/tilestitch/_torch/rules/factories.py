@@ -48,8 +48,3 @@ def _arange(call: Call, *bounds: Operand, **_: Any) -> Value:
 @rule(torch.ops.prims.iota)
 def _iota(call: Call, _: Operand, *, start: Operand, step: Operand, **__: Any) -> Value:
     return _progression(call, start, step)
-
-
-@rule(aten._assert_tensor_metadata)
-def _checked_while_tracing(*_: Any, **__: Any) -> None:
-    return None

@@ -1,17 +1,23 @@
 """Reading and writing elements at positions that come from data."""
 
 import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
+from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.rules.elementwise import apply
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+from tilestitch._torch.rules.selection import positions_in
 
 aten = torch.ops.aten
 
 _COMBINERS = {"add": Op.add, "multiply": Op.mul}
+_REDUCTIONS = {"sum": Op.add, "mean": Op.add, "prod": Op.mul, "amax": Op.max, "amin": Op.min}
 
 
 def _along(x: Value, dim: int, index: Value) -> tuple[Value, list[Value | None]]:
@@ -34,11 +40,37 @@ def _index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
     return _core.reshape(_core.index(*_along(x, dim, index), False), call.shape)
 
 
+def _without_masks(
+    x: Value, indices: list[Value | None], find_positions: Callable[[Value], Value]
+) -> list[Value | None]:
+    """Replaces each mask with an index for each of its axes."""
+    subscripts: list[Value | None] = []
+    for index in indices:
+        if index is None or not _is_mask(index):
+            subscripts.append(index)
+            continue
+        covered = x.shape[len(subscripts) :][: index.rank]
+        if not 0 < index.rank == len(covered) or not all(map(Size.same_as, index.shape, covered)):
+            raise CannotLowerError("the mask has another shape than the tensor")
+        rows = find_positions(index)
+        columns = (_core.narrow(rows, 1, Size(i), Size(1), Size(1)) for i in range(index.rank))
+        subscripts += [_core.reshape(column, rows.shape[:1]) for column in columns]
+    return subscripts
+
+
+def _place_of_only_mask(indices: list[Value | None]) -> int:
+    given = [place for place, index in enumerate(indices) if index is not None]
+    if len(given) > 1:
+        raise CannotLowerError("it mixes a mask with other indices")
+    return given[0]
+
+
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def _index(_: Call, x: Value, indices: list[Value | None]) -> Value:
-    if any(map(_is_mask, indices)):
-        raise CannotLowerError("a mask selects a number of elements that depends on data")
-    return _core.index(x, indices, True)
+def _index(call: Call, x: Value, indices: list[Value | None]) -> Value:
+    def find_positions(mask: Value) -> Value:
+        return positions_in(call, mask, call.examples[0].size(_place_of_only_mask(indices)))
+
+    return _core.index(x, _without_masks(x, indices, find_positions), True)
 
 
 @rule(aten.gather.default)
@@ -51,16 +83,25 @@ def _index_put(
     call: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
     values = call.operand(values)
+    combine = Op.add if accumulate else None
     if not any(map(_is_mask, indices)):
-        return _core.index_put(x, indices, values, Op.add if accumulate else None, True)
-    mask = indices[0]
-    if mask is None or len(indices) > 1 or values.rank > 0:
-        raise CannotLowerError("a mask selects a number of elements that depends on data")
-    if not all(map(Size.same_as, mask.shape, x.shape)):
+        return _core.index_put(x, indices, values, combine, True)
+    place = _place_of_only_mask(indices)
+    mask = indices[place]
+    assert mask is not None
+    trailing = x.rank - place - mask.rank
+    if values.rank > trailing:  # Each true element may have a value of its own.
+        axis = values.rank - trailing - 1
+
+        def find_positions(flags: Value) -> Value:
+            if values.shape[axis].same_as(Size(1)):
+                raise CannotLowerError("its values are broadcast along the mask")
+            return positions_in(call, flags, call.argument_example(2).size(axis))
+
+        return _core.index_put(x, _without_masks(x, indices, find_positions), values, combine, True)
+    if trailing < 0 or not all(map(Size.same_as, mask.shape, x.shape[place:])):
         raise CannotLowerError("the mask has another shape than the tensor")
-    mask = _core.reshape(
-        _core.cast(mask, DType.bool), mask.shape + [Size(1)] * (x.rank - mask.rank)
-    )
+    mask = _core.reshape(_core.cast(mask, DType.bool), mask.shape + [Size(1)] * trailing)
     return _core.where(mask, x + values if accumulate else values, x)
 
 
@@ -92,3 +133,90 @@ def _scatter(
 
 
 rule(aten.scatter_add.default)(functools.partial(_scatter, reduce="add"))
+
+
+def _identity(op: Op, dtype: torch.dtype) -> float:
+    if op in (Op.add, Op.mul):
+        return int(op == Op.mul)
+    if dtype == torch.bool:
+        return int(op == Op.min)
+    if dtype.is_floating_point:
+        return math.inf if op == Op.min else -math.inf
+    return torch.iinfo(dtype).max if op == Op.min else torch.iinfo(dtype).min
+
+
+def _reduce_into(
+    call: Call, x: Value, src: Value, reduce: str, include_self: bool, put: Callable[..., Value]
+) -> Value:
+    """``put`` takes a base, updates and a combiner."""
+    op = _REDUCTIONS[reduce]
+    if not include_self:
+        x = put(x, call.operand(_identity(op, TORCH[call.dtype])), None)
+    total = put(x, src, op)
+    if reduce != "mean":
+        return total
+    one = call.operand(1, DType.i64)
+    counts = put(_core.expand(call.operand(include_self, DType.i64), x.shape), one, Op.add)
+    divisor = call.operand(apply(Op.max, counts, one))
+    is_float = TORCH[call.dtype].is_floating_point
+    return total / divisor if is_float else _core.floor_divide(total, divisor)
+
+
+@rule(aten.scatter_reduce.two)
+def _scatter_reduce(
+    call: Call, x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool = True
+) -> Value:
+    def put(base: Value, updates: Value, op: Op | None) -> Value:
+        return _core.scatter(base, dim, index, updates, op)
+
+    return _reduce_into(call, x, src, reduce, include_self, put)
+
+
+@rule(aten.index_reduce.default)
+def _index_reduce(
+    call: Call, x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool = True
+) -> Value:
+    def put(base: Value, updates: Value, op: Op | None) -> Value:
+        return _index_update(op, call, base, dim, index, updates)
+
+    return _reduce_into(call, x, src, reduce, include_self, put)
+
+
+@rule(aten._embedding_bag, aten._embedding_bag_forward_only)
+def _embedding_bag(
+    call: Call,
+    weight: Value,
+    indices: Value,
+    offsets: Value,
+    _: bool = False,
+    mode: int = 0,
+    __: bool = False,
+    per_sample_weights: Value | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> tuple[Value, None, None, None]:
+    if any(map(call.uses, (1, 2, 3))):
+        raise CannotLowerError("it is lowered for inference only")
+    (count,), (bags, width) = indices.shape, call.shape
+    zero, one = (call.operand(it, DType.i64) for it in (0, 1))
+
+    def totals(start: Value, shape: list[Size], places: Value, terms: Value, op: Op) -> Value:
+        sums = _core.index_put(_core.expand(start, shape), [places], terms, op, False)
+        return _core.narrow(sums, 0, Size(0), shape[0] - Size(1), Size(1))
+
+    # What belongs to no bag goes to a spare one at the end.
+    bag = _core.scan(Op.add, totals(zero, [count + Size(1)], offsets, one, Op.add), 0) - one
+    is_padding = apply(Op.eq, indices, call.operand(padding_idx, indices.dtype))
+    bag = _core.where(is_padding, call.operand(bags, DType.i64), bag)
+    rows = _core.widen(_core.index(weight, [indices], False))
+    if per_sample_weights is not None:
+        rows *= _core.reshape(_core.widen(per_sample_weights), [count, Size(1)])
+    reduce = ("sum", "mean", "amax")[mode]
+    start = call.operand(-math.inf if reduce == "amax" else 0, rows.dtype)
+    result = totals(start, [bags + Size(1), width], bag, rows, _REDUCTIONS[reduce])
+    sizes = totals(zero, [bags + Size(1), Size(1)], bag, one, Op.add)
+    if reduce == "mean":
+        result /= _core.cast(sizes, rows.dtype)
+    del include_last_offset
+    result = _core.where(apply(Op.eq, sizes, zero), call.operand(0, rows.dtype), result)
+    return call.operand(result), None, None, None

@@ -41,10 +41,33 @@ def _attention(
     *,
     attn_mask: Value | None = None,
     scale: float | None = None,
-) -> tuple[Value, None]:
-    if dropout_p != 0 or call.uses(1):
-        raise CannotLowerError("attention is lowered for inference only")
+) -> tuple[Value, Value | None]:
+    if dropout_p != 0:
+        raise CannotLowerError("PyTorch's own kernel has no dropout")
+    if call.uses(1):
+        return _core.attention_with_lse(query, key, value, attn_mask, is_causal, scale)
     return _core.attention(query, key, value, attn_mask, is_causal, scale), None
+
+
+@rule(aten._scaled_dot_product_flash_attention_for_cpu_backward)
+def _attention_backward(
+    call: Call,
+    cotangent: Value,
+    query: Value,
+    key: Value,
+    value: Value,
+    _: Value,
+    __: Value,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Value | None = None,
+    scale: float | None = None,
+) -> list[Value]:
+    del call, dropout_p
+    q, k, v = map(_core.alias, (query, key, value))
+    output = _core.attention(q, k, v, attn_mask, is_causal, scale)
+    return _core.gradients([output], [cotangent], [q, k, v])
 
 
 @rule(aten.gelu)

@@ -1,6 +1,7 @@
 """Reductions and scans."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -86,3 +87,31 @@ rule(aten.max.dim)(functools.partial(_extreme, Op.max))
 rule(aten.min.dim)(functools.partial(_extreme, Op.min))
 rule(aten.cumsum.default)(functools.partial(_scan, Op.add))
 rule(aten.cumprod.default)(functools.partial(_scan, Op.mul))
+
+
+def _norm(call: Call, differences: Value, p: float) -> Value:
+    """Over the last axis."""
+    sizes = _core.elementwise(Op.abs, [differences])
+    if p == math.inf:
+        return call.operand(_core.reduce(Op.max, sizes, [-1], False))
+    if p == 0:
+        return call.operand(_core.reduce(Op.add, _core.cast(sizes, DType.bool), [-1], False))
+    return _core.power(_core.reduce(Op.add, _core.power(sizes, p), [-1], False), 1 / p)
+
+
+def _with_axis(x: Value, axis: int) -> Value:
+    return _core.reshape(x, [*x.shape[:axis], Size(1), *x.shape[axis:]])
+
+
+@rule(aten._cdist_forward)
+def _distances(call: Call, a: Value, b: Value, p: float, _: int | None) -> Value:
+    return _norm(call, _with_axis(a, -1) - _with_axis(b, -2), p)
+
+
+@rule(aten._pdist_forward)
+def _distances_within(call: Call, x: Value, p: float = 2) -> Value:
+    rows, columns = (call.graph.iota([x.shape[0]] * 2, axis) for axis in (0, 1))
+    pairs = _core.nonzero(_core.elementwise(Op.lt, [rows, columns]), call.shape[0])
+    ends = _core.index(x, [pairs], False)
+    first, second = (_core.narrow(ends, 1, Size(i), Size(1), Size(1)) for i in (0, 1))
+    return _core.reshape(_norm(call, first - second, p), call.shape)

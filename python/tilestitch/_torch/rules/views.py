@@ -1,5 +1,7 @@
 """Operators that only rearrange elements. Most take their result's shape from PyTorch."""
 
+import functools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +18,13 @@ from tilestitch._torch.symbols import evaluated
 
 aten = torch.ops.aten
 
-_UPDATES = (aten.copy, aten.select_scatter, aten.slice_scatter, aten.as_strided_scatter)
+_UPDATES = (
+    aten.copy,
+    aten.select_scatter,
+    aten.slice_scatter,
+    aten.as_strided_scatter,
+    aten.diagonal_scatter,
+)
 
 
 @rule(
@@ -75,16 +83,28 @@ def _repeat(call: Call, x: Value, repeats: list[Extent]) -> Value:
     return _core.reshape(_core.expand(spread, tiles), call.shape)
 
 
-def _position(index: Extent | None, extent: Size) -> Size:
-    """Python's meaning of an index or a slice bound: negative ones count from the end."""
+def _from_start(index: Extent | None, extent: Size) -> Size:
+    """Python's meaning of an index: negative ones count from the end."""
     index = as_size(index or 0)
     if Size(0).provably_at_most(index):
-        return index.min(extent)
+        return index
     if index.provably_at_most(Size(-1)):
-        return (index + extent).max(Size(0))
+        return index + extent
     # Clamping to the range from -1 to 0 tells the sign at run time.
-    is_negative = Size(0) - index.min(Size(0)).max(Size(-1))
-    return (index + is_negative * extent).max(Size(0)).min(extent)
+    return index - index.min(Size(0)).max(Size(-1)) * extent
+
+
+def _position(bound: Extent | None, extent: Size) -> Size:
+    """The bound of a slice is also kept within the axis."""
+    return _from_start(bound, extent).max(Size(0)).min(extent)
+
+
+def _define_offset(call: Call, dim: int, start: Size) -> None:
+    """Where a view starts in memory is a new symbol to PyTorch, if that depends on data."""
+    base, symbols = call.argument_example(0), call.importer.symbols
+    offset, stride = symbols.size(base.storage_offset()), symbols.size(base.stride(dim))
+    if offset is not None and stride is not None:
+        symbols.define(call.examples[0].storage_offset(), offset + start * stride)
 
 
 def _start(index: Extent | None, extent: Size, length: Size) -> Size:
@@ -103,14 +123,21 @@ def _slice(
     end: Extent | None = None,
     step: Extent = 1,
 ) -> Value:
-    del end
+    extent, step = x.shape[dim], as_size(step)
+    view, symbols = call.examples[0], call.importer.symbols
+    if symbols.shape([view.size(dim), view.storage_offset()]) is None:
+        first = _position(start, extent)
+        last = extent if end is None or end == sys.maxsize else _position(end, extent)
+        symbols.define(view.size(dim), (last - first + step - Size(1)).max(Size(0)) // step)
+        _define_offset(call, dim, first)
     length = call.shape[dim]
-    return _core.narrow(x, dim, _start(start, x.shape[dim], length), length, as_size(step))
+    return _core.narrow(x, dim, _start(start, extent, length), length, step)
 
 
 @rule(aten.select.int)
 def _select(call: Call, x: Value, dim: int, index: Extent) -> Value:
-    start = _start(index, x.shape[dim], Size(1))
+    start = _from_start(index, x.shape[dim])
+    _define_offset(call, dim, start)
     return _core.reshape(_core.narrow(x, dim, start, Size(1), Size(1)), call.shape)
 
 
@@ -141,16 +168,8 @@ def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Siz
     """x, with ``part`` in place of the slice that starts at ``start``."""
     if overlaps_itself(call.examples[0]):
         raise CannotLowerError("elements of its result share memory")
-    dim %= x.rank
-    one, length = Size(1), part.shape[dim]
-    if step.same_as(one):
-        before = _core.narrow(x, dim, Size(0), start, one)
-        after = _core.narrow(x, dim, start + length, x.shape[dim] - start - length, one)
-        return _core.concat([before, part, after], dim)
-    places = call.graph.iota([length], 0) * call.graph.size_value(step) + call.graph.size_value(
-        start
-    )
-    return _core.index_put(x, [*[None] * dim, places], part, None, False)
+    in_place = call.importer.is_updated(call.node.all_input_nodes[0])
+    return _core.update_slice(x, part, dim, start, in_place, step)
 
 
 @rule(aten.slice_scatter)
@@ -172,7 +191,7 @@ def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Extent) -
     shape = x.shape
     shape[dim] = Size(1)
     part = _core.reshape(call.operand(src), shape)
-    return _overlay(call, x, part, dim, _start(index, x.shape[dim], Size(1)), Size(1))
+    return _overlay(call, x, part, dim, _from_start(index, x.shape[dim]), Size(1))
 
 
 def _strided(x: Value, shape: list[Size], strides: Sequence[Extent], offset: Extent) -> Value:
@@ -196,12 +215,28 @@ def _unfold(call: Call, x: Value, dimension: int, _: int, step: int) -> Value:
     return _strided(x, call.shape, strides, 0)
 
 
-@rule(aten.diagonal.default)
-def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+def _diagonal_of(x: Value, shape: list[Size], offset: int, dim1: int, dim2: int) -> Value:
     strides = _row_major_strides(x)
     start = strides[dim2 if offset > 0 else dim1] * Size(abs(offset))
     others = [s for axis, s in enumerate(strides) if axis not in (dim1 % x.rank, dim2 % x.rank)]
-    return _strided(x, call.shape, [*others, strides[dim1] + strides[dim2]], start)
+    return _strided(x, shape, [*others, strides[dim1] + strides[dim2]], start)
+
+
+@rule(aten.diagonal.default)
+def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    return _diagonal_of(x, call.shape, offset, dim1, dim2)
+
+
+@rule(aten.diagonal_scatter)
+def _diagonal_scatter(
+    call: Call, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    if overlaps_itself(call.examples[0]):
+        raise CannotLowerError("elements of its result share memory")
+    flat = _core.reshape(x, [functools.reduce(Size.__mul__, x.shape)])
+    everywhere = _core.reshape(call.graph.iota(flat.shape, 0), x.shape)
+    places = _diagonal_of(everywhere, src.shape, offset, dim1, dim2)
+    return _core.reshape(_core.index_put(flat, [places], call.operand(src), None, False), x.shape)
 
 
 def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:

@@ -1,13 +1,15 @@
-"""Convolution and pooling."""
+"""Convolution, pooling and padding, and their derivatives."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 
 from tilestitch import _core
-from tilestitch._core import Size, Sliding, Value
-from tilestitch._torch.rules.registry import Call, CannotLowerError, rule
+from tilestitch._core import Op, Size, Sliding, Value
+from tilestitch._torch.rules.elementwise import apply
+from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
 aten = torch.ops.aten
 
@@ -21,15 +23,13 @@ def _each(amounts: Amounts, axes: int) -> list[int]:
 
 
 def _sliding(
-    call: Call, axes: int, stride: Amounts, padding: Amounts, dilation: Amounts
+    places: list[Size], axes: int, stride: Amounts, padding: Amounts, dilation: Amounts
 ) -> Sliding:
-    places = call.shape[-axes:]
-    return Sliding(_each(stride, axes), _each(padding, axes), _each(dilation, axes), places)
+    return Sliding(_each(stride, axes), _each(padding, axes), _each(dilation, axes), places[-axes:])
 
 
-@rule(aten.convolution)
-def _convolution(
-    call: Call,
+def _convolve(
+    shape: list[Size],
     x: Value,
     weight: Value,
     bias: Value | None,
@@ -40,10 +40,27 @@ def _convolution(
     _: Amounts,
     groups: int,
 ) -> Value:
+    sliding = _sliding(x.shape if transposed else shape, x.rank - 2, stride, padding, dilation)
     if transposed:
-        raise CannotLowerError("a transposed convolution has no lowering")
-    sliding = _sliding(call, x.rank - 2, stride, padding, dilation)
+        return _core.transposed_convolution(x, weight, bias, sliding, groups, shape[2:])
     return _core.convolution(x, weight, bias, sliding, groups)
+
+
+@rule(aten.convolution)
+def _convolution(call: Call, *args: Any) -> Value:
+    return _convolve(call.shape, *args)
+
+
+@rule(aten.convolution_backward)
+def _convolution_backward(
+    call: Call, cotangent: Value, x: Value, weight: Value, _: Any, *args: Any
+) -> list[Value | None]:
+    *settings, wanted = args
+    bias = _core.expand(call.operand(0, x.dtype), cotangent.shape[1:2])
+    x, weight, bias = map(_core.alias, (x, weight, bias))
+    output = _convolve(cotangent.shape, x, weight, bias, *settings)
+    found = _core.gradients([output], [cotangent], [x, weight, bias])
+    return [it if is_wanted else None for it, is_wanted in zip(found, wanted, strict=True)]
 
 
 def _max_pool(
@@ -54,17 +71,31 @@ def _max_pool(
     stride: Amounts = (),
     padding: Amounts = 0,
     dilation: Amounts = 1,
-    _: bool = False,
-) -> tuple[Value, None]:
-    if call.uses(1):
-        raise CannotLowerError("the positions of the maxima have no lowering")
-    sliding = _sliding(call, axes, stride or kernel_size, padding, dilation)
-    return _core.max_pool(x, [Size(it) for it in _each(kernel_size, axes)], sliding), None
+    ceil_mode: bool = False,
+) -> tuple[Value, Value]:
+    del ceil_mode
+    sliding = _sliding(call.shape, axes, stride or kernel_size, padding, dilation)
+    return _core.max_pool(x, [Size(it) for it in _each(kernel_size, axes)], sliding)
+
+
+def _max_pool_backward(axes: int, call: Call, cotangent: Value, x: Value, *args: Any) -> Value:
+    def flat(it: Value) -> Value:
+        plane = functools.reduce(Size.__mul__, it.shape[-axes:])
+        return _core.reshape(it, [*it.shape[:-axes], plane])
+
+    zeros = _core.expand(call.operand(0), x.shape)
+    return _core.reshape(
+        _core.scatter(flat(zeros), -1, flat(args[-1]), flat(cotangent), Op.add), x.shape
+    )
+
+
+def _adaptive_max_pool(axes: int, call: Call, x: Value, _: Any) -> tuple[Value, Value]:
+    return _core.adaptive_max_pool(x, call.shape[-axes:])
 
 
 def _average_pool(
     axes: int,
-    call: Call,
+    shape: list[Size],
     x: Value,
     kernel_size: Amounts,
     stride: Amounts = (),
@@ -74,11 +105,50 @@ def _average_pool(
     divisor_override: int | None = None,
 ) -> Value:
     window = [Size(it) for it in _each(kernel_size, axes)]
-    sliding = _sliding(call, axes, stride or kernel_size, padding, 1)
+    sliding = _sliding(shape, axes, stride or kernel_size, padding, 1)
     return _core.average_pool(x, window, sliding, count_include_pad, divisor_override)
 
 
-rule(aten.max_pool2d_with_indices)(functools.partial(_max_pool, 2))
-rule(aten.max_pool3d_with_indices)(functools.partial(_max_pool, 3))
-rule(aten.avg_pool2d)(functools.partial(_average_pool, 2))
-rule(aten.avg_pool3d)(functools.partial(_average_pool, 3))
+def _adaptive_average_pool(axes: int, shape: list[Size], x: Value, *_: Any) -> Value:
+    return _core.adaptive_average_pool(x, shape[-axes:])
+
+
+def _replicate(_: int, shape: list[Size], x: Value, padding: list[Extent]) -> Value:
+    """Pads with copies of the elements at the edges."""
+    for i, before in enumerate(padding[::2]):
+        axis = x.rank - 1 - i
+        lowest, shift, highest = (
+            x.graph.size_value(it) for it in (Size(0), as_size(before), x.shape[axis] - Size(1))
+        )
+        places = x.graph.iota([shape[axis]], 0) - shift
+        places = apply(Op.min, apply(Op.max, places, lowest), highest)
+        x = _core.index(x, [*[None] * axis, places], False)
+    return x
+
+
+def _add_linear(name: str, axes: int, function: Callable[..., Value]) -> None:
+    """Registers an operator that takes its result's shape, and its derivative."""
+
+    @rule(getattr(aten, name))
+    def forward(call: Call, x: Value, *args: Any) -> Value:
+        return function(axes, call.shape, x, *args)
+
+    @rule(getattr(aten, f"{name}_backward"))
+    def backward(_: Call, cotangent: Value, x: Value, *args: Any) -> Value:
+        x = _core.alias(x)
+        return _core.gradients([function(axes, cotangent.shape, x, *args)], [cotangent], [x])[0]
+
+
+for _axes in (1, 2, 3):
+    _add_linear(f"replication_pad{_axes}d", _axes, _replicate)
+for _axes in (2, 3):
+    _add_linear(f"avg_pool{_axes}d", _axes, _average_pool)
+    _add_linear(f"_adaptive_avg_pool{_axes}d", _axes, _adaptive_average_pool)
+    for _name, _forward in (
+        ("max_pool{}d_with_indices", _max_pool),
+        ("adaptive_max_pool{}d", _adaptive_max_pool),
+    ):
+        rule(getattr(aten, _name.format(_axes)))(functools.partial(_forward, _axes))
+        rule(getattr(aten, _name.format(_axes) + "_backward"))(
+            functools.partial(_max_pool_backward, _axes)
+        )

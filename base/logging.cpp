@@ -1,0 +1,47 @@
+#include "base/logging.h"
+
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace tilestitch {
+namespace {
+
+struct Log {
+  std::mutex mutex;
+  LogSink sink;
+  std::set<std::string> warned;
+};
+
+Log& the_log() {
+  static auto* const instance = new Log;  // Never destroyed: calls may outlast main().
+  return *instance;
+}
+
+}  // namespace
+
+LogSink set_log_sink(LogSink sink) {
+  const std::scoped_lock lock(the_log().mutex);
+  return std::exchange(the_log().sink, std::move(sink));
+}
+
+void write_log(LogLevel level, const std::string& message) {
+  std::unique_lock lock(the_log().mutex);
+  const LogSink sink = the_log().sink;
+  lock.unlock();
+  if (sink) {
+    sink(level, message);
+  } else if (level == LogLevel::warning) {
+    std::fputs(("tilestitch: warning: " + message + "\n").c_str(), stderr);
+  }
+}
+
+void warn_once(const std::string& topic, const std::string& message) {
+  std::unique_lock lock(the_log().mutex);
+  const bool is_new = the_log().warned.insert(topic).second;
+  lock.unlock();
+  if (is_new) write_log(LogLevel::warning, message);
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,61 @@
+#include "compiler/ops/selection.h"
+
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/indexing.h"
+#include "compiler/ops/reductions.h"
+#include "compiler/ops/views.h"
+
+namespace tilestitch::ops {
+namespace {
+
+Value flattened(Value x) { return reshape(x, {element_count(x.shape())}); }
+
+/// For each flag, how many before it are true. Those that are false get `otherwise`.
+Value ranks_among(Value flags, const Sym& otherwise) {
+  const Value ranks = with_number(Op::sub, scan(Op::add, flags, 0), std::int64_t{1});
+  return where(flags, ranks, size_value(flags.graph(), otherwise));
+}
+
+}  // namespace
+
+Value sort_order(Value x, std::int64_t axis, bool descending, const Sym& count) {
+  axis = checked_axis("sort", x, axis);
+  if (x.rank() == 0) return literal(x.graph(), 0.0, DType::i64);
+  Value keys = is_float(x.dtype()) ? unary(Op::ordinal, x) : cast(x, DType::i64);
+  if (descending) keys = unary(Op::bit_not, keys);
+  return x.graph().add(Op::sort, {keys}, {{"axis", Sym(axis)}, {"count", count}});
+}
+
+Value count_nonzero(Value x) {
+  return reduce(Op::add, cast(x, DType::boolean), all_axes(x.rank()), false);
+}
+
+Value nonzero(Value x, const Sym& count) {
+  Graph& graph = x.graph();
+  const Value zero = literal(graph, 0.0, DType::i64);
+  if (x.rank() == 0) return expand(zero, {count, 0});
+  // The positions of the zeros all land in one spare slot.
+  const Value flags = flattened(cast(x, DType::boolean));
+  const Value slots = index_put(expand(zero, {count + 1}), {ranks_among(flags, count)},
+                                iota(graph, flags.shape(), 0), std::nullopt, false);
+  Value rest = reshape(slice(slots, 0, 0, count), {count, 1});
+  std::vector<Value> digits(x.rank());
+  for (auto axis = x.rank() - 1; axis > 0; --axis) {
+    const Value extent = size_value(graph, max(x.size(axis), 1));
+    digits[axis] = elementwise(Op::rem, {rest, extent});
+    rest = elementwise(Op::div, {rest, extent});
+  }
+  digits[0] = rest;
+  return concat(digits, 1);
+}
+
+Value masked_scatter(Value x, Value mask, Value source) {
+  const Shape shape = common_shape("masked_scatter", {x, mask});
+  const Value flags = flattened(expand(mask, shape));
+  // The elements that stay read a spare slot, which comes first so that a short source is an error.
+  const Value ranks = with_number(Op::add, ranks_among(flags, -1), std::int64_t{1});
+  const Value taken = index(pad(flattened(source), {1}, {0}, 0.0), {ranks}, false);
+  return where(mask, reshape(taken, shape), x);
+}
+
+}  // namespace tilestitch::ops

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/ops/sources.h"
+
+// Operators that find positions by looking at the elements.
+namespace tilestitch::ops {
+
+/// The positions of the first `count` elements along an axis, were they sorted. Equal ones keep
+/// their order, and NaN is the greatest.
+Value sort_order(Value x, std::int64_t axis, bool descending, const Sym& count);
+
+/// An i64 of rank 0.
+Value count_nonzero(Value x);
+/// The indices of the elements that are not zero, as [count, rank]. `count` is how many there are.
+Value nonzero(Value x, const Sym& count);
+
+/// x, with the first elements of `source` where the mask is true.
+Value masked_scatter(Value x, Value mask, Value source);
+
+}  // namespace tilestitch::ops

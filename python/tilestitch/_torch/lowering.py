@@ -1,0 +1,58 @@
+"""The options that steer which operators are compiled."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from tilestitch import _core
+from tilestitch._torch.rules import has_rule
+from tilestitch._torch.translation import Translation, translate
+
+
+@dataclass(frozen=True)
+class Lowering:
+    lower_operator: Callable[[Node], bool] | None = None
+    lower_subgraph: Callable[[list[Node]], bool] | None = None
+    dumper: Callable[[str], str] | None = None
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> "Lowering":
+        given = {it.name: options.pop(it.name, None) for it in fields(cls)}
+        for name, value in given.items():
+            if value is not None and not callable(value):
+                raise _core.UserError(f"the option '{name}' must be a function, not {value!r}")
+        return cls(**given)
+
+    def label(self, text: str) -> str:
+        assert self.dumper is not None
+        label = self.dumper(text)
+        return "subgraph" if label is None else str(label)
+
+    def translate(self, module: GraphModule, weights: Collection[int], min_ops: int) -> Translation:
+        refusals = dict.fromkeys(self._refused_nodes(module), _core.REFUSED_BY_USER)
+        nodes = {node.name: node for node in module.graph.nodes}
+        verdicts: dict[tuple[str, ...], bool] = {}
+
+        def accepts(origins: list[_core.Origin]) -> bool:
+            names = tuple(origin.name for origin in origins)
+            if self.lower_subgraph is not None and names not in verdicts:
+                verdicts[names] = bool(self.lower_subgraph([nodes[name] for name in names]))
+            return verdicts.get(names, True)
+
+        while True:
+            translation = translate(module, weights, refusals)
+            if self.lower_subgraph is None and min_ops <= 1:
+                return translation
+            found = _core.refuse_subgraphs(translation.graph, min_ops, accepts)
+            more = {nodes[name]: why for name, why in found.items() if nodes[name] not in refusals}
+            if not more:
+                return translation
+            refusals |= more
+
+    def _refused_nodes(self, module: GraphModule) -> Iterator[Node]:
+        if self.lower_operator is None:
+            return
+        for graph in [it.graph for it in module.modules() if isinstance(it, GraphModule)]:
+            yield from (n for n in graph.nodes if has_rule(n.target) and not self.lower_operator(n))

@@ -1,0 +1,119 @@
+"""Random numbers. They have eager's distributions, but are not eager's numbers."""
+
+from typing import Any
+
+import torch
+
+from tilestitch import _core
+from tilestitch._core import DType, Op, Size, Value
+from tilestitch._torch.dtypes import TORCH, math_type
+from tilestitch._torch.rules.elementwise import apply
+from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+
+aten = torch.ops.aten
+
+
+def _expect(call: Call, low: Operand, high: Operand, message: str) -> None:
+    """That low <= high. PyTorch has the better message for plain numbers."""
+    if isinstance(low, int | float) and isinstance(high, int | float):
+        if not low <= high:
+            raise CannotLowerError(message)
+        return
+    holds = apply(Op.le, call.operand(low, DType.f64), call.operand(high, DType.f64))
+    _core.check(_core.reduce(Op.bit_and, holds, list(range(holds.rank)), False), message)
+
+
+@rule(aten.rand, aten.rand_like)
+def _rand(call: Call, *_: Any, **__: Any) -> Value:
+    return _core.uniform(call.importer.random_key(), call.shape, call.dtype)
+
+
+@rule(aten.randn, aten.randn_like)
+def _randn(call: Call, *_: Any, **__: Any) -> Value:
+    return _core.normal(call.importer.random_key(), call.shape, call.dtype)
+
+
+@rule(aten.uniform)
+def _uniform(call: Call, _: Value, low: Operand = 0, high: Operand = 1, **__: Any) -> Value:
+    _expect(call, low, high, "uniform: the range is empty")
+    start, end = (call.operand(it, math_type(call.dtype)) for it in (low, high))
+    drawn = call.operand(start + _core.widen(_rand(call)) * (end - start))
+    # Rounding can reach the end, which is left out.
+    return _core.where(apply(Op.eq, drawn, call.operand(end)), call.operand(start), drawn)
+
+
+@rule(aten.normal)
+def _normal(call: Call, mean: Operand, std: Operand = 1, *_: Any, **__: Any) -> Value:
+    _expect(call, 0, std, "normal: a standard deviation is negative")
+    wide = math_type(call.dtype)
+    drawn = _core.normal(call.importer.random_key(), call.shape, wide)
+    return call.operand(drawn * call.operand(std, wide) + call.operand(mean, wide))
+
+
+@rule(aten.normal_functional)
+def _normal_like(call: Call, _: Value, mean: Operand = 0, std: Operand = 1, **__: Any) -> Value:
+    return _normal(call, mean, std)
+
+
+def _exact_range(dtype: torch.dtype) -> range:
+    if dtype.is_floating_point:
+        reach = int(2 / torch.finfo(dtype).eps)
+        return range(-reach, reach + 1)
+    return (
+        range(2)
+        if dtype == torch.bool
+        else range(torch.iinfo(dtype).min, torch.iinfo(dtype).max + 1)
+    )
+
+
+def _integers(call: Call, *bounds: Operand) -> Value:
+    low, high = bounds if len(bounds) == 2 else (0, *bounds)
+    if isinstance(low, int) and isinstance(high, int):
+        fits = low in _exact_range(TORCH[call.dtype]) and high - 1 in _exact_range(
+            TORCH[call.dtype]
+        )
+        # A remainder favours the low numbers by the range's share of 2**63.
+        if not (fits and 0 < high - low <= 2**48):
+            raise CannotLowerError("the range is empty, or too wide")
+    start, end = (call.operand(it, DType.i64) for it in (low, high))
+    if not isinstance(low, int) or not isinstance(high, int):
+        _core.check(apply(Op.lt, start, end), "randint: the range is empty")
+    return call.operand(_core.random_integers(call.importer.random_key(), call.shape, start, end))
+
+
+@rule(aten.randint)
+def _randint(call: Call, *args: Any, **_: Any) -> Value:
+    return _integers(call, *args[:-1])
+
+
+@rule(aten.randint_like)
+def _randint_like(call: Call, _: Value, *bounds: Operand, **__: Any) -> Value:
+    return _integers(call, *bounds)
+
+
+@rule(aten.randperm)
+def _randperm(call: Call, *_: Any, **__: Any) -> Value:
+    if call.dtype != DType.i64:
+        raise CannotLowerError("only int64 is sure to hold the numbers")
+    keys = _core.random_bits(call.importer.random_key(), call.shape)
+    return _core.sort_order(keys, 0, False, call.shape[0])
+
+
+def _flags(call: Call, shape: list[Size], chance: Operand) -> Value:
+    for low, high in ((0, chance), (chance, 1)):
+        _expect(call, low, high, "a probability is not between 0 and 1")
+    tensor = chance if isinstance(chance, Value) else call.operand(chance, DType.f32)
+    return _core.bernoulli(call.importer.random_key(), shape, tensor)
+
+
+@rule(aten.bernoulli)
+def _bernoulli(call: Call, x: Value, p: Operand | None = None, **_: Any) -> Value:
+    return call.operand(_flags(call, call.shape, x if p is None else p))
+
+
+@rule(aten.native_dropout)
+def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
+    if train is False:
+        return x, _core.expand(call.operand(1, DType.bool), x.shape)
+    kept = _flags(call, x.shape, 1 - p)
+    return _core.dropout(x, kept, p), kept
