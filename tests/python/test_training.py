@@ -78,7 +78,7 @@ def test_attention_with_grouped_heads_and_a_mask_trains():
 def test_cheap_values_are_recomputed_and_not_saved():
     saved = []
     with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
-        compiled(lambda x: x.cos().cos().tanh() * x)(torch.ones(50, requires_grad=True))
+        compiled(lambda x: x.cos().cos().sin().square())(torch.ones(50, requires_grad=True))
     assert len(saved) == 1
 
 

@@ -146,6 +146,13 @@ def _div(call: Call, a: Operand, b: Operand, *, rounding_mode: str | None = None
 rule(aten.floor_divide)(functools.partial(_div, rounding_mode="floor"))
 
 
+@rule(prims.fma)
+def _fma(call: Call, a: Operand, b: Operand, c: Operand) -> Value:
+    """A product of two f32 is exact in f64."""
+    x, y, z = (call.operand(it, DType.f64) for it in (a, b, c))
+    return call.operand(x * y + z)
+
+
 @rule(aten.reciprocal)
 def _reciprocal(call: Call, x: Value) -> Value:
     return call.operand(1) / call.operand(x)
