@@ -20,15 +20,18 @@ using ir::Graph;
 class CompiledGraph::Pipeline {
  public:
   explicit Pipeline(const Settings& settings)
-      : settings_(settings), store_(settings, find_target(settings.target)), dump_(settings.dump) {
-    if (!store_.target().runs_here) fail("this CPU cannot run the target '{}'", settings.target);
-  }
+      : settings_(settings),
+        store_(settings, runnable_target(settings.target)),
+        dump_(settings.dump) {}
 
   Graph optimize(const Graph& input) {
     dump_.stage(
         "input.tsg", [&] { return ir::verify(input), &input; },
         [](const Graph* graph) { return to_string(*graph); });
-    return tidy(pass("inline-calls.tsg", ir::inline_calls, input));
+    const auto turn = [&](const Graph& graph) {
+      return ir::put_channels_last(graph, settings_.freeze);
+    };
+    return pass("channels-last.tsg", turn, tidy(pass("inline-calls.tsg", ir::inline_calls, input)));
   }
 
   ir::FrozenGraph freeze(const Graph& graph) {
@@ -70,11 +73,14 @@ class CompiledGraph::Pipeline {
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
     graph = pass("common-subexpressions.tsg", ir::merge_common_subexpressions, graph);
+    graph = pass("attention.tsg", ir::find_attention, ir::remove_dead_code(graph));
+    graph = pass("simplify-again.tsg", ir::simplify, graph);
     return pass("dead-code.tsg", ir::remove_dead_code, graph);
   }
 
   std::unique_ptr<Executable> plan(const Graph& optimized, const Purpose& purpose) {
     Graph graph = pass("vector-products.tsg", ir::vector_products_to_sums, optimized);
+    graph = pass("split-reductions.tsg", ir::split_reductions, graph);
     graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
     graph = pass("partition.tsg", ir::partition, graph);
     Waiting& waiting = waiting_.emplace_back(
@@ -123,6 +129,13 @@ class CompiledGraph::Pipeline {
     auto kernels = dump_.stage(
         "compile.txt", [&] { return store_.load(sources); },
         [&](const auto& /*kernels*/) { return to_string(store_.target()); });
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      const fusion::Kernel& kernel = waiting.lowered.kernels[ids[i]].kernel;
+      const Report::Kernel& described = reported(waiting, ids[i]);
+      kernels[i].name = fmt::format("{} ({})", described.summary, described.config);
+      kernels[i].flops = flops_of(kernel);
+      kernels[i].bytes = traffic_of(kernel);
+    }
     write_log(LogLevel::info, fmt::format("{}: compiled in {:.2f} s", label, stopwatch.seconds()));
     return kernels;
   }
@@ -153,8 +166,8 @@ class CompiledGraph::Pipeline {
   }
 
   /// The input has been verified, so whatever a pass refuses from here on is our own fault.
-  template <class Result>
-  Result pass(const std::string& file, Result (*transform)(const Graph&), const Graph& graph) {
+  template <class Transform, class Result = std::invoke_result_t<const Transform&, const Graph&>>
+  Result pass(const std::string& file, const Transform& transform, const Graph& graph) {
     const auto run = [&] {
       try {
         return transform(graph);

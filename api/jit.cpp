@@ -134,6 +134,7 @@ class Specializations::State {
   Key key_of(const Request& request) const {
     const bool is_symbolic = tracing_.mode == Mode::symbolic;
     Sizes numbers = is_symbolic ? Sizes{} : request.arguments.integers;
+    numbers.reserve(numbers.size() + 12 * request.arguments.tensors.size());
     const auto add = [&](const Sizes& more) {
       numbers.insert(numbers.end(), more.begin(), more.end());
     };

@@ -1,3 +1,3 @@
 tilestitch_layer(autotune
-  cost_model.cpp record.cpp search.cpp space.cpp test_bench.cpp tuner.cpp
+  cost_model.cpp machine.cpp record.cpp search.cpp space.cpp test_bench.cpp tuner.cpp
   USES codegen)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "autotune/space.h"
 #include "codegen/expressions.h"
@@ -20,6 +21,10 @@ constexpr double kL3BytesPerCycle = 16;
 constexpr double kMemoryBytesPerCycle = 6;
 /// The share of a prefetched transfer that the arithmetic does not hide.
 constexpr double kExposed = 0.15;
+/// The share of the memory's bandwidth that a single stream fails to get.
+constexpr double kOneStreamLoss = 0.35;
+/// A longer stage has enough independent work in one register's worth.
+constexpr double kMostChained = 60;
 constexpr double kCyclesPerClaim = 150;
 constexpr double kCyclesPerTile = 40;
 constexpr double kCyclesPerPackedVector = 4;
@@ -40,7 +45,8 @@ double in_parallel(const Problem& problem, double cycles, double tasks) {
 }
 
 /// One vector's worth of a stage, with the vectors running along `loop`.
-double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop) {
+double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop,
+                     const std::vector<int>& transposed = {}) {
   const fusion::Kernel& kernel = problem.kernel();
   double operations = 0;
   for (const int id : kernel.needed_by(stage.effects)) {
@@ -49,39 +55,87 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
     if (it.kind != Kind::load && it.kind != Kind::store) continue;
     const auto stride = it.index.stride_along(loop);
     const bool is_plain = codegen::is_local(kernel, it) || stride == Sym(0) || stride == Sym(1);
-    operations += is_plain ? 2 : 4 * problem.lanes();
+    const double scattered =
+        std::ranges::count(transposed, id) > 0 ? 2 * kCyclesPerPackedVector : 4 * problem.lanes();
+    operations += is_plain ? 2 : scattered;
   }
   return operations / kPorts;
 }
 
+/// The loads that the config transposes in whole tiles. Others are copied element by element.
+std::vector<int> transposed_loads(const Problem& problem, const codegen::LoopConfig& config) {
+  if (!config.transposes) return {};
+  const auto [down, loads] = codegen::find_transposition(problem.kernel());
+  const bool fills =
+      std::min(problem.outer_extent(-1), problem.typical(down.extent())) >= problem.lanes();
+  return fills ? loads : std::vector<int>{};
+}
+
+/// One pass of a stage along `loop`.
+double loop_cycles(const Problem& problem, const codegen::LoopConfig& config,
+                   const fusion::Stage& stage, const Sym& loop) {
+  const fusion::Kernel& kernel = problem.kernel();
+  const double length = std::max(real(problem.typical(loop.extent())), 1.0);
+  const double width = problem.lanes() * config.unroll;
+  const double work = vector_cycles(problem, stage, loop, transposed_loads(problem, config));
+  const bool reduces = std::ranges::any_of(
+      stage.effects, [&](int id) { return kernel.instructions[id].kind == Kind::total; });
+  // Wider vectors hide the waits within a chain of operations, until they run out of registers.
+  const double wait = (reduces ? kLatency : 1) + (work < kMostChained ? work / 2 : 0);
+  const double spills = work < kMostChained ? 0 : work * (config.unroll - 1) / 8;
+  const double step = work * config.unroll + wait / config.streams + spills;
+  const double fold = reduces && !config.across_rows
+                          ? kLatency * std::log2(width) / config.streams + config.unroll
+                          : 0;
+  return blocks(length, width) * step + (std::fmod(length, width) == 0 ? 0 : step / 2) + fold;
+}
+
 double cycles_of(const Problem& problem, const codegen::LoopConfig& config) {
   const fusion::Kernel& kernel = problem.kernel();
-  const double lanes = problem.lanes();
   const double rows = points(problem, kernel.outer);
-  const double last_rows = real(problem.outer_extent(-1));
   double cycles = 0;
   double elements = 0;
   for (const fusion::Stage& stage : kernel.stages) {
-    const double inner = points(problem, stage.loops);
-    elements = std::max(elements, rows * inner);
-    if (config.across_rows || stage.loops.empty()) {
-      const double share = config.across_rows ? blocks(last_rows, lanes) / last_rows : 1;
-      cycles += rows * share * inner * vector_cycles(problem, stage, kernel.outer.back());
+    const double count = rows * points(problem, stage.loops);
+    elements = std::max(elements, count);
+    if (!config.across_rows && stage.loops.empty()) {
+      cycles += rows * vector_cycles(problem, stage, kernel.outer.back());
       continue;
     }
-    const double length = std::max(real(problem.typical(stage.loops.back().extent())), 1.0);
-    const bool reduces = std::ranges::any_of(
-        stage.effects, [&](int id) { return kernel.instructions[id].kind == Kind::total; });
-    const double chain = reduces ? kLatency / config.unroll : 0;
-    const double step = std::max(vector_cycles(problem, stage, stage.loops.back()), chain);
-    const double fold = reduces ? kLatency * (std::log2(lanes) + config.unroll) : 0;
-    cycles += rows * (inner / length * blocks(length, lanes) * step + fold);
+    const Sym& loop = config.across_rows ? kernel.outer.back() : stage.loops.back();
+    cycles += count / std::max(real(problem.typical(loop.extent())), 1.0) *
+              loop_cycles(problem, config, stage, loop);
   }
-  for (const fusion::Kernel::Buffer& buffer : kernel.buffers) {
-    const double touched = std::min(real(problem.typical(buffer.elements)), elements);
-    cycles += touched * real(bytes_of(buffer.dtype)) / kL3BytesPerCycle;
+  for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const auto& [role, dtype, size] = kernel.buffers[i];
+    const bool is_cold = role == fusion::Kernel::Buffer::Role::input && problem.inputs_are_cold &&
+                         problem.planned.is_plan_input[i];
+    const double rate =
+        is_cold ? kMemoryBytesPerCycle * (1 - kOneStreamLoss / config.streams) : kL3BytesPerCycle;
+    cycles += std::min(real(problem.typical(size)), elements) * real(bytes_of(dtype)) / rate;
   }
-  return in_parallel(problem, cycles, std::min(rows, blocks(elements, real(config.chunk))));
+  // Side by side, rows make longer code, which must be worth compiling.
+  if (config.streams > 1) cycles *= 1 + kExposed;
+  const double last_rows = real(problem.outer_extent(-1));
+  const double units = config.across_rows
+                           ? rows / last_rows * blocks(last_rows, problem.lanes() * config.unroll)
+                           : rows / config.streams;
+  return in_parallel(problem, cycles, std::min(units, blocks(elements, real(config.chunk))));
+}
+
+/// The factor by which reading the left operand where it lies slows a register tile.
+double left_penalty(const Problem& problem, const codegen::MatmulConfig& config,
+                    const fusion::Anchor& anchor) {
+  constexpr std::int64_t kSetPeriod = 4096;
+  constexpr double kWays = 8;
+  const std::int64_t element = bytes_of(anchor.dtype);
+  const std::int64_t down = problem.typical(anchor.operands[0].row_stride) * element;
+  const std::int64_t along = problem.typical(anchor.operands[0].column_stride) * element;
+  if (along > 256) return along % 1024 == 0 ? 1.6 : 1.2;
+  // Rows that are a multiple of 4 KiB apart compete for one set of the first cache.
+  const double rivals = config.tile_rows * real(std::gcd(down, kSetPeriod)) / kSetPeriod;
+  if (down == 0 || rivals < kWays / 2) return 1;
+  return rivals < kWays ? 1.01 : 3;
 }
 
 /// One panel of a product: `rows` rows, `depth` steps.
@@ -110,17 +164,27 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   const double rows = std::min(m, real(config.block_rows));
   const double depth = k / slabs;
   const double panels = blocks(n, width);
+  const double filled = (blocks(n, problem.lanes()) / config.tile_vectors + panels) / 2;
 
   const auto panel = [&](double height) {
     return panel_cycles(height, depth, config.tile_rows, config.tile_vectors);
   };
   double cycles =
-      panels * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
+      filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
+  if (config.packs_left) {
+    cycles += column_blocks * m * k / problem.lanes() * 2 * kCyclesPerPackedVector;
+  } else {
+    cycles *= left_penalty(problem, config, anchor);
+  }
   if (anchor.op == ir::Op::matmul) {
     cycles += row_blocks * panels * k * config.tile_vectors * kCyclesPerPackedVector;
   }
   const double b_rate = problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle;
-  cycles += kExposed * row_blocks * n * k * element / b_rate;
+  const double fetching = row_blocks * n * k * element / b_rate;
+  const double streams = anchor.op == ir::Op::packed_matmul
+                             ? blocks(width, real(anchor.operands[1].row_stride.constant()))
+                             : 1;
+  cycles = std::max(cycles, fetching / (1 - kOneStreamLoss / streams)) + kExposed * fetching;
 
   // The left operand is read again for each panel, from L2 if it has stayed there.
   const double l2 = 0.75 * real(problem.target.l2_bytes) / element;
@@ -156,9 +220,29 @@ double cycles_of(const Problem& problem, const codegen::AttentionConfig& config,
   return in_parallel(problem, tasks * slabs * cycles, tasks);
 }
 
+double cycles_of(const Problem& problem, const codegen::FewQueriesConfig& config,
+                 const fusion::Anchor& anchor) {
+  const double queries = real(problem.outer_extent(-2));
+  const double value_width = real(problem.outer_extent(-1));
+  const double width = value_width + real(problem.typical(anchor.depth));
+  const double keys = std::max(real(problem.typical(anchor.keys)), 1.0);
+  const double bytes = width * real(bytes_of(anchor.dtype));
+  const bool fits_l1 = real(config.block_keys) * bytes <= real(problem.target.l1_bytes);
+  const double per_key =
+      (width + info(ir::Op::exp).cost) / problem.lanes() / kPorts + (fits_l1 ? 1 : 2);
+  const double parts = blocks(queries, config.queries);
+  const double cycles =
+      queries * (keys * per_key + blocks(keys, real(config.block_keys)) * 2 * kCyclesPerTile) +
+      parts * keys * bytes * kExposed / kL3BytesPerCycle;
+  const double batch = points(problem, problem.kernel().outer) / (queries * value_width);
+  return in_parallel(problem, batch * cycles, batch * parts);
+}
+
 double estimate(const Problem& problem, const Config& config) {
   const auto& anchor = problem.kernel().anchor;
   if (!anchor) return cycles_of(problem, std::get<codegen::LoopConfig>(config));
+  if (const auto* few = std::get_if<codegen::FewQueriesConfig>(&config))
+    return cycles_of(problem, *few, *anchor);
   if (anchor->op == ir::Op::attention) {
     return cycles_of(problem, std::get<codegen::AttentionConfig>(config), *anchor);
   }

@@ -12,24 +12,18 @@
 namespace tilestitch::autotune {
 namespace {
 
-struct Effort {
-  int neighbours_per_knob;
-  int most_steps;
-  int patience;  ///< Steps in a row that may fail to improve.
-  double seconds_per_config;
-};
-
-constexpr Effort kQuick{1, 1, 1, 0.012};
-constexpr Effort kFull{2, 8, 2, 0.04};
+/// Steps in a row that may fail to improve.
+constexpr int kPatience = 2;
 
 /// A challenger must win by more than the noise.
 constexpr double kMargin = 0.995;
 /// Configs that the cost model puts this far behind its best are not measured.
 constexpr double kPruning = 1.6;
 
-/// For each knob, the unmeasured configs that turn it and as few others as possible.
+/// For each knob, the unmeasured configs that turn it and as few others as possible. Of
+/// more than `most`, the cost model chooses.
 std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>& ranking,
-                               const TuningRecord& record, int per_knob) {
+                               const TuningRecord& record, std::size_t most) {
   const auto here = knobs_of(center);
   std::vector<Config> chosen;
   for (std::size_t knob = 0; knob < here.size(); ++knob) {
@@ -46,10 +40,15 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
                           &config);
     }
     auto nearest = by_distance.begin();
-    for (int i = 0; i < per_knob && nearest != by_distance.end(); ++i) {
+    for (std::size_t i = 0; i < (most >= 2 * here.size() ? 2 : 1) && nearest != by_distance.end();
+         ++i) {
       chosen.push_back(*nearest++->second);
     }
   }
+  std::ranges::sort(chosen, {}, [&](const Config& it) {
+    return std::ranges::find(ranking, it, &Estimate::config);
+  });
+  chosen.resize(std::min(chosen.size(), most));
   return chosen;
 }
 
@@ -72,16 +71,18 @@ const Config& find_config(const std::vector<Estimate>& ranking, const std::strin
 }
 
 TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-                    TuningRecord record, const codegen::KernelStore& store) {
+                    std::size_t budget, TuningRecord record, const codegen::KernelStore& store) {
   static std::mutex stopwatch_mutex;  // Two searches at once would time each other.
   const std::scoped_lock lock(stopwatch_mutex);
-  const Effort effort = level == Tune::full ? kFull : kQuick;
+  const double seconds_per_config = level == Tune::full ? 0.04 : 0.012;
   Config best = find_config(ranking, record.best);
   std::optional<TestBench> bench;
 
-  for (int step = 0, failures = 0; step < effort.most_steps && failures < effort.patience; ++step) {
-    std::vector<Config> configs = neighbours(best, ranking, record, effort.neighbours_per_knob);
-    if (configs.empty() && step > 0) break;
+  for (int failures = 0;
+       failures < kPatience && std::max<std::size_t>(record.seconds.size(), 1) < budget;) {
+    std::vector<Config> configs =
+        neighbours(best, ranking, record, budget - std::max<std::size_t>(record.seconds.size(), 1));
+    if (configs.empty()) break;
     configs.insert(configs.begin(), best);
     std::vector<ReadyKernel> variants = build(problem, configs, store);
     if (!bench) bench.emplace(problem, variants[0]);
@@ -92,7 +93,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
       variants.erase(variants.begin() + i);
     }
 
-    const std::vector<double> seconds = bench->race(variants, effort.seconds_per_config);
+    const std::vector<double> seconds = bench->race(variants, seconds_per_config);
     for (std::size_t i = 0; i < configs.size(); ++i) {
       const bool is_new = record.seconds.insert_or_assign(to_string(configs[i]), seconds[i]).second;
       if (is_new) count(&Stats::configs_measured);

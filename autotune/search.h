@@ -11,9 +11,9 @@ namespace tilestitch::autotune {
 /// Climbs from the best config in `record`, or from the cost model's, by measuring its neighbours.
 /// Configs that the record already has are not measured again.
 ///
-/// Tune::quick takes one step. Tune::full goes on until steps stop paying.
+/// It goes on until steps stop paying, or the record has `budget` configs.
 TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-                    TuningRecord record, const codegen::KernelStore& store);
+                    std::size_t budget, TuningRecord record, const codegen::KernelStore& store);
 
 /// The config of that name, or else the first.
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name);

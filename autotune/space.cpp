@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/fusion/interleave.h"
+
 namespace tilestitch::autotune {
 namespace {
 
@@ -51,27 +53,61 @@ std::vector<Config> loop_space(const Problem& problem) {
     for (const int unroll : {1, 2, 4}) {
       for (const std::int64_t chunk : {8192, 2048, 32768}) {
         space.emplace_back(LoopConfig{across_rows, unroll, chunk});
+        for (const int streams : {2, 4}) {
+          if (across_rows || !can_interleave_rows(problem.kernel(), streams)) continue;
+          space.emplace_back(LoopConfig{across_rows, unroll, chunk, false, streams});
+        }
       }
     }
   }
+  if (codegen::find_transposition(problem.kernel()).loads.empty()) return space;
+  for (const std::int64_t chunk : {2048, 1024, 4096, 8192})
+    space.emplace_back(LoopConfig{true, 1, chunk, true});
   return space;
+}
+
+/// With so few rows a product waits for memory, which delivers several panels at once faster.
+std::vector<RegisterTile> tiles_over_panels(const Problem& problem, std::int64_t panel_width) {
+  const std::int64_t rows = problem.outer_extent(-2);
+  const Sym panels = ceil_div(problem.kernel().outer.back().extent(), panel_width);
+  std::vector<RegisterTile> tiles;
+  for (const int group : {2, 3, 4, 6}) {
+    const int vectors = group * static_cast<int>(panel_width) / problem.lanes();
+    if (mod(panels, group) == 0 && rows * vectors <= problem.target.vector_registers * 3 / 4) {
+      tiles.push_back({static_cast<int>(rows), vectors});
+    }
+  }
+  return tiles;
+}
+
+std::vector<RegisterTile> matmul_tiles(const Problem& problem, const fusion::Anchor& anchor) {
+  std::vector<RegisterTile> tiles = register_tiles(problem.target, problem.outer_extent(-2));
+  if (anchor.op != ir::Op::packed_matmul) return tiles;
+  const std::int64_t panel_width = anchor.operands[1].row_stride.constant();
+  std::erase_if(tiles, [&](RegisterTile it) {
+    return panel_width % (std::int64_t{it.vectors} * problem.lanes()) != 0;
+  });
+  if (problem.kernel().outer.end()[-2].extent().is_constant()) {
+    std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
+  }
+  return tiles;
 }
 
 std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& anchor) {
   const Sym& rows = problem.kernel().outer.end()[-2].extent();
+  const auto depths = even_blocks(anchor.depth, problem, 16, {128, 256, 384, 512, 768, 1024, 1536});
   std::vector<Config> space;
-  for (const auto [height, vectors] : register_tiles(problem.target, problem.outer_extent(-2))) {
+  for (const auto [height, vectors] : matmul_tiles(problem, anchor)) {
     const std::int64_t width = std::int64_t{vectors} * problem.lanes();
-    if (anchor.op == ir::Op::packed_matmul &&
-        anchor.operands[1].row_stride.constant() % width != 0) {
-      continue;
-    }
+    std::set<std::int64_t> columns{width};
+    columns.merge(even_blocks(problem.outer_extent(-1), problem, width,
+                              {32, 48, 64, 96, 128, 192, 256, 384, 768}));
     for (const auto block_rows : even_blocks(rows, problem, height, {32, 64, 128, 256, 512})) {
-      for (const std::int64_t panels : {1, 2, 3, 4, 6, 8, 12}) {
-        if ((panels - 1) * width >= problem.outer_extent(-1)) break;
-        for (const auto depth : even_blocks(anchor.depth, problem, problem.lanes(),
-                                            {128, 256, 384, 512, 768, 1024, 1536})) {
-          space.emplace_back(MatmulConfig{height, vectors, block_rows, panels * width, depth});
+      for (const std::int64_t block_columns : columns) {
+        for (const auto depth : depths) {
+          space.emplace_back(MatmulConfig{height, vectors, block_rows, block_columns, depth});
+          if (block_columns < 4 * width) continue;
+          space.emplace_back(MatmulConfig{height, vectors, block_rows, block_columns, depth, true});
         }
       }
     }
@@ -82,8 +118,17 @@ std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& a
 std::vector<Config> attention_space(const Problem& problem, const fusion::Anchor& anchor) {
   std::vector<Config> space;
   for (const auto [height, vectors] : register_tiles(problem.target, problem.outer_extent(-1))) {
-    for (const auto keys : even_blocks(anchor.keys, problem, problem.lanes(), {48, 64, 128, 256})) {
+    for (const auto keys :
+         even_blocks(anchor.keys, problem, std::max(problem.lanes(), 4), {48, 64, 128, 256})) {
       space.emplace_back(AttentionConfig{height, vectors, keys});
+    }
+  }
+  const Sym& queries = problem.kernel().outer.end()[-2].extent();
+  if (!codegen::can_take_few_queries(problem.kernel()) || !provably_at_most(queries, 16))
+    return space;
+  for (const auto count : even_blocks(queries, problem, 1, {1, 2, 4, 8})) {
+    for (const std::int64_t keys : {64, 32, 128, 256}) {
+      space.emplace_back(codegen::FewQueriesConfig{static_cast<int>(count), keys});
     }
   }
   return space;
@@ -99,13 +144,15 @@ std::vector<Config> config_space(const Problem& problem) {
 }
 
 std::vector<std::int64_t> knobs_of(const Config& config) {
-  constexpr int kTileCode = 16;  // A register tile is one knob: its sides only change together.
+  constexpr int kTileCode = 64;  // A register tile is one knob: its sides only change together.
   if (const auto* c = std::get_if<LoopConfig>(&config)) {
-    return {c->across_rows ? 1 : 0, c->unroll, c->chunk};
+    return {c->transposes ? 2 : std::int64_t{c->across_rows}, c->unroll, c->chunk, c->streams};
   }
+  if (const auto* c = std::get_if<codegen::FewQueriesConfig>(&config))
+    return {c->queries, c->block_keys};
   if (const auto* c = std::get_if<MatmulConfig>(&config)) {
     return {c->tile_rows * kTileCode + c->tile_vectors, c->block_rows, c->block_columns,
-            c->block_depth};
+            c->block_depth, c->packs_left ? 1 : 0};
   }
   const auto& c = std::get<AttentionConfig>(config);
   return {c.tile_rows * kTileCode + c.tile_vectors, c.block_keys};

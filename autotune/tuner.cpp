@@ -10,10 +10,18 @@ namespace {
 constexpr std::string_view kRecordKind = "tuning";
 constexpr std::int64_t kLargestBench = std::int64_t{1} << 30;
 
-/// Whether a kernel that takes `cycles` of the plan's `total` is worth measuring.
-bool deserves_tuning(Tune level, double cycles, double total) {
-  if (level == Tune::quick) return cycles >= 1e5 && cycles >= 0.05 * total;
-  return level == Tune::full && cycles >= 1e4 && cycles >= 0.005 * total;
+/// The configs to measure for a kernel that takes `cycles` of the plan's `total`. A plan's budget
+/// is the same whatever its size, so tuning takes about as long for any.
+std::size_t budget_of(Tune level, double cycles, double total) {
+  struct Effort {
+    double for_plan;
+    double for_kernel;
+    double fewest_cycles;
+  };
+  const Effort effort = level == Tune::full ? Effort{130, 60, 1e4} : Effort{14, 5, 1e5};
+  if (level == Tune::off || cycles < effort.fewest_cycles) return 0;
+  return static_cast<std::size_t>(
+      std::min(effort.for_plan * cycles / total + 0.5, effort.for_kernel));
 }
 
 Digest record_key(const Problem& problem, const codegen::KernelStore& store) {
@@ -23,12 +31,12 @@ Digest record_key(const Problem& problem, const codegen::KernelStore& store) {
 }
 
 Choice tune(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-            const codegen::KernelStore& store) {
+            std::size_t budget, const codegen::KernelStore& store) {
   const Digest key = record_key(problem, store);
   const std::string stored = store.cache().read(key, kRecordKind).value_or("");
   TuningRecord record = parse_record(stored).value_or(TuningRecord{});
   if (record.level < level) {
-    record = search(problem, ranking, level, record, store);
+    record = search(problem, ranking, level, budget, record, store);
     store.cache().write(key, kRecordKind, to_string(record));
   }
   return {find_config(ranking, record.best), static_cast<int>(record.seconds.size())};
@@ -49,10 +57,10 @@ Tuner::Tuner(const fusion::Lowered& lowered, const Settings& settings,
 
 Choice Tuner::choose(int kernel) const {
   const auto& [problem, favourite] = candidates_[kernel];
-  const bool measures =
-      deserves_tuning(level_, favourite.cycles * problem.planned.launches, total_cycles_) &&
-      TestBench::bytes_needed(problem) <= kLargestBench;
-  return measures ? tune(problem, rank_configs(problem), level_, store_) : Choice{favourite.config};
+  const std::size_t budget =
+      budget_of(level_, favourite.cycles * problem.planned.launches, total_cycles_);
+  if (budget < 2 || TestBench::bytes_needed(problem) > kLargestBench) return {favourite.config};
+  return tune(problem, rank_configs(problem), level_, budget, store_);
 }
 
 }  // namespace tilestitch::autotune

@@ -52,6 +52,29 @@ void softmax(benchmark::State& state) {
   state.SetBytesProcessed(state.iterations() * 2 * x.numel() * std::int64_t{sizeof(float)});
 }
 
+/// The whole cost of a call.
+void tiny_pointwise(benchmark::State& state) {
+  const ts::Tensor x = noise({64});
+  const auto function =
+      ts::jit([](const ts::Value& a, const ts::Value& b) { return ts::relu(a * b + 1); });
+  function(x, x);
+  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(function(x, x));
+}
+
+/// From tracing to linked code, for a chain of equal layers with about that many operators.
+void growth(benchmark::State& state) {
+  const ts::Tensor x = noise({64, 64});
+  const auto chain = [&](ts::Value v) {
+    const ts::Value weight = v;
+    for (int i = 0; i < state.range(0) / 5; ++i)
+      v = ts::softmax(ts::gelu(ts::matmul(v, weight)) * 2 + v);
+    return v;
+  };
+  for ([[maybe_unused]] auto iteration : state) {
+    benchmark::DoNotOptimize(ts::jit(chain, {.tune = ts::Tune::off}).explain(x));
+  }
+}
+
 /// From tracing to linked code, for a product with its epilogue, a softmax and attention.
 void compile(benchmark::State& state) {
   const bool is_cached = state.range(0) != 0;
@@ -84,5 +107,7 @@ BENCHMARK(attention)->ArgNames({"heads", "tokens", "width"})->UseRealTime()->Uni
     ->Args({12, 512, 64})->Args({96, 64, 32});
 BENCHMARK(softmax)->ArgNames({"rows", "columns"})->UseRealTime()->Unit(benchmark::kMicrosecond)
     ->Args({1024, 1000})->Args({16384, 50})->Args({16, 50257});
+BENCHMARK(tiny_pointwise);
+BENCHMARK(growth)->ArgName("operators")->UseRealTime()->Unit(benchmark::kMillisecond)->Arg(2000)->Arg(20000);
 BENCHMARK(compile)->ArgName("cached")->UseRealTime()->Unit(benchmark::kMillisecond)->Arg(0)->Arg(1);
 // clang-format on

@@ -12,9 +12,14 @@ namespace tilestitch::codegen {
 struct LoopConfig {
   /// Whether the lanes of a vector are different rows, or elements of one row.
   bool across_rows = true;
+  /// The registers in one vector.
   int unroll = 1;
   /// The elements that a thread claims at once.
   std::int64_t chunk = 8192;
+  /// Whether the inputs that lie across the vectors are transposed, a tile at a time.
+  bool transposes = false;
+  /// The rows, far apart, that run side by side. Memory delivers several streams faster than one.
+  int streams = 1;
 
   bool operator==(const LoopConfig&) const = default;
 };
@@ -25,6 +30,7 @@ struct MatmulConfig {
   std::int64_t block_rows = 1;     ///< One task's block of the result.
   std::int64_t block_columns = 1;  ///< A multiple of the register tile's width.
   std::int64_t block_depth = 1;
+  bool packs_left = false;
 
   bool operator==(const MatmulConfig&) const = default;
 };
@@ -37,7 +43,15 @@ struct AttentionConfig {
   bool operator==(const AttentionConfig&) const = default;
 };
 
-using Config = std::variant<LoopConfig, MatmulConfig, AttentionConfig>;
+/// For attention with too few queries to fill a vector.
+struct FewQueriesConfig {
+  int queries = 1;  ///< Of one task, which share each block of keys and values.
+  std::int64_t block_keys = 1;
+
+  bool operator==(const FewQueriesConfig&) const = default;
+};
+
+using Config = std::variant<LoopConfig, MatmulConfig, AttentionConfig, FewQueriesConfig>;
 
 /// One word, such as "tile=6x4,block=128x64x768".
 std::string to_string(const Config& config);

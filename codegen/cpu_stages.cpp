@@ -10,7 +10,7 @@ using ir::Op;
 using Kind = Instruction::Kind;
 
 /// An f32 sum of more terms than this in each lane would lose digits that eager PyTorch keeps.
-constexpr std::int64_t kLongestF32Sum = 2048;
+constexpr std::int64_t kLongestF32Sum = 256;
 
 bool accumulates(const Instruction& it) {
   return it.kind == Kind::total || it.kind == Kind::running;
@@ -39,8 +39,7 @@ StageWriter::StageWriter(Writer& out, const Kernel& kernel, const LoopConfig& co
       lanes_(lanes),
       inner_(find_inner(kernel)),
       varying_(find_varying(kernel, config.across_rows)),
-      written_(kernel.instructions.size()),
-      sums_in_f64_(kernel.instructions.size()) {}
+      written_(kernel.instructions.size()) {}
 
 void StageWriter::write_row() {
   for (const Stage& stage : kernel_.stages) write_stage(stage);
@@ -77,9 +76,8 @@ void StageWriter::write_stage(const Stage& stage) {
   for (const int id : pending) {
     const Instruction& it = kernel_.instructions[id];
     if (it.kind != Kind::total) continue;
-    const auto total = fmt::format("sum{}.{}()", id, config_.across_rows ? "by_lane" : "overall");
-    out_.line("const {} {} = {};", value_type(it.dtype), value_name(id),
-              sums_in_f64_[id] ? fmt::format("cast<f32>({})", total) : total);
+    out_.line("const {} {} = sum{}.{}();", value_type(it.dtype), value_name(id), id,
+              config_.across_rows ? "by_lane" : "overall");
   }
 }
 
@@ -95,23 +93,25 @@ void StageWriter::open_loops(const Shape& loops) {
 }
 
 void StageWriter::open_vector_loop(const Sym& loop, std::string_view begin, std::string_view end) {
-  const bool has_tail = mod(loop.extent(), lanes_) != 0;
-  const bool fills_unrolled = !provably_at_most(loop.extent(), config_.unroll * lanes_ - 1);
-  out_.open(
-      fmt::format("for_vectors<{}, {}>({}, {}, [&](i64 {}, auto lanes) TS_LAMBDA",
-                  fills_unrolled ? config_.unroll : 1, has_tail, begin, end, variable_name(loop)),
-      "});");
+  const Sym rest = mod(loop.extent(), lanes_);
+  const std::string tail = rest.is_constant() ? to_string(rest) : "kAnyTail";
+  out_.open(fmt::format("for_vectors<{}>({}, {}, [&](i64 {}, auto lanes) TS_LAMBDA", tail, begin,
+                        end, variable_name(loop)),
+            "});");
   vector_loop_ = loop;
 }
 
 void StageWriter::declare_accumulator(int id, const Stage& stage) {
   const Instruction& it = kernel_.instructions[id];
   const Sym terms = element_count(fusion::extents_of(stage.loops));
-  sums_in_f64_[id] = it.kind == Kind::total && it.op == Op::add && it.dtype == DType::f32 &&
-                     !provably_at_most(terms, kLongestF32Sum * (config_.across_rows ? 1 : lanes_));
-  const DType dtype = sums_in_f64_[id] ? DType::f64 : it.dtype;
-  out_.line("auto sum{} = accumulator<{}>({}, {});", id, config_.across_rows ? 1 : config_.unroll,
-            literal_text(identity_of(it.op, dtype).value_or(0.0), dtype), combiner_text(it.op));
+  if (it.kind == Kind::total && it.op == Op::add && it.dtype == DType::f32 &&
+      !provably_at_most(terms, kLongestF32Sum * (config_.across_rows ? 1 : lanes_))) {
+    out_.line("LongSum sum{};", id);
+    return;
+  }
+  out_.line("Accumulator sum{}({}, {});", id,
+            literal_text(identity_of(it.op, it.dtype).value_or(0.0), it.dtype),
+            combiner_text(it.op));
 }
 
 void StageWriter::write(int id) {
@@ -134,6 +134,9 @@ std::string StageWriter::expression(int id) const {
     case Kind::literal: return literal_text(it.number, it.dtype);
     case Kind::position: return vector_index(it.index);
     case Kind::in_range:
+      if (vector_loop_ != 0 && !varies(it.index - vector_loop_)) {
+        return fmt::format("lanes_within({}, {})", index_text(it.index), index_text(it.extent));
+      }
       return fmt::format("in_range({}, {})", vector_index(it.index), index_text(it.extent));
     case Kind::lookup:
       return fmt::format("lookup<{}>({}, {}, {}, fault)", it.wrap, value_name(it.operands[0]),
@@ -150,13 +153,11 @@ std::string StageWriter::expression(int id) const {
     case Kind::total:
     case Kind::running: break;
   }
-  const std::string term = value_name(it.operands[0]);
-  return fmt::format("sum{}.add({}, {})", id,
-                     sums_in_f64_[id] ? fmt::format("cast<f64>({})", term) : term, lanes_text(it));
+  return fmt::format("sum{}.add({}, {})", id, value_name(it.operands[0]), lanes_text(it));
 }
 
 std::string StageWriter::lanes_text(const Instruction& it) const {
-  std::string lanes = vector_loop_ == 0 ? "AllLanes<>{}" : "lanes";
+  std::string lanes = vector_loop_ == 0 ? "AllLanes{}" : "lanes";
   if (it.guard == Instruction::kNone) return lanes;
   return fmt::format("guarded({}, {})", lanes, value_name(it.guard));
 }
@@ -198,23 +199,31 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
   }
   if (!varies(it.index)) return {Form::single, at(it.index), vector_index(it.index)};
   if (!varies(it.index - vector_loop_)) return {Form::consecutive, at(it.index), ""};
+  const Sym stride = vector_loop_ == 0 ? 0 : it.index.stride_along(vector_loop_).value_or(0);
+  if (it.op == Op::copy && !varies(it.index - vector_loop_ * stride)) {
+    return {Form::spaced, at(it.index), "", index_text(stride)};
+  }
   return {Form::scattered, buffer, vector_index(it.index)};
 }
 
 std::string StageWriter::load_text(const Instruction& it) const {
-  const auto [form, pointer, offsets] = address_of(it);
+  const auto [form, pointer, offsets, stride] = address_of(it);
   const std::string lanes = lanes_text(it);
   if (form == Address::Form::scattered)
     return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
+  if (form == Address::Form::spaced)
+    return fmt::format("load_spaced({}, {}, {})", pointer, stride, lanes);
   if (form == Address::Form::consecutive) return fmt::format("load({}, {})", pointer, lanes);
   if (it.guard == Instruction::kNone) return fmt::format("load_one({})", pointer);
   return fmt::format("load_one({}, {})", pointer, lanes);
 }
 
 std::string StageWriter::store_text(const Instruction& it) const {
-  const auto [form, pointer, offsets] = address_of(it);
+  const auto [form, pointer, offsets, stride] = address_of(it);
   const std::string lanes = lanes_text(it);
   std::string value = value_name(it.operands[0]);
+  if (form == Address::Form::spaced)
+    return fmt::format("store_spaced({}, {}, {}, {})", pointer, stride, value, lanes);
   const std::string combiner = it.op == Op::copy ? "" : combiner_text(it.op);
   if (form == Address::Form::scattered || (form == Address::Form::single && vector_loop_ != 0)) {
     return fmt::format("scatter({}, {}, {}, {}{})", buffer_name(kernel_, it.buffer), offsets, value,

@@ -34,11 +34,12 @@ class StageWriter {
 
   /// How an access lies across the lanes.
   struct Address {
-    enum class Form : std::uint8_t { single, consecutive, scattered };
+    enum class Form : std::uint8_t { single, consecutive, spaced, scattered };
 
     Form form;
     std::string pointer;  ///< Of lane 0, or of the buffer if the lanes are scattered.
     std::string offsets;  ///< From the buffer, for each lane.
+    std::string stride{};
   };
   Address address_of(const Instruction& it) const;
   std::string load_text(const Instruction& it) const;
@@ -52,7 +53,6 @@ class StageWriter {
   std::vector<bool> inner_;
   std::vector<bool> varying_;
   std::vector<bool> written_;
-  std::vector<bool> sums_in_f64_;
 };
 
 }  // namespace tilestitch::codegen

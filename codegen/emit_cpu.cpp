@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "codegen/cpu_stages.h"
+#include "compiler/fusion/interleave.h"
 #include "runtime/linker.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
@@ -28,6 +29,16 @@ int remainders(const Sym& total, std::int64_t block, int tile_rows) {
   }
   const std::int64_t of_full_block = total.constant() >= block ? block % tile_rows : 0;
   return (1 << of_full_block | 1 << total.constant() % block % tile_rows) & ~1;
+}
+
+/// Enough multiply-adds in a step that the loop's own instructions do not count.
+int unroll_of(int tile_rows, int tile_vectors) { return tile_rows * tile_vectors > 16 ? 2 : 4; }
+
+/// The depth of a block is a multiple of any unrolling.
+std::string registers(int rows, int vectors, int remainders, const Sym& depth) {
+  const int unroll = unroll_of(rows, vectors);
+  return fmt::format("Registers<{}, {}, {:#b}, {}, {}>", rows, vectors, remainders, unroll,
+                     mod(depth, unroll) != 0);
 }
 
 class Emitter {
@@ -84,6 +95,8 @@ class Emitter {
   }
 
   void write_kernel(const LoopConfig& config) {
+    if (config.transposes) return write_transposing(config);
+    lanes_ *= config.unroll;
     open_function(can_run_across_rows(kernel_) ? "loops" : "sort", config.across_rows ? lanes_ : 1);
     StageWriter stages(out_, kernel_, config, lanes_);
     Sym row_elements = 1;
@@ -91,7 +104,7 @@ class Emitter {
       row_elements = max(row_elements, element_count(extents_of(stage.loops)));
     }
     if (!config.across_rows) {
-      open_tasks(kernel_.outer, 1, ceil_div(config.chunk, row_elements));
+      open_tasks(kernel_.outer, 1, ceil_div(config.chunk, row_elements * config.streams));
       stages.write_row();
       return;
     }
@@ -104,57 +117,152 @@ class Emitter {
                                                   index_text(rows)));
   }
 
+  /// A task takes a strip that is one cache line high.
+  void write_transposing(const LoopConfig& config) {
+    const auto [down, loads] = find_transposition(kernel_);
+    const std::int64_t height = std::max(lanes_, 16);
+    const std::int64_t width = round_up(config.chunk / height, lanes_);
+    Shape others = outer_loops_but(1);
+    std::erase(others, down);
+    others.push_back(Sym::index("strip", ceil_div(down.extent(), height)));
+    open_function("tile");
+    open_tasks(others, ceil_div(columns(), width), ceil_div(width, max(min(columns(), width), 1)));
+    out_.line("const i64 top = strip * {};", height);
+    out_.line("const i64 left = part * {};", width);
+    out_.line("const i64 height = index::min<i64, i64>({}, {} - top);", height,
+              index_text(down.extent()));
+    out_.line("const i64 width = index::min<i64, i64>({}, {} - left);", width,
+              index_text(columns()));
+    const Sym& across = kernel_.outer.back();
+    const Sym top = Sym::index("top", down.extent());
+    const Sym left = Sym::index("left", columns());
+    Kernel staged = kernel_;
+    for (const int id : loads) {
+      Instruction& it = staged.instructions[id];
+      const Sym corner = it.index.substitute({{down.name(), top}, {across.name(), left}});
+      const std::string source = buffer_name(kernel_, it.buffer);
+      it.buffer = static_cast<int>(staged.buffers.size());
+      staged.buffers.push_back({Role::staged, it.dtype, height * width});
+      out_.line("const auto* {} = transposed(&{}[{}], {}, height, width, scratch + {}, {});",
+                buffer_name(staged, it.buffer), source, index_text(corner),
+                index_text(it.index.stride_along(across).value_or(0)),
+                index_text(division_.scratch_bytes), width);
+      it.index = (down - top) * width + across - left;
+      division_.scratch_bytes += height * width * bytes_of(it.dtype);
+    }
+    out_.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
+    StageWriter(out_, staged, config, lanes_).write_rows("left", "left + width");
+  }
+
   void write_kernel(const MatmulConfig& config) {
     const Anchor& product = anchor();
     const std::int64_t width = std::int64_t{config.tile_vectors} * lanes_;
-    const bool is_packed = product.op == ir::Op::packed_matmul;
     const Sym work = min(rows(), config.block_rows) * config.block_columns * product.depth;
     open_function("matmul");
     open_tasks(outer_loops_but(2),
                ceil_div(rows(), config.block_rows) * ceil_div(columns(), config.block_columns),
                ceil_div(kWorkPerClaim, max(work, 1)));
+    const std::int64_t left =
+        config.packs_left ? config.block_rows * (config.block_depth + kAlignment) : 0;
     division_.scratch_bytes = bytes_of(product.dtype) * (config.block_rows * config.block_columns +
-                                                         config.block_depth * width);
-    out_.line("using Shape = Registers<{}, {}, {:#b}>;", config.tile_rows, config.tile_vectors,
-              remainders(rows(), config.block_rows, config.tile_rows));
+                                                         config.block_depth * width + left);
+    out_.line("using Shape = {};",
+              registers(config.tile_rows, config.tile_vectors,
+                        remainders(rows(), config.block_rows, config.tile_rows), product.depth));
+    out_.line("using Feed = {};", feeding(config));
     out_.line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", config.block_rows,
               config.block_columns, config.block_depth);
-    write_problem("Product", {"a", "b"},
-                  {{"rows", rows()}, {"columns", columns()}, {"depth", product.depth}});
+    write_problem(fmt::format("Product<{}, {}>", product.dtype,
+                              kernel_.buffers[product.operands[1].buffer].dtype),
+                  {"a", "b"}, {{"rows", rows()}, {"columns", columns()}, {"depth", product.depth}});
     out_.close();
-    write_epilogue(fmt::format("matmul<Shape, {}>(problem, blocks",
-                               is_packed ? product.operands[1].row_stride : Sym(0)));
+    write_epilogue("matmul<Shape, Feed>(problem, blocks");
+  }
+
+  std::string feeding(const MatmulConfig& config) const {
+    const std::int64_t width = std::int64_t{config.tile_vectors} * lanes_;
+    const bool is_packed = anchor().op == ir::Op::packed_matmul;
+    const std::int64_t packed_width = is_packed ? anchor().operands[1].row_stride.constant() : 0;
+    const Sym height = min(rows(), config.block_rows);
+    const std::int64_t tiles =
+        (height.is_constant() ? height.constant() : config.block_rows) / config.tile_rows;
+    const std::int64_t step_bytes =
+        (width * bytes_of(anchor().dtype) + (is_packed ? 0 : kAlignment)) *
+        unroll_of(config.tile_rows, config.tile_vectors);
+    // The CPU follows the streams of several panels by itself.
+    const std::int64_t lines =
+        is_packed && width > packed_width
+            ? 0
+            : ceil_div(step_bytes, kAlignment * std::max<std::int64_t>(tiles, 1));
+    // A narrower tile for the last columns is worth compiling only if they are a good share.
+    const std::int64_t last =
+        columns().is_constant() ? ceil_div(columns().constant() % width, lanes_) : 0;
+    const bool narrows =
+        last > 0 && (config.tile_vectors - last) * lanes_ * 25 >= columns().constant();
+    return fmt::format("Feeding<{}, {}, {}, {}>", packed_width, config.packs_left, lines,
+                       narrows ? last : 0);
   }
 
   void write_kernel(const AttentionConfig& config) {
     const Anchor& attention = anchor();
     const std::int64_t width = std::int64_t{config.tile_vectors} * lanes_;
     const Sym work = attention.keys * (attention.depth + columns()) * width;
-    const Sym value_width = columns() - (attention.lse ? 1 : 0);
     open_function("attention");
     open_tasks(outer_loops_but(2), ceil_div(rows(), width), ceil_div(kWorkPerClaim, max(work, 1)));
-    division_.scratch_bytes = (attention.depth + config.block_keys + 2 * columns() + lanes_) *
+    division_.scratch_bytes = (attention.depth + 2 * config.block_keys + 2 * columns() + lanes_) *
                               width * bytes_of(attention.dtype);
     const Sym visible_keys = attention.causal ? Sym::symbol("any") : attention.keys;
-    out_.line("using Shape = AttentionRegisters<{}, {}, {:#b}, {:#b}>;", config.tile_rows,
-              config.tile_vectors, remainders(visible_keys, config.block_keys, config.tile_rows),
-              remainders(value_width, config.tile_rows, config.tile_rows));
-    write_problem("Attention", {"query", "key", "value", "mask"},
+    const auto tile = [&](const Sym& total, std::int64_t block, const Sym& depth) {
+      return registers(config.tile_rows, config.tile_vectors,
+                       remainders(total, block, config.tile_rows), depth);
+    };
+    out_.line("using Shape = AttentionRegisters<{}, {}>;",
+              tile(visible_keys, config.block_keys, attention.depth),
+              tile(value_width(), config.tile_rows, visible_keys));
+    write_attention_problem();
+    write_epilogue(fmt::format("attention<Shape, Kind>(problem, {}", config.block_keys));
+  }
+
+  void write_kernel(const FewQueriesConfig& config) {
+    constexpr std::int64_t kMostVectors = 8;
+    const Anchor& attention = anchor();
+    const Sym work = attention.keys * (attention.depth + columns()) * min(rows(), config.queries);
+    const Sym needed = ceil_div(value_width(), lanes_);
+    const std::int64_t vectors =
+        needed.is_constant() ? std::clamp<std::int64_t>(needed.constant(), 1, kMostVectors) : 4;
+    const bool has_tail =
+        mod(attention.depth, lanes_) != 0 || mod(value_width(), vectors * lanes_) != 0;
+    open_function("few_queries");
+    open_tasks(outer_loops_but(2), ceil_div(rows(), config.queries),
+               ceil_div(kWorkPerClaim / 4, max(work, 1)));
+    division_.scratch_bytes =
+        (config.block_keys +
+         (attention.depth + columns() + (vectors + 2) * lanes_) * config.queries) *
+        bytes_of(attention.dtype);
+    write_attention_problem();
+    write_epilogue(fmt::format("few_queries<{}, {}, {}, Kind>(problem, {}", config.queries, vectors,
+                               has_tail, config.block_keys));
+  }
+
+  void write_attention_problem() {
+    const Anchor& attention = anchor();
+    const char* masking = attention.mask_replaces ? "replace" : "add";
+    out_.line("using Kind = Flavour<Masking::{}, {}, {}, {}>;",
+              attention.operands.size() == 4 ? masking : "none", attention.causal, attention.lse,
+              attention.strict);
+    write_problem(fmt::format("Attention<{}>", attention.dtype), {"query", "key", "value", "mask"},
                   {{"queries", rows()},
-                   {"value_width", value_width},
+                   {"value_width", value_width()},
                    {"key_width", attention.depth},
                    {"keys", attention.keys}});
     out_.line(".scale = {}[0],", literal_text(attention.scale, attention.dtype));
     out_.close();
-    write_epilogue(fmt::format("attention<Shape, {}, {}, {}>(problem, {}",
-                               attention.operands.size() == 4, attention.causal, attention.lse,
-                               config.block_keys));
   }
 
   /// Leaves the initialiser open for further fields.
   void write_problem(std::string_view type, const std::vector<std::string_view>& matrices,
                      const std::vector<std::pair<std::string_view, Sym>>& sizes) {
-    out_.open(fmt::format("const {}<{}> problem", type, anchor().dtype), "};");
+    out_.open(fmt::format("const {} problem", type), "};");
     auto name = matrices.begin();
     for (const Anchor::Matrix& matrix : anchor().operands) {
       out_.line(".{} = {{&{}[{}], {}, {}}},", *name++, buffer_name(kernel_, matrix.buffer),
@@ -180,6 +288,7 @@ class Emitter {
   }
   const Sym& rows() const { return kernel_.outer.end()[-2].extent(); }
   const Sym& columns() const { return kernel_.outer.back().extent(); }
+  Sym value_width() const { return columns() - (anchor().lse ? 1 : 0); }
 
   const Kernel& kernel_;
   int lanes_;
@@ -195,8 +304,32 @@ int lanes_of(const Kernel& kernel, const Target& target) {
 
 bool can_run_along_rows(const Kernel& kernel) {
   const auto scans = [](const Instruction& it) { return it.kind == Instruction::Kind::running; };
-  return std::ranges::none_of(kernel.instructions, scans) &&
-         std::ranges::any_of(kernel.stages, [](const auto& stage) { return !stage.loops.empty(); });
+  return std::ranges::none_of(kernel.instructions, scans) && has_inner_loops(kernel);
+}
+
+bool can_take_few_queries(const Kernel& kernel) {
+  const auto is_contiguous = [](const Anchor::Matrix& it) { return it.column_stride == 1; };
+  return kernel.anchor && kernel.anchor->op == ir::Op::attention && !kernel.anchor->causal &&
+         std::ranges::all_of(kernel.anchor->operands, is_contiguous);
+}
+
+Transposition find_transposition(const Kernel& kernel) {
+  Transposition best;
+  if (kernel.anchor || has_inner_loops(kernel)) return best;
+  for (const Sym& down : Shape(kernel.outer.begin(), kernel.outer.end() - 1)) {
+    Transposition found{down, {}};
+    for (int id = 0; id < std::ssize(kernel.instructions); ++id) {
+      const Instruction& it = kernel.instructions[id];
+      if (it.kind != Instruction::Kind::load || !it.operands.empty() ||
+          it.guard != Instruction::kNone)
+        continue;
+      const Sym across = it.index.stride_along(kernel.outer.back()).value_or(0);
+      if (across != 0 && across != 1 && it.index.stride_along(down) == Sym(1))
+        found.loads.push_back(id);
+    }
+    if (found.loads.size() > best.loads.size()) best = found;
+  }
+  return best;
 }
 
 bool can_run_across_rows(const Kernel& kernel) {
@@ -204,7 +337,9 @@ bool can_run_across_rows(const Kernel& kernel) {
 }
 
 CpuSource emit_cpu(const Kernel& kernel, const Config& config, const Target& target) {
-  return Emitter(kernel, target).run(config);
+  const auto* loops = std::get_if<LoopConfig>(&config);
+  if (loops == nullptr || loops->streams == 1) return Emitter(kernel, target).run(config);
+  return Emitter(interleave_rows(kernel, loops->streams), target).run(config);
 }
 
 }  // namespace tilestitch::codegen

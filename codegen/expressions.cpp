@@ -75,7 +75,7 @@ std::string value_type(DType dtype) {
 std::string value_name(int instruction) { return fmt::format("v{}", instruction); }
 
 std::string buffer_name(const Kernel& kernel, int buffer) {
-  constexpr std::array kPrefixes{"in", "out", "local"};
+  constexpr std::array kPrefixes{"in", "out", "local", "staged"};
   const auto role = kernel.buffers[buffer].role;
   const auto first = std::ranges::find(kernel.buffers, role, &Kernel::Buffer::role);
   return fmt::format("{}{}", kPrefixes.at(static_cast<std::size_t>(role)),

@@ -4,10 +4,11 @@ tilestitch_layer(compiler
   interpreter/elementwise.cpp interpreter/interpreter.cpp interpreter/steps.cpp
   ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp ops/linear_algebra.cpp
   ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp ops/sources.cpp ops/steps.cpp
-  ops/views.cpp ops/windows.cpp
-  passes/check_measured_sizes.cpp passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
+  ops/views.cpp ops/windows.cpp ops/winograd.cpp
+  passes/attention.cpp passes/split_reductions.cpp
+  passes/channels_last.cpp passes/check_measured_sizes.cpp passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
   passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/partition.cpp
   passes/simplify.cpp passes/vector_products.cpp
-  fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/kernel.cpp
+  fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/interleave.cpp fusion/kernel.cpp
   fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/roots.cpp
   USES runtime)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/check.h"
+#include "runtime/launch_log.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 
@@ -85,10 +86,21 @@ class Executable::Call {
 
   void perform(const Plan::Launch& step, const Layout::Launch& sized, char* scratch) {
     addresses_.clear();
+    addresses_.reserve(step.buffers.size());
     for (const int buffer : step.buffers) addresses_.push_back(address_of(buffer));
-    raise_if_set(launch(team_, owner_.kernels_[step.kernel].code.entry, sized.division,
-                        addresses_.data(), sized.sizes.data(), scratch),
+    const ReadyKernel& kernel = owner_.kernels_[step.kernel];
+    const bool is_logged = LaunchLog::is_any_open();
+    const auto start = is_logged ? LaunchLog::Clock::now() : LaunchLog::Clock::time_point();
+    raise_if_set(launch(team_, kernel.code.entry, sized.division, addresses_.data(),
+                        sized.sizes.data(), scratch),
                  step.suspects);
+    if (is_logged) {
+      LaunchLog::Entry entry{.kernel = kernel.name, .start = start};
+      const Bindings sizes = bind_size_parameters(sized.sizes);
+      entry.flops = static_cast<double>(kernel.flops.evaluate(sizes));
+      entry.bytes = static_cast<double>(kernel.bytes.evaluate(sizes));
+      LaunchLog::add(entry);
+    }
     release(step.buffers);
     ++time_;
   }

@@ -44,6 +44,10 @@ struct Division {
 struct ReadyKernel {
   LoadedKernel code;
   Division<Sym> division;
+  /// These are for the profiler.
+  std::string name{};
+  Sym flops{};
+  Sym bytes{};
 };
 
 Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes);

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -27,6 +28,17 @@ Pool& pool() {
 }  // namespace
 
 std::shared_ptr<void> allocate(std::int64_t bytes) {
+  struct Small {
+    Small() {}  // NOLINT: the bytes stay uninitialised.
+    std::array<char, 1024 - 32> bytes;
+  };
+  // An aligned allocation would be most of the cost of a small call.
+  if (bytes + kAlignment <= std::int64_t{sizeof(Small)}) {
+    const auto block = std::make_shared<Small>();
+    void* start = block->bytes.data();
+    std::size_t room = block->bytes.size();
+    return {block, std::align(kAlignment, bytes, start, room)};
+  }
   const bool huge = bytes >= kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, huge ? kHugePage : kAlignment, std::max(bytes, kAlignment)) != 0) {

@@ -1,13 +1,13 @@
 #include "runtime/strided.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "base/check.h"
 #include "base/number.h"
-#include "base/shape.h"
 #include "runtime/memory.h"
 
 namespace tilestitch {
@@ -28,8 +28,19 @@ std::int64_t offset_of(const Sizes& index, const Sizes& strides) {
 }
 
 Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides) {
-  const Sym bytes = span_of(to_shape(shape), to_shape(strides)) * bytes_of(dtype);
-  auto memory = allocate(bytes.constant());
+  constexpr double kMostBytes = 0x1p62;
+  double rough = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    rough += static_cast<double>(shape[axis] - 1) * std::fabs(static_cast<double>(strides[axis]));
+  }
+  std::int64_t span = 0;
+  if (std::ranges::count(shape, 0) == 0) {
+    if (rough * static_cast<double>(size_of(dtype)) > kMostBytes) {
+      fail<Error>("out of memory: cannot allocate {}{}", dtype, bracketed(shape));
+    }
+    span = offset_of(shape, strides) - std::reduce(strides.begin(), strides.end()) + 1;
+  }
+  auto memory = allocate(span * bytes_of(dtype));
   void* data = memory.get();
   return Tensor::borrow(data, dtype, std::move(shape), std::move(strides), std::move(memory));
 }

@@ -95,6 +95,12 @@ Target find_target(std::string_view name) {
   return target;
 }
 
+Target runnable_target(std::string_view name) {
+  Target target = find_target(name);
+  if (!target.runs_here) fail("this CPU cannot run the target '{}'", name);
+  return target;
+}
+
 std::string to_string(const Target& target) {
   return fmt::format("{} {} {}", target.triple, target.cpu, join(target.features, ","));
 }

@@ -30,6 +30,8 @@ struct Target {
 
 /// "host", "x86-64", "x86-64-v3", "x86-64-v4" or "armv8-a".
 Target find_target(std::string_view name);
+/// The same, but it throws UserError if this CPU cannot run it.
+Target runnable_target(std::string_view name);
 
 /// Everything about the target that changes generated machine code.
 std::string to_string(const Target& target);

@@ -34,22 +34,26 @@ Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides,
     fail("Tensor: the strides {} do not fit the shape {}", bracketed(strides), bracketed(shape));
   }
   Tensor tensor;
-  tensor.owner_ = std::move(owner);
+  tensor.details_ = std::make_shared<const Details>(
+      Details{std::move(owner), std::move(shape), std::move(strides)});
   tensor.data_ = data;
   tensor.dtype_ = dtype;
-  tensor.shape_ = std::move(shape);
-  tensor.strides_ = std::move(strides);
   return tensor;
 }
 
+const Tensor::Details& Tensor::no_details() {
+  static const Details none;
+  return none;
+}
+
 std::int64_t Tensor::numel() const {
-  if (data_ == nullptr && shape_.empty()) return 0;
-  return std::accumulate(shape_.begin(), shape_.end(), std::int64_t{1}, std::multiplies{});
+  if (data_ == nullptr && shape().empty()) return 0;
+  return std::accumulate(shape().begin(), shape().end(), std::int64_t{1}, std::multiplies{});
 }
 
 Tensor Tensor::clone() const {
   if (data_ == nullptr) return *this;
-  Tensor copy = empty(shape_, dtype_);
+  Tensor copy = empty(shape(), dtype_);
   copy_elements(*this, copy);
   return copy;
 }

@@ -1,7 +1,8 @@
 """Runs PyTorch's own operator database through the backend, and compares with eager.
 
 It prints a line for each entry: lowered, fallback, skipped (PyTorch's front end cannot trace it, or
-gets it wrong by itself) or WRONG. Random operators are left out.
+gets it wrong by itself), closer (a 16-bit result differs from eager's, but is no further from that
+in float64) or WRONG. Random operators are left out.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from typing import Any
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tilestitch
 
@@ -38,7 +39,10 @@ def run(entry: Any, sample: Any, backend: str | None) -> Any:
         function = torch.compile(call, backend=backend, fullgraph=True)
     given = (sample.input, *sample.args), sample.kwargs
     args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
-    return function(*args, **kwargs)
+    result = function(*args, **kwargs)
+    if entry.name == "topk":  # Which of several equal elements it takes is not specified.
+        return result.values, args[0].gather(args[2] if len(args) > 2 else -1, result.indices)
+    return result
 
 
 def failure(entry: Any, sample: Any, backend: str, expected: Any) -> str:
@@ -51,6 +55,21 @@ def failure(entry: Any, sample: Any, backend: str, expected: Any) -> str:
     except Exception as error:
         return " ".join(f"{type(error).__name__}: {error}".split())[:300]
     return ""
+
+
+def is_closer(entry: Any, sample: Any) -> bool:
+    """Some of eager's kernels round their intermediate values to 16 bits."""
+
+    def widened(it: Any) -> Any:
+        return it.double() if isinstance(it, torch.Tensor) and it.is_floating_point() else it
+
+    def elements(result: Any) -> torch.Tensor:
+        return torch.cat([it.double().flatten() for it in tree_leaves(result)])
+
+    exact = elements(run(entry, sample.transform(widened), None))
+    ours, eagers = (elements(run(entry, sample, it)) - exact for it in ("tilestitch", None))
+    is_finite = exact.isfinite()
+    return bool(ours[is_finite].norm() <= eagers[is_finite].norm())
 
 
 def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, str]:
@@ -67,6 +86,8 @@ def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, s
         if not (problem := failure(entry, sample, "tilestitch", expected)):
             verdict = "lowered" if tilestitch.stats()["fallback_ops"] == before else "fallback"
         elif not failure(entry, sample, "aot_eager", expected):
+            if dtype.itemsize == 2 and problem.startswith("Assertion") and is_closer(entry, sample):
+                return "closer", ""
             return "WRONG", f"{problem} on {sample.summary()}"
     return verdict, ""
 

@@ -1,6 +1,7 @@
 #include "api/operators/call.h"
 
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/views.h"
 
 namespace tilestitch::detail {
 
@@ -30,6 +31,22 @@ ir::Value in(const Operand& operand, const Operand* beside) {
     if (category_of(other) >= category_of(dtype)) dtype = other;
   }
   return in(operand, dtype);
+}
+
+std::vector<ir::Value> matched(std::vector<ir::Value> operands) {
+  Trace& trace = Trace::active();
+  std::map<std::int64_t, Sym> common;  // By axis, from the end.
+  for (ir::Value& operand : operands) {
+    for (std::int64_t axis = -operand.rank(); axis < 0; ++axis) {
+      const Sym size = operand.size(axis);
+      if (size == 1) continue;
+      const Sym& wanted = common.try_emplace(axis, size).first->second;
+      if (!trace.graph().depends_on_data(size - wanted)) continue;
+      trace.symbols().require(Guard::equal(size, wanted));
+      operand = ops::slice(operand, axis, 0, wanted);
+    }
+  }
+  return operands;
 }
 
 Value value_of(const Operand& operand) {

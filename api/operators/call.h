@@ -19,6 +19,10 @@ ir::Value in(const Operand& operand, DType dtype);
 Value value_of(const Operand& operand);
 bool is_number(const Operand& operand);
 
+/// Operands that are to broadcast. Where two sizes differ and depend on data, the program checks
+/// that they are equal.
+std::vector<ir::Value> matched(std::vector<ir::Value> operands);
+
 inline Value out(ir::Value value) { return Trace::active().wrap(value); }
 inline Sym sym(const Dim& dim) { return Trace::active().symbols().to_sym(dim); }
 inline Shape syms(const Dims& dims) { return Trace::active().symbols().to_syms(dims); }

@@ -110,6 +110,7 @@ Values grad(const Operand& output, const Values& with_respect_to) {
   };
   expect_float(y);
   std::ranges::for_each(wanted, expect_float);
+  for (const Value& value : with_respect_to) trace.expect_paths_visible(value, y);
   const Attribution attribution("grad", where_is(output));
   return trace.wrap(ops::gradients({y}, {ops::expand(ops::like(y, 1.0), y.shape())}, wanted));
 }

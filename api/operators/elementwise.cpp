@@ -27,7 +27,8 @@ Value binary(Op op, const Operand& a, const Operand& b) {
     return ops::with_number(op, op == Op::div ? ops::to_float(tensor) : tensor, *literal,
                             number == 0);
   };
-  return out(call(to_string(op), where_is(a), {operand(a, b), operand(b, a)}, {}, formula));
+  return out(
+      call(to_string(op), where_is(a), matched({operand(a, b), operand(b, a)}), {}, formula));
 }
 
 Value unary(Op op, const Operand& operand) {
@@ -82,7 +83,7 @@ Value cast(const Operand& x, DType dtype) {
 
 Value where(const Operand& condition, const Operand& chosen, const Operand& otherwise) {
   return out(call("where", where_is(condition),
-                  {in(condition), in(chosen, &otherwise), in(otherwise, &chosen)}, {},
+                  matched({in(condition), in(chosen, &otherwise), in(otherwise, &chosen)}), {},
                   [](const Operands& x) { return ops::where(x[0], x[1], x[2]); }));
 }
 

@@ -82,6 +82,14 @@ ops::Sliding sliding_of(ir::Value x, const Shape& window, const WindowOptions& o
   return sliding;
 }
 
+/// Without a window that fits, there is no result.
+Value with_a_window(const Value& result, std::size_t axes) {
+  for (auto axis = -static_cast<std::int64_t>(axes); axis < 0; ++axis) {
+    if (result.size(axis) < 1) fail("the window is larger than the tensor that it slides over");
+  }
+  return result;
+}
+
 }  // namespace
 
 Value concat(const std::vector<Value>& parts, std::int64_t axis, Location here) {
@@ -221,27 +229,30 @@ Value convolution(const Operand& x, const Operand& weight, const WindowOptions& 
                   std::int64_t groups) {
   ir::Attributes attributes = attributes_of(options);
   attributes["groups"] = Sym(groups);
-  return call("convolution", {x, weight}, attributes, [&](const Operands& v) {
+  const Value result = call("convolution", {x, weight}, attributes, [&](const Operands& v) {
     const Shape window = take(v[1].shape(), all_axes(v[1].rank(), {0, 1}));
     return ops::convolution(v[0], v[1], std::nullopt, sliding_of(v[0], window, options), groups);
   });
+  return with_a_window(result, value_of(weight).shape().size() - 2);
 }
 
 Value max_pool(const Operand& x, const Sizes& window, const WindowOptions& options) {
   ir::Attributes attributes = attributes_of(options);
   attributes["window"] = to_shape(window);
-  return call("max_pool", {x}, attributes, [&](const Operands& v) {
+  const Value result = call("max_pool", {x}, attributes, [&](const Operands& v) {
     return ops::max_pool(v[0], to_shape(window), sliding_of(v[0], to_shape(window), options)).first;
   });
+  return with_a_window(result, window.size());
 }
 
 Value average_pool(const Operand& x, const Sizes& window, const WindowOptions& options) {
   ir::Attributes attributes = attributes_of(options);
   attributes["window"] = to_shape(window);
-  return call("average_pool", {x}, attributes, [&](const Operands& v) {
+  const Value result = call("average_pool", {x}, attributes, [&](const Operands& v) {
     return ops::average_pool(v[0], to_shape(window), sliding_of(v[0], to_shape(window), options),
                              true, std::nullopt);
   });
+  return with_a_window(result, window.size());
 }
 
 }  // namespace tilestitch

@@ -112,6 +112,32 @@ ir::Value Trace::lift(const Trace& owner, ir::Value value) {
   return read(add_input(value.type(), {{"strides", strides}}));
 }
 
+void Trace::expect_paths_visible(const Value& source, ir::Value result) {
+  ir::Value value = read(source);
+  if (tensor_under(*source.slot_).version > 0 && value.id() > result.id()) {
+    fail(
+        "grad: the {} has been updated in place since the output was computed, so take all "
+        "gradients first",
+        value.type());
+  }
+  // A body sees outer values as unrelated inputs.
+  for (const Trace* body = this; body != nullptr; body = body->parent_) {
+    const auto& inputs = body->graph_.inputs();
+    const auto from_end = inputs.end() - std::ranges::find(inputs, value);
+    if (from_end == 0 || from_end > std::ssize(body->lifted_)) return;
+    value = body->lifted_.end()[-from_end];
+    const auto may_follow = [&](ir::Value other) {
+      return other.id() > value.id() && other.op() != ir::Op::input && is_float(other.dtype());
+    };
+    if (std::ranges::any_of(body->lifted_, may_follow)) {
+      fail(
+          "grad: within a cond or a loop, all that follows from the outer {} must be computed "
+          "there too",
+          value.type());
+    }
+  }
+}
+
 void Trace::write(Slot& slot, ir::Value value) {
   if (!context_.applies_updates) return;
   if (slot.base) return write(*slot.base, slot.view.inverse(read(*slot.base), value));

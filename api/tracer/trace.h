@@ -75,6 +75,8 @@ class Trace {
   bool can_read(const Value& value);
   ir::Value read(const Value& value) { return read(*value.slot_); }
   std::vector<ir::Value> read(const std::vector<Value>& values);
+  /// Throws UserError if the graph may not show every path from `source` to `result`.
+  void expect_paths_visible(const Value& source, ir::Value result);
   void write(const Value& target, ir::Value value) { write(*target.slot_, value); }
   static const auto& content_of(const Operand& operand) { return operand.content_; }
   static const Location& location_of(const Operand& operand) { return operand.location_; }

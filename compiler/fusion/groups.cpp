@@ -53,7 +53,9 @@ Member natural_member(const Node& node) {
                      node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
 }
 
-bool stands_alone(Op op) { return op == Op::scan || op == Op::scatter || op == Op::sort; }
+bool stands_alone(const Node& node) {
+  return node.op == Op::scan || node.op == Op::scatter || node.op == Op::sort || is_stack(node);
+}
 
 Candidate examine(const Node& node, const Roots& roots) {
   const Member member = natural_member(node);
@@ -63,7 +65,7 @@ Candidate examine(const Node& node, const Roots& roots) {
     candidate.reads.push_back({root, index});
     return trial.add({.kind = Instruction::Kind::load});
   });
-  if (is_anchor(node.op) || node.op == Op::reduce || stands_alone(node.op)) {
+  if (is_anchor(node.op) || node.op == Op::reduce || stands_alone(node)) {
     for (const Value& operand : node.operands) {
       inliner.read(operand, index_variables("d", operand.shape()));
     }
@@ -142,10 +144,10 @@ class Grouper {
     return group;
   }
 
-  static Form form_of(Op op) {
-    if (is_anchor(op)) return Form::anchored;
-    if (stands_alone(op)) return Form::closed;
-    return op == Op::reduce ? Form::rows : Form::pointwise;
+  static Form form_of(const Node& node) {
+    if (is_anchor(node.op)) return Form::anchored;
+    if (stands_alone(node)) return Form::closed;
+    return node.op == Op::reduce ? Form::rows : Form::pointwise;
   }
 
   void place(Candidate candidate) {
@@ -156,7 +158,7 @@ class Grouper {
         sources[group].push_back(read);
       }
     }
-    const Form form = form_of(candidate.op());
+    const Form form = form_of(*candidate.member.value.node);
     const bool is_sociable = form == Form::pointwise || form == Form::rows;
     int home = is_sociable ? find_home(candidate, sources) : kNoGroup;
     if (home == kNoGroup) home = add_draft(form);

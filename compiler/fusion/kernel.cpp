@@ -40,8 +40,9 @@ std::string text_of(const Instruction& it) {
 std::string text_of(const Anchor& anchor) {
   std::string text = fmt::format("anchor {} {} depth={}", anchor.op, anchor.dtype, anchor.depth);
   if (anchor.op == ir::Op::attention) {
-    text += fmt::format(" keys={} scale={} causal={} lse={}", anchor.keys, anchor.scale,
-                        anchor.causal, anchor.lse);
+    text +=
+        fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
+                    anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
   for (const Anchor::Matrix& matrix : anchor.operands) {
     text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,
@@ -95,8 +96,45 @@ Shape extents_of(const Shape& loops) {
   return extents;
 }
 
+bool has_inner_loops(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.stages, [](const Stage& it) { return !it.loops.empty(); });
+}
+
+Sym flops_of(const Kernel& kernel) {
+  if (!kernel.anchor) return 0;
+  const Anchor& anchor = *kernel.anchor;
+  Shape space = extents_of(kernel.outer);
+  if (anchor.op != ir::Op::attention) return 2 * element_count(space) * anchor.depth;
+  space.back() += anchor.depth;
+  const Sym queries = space.end()[-2];
+  return element_count(space) *
+         (anchor.causal ? min(2 * anchor.keys, queries + 1) : 2 * anchor.keys);
+}
+
+Sym traffic_of(const Kernel& kernel) {
+  // A kernel may touch only a part of a buffer, such as some rows of a table.
+  std::vector<Sym> touched(kernel.buffers.size());
+  for (const Stage& stage : kernel.stages) {
+    const Sym points = element_count(extents_of(concatenated(kernel.outer, stage.loops)));
+    for (const int id : kernel.needed_by(stage.effects)) {
+      const int buffer = kernel.instructions[id].buffer;
+      if (buffer != Instruction::kNone) touched[buffer] += points;
+    }
+  }
+  if (kernel.anchor) {
+    for (const auto& it : kernel.anchor->operands)
+      touched[it.buffer] = kernel.buffers[it.buffer].elements;
+  }
+  Sym bytes = 0;
+  for (std::size_t i = 0; i < touched.size(); ++i) {
+    const auto& [role, dtype, elements] = kernel.buffers[i];
+    if (role != Kernel::Buffer::Role::local) bytes += min(touched[i], elements) * bytes_of(dtype);
+  }
+  return bytes;
+}
+
 std::string to_string(const Kernel& kernel) {
-  constexpr std::array kRoles{"input", "output", "local"};
+  constexpr std::array kRoles{"input", "output", "local", "staged"};
   std::string text;
   for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
     const Kernel::Buffer& buffer = kernel.buffers[i];

@@ -75,6 +75,8 @@ struct Anchor {
   double scale = 1;
   bool causal = false;
   bool lse = false;
+  bool strict = false;
+  bool mask_replaces = false;
 };
 
 /// What one launch computes, whatever the target and the tile sizes.
@@ -83,7 +85,12 @@ struct Anchor {
 /// order, and they share its totals and its local buffers: softmax is three stages.
 struct Kernel {
   struct Buffer {
-    enum class Role : std::uint8_t { input, output, local };
+    enum class Role : std::uint8_t {
+      input,
+      output,
+      local,   ///< Each row has its own.
+      staged,  ///< An emitter's copy of a part of an input.
+    };
 
     Role role = Role::input;
     DType dtype = DType::f32;
@@ -108,6 +115,12 @@ struct Kernel {
 };
 
 Shape extents_of(const Shape& loops);
+bool has_inner_loops(const Kernel& kernel);
+
+/// The floating-point operations of the anchor, less those that a causal mask saves.
+Sym flops_of(const Kernel& kernel);
+/// The least that it must read and write.
+Sym traffic_of(const Kernel& kernel);
 
 /// Equal texts are equal kernels, so this is also the kernel's identity in caches.
 std::string to_string(const Kernel& kernel);

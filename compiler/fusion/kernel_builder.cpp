@@ -38,6 +38,8 @@ class KernelBuilder {
       add_scatter(*members.front().value.node);
     } else if (members.front().value.op() == Op::sort) {
       add_sort(*members.front().value.node);
+    } else if (is_stack(*members.front().value.node)) {
+      add_stack(*members.front().value.node);
     } else {
       const Member& leader = anchor != members.end() ? *anchor : members.front();
       row_shape_ = take(leader.domain, leader.outer);
@@ -156,8 +158,8 @@ class KernelBuilder {
     for (const Value& operand : node.operands) {
       const Value base = roots_.under(operand);
       const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
-      const auto layout =
-          matrix_layout(operand, is_panels ? Shape{0} : batch, base, roots_.strides_of(base));
+      const auto layout = matrix_layout(operand, is_panels ? concatenated(batch, {0}) : batch, base,
+                                        roots_.strides_of(base));
       if (!layout) internal_error("an anchor's operand is not strided");
       anchor.operands.push_back({buffer_of(base, Role::input), layout->offset, layout->row_stride,
                                  layout->column_stride});
@@ -167,6 +169,8 @@ class KernelBuilder {
       anchor.scale = node.get<double>("scale");
       anchor.causal = node.has("causal");
       anchor.lse = node.has("lse");
+      anchor.strict = node.has("strict");
+      anchor.mask_replaces = node.has("replaces");
     }
     kernel_.anchor = anchor;
   }
@@ -203,6 +207,20 @@ class KernelBuilder {
     if (node.has("with")) kernel_.instructions[write].op = node.combiner();
     for (const int check : inliner_.take_checks()) add_effect(check);
     add_effect(write);
+  }
+
+  /// Each point computes its element of every part, so that the parts share their work.
+  void add_stack(const Node& node) {
+    const Shape index = index_variables("o", node.operands[0].shape());
+    const std::int64_t axis = node.integer("axis");
+    kernel_.outer = variables_in(index);
+    kernel_.stages.emplace_back();
+    Shape place = index;
+    for (const Value& part : node.operands) {
+      add_effect(store(node.value(), place, inliner_.read(part, index)));
+      place[axis] += part.size(axis);
+    }
+    for (const int check : inliner_.take_checks()) add_effect(check);
   }
 
   /// Each row gathers its keys, sorts them, and stores their old positions.

@@ -124,6 +124,24 @@ void merge_neighbours(Kernel& kernel, Shape& loops) {
   }
 }
 
+/// A last loop that cannot fill a vector gives way to a long one, if possible one that a load
+/// walks.
+void lengthen_last_loop(Kernel& kernel, const Bindings& typical_sizes) {
+  constexpr std::int64_t kShort = 4;
+  const auto merit = [&](const Sym& loop) {
+    const auto walks = [&](const Instruction& it) {
+      return it.kind == Kind::load && it.index.stride_along(loop) == Sym(1);
+    };
+    const std::int64_t extent = loop.extent().evaluate(typical_sizes);
+    return std::tuple(extent >= 4 * kShort, std::ranges::any_of(kernel.instructions, walks),
+                      extent);
+  };
+  Shape& loops = kernel.outer;
+  if (loops.size() < 2 || !provably_at_most(loops.back().extent(), kShort - 1)) return;
+  const auto best = std::ranges::max_element(loops, {}, merit);
+  if (std::get<0>(merit(*best))) std::rotate(best, best + 1, loops.end());
+}
+
 void shape_loops(Kernel& kernel, const Bindings& typical_sizes) {
   if (kernel.anchor) return;
   // The updates of a scatter may collide, and then their order decides.
@@ -138,6 +156,7 @@ void shape_loops(Kernel& kernel, const Bindings& typical_sizes) {
   };
   shape(kernel.outer, true);
   for (Stage& stage : kernel.stages) shape(stage.loops, !order_matters);
+  if (!has_inner_loops(kernel)) lengthen_last_loop(kernel, typical_sizes);
   if (kernel.outer.empty()) kernel.outer = {Sym::index("only", 1)};
 }
 

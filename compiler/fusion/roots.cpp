@@ -24,8 +24,8 @@ constexpr int kMostReshuffles = 3;
 
 bool can_be_inlined(const Node& node) {
   return node.family() == Family::view || node.family() == Family::elementwise ||
-         node.op == Op::literal || node.op == Op::iota || node.op == Op::concat ||
-         node.op == Op::gather;
+         node.op == Op::literal || node.op == Op::iota ||
+         (node.op == Op::concat && !is_stack(node)) || node.op == Op::gather;
 }
 
 /// What inlining a value costs, if everything that can be inlined into it is.
@@ -52,6 +52,10 @@ Shape long_axes(Value value) {
   Shape sizes = value.shape();
   std::erase(sizes, 1);
   return sizes;
+}
+
+bool moves_last_axis(Value value) {
+  return value.op() == Op::permute && value.node->integers("axes").back() != value.rank() - 1;
 }
 
 /// The longest run of inlined nodes that ends in a value.
@@ -86,6 +90,13 @@ struct Demand {
 
 }  // namespace
 
+bool is_stack(const Node& node) {
+  constexpr std::size_t kFewestParts = 6;
+  const auto is_alike = [&](Value part) { return part.shape() == node.operands[0].shape(); };
+  return node.op == Op::concat && node.operands.size() >= kFewestParts &&
+         std::ranges::all_of(node.operands, is_alike);
+}
+
 Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(graph.value_count()) {
   for (const auto& node : graph.nodes()) {
     for (const Value& operand : node->operands) users_[operand.id()].push_back(node.get());
@@ -93,6 +104,9 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
   }
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) is_root_[node->operands[1].id()] = true;
+    // Windows read each element many times, so it is transposed once before.
+    if (node->op == Op::strided && moves_last_axis(node->operands[0]))
+      is_root_[node->operands[0].id()] = true;
   }
   break_deep_chains(graph);
   // A new root in a chain of views changes the strides that other anchors see through it.
@@ -131,7 +145,10 @@ void Roots::avoid_repeated_work(const ir::Graph& graph) {
     if (is_given(node.op)) continue;
     Demand demand = demands[node.first_id];
     const auto [cost, reads_memory] = work[node.first_id];
-    const bool is_free = node.family() == Family::view || (!reads_memory && cost <= kTrivialCost);
+    const bool widens_input =
+        ir::widens(node.value()) && base_of(node.operands[0]).op() == Op::input;
+    const bool is_free =
+        node.family() == Family::view || widens_input || (!reads_memory && cost <= kTrivialCost);
     if (!is_free && (demand.from_many_sites || (demand.repeats_elements && cost > kCheapCost))) {
       is_root_[node.first_id] = true;
     }
@@ -165,7 +182,12 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
 void Roots::expose_matrices(const Node& anchor) {
   for (const Value& operand : anchor.operands) {
     Value base = operand;
-    while (!contains(base) && base.node->family() == Family::view) base = base.node->operands[0];
+    const bool may_widen = anchor.op == Op::matmul && &operand == &anchor.operands.back() &&
+                           ir::stored_base_of(operand).op() == Op::input;
+    while (!contains(base) &&
+           (base.node->family() == Family::view || (may_widen && ir::widens(base)))) {
+      base = base.node->operands[0];
+    }
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
     const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));

@@ -11,6 +11,9 @@ inline bool is_anchor(ir::Op op) {
   return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::attention;
 }
 
+/// A concat of many equal parts. Inlined, each of its elements would compute them all.
+bool is_stack(const ir::Node& node);
+
 /// Whether a value is in memory before any kernel computes it.
 inline bool is_given(ir::Op op) {
   return op == ir::Op::input || op == ir::Op::constant || info(op).family == ir::Family::step;

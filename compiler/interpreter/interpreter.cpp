@@ -182,11 +182,13 @@ class Evaluation {
     const Tensor& b = operands_[1];
     const std::int64_t column = index.back();
     const std::int64_t width = b.shape().back();
+    Sizes panel = index;
+    panel.insert(panel.end() - 2, column / width);
     double sum = 0;
     for (std::int64_t k = 0; k < x().shape().back(); ++k) {
       sum += matrix_at(x(), index, index.end()[-2], k) *
              (node_.op == Op::matmul ? matrix_at(b, index, k, column)
-                                     : as_double(at(b, {column / width, k, column % width})));
+                                     : matrix_at(b, panel, k, column % width));
     }
     return sum;
   }
@@ -204,12 +206,14 @@ class Evaluation {
         weights[key] += matrix_at(x(), index, query, d) * matrix_at(operands_[1], index, key, d);
       }
       weights[key] *= node_.get<double>("scale");
-      if (operands_.size() == 4) weights[key] += matrix_at(operands_[3], index, query, key);
+      const double mask = operands_.size() == 4 ? matrix_at(operands_[3], index, query, key) : 0;
+      if (!node_.has("replaces")) weights[key] += mask;
+      if (node_.has("replaces") && !std::isnan(mask)) weights[key] = mask;
       peak = std::max(peak, weights[key]);
     }
     double sum = 0;
     for (double& weight : weights) sum += weight = std::exp(weight - peak);
-    for (double& weight : weights) weight = sum == 0 ? 0 : weight / sum;
+    for (double& weight : weights) weight = sum == 0 && !node_.has("strict") ? 0 : weight / sum;
     return {weights, sum == 0 ? 0 : peak + std::log(sum)};
   }
 

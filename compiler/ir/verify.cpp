@@ -270,11 +270,12 @@ class Rules {
       type.shape.back() = b.size(-1);
     } else {
       expect_same_dtype();
-      expect(x().rank() == 2 && b.rank() == 3 && declared().shape.size() == 2 &&
-                 b.size(2).is_constant() && !is_half(b.dtype()) &&
-                 b.size(0) == ceil_div(declared().shape[1], b.size(2)),
+      const Axes batch = all_axes(x().rank() - 2);
+      expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
+                 take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
+                 !is_half(b.dtype()) && b.size(-3) == ceil_div(declared().shape.back(), b.size(-1)),
              "the panels do not hold the columns of {}", declared());
-      type.shape.back() = declared().shape[1];
+      type.shape.back() = declared().shape.back();
     }
     expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
            b.size(-2));

@@ -12,6 +12,11 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to);
 /// Where in its operand a view finds the element at `index`.
 Shape operand_index(const Node& view, const Shape& index);
 
+/// Whether it casts a 16-bit float to f32, which a kernel can do as it reads.
+bool widens(Value value);
+/// The value under a chain of views, and one such cast.
+Value stored_base_of(Value value);
+
 /// A batch of matrices as plain strides into memory.
 struct MatrixLayout {
   Sym offset;
@@ -19,8 +24,8 @@ struct MatrixLayout {
   Sym column_stride;
 };
 
-/// Follows views from `matrices` down to `base`, which lies in memory with `strides`. Gives nothing
-/// if rows or columns are not evenly spaced there.
+/// Follows views and widening from `matrices` down to `base`, which lies in memory with `strides`.
+/// Gives nothing if rows or columns are not evenly spaced there.
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides);
 

@@ -183,7 +183,7 @@ Value of_reduce(const Node& node, Value x, Value y, Value g) {
 
 /// The weights are computed again, and are held whole.
 std::vector<Value> of_attention(const Node& node, Value g) {
-  if (node.has("lse")) refuse(node);
+  if (node.has("lse") || node.has("replaces")) refuse(node);
   const Value query = node.operands[0];
   const Value key = node.operands[1];
   const double scale = node.get<double>("scale");

@@ -47,7 +47,8 @@ std::vector<Value> through_cond(const Node& node, const std::vector<Value>& cota
 
 class Backward {
  public:
-  explicit Backward(const std::vector<Value>& wanted) {
+  explicit Backward(const std::vector<Value>& wanted)
+      : over_integers_(std::ranges::all_of(wanted, is_integer, &Value::dtype)) {
     const auto& nodes = wanted.front().graph().nodes();
     for (const Value& value : wanted) varies_.insert(value.id());
     auto node = nodes.end();
@@ -78,7 +79,7 @@ class Backward {
 
  private:
   bool is_varying(Value value) const {
-    return varies_.contains(value.id()) && is_float(value.dtype());
+    return varies_.contains(value.id()) && (over_integers_ ? is_integer : is_float)(value.dtype());
   }
 
   void pass_through(const Node& node) {
@@ -105,6 +106,7 @@ class Backward {
     for (const Value& cotangent : pulled) add(*operand++, cotangent);
   }
 
+  bool over_integers_;    ///< A linear function of integers has an adjoint too.
   std::set<int> varies_;  ///< The values that depend on a wanted one.
   std::vector<const Node*> path_;
   std::map<int, Value> sums_;

@@ -36,7 +36,9 @@ Value multiply_matrices(Value a, Value b) {
 Value repeat_heads(Value x, Value query) {
   if (x.rank() < 3 || query.rank() < 3) return x;
   const Sym heads = x.size(-3);
-  if (heads == 1 || heads == query.size(-3) || mod(query.size(-3), heads) != 0) return x;
+  const std::int64_t given = heads.evaluate(x.graph().symbols);
+  const std::int64_t wanted = query.size(-3).evaluate(x.graph().symbols);
+  if (given <= 1 || given >= wanted || wanted % given != 0) return x;
   Shape grouped = x.shape();
   grouped.insert(grouped.end() - 2, 1);
   const Value single = reshape(x, grouped);

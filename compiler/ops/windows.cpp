@@ -94,7 +94,12 @@ Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill)
     strides[leading + i] *= sliding.dilation[i];
   }
   const Shape shape = concatenated(take(x.shape(), all_axes(leading)), window);
-  return strided(padded, concatenated(shape, sliding.places), strides, 0);
+  const ir::Attributes attributes{{"strides", strides},
+                                  {"offset", Sym(0)},
+                                  {"steps", to_shape(sliding.steps)},
+                                  {"dilation", to_shape(sliding.dilation)}};
+  return x.graph().add(Op::strided, {padded}, attributes,
+                       {x.dtype(), concatenated(shape, sliding.places)});
 }
 
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,

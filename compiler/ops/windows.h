@@ -25,7 +25,8 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
 Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
                              const Sliding& sliding, std::int64_t groups, const Shape& spatial);
 
-/// A view of shape [leading axes of x..., window..., places...].
+/// A view of shape [leading axes of x..., window..., places...]. Its node notes the steps and the
+/// dilation, by which passes know it.
 Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill);
 
 /// The maxima, and for each its position among the pooled axes, counted in row-major order.

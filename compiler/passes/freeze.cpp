@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 
 namespace tilestitch::ir {
 namespace {
-
-/// When a value is known. Ordered, so that a node takes the latest of its operands'.
-enum class Known : std::uint8_t { always, with_weights, at_call };
 
 bool is_static(const Node& node) {
   bool is_constant = !node.type().opaque;
@@ -18,37 +16,31 @@ bool is_static(const Node& node) {
   return is_constant;
 }
 
-std::vector<Known> find_known(const Graph& graph) {
-  std::vector<bool> is_updated(graph.value_count());
-  for (const auto& node : graph.nodes()) {
-    if (node->op == Op::update) is_updated[node->operands[0].id()] = true;
-  }
-  std::vector<Known> known(graph.value_count(), Known::at_call);
-  for (const auto& node : graph.nodes()) {
-    if (node->is_step() || node->op == Op::copy || !is_static(*node)) continue;
-    Known when = Known::always;
-    if (node->op == Op::input) {
-      const bool stays = node->has("weight") && !is_updated[node->first_id];
-      when = stays ? Known::with_weights : Known::at_call;
-    }
-    for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);
-    known[node->first_id] = when;
-  }
-  return known;
+/// [..., depth, columns] becomes [..., panels, depth, width], the order in which a product reads
+/// it.
+Value into_panels(Value matrices, std::int64_t width) {
+  const Sym panels = ceil_div(matrices.size(-1), width);
+  Shape after(matrices.rank(), 0);
+  after.back() = panels * width - matrices.size(-1);
+  const Value padded = ops::pad(matrices, Shape(matrices.rank(), 0), after, 0.0);
+  const Shape rows = take(matrices.shape(), all_axes(matrices.rank() - 1));
+  return ops::transpose(ops::reshape(padded, concatenated(rows, {panels, width})), -2, -3);
 }
 
-/// [depth, columns] becomes [panels, depth, width], the order in which a product reads it.
-Value into_panels(Value matrix, std::int64_t width) {
-  const Sym panels = ceil_div(matrix.size(1), width);
-  const Value padded = ops::pad(matrix, {0, 0}, {0, panels * width - matrix.size(1)}, 0.0);
-  return ops::permute(ops::reshape(padded, {matrix.size(0), panels, width}), {1, 0, 2});
+/// Such a weight is read as it is, since an f32 copy would double the bytes to fetch.
+bool is_widened_input(Value value) {
+  return widens(base_of(value)) && stored_base_of(value).op() == Op::input;
+}
+
+bool is_broadcast(Value value) {
+  return provably_at_most(element_count(base_of(value).shape()) + 1, element_count(value.shape()));
 }
 
 Graph pack_weights(const Graph& graph, const Target& target) {
   const std::vector<Known> known = find_known(graph);
   const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
-    if (node.op != Op::matmul || node.value().rank() != 2 ||
-        known[node.first_id] != Known::at_call ||
+    if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||
+        is_widened_input(node.operands[1]) || known[node.first_id] != Known::at_call ||
         known[node.operands[1].id()] != Known::with_weights) {
       return std::optional<Value>();
     }
@@ -60,7 +52,13 @@ Graph pack_weights(const Graph& graph, const Target& target) {
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
 
-/// The values to compute once. Views stay in the main graph, where they cost nothing.
+Value permuted_or_base(Value value) {
+  while (value.node->family() == Family::view && value.op() != Op::permute)
+    value = value.node->operands[0];
+  return value;
+}
+
+/// The values to compute once. Views stay in the main graph, unless vectors would read across them.
 std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& known) {
   std::vector<Value> prepared;
   std::vector<bool> chosen(graph.value_count());
@@ -73,7 +71,10 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& k
     if (!node->is_step() && known[node->first_id] != Known::at_call) continue;
     for (const Value& operand : node->operands) {
       const bool is_panels = node->op == Op::packed_matmul && &operand == &node->operands.back();
-      choose(is_panels ? operand : base_of(operand));
+      if (node->op == Op::matmul && is_widened_input(operand) && operand != node->operands[0])
+        continue;
+      const bool is_turned = node->family() == Family::elementwise;
+      choose(is_panels ? operand : is_turned ? permuted_or_base(operand) : base_of(operand));
     }
   }
   return prepared;
@@ -93,6 +94,25 @@ Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
 }
 
 }  // namespace
+
+std::vector<Known> find_known(const Graph& graph) {
+  std::vector<bool> is_updated(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::update) is_updated[node->operands[0].id()] = true;
+  }
+  std::vector<Known> known(graph.value_count(), Known::at_call);
+  for (const auto& node : graph.nodes()) {
+    if (node->is_step() || node->op == Op::copy || !is_static(*node)) continue;
+    Known when = Known::always;
+    if (node->op == Op::input) {
+      const bool stays = node->has("weight") && !is_updated[node->first_id];
+      when = stays ? Known::with_weights : Known::at_call;
+    }
+    for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);
+    known[node->first_id] = when;
+  }
+  return known;
+}
 
 FrozenGraph freeze(const Graph& graph, const Target& target) {
   const Graph packed = pack_weights(graph, target);

@@ -7,6 +7,12 @@
 
 namespace tilestitch::ir {
 
+/// When a value is known. Ordered, so that a node takes the latest of its operands'.
+enum class Known : std::uint8_t { always, with_weights, at_call };
+
+/// By value id.
+std::vector<Known> find_known(const Graph& graph);
+
 /// A graph split into the work that depends on the weights alone, and the rest.
 struct FrozenGraph {
   /// The positions of the inputs that `preparation` takes. Other weights are read at every call.

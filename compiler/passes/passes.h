@@ -21,6 +21,18 @@ Graph remove_dead_code(const Graph& graph);
 /// By id, whether a value is among `wanted` or feeds one without passing through a step.
 std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted);
 
+/// Turns attention that is spelled out into the primitive, which never stores its scores. Single
+/// queries that share their keys become the rows of one problem.
+Graph find_attention(const Graph& graph);
+
+/// Rewrites the convolutions with weights so that channels lie innermost, where vectors are always
+/// full. What follows a convolution takes its order. If the weights are to be frozen, Winograd's
+/// algorithm does what it can.
+Graph put_channels_last(const Graph& graph, bool freezes);
+
+/// Gives a long reduction with few results partial ones first, so that threads can share it.
+Graph split_reductions(const Graph& graph);
+
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.
 /// Packing a matrix to use it once would cost more than the arithmetic.
 Graph vector_products_to_sums(const Graph& graph);

@@ -10,7 +10,7 @@ namespace {
 
 /// Whether each column of the matrices is a contiguous run of an input.
 bool has_contiguous_columns(Value matrices) {
-  const Value base = base_of(matrices);
+  const Value base = stored_base_of(matrices);
   if (base.op() != Op::input) return false;
   const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
   const auto layout = matrix_layout(matrices, batch, base, base.node->get<Shape>("strides"));

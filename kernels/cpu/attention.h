@@ -22,69 +22,115 @@ struct Attention {
   T scale;
 };
 
+enum class Masking : u8 {
+  none,
+  add,
+  replace,  ///< The mask's element takes the place of the score, unless it is NaN.
+};
+
+/// With `Lse` the output has one more column, which is the log-sum-exp of each query's scores.
+/// A query that sees no key gets zeros, or with `Strict` NaN.
+template <Masking Mask, bool Causal, bool Lse, bool Strict>
+struct Flavour {
+  static constexpr bool kMasked = Mask != Masking::none;
+  static constexpr bool kCausal = Causal;
+  static constexpr bool kLse = Lse;
+
+  template <class V>
+  TS_INLINE static V masked(V score, V mask) {
+    return Mask == Masking::add ? score + mask : (mask == mask ? mask : score);
+  }
+  template <class V>
+  TS_INLINE static V inverse(V total) {
+    return Strict ? 1 / total : (total == 0 ? V(0) : 1 / total);
+  }
+};
+
+template <class T>
+constexpr T kNoScore = -__builtin_inff();
+
+/// Starts to fetch rows that lie too far apart for the CPU to foresee them.
+template <class T>
+TS_INLINE void prefetch_rows(Matrix<T> matrix, i64 rows, i64 columns) {
+  if (matrix.column_stride != 1) return;
+  for (i64 row = 0; row < rows; ++row) {
+    for (i64 column = 0; column < columns; column += 64 / sizeof(T)) {
+      __builtin_prefetch(matrix.at(row, column), 0, 2);
+    }
+  }
+}
+
 /// The softmax so far of the queries in one register tile.
-template <class Shape, class T>
+template <class Shape, class Kind, class T>
 class OnlineSoftmax {
  public:
   TS_INLINE OnlineSoftmax() {
+#pragma unroll
     for (int v = 0; v < kVectors; ++v) {
-      peaks_[v] = kLowest;
+      peaks_[v] = kNoScore<T>;
       totals_[v] = 0;
     }
   }
 
   /// Turns scores into weights, and rescales `rows` rows of earlier output to the new peaks.
   TS_INLINE void absorb(T* scores, i64 keys, T* output, i64 rows) {
-    for (int v = 0; v < kVectors; ++v) {
-      T* column = scores + v * i64{kLanes};
-      const Vec<T> peak = highest(column, keys, peaks_[v]);
-      const Vec<T> shift = peak == kLowest ? splat<T>(0) : peak;
-      const Vec<T> decay = exp(peaks_[v] - shift);
-      Vec<T> total = totals_[v] * decay;
-#pragma unroll 2
-      for (i64 key = 0; key < keys; ++key) {
-        const Vec<T> weight = exp(load(column + key * kWidth) - shift);
-        store(column + key * kWidth, weight);
-        total += weight;
-      }
-      scale(output + v * i64{kLanes}, rows, decay);
-      peaks_[v] = peak;
-      totals_[v] = total;
+    Vec<T> peaks[kVectors];
+    Vec<T> decays[kVectors];
+    each_vector([&](int v) TS_LAMBDA { peaks[v] = peaks_[v]; });
+    // NaN may get lost here, as it comes back in its own weight.
+    each_vector(scores, keys, [&](int v, T* place) TS_LAMBDA {
+      peaks[v] = load(place) > peaks[v] ? load(place) : peaks[v];
+    });
+    each_vector([&](int v) TS_LAMBDA {
+      const Vec<T> shift = peaks[v] == kNoScore<T> ? splat<T>(0) : peaks[v];
+      decays[v] = exp_of_negative(peaks_[v] - shift);
+      totals_[v] *= decays[v];
+      peaks_[v] = peaks[v];
+      peaks[v] = shift;
+    });
+#pragma unroll(kVectors < 3 ? 2 : 1)
+    for (i64 key = 0; key < keys; ++key) {
+      each_vector(scores + key * kWidth, 1, [&](int v, T* place) TS_LAMBDA {
+        const Vec<T> weight = exp_of_negative(load(place) - peaks[v]);
+        store(place, weight);
+        totals_[v] += weight;
+      });
     }
+    scale(output, rows, decays);
   }
 
-  /// A query that saw no key gets zeros.
   TS_INLINE void normalize(T* output, i64 rows) const {
-    for (int v = 0; v < kVectors; ++v) {
-      scale(output + v * i64{kLanes}, rows, totals_[v] == 0 ? splat<T>(0) : 1 / totals_[v]);
-    }
+    Vec<T> factors[kVectors];
+    each_vector([&](int v) TS_LAMBDA { factors[v] = Kind::inverse(totals_[v]); });
+    scale(output, rows, factors);
   }
 
   TS_INLINE void store_log_sum_exp(T* row) const {
-    for (int v = 0; v < kVectors; ++v) {
-      store(row + v * i64{kLanes}, totals_[v] == 0 ? splat<T>(0) : peaks_[v] + log(totals_[v]));
-    }
+    each_vector(row, 1, [&](int v, T* place) TS_LAMBDA {
+      store(place, totals_[v] == 0 ? splat<T>(0) : peaks_[v] + log(totals_[v]));
+    });
   }
-
-  static constexpr T kLowest = -__builtin_inff();
 
  private:
   static constexpr int kVectors = Shape::kVectors;
   static constexpr i64 kWidth = Shape::kWidth;
 
-  /// NaN may get lost here, as it comes back in its own weight.
-  TS_INLINE static Vec<T> highest(const T* column, i64 keys, Vec<T> peak) {
-    for (i64 key = 0; key < keys; ++key) {
-      const Vec<T> score = load(column + key * kWidth);
-      peak = score > peak ? score : peak;
-    }
-    return peak;
+  template <class Body>
+  TS_INLINE static void each_vector(Body body) {
+#pragma unroll
+    for (int v = 0; v < kVectors; ++v) body(v);
   }
 
-  TS_INLINE static void scale(T* column, i64 rows, Vec<T> factor) {
+  template <class Body>
+  TS_INLINE static void each_vector(T* data, i64 rows, Body body) {
     for (i64 row = 0; row < rows; ++row) {
-      store(column + row * kWidth, load(column + row * kWidth) * factor);
+      each_vector([&](int v) TS_LAMBDA { body(v, data + row * kWidth + v * i64{kLanes}); });
     }
+  }
+
+  TS_INLINE static void scale(T* data, i64 rows, const Vec<T> (&factors)[kVectors]) {
+    each_vector(data, rows,
+                [&](int v, T* place) TS_LAMBDA { store(place, load(place) * factors[v]); });
   }
 
   Vec<T> peaks_[kVectors];
@@ -94,10 +140,11 @@ class OnlineSoftmax {
 /// c = a b or c += a b, for a b that is one register tile wide.
 template <class Shape, class T>
 TS_INLINE void multiply_panel(i64 rows, Matrix<T> a, const T* b, i64 depth, T* c, bool accumulate) {
-  NoPrefetcher none;
+  Prefetcher<0> none{};
+  const Strip<T, Shape::kVectors> strip{b, Shape::kWidth};
   for (i64 row = 0; row < rows; row += Shape::kRows) {
-    multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), b,
-                         Shape::kWidth, depth, c + row * Shape::kWidth, accumulate, none);
+    multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), strip, depth,
+                         c + row * Shape::kWidth, accumulate, none);
   }
 }
 
@@ -108,42 +155,51 @@ TS_INLINE void hide_later_keys(T* scores, i64 keys, i64 lead) {
     for (i64 query = 0; query < Shape::kWidth; query += kLanes) {
       T* place = scores + key * Shape::kWidth + query;
       const Mask hidden = first_lanes(lead + key - query).mask();
-      store(place, select(hidden, splat(OnlineSoftmax<Shape, T>::kLowest), load(place)));
+      store(place, select(hidden, splat(kNoScore<T>), load(place)));
     }
   }
 }
 
 /// Computes the queries of register tile number `task`. The scratch holds, each one tile wide: the
-/// queries, a block of scores, the output, and the output turned upright. With `Lse` the output has
-/// one more column, which is the log-sum-exp of each query's scores.
-template <class Shape, bool Masked, bool Causal, bool Lse, class T, class Epilogue>
+/// queries, a block of scores and one of the mask, the output, and the output turned upright.
+template <class Shape, class Kind, class T, class Epilogue>
 TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* scratch,
                          Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 first_query = task * kWidth;
   const i64 count = index::min(kWidth, in.queries - first_query);
-  const i64 visible = Causal ? index::min(in.keys, first_query + count) : in.keys;
+  const i64 visible = Kind::kCausal ? index::min(in.keys, first_query + count) : in.keys;
   T* queries = scratch;
   T* scores = queries + in.key_width * kWidth;
-  T* output = scores + block_keys * kWidth;
-  const i64 columns = in.value_width + (Lse ? 1 : 0);
+  T* mask = scores + block_keys * kWidth;
+  T* output = mask + block_keys * kWidth;
+  const i64 columns = in.value_width + (Kind::kLse ? 1 : 0);
   T* upright = output + columns * kWidth;
 
+  const i64 unseen = Kind::kCausal ? index::min(first_query, visible) : (task == 0 ? 0 : visible);
+  const i64 ahead = index::min(visible - unseen, i64{256});
+  prefetch_rows(in.query.from(first_query, 0), index::min(2 * kWidth, in.queries - first_query),
+                in.key_width);
+  prefetch_rows(in.key.from(unseen, 0), ahead, in.key_width);
+  prefetch_rows(in.value.from(unseen, 0), ahead, in.value_width);
   pack(in.query.from(first_query, 0).transposed(), in.key_width, count, queries, kWidth);
   for (i64 i = 0; i < in.key_width * kWidth; i += kLanes) {
     store(queries + i, load(queries + i) * in.scale);
   }
 
-  OnlineSoftmax<Shape, T> softmax;
+  OnlineSoftmax<Shape, Kind, T> softmax;
   i64 first_key = 0;
   do {  // Once even without keys, which gives zeros.
     const i64 keys = index::min(block_keys, visible - first_key);
-    if constexpr (Masked) {
-      pack(in.mask.from(first_query, first_key).transposed(), keys, count, scores, kWidth);
-    }
     multiply_panel<typename Shape::ForKeys>(keys, in.key.from(first_key, 0), queries, in.key_width,
-                                            scores, Masked);
-    if constexpr (Causal) hide_later_keys<Shape>(scores, keys, first_key - first_query);
+                                            scores, false);
+    if constexpr (Kind::kMasked) {
+      pack(in.mask.from(first_query, first_key).transposed(), keys, count, mask, kWidth);
+      for (i64 i = 0; i < keys * kWidth; i += kLanes) {
+        store(scores + i, Kind::masked(load(scores + i), load(mask + i)));
+      }
+    }
+    if constexpr (Kind::kCausal) hide_later_keys<Shape>(scores, keys, first_key - first_query);
     softmax.absorb(scores, keys, output, first_key > 0 ? in.value_width : 0);
     multiply_panel<typename Shape::ForValues>(in.value_width,
                                               in.value.from(first_key, 0).transposed(), scores,
@@ -151,7 +207,7 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
     first_key += keys;
   } while (first_key < visible);
   softmax.normalize(output, in.value_width);
-  if constexpr (Lse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
+  if constexpr (Kind::kLse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
 
   const i64 stride = index::ceil_div(columns, kLanes) * kLanes;
   const i64 rows = index::ceil_div(count, kLanes) * kLanes;
@@ -159,11 +215,11 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
   epilogue(Tile<T>{upright, stride, first_query, first_query + count, 0, columns});
 }
 
-/// The register tiles of the two products, which differ in the rows that they can have left over.
-template <int Rows, int Vectors, int KeyRemainders, int ValueRemainders>
-struct AttentionRegisters : Registers<Rows, Vectors, 0> {
-  using ForKeys = Registers<Rows, Vectors, KeyRemainders>;
-  using ForValues = Registers<Rows, Vectors, ValueRemainders>;
+/// The register tiles of the two products, which differ in what they can have left over.
+template <class Keys, class Values>
+struct AttentionRegisters : Keys {
+  using ForKeys = Keys;
+  using ForValues = Values;
 };
 
 }  // namespace ts

@@ -5,25 +5,18 @@
 
 namespace ts {
 
-template <class Body, int... Slot>
-TS_INLINE void unrolled(i64 start, Body& body, Sequence<int, Slot...> /*slots*/) {
-  (body(start + Slot * i64{kLanes}, AllLanes<Slot>{}), ...);
-}
+constexpr int kAnyTail = -1;
 
-/// Calls body(position, lanes) for each vector from `begin` up to `end`. The last one is masked,
-/// unless the caller knows that there is no `Tail`.
-template <int Unroll, bool Tail, class Body>
+/// Calls body(position, lanes) for each vector from `begin` up to `end`. If elements are left over,
+/// there are `Tail` of them, and the last vector is masked.
+template <int Tail, class Body>
 TS_INLINE void for_vectors(i64 begin, i64 end, Body body) {
-  constexpr i64 kStep = Unroll * i64{kLanes};
   i64 at = begin;
-  if constexpr (Unroll > 1) {
-    for (; at + kStep <= end; at += kStep) {
-      unrolled(at, body, __make_integer_seq<Sequence, int, Unroll>{});
-    }
-  }
-  for (; at + kLanes <= end; at += kLanes) body(at, AllLanes<>{});
-  if constexpr (Tail) {
+  for (; at + kLanes <= end; at += kLanes) body(at, AllLanes{});
+  if constexpr (Tail == kAnyTail) {
     if (at < end) body(at, first_lanes(end - at));
+  } else if constexpr (Tail != 0) {
+    if (at < end) body(at, FirstLanes<Tail>{});
   }
 }
 
@@ -32,33 +25,22 @@ TS_INLINE V exchange_lanes(V v, Sequence<int, Lane...> /*lanes*/) {
   return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
 }
 
-/// A running reduction. Each slot of an unrolled loop has a vector of its own, so that their
-/// latencies overlap.
-template <int Slots, class V, class Combine>
+/// A running reduction.
+template <class V, class Combine>
 class Accumulator {
  public:
-  TS_INLINE Accumulator(V identity, Combine combine) : combine_(combine) {
-#pragma unroll
-    for (V& slot : slots_) slot = identity;
-  }
+  TS_INLINE Accumulator(V identity, Combine combine) : totals_(identity), combine_(combine) {}
 
   template <class Lanes>
   TS_INLINE V add(V v, Lanes lanes) {
-    V& slot = slots_[Lanes::kSlot % Slots];
-    slot = select(lanes.mask(), combine_(slot, v), slot);
-    return slot;
+    return totals_ = select(lanes.mask(), combine_(totals_, v), totals_);
   }
 
   /// Each lane's own total.
-  TS_INLINE V by_lane() const {
-    V total = slots_[0];
-#pragma unroll
-    for (int slot = 1; slot < Slots; ++slot) total = combine_(total, slots_[slot]);
-    return total;
-  }
+  TS_INLINE V by_lane() const { return totals_; }
 
   /// The total of all lanes, in every lane.
-  TS_INLINE V overall() const { return fold<kLanes / 2>(by_lane())[0]; }
+  TS_INLINE V overall() const { return fold<kLanes / 2>(totals_)[0]; }
 
  private:
   template <int Distance>
@@ -68,13 +50,35 @@ class Accumulator {
     return v;
   }
 
-  V slots_[Slots];
+  V totals_;
   Combine combine_;
 };
 
-template <int Slots, class V, class Combine>
-TS_INLINE Accumulator<Slots, V, Combine> accumulator(V identity, Combine combine) {
-  return {identity, combine};
-}
+/// A sum of so many f32 terms that it would lose digits. A few at a time, they move on to f64.
+class LongSum {
+ public:
+  template <class Lanes>
+  TS_INLINE void add(Vec<f32> v, Lanes lanes) {
+    constexpr int kBatch = 32;
+    recent_ = select(lanes.mask(), recent_ + v, recent_);
+    if (++count_ == kBatch) [[unlikely]] {
+      earlier_ = totals();
+      recent_ = 0;
+      count_ = 0;
+    }
+  }
+
+  TS_INLINE Vec<f32> by_lane() const { return convert<f32>(totals()); }
+  TS_INLINE Vec<f32> overall() const {
+    return convert<f32>(Accumulator(totals(), [](auto a, auto b) { return a + b; }).overall());
+  }
+
+ private:
+  TS_INLINE Vec<f64> totals() const { return earlier_ + convert<f64>(recent_); }
+
+  Vec<f64> earlier_ = 0;
+  Vec<f32> recent_ = 0;
+  int count_ = 0;
+};
 
 }  // namespace ts

@@ -67,6 +67,11 @@ constexpr f32 kRounder = 0x1.8p23f;
 constexpr f32 kLn2High = 0x1.63p-1f;
 constexpr f32 kLn2Low = -2.12194440e-4f;
 
+TS_INLINE Vec<f32> exp_near_zero(Vec<f32> x) {
+  return polynomial(x, 0.00138145592f, 0.0083687352f, 0.041668389f, 0.166665211f, 0.49999994f, 1.0f,
+                    1.0f);
+}
+
 /// exp(x) = 2^n exp(r), where r = x - n ln 2 is within ln 2 / 2 of zero.
 TS_INLINE Vec<f32> exp(Vec<f32> x) {
   const Mask nonzero = ~as_mask(x < -104.0f);
@@ -74,12 +79,19 @@ TS_INLINE Vec<f32> exp(Vec<f32> x) {
   const Vec<f32> rounded = x * 1.44269504f + kRounder;
   const Vec<f32> n = rounded - kRounder;
   const Vec<f32> r = n * -kLn2Low + (n * -kLn2High + x);
-  const Vec<f32> near_one = polynomial(r, 0.00138145592f, 0.0083687352f, 0.041668389f, 0.166665211f,
-                                       0.49999994f, 1.0f, 1.0f);
-#if defined(__AVX512DQ__) && TS_LANES == 16
+  const Vec<f32> near_one = exp_near_zero(r);
+#if TS_NATIVE_LANES == 16
   constexpr int kCurrentRounding = 4;
-  return __builtin_ia32_scalefps512_mask(near_one, n, Vec<f32>(0),
-                                         __builtin_ia32_cvtd2mask512(nonzero), kCurrentRounding);
+  Pieces<f32> result{near_one};
+  const Pieces<f32> powers{n};
+  const Pieces<i32> masks{nonzero};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i) {
+    result.at[i] =
+        __builtin_ia32_scalefps512_mask(result.at[i], powers.at[i], Native<f32>{},
+                                        __builtin_ia32_cvtd2mask512(masks.at[i]), kCurrentRounding);
+  }
+  return result.whole;
 #else
   // Two factors reach the subnormal numbers and infinity, where one exponent field cannot.
   const Vec<i32> power = (reinterpret<i32>(rounded) - reinterpret<i32>(splat(kRounder))) & nonzero;
@@ -88,6 +100,18 @@ TS_INLINE Vec<f32> exp(Vec<f32> x) {
   return select(nonzero, near_one * first * second, splat(0.0f));
 #endif
 }
+
+/// exp(x) for x <= 0, where the result is added to 1 and so may be 0 in place of a subnormal
+/// number.
+TS_INLINE Vec<f32> exp_of_negative(Vec<f32> x) {
+  constexpr f32 kBiased = kRounder + 127;
+  x = splat(-88.0f) > x ? splat(-88.0f) : x;
+  const Vec<f32> rounded = x * 1.44269504f + kBiased;
+  const Vec<f32> r = (rounded - kBiased) * -0.693147182f + x;
+  return exp_near_zero(r) * reinterpret<f32>(reinterpret<i32>(rounded) << 23);
+}
+
+TS_INLINE Vec<f64> exp_of_negative(Vec<f64> x) { return exp(x); }
 
 /// log(x) = n ln 2 + log(1 + f), where 1 + f lies between sqrt(1/2) and sqrt(2).
 TS_INLINE Vec<f32> log(Vec<f32> x) {

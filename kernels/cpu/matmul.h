@@ -1,15 +1,16 @@
-// The cache-tiled matrix product. The left operand is read where it lies. The right one is read in
-// panels as wide as the register tile, packed here or, for frozen weights, beforehand.
+// The cache-tiled matrix product. The left operand is read where it lies, unless it is asked to be
+// packed. The right one is read in panels, packed here or, for frozen weights, beforehand.
 #pragma once
 
 #include "kernels/cpu/tile.h"
 
 namespace ts {
 
-template <class T>
+/// B may be a 16-bit float, which is widened as it is packed.
+template <class T, class B>
 struct Product {
   Matrix<T> a;
-  Matrix<T> b;
+  Matrix<B> b;
   i64 rows;
   i64 columns;
   i64 depth;
@@ -22,43 +23,58 @@ struct Blocks {
   i64 depth;
 };
 
-/// The panels of b. If `PackedWidth` is not 0, b is already laid out in panels of that width.
-template <class T, i64 Width, i64 PackedWidth>
-struct Panels {
-  static constexpr i64 kStride = PackedWidth != 0 ? PackedWidth : Width;
-  static constexpr i64 kBytes = sizeof(T);
+/// How a product gets at its operands.
+template <i64 PackedWidth, bool PacksLeft, int Lines, int LastVectors>
+struct Feeding {
+  /// If it is not 0, b is already laid out in panels of this width.
+  static constexpr i64 kPackedWidth = PackedWidth;
+  static constexpr bool kPacksLeft = PacksLeft;
+  /// The prefetches in each step of a register tile.
+  static constexpr int kLines = Lines;
+  /// If it is not 0, the last columns fill only this many vectors.
+  static constexpr int kLastVectors = LastVectors;
+};
 
-  const Product<T>& product;
+/// The parts of b that register tiles take.
+template <class T, class B, class Shape, class Feed>
+struct Panels {
+  static constexpr bool kIsPacked = Feed::kPackedWidth != 0;
+  static constexpr i64 kStride = kIsPacked ? Feed::kPackedWidth : Shape::kWidth;
+  static constexpr i64 kBytes = sizeof(B);
+
+  const Product<T, B>& product;
   T* buffer;
 
-  TS_INLINE const T* start(i64 k, i64 column) const {
-    if constexpr (PackedWidth == 0) return product.b.at(k, column);
+  TS_INLINE const B* start(i64 k, i64 column) const {
+    if constexpr (!kIsPacked) return product.b.at(k, column);
     return product.b.data + (column / kStride * product.depth + k) * kStride + column % kStride;
   }
 
-  TS_INLINE const T* get(i64 k, i64 depth, i64 column, i64 columns) const {
-    if constexpr (PackedWidth != 0) return start(k, column);
-    pack(product.b.from(k, column), depth, columns, buffer, Width);
-    return buffer;
+  TS_INLINE Strip<T, kStride / kLanes> get(i64 k, i64 depth, i64 column, i64 columns) const {
+    if constexpr (kIsPacked) return {start(k, column), kStride, product.depth * kStride};
+    pack(product.b.from(k, column), depth, columns, buffer, kStride);
+    return {buffer, kStride};
   }
 
   /// Fetches a panel over the course of `tiles` register tiles.
-  TS_INLINE Prefetcher prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
+  TS_INLINE Prefetcher<Feed::kLines> prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
+    constexpr i64 kRow = Shape::kWidth * kBytes;
     const auto* first = reinterpret_cast<const char*>(start(k, column));
-    const i64 pace = index::min(index::ceil_div(Width * kBytes, tiles), i64{64});
-    if (PackedWidth == Width) return {first, __LONG_LONG_MAX__, 0, pace};
-    if (PackedWidth != 0) return {first, Width * kBytes, kStride * kBytes, pace};
-    if (product.b.row_stride == 1) {
+    const i64 steps = index::max(tiles * Feed::kLines, i64{1});
+    const i64 pace = index::min(index::ceil_div(kRow * Shape::kUnroll, steps), i64{64});
+    if (kIsPacked) return {first, kRow, kStride == Shape::kWidth ? 0 : kStride * kBytes, pace};
+    if (product.b.row_stride == 1)
       return {first, depth * kBytes, product.b.column_stride * kBytes, pace};
-    }
-    return {first, Width * kBytes, product.b.row_stride * kBytes, pace};
+    // A row of the panel may start anywhere in a line of the cache.
+    return {first, kRow + 64, product.b.row_stride * kBytes,
+            index::min(pace + pace * 64 / kRow, i64{64})};
   }
 };
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
-/// The scratch holds a block's partial sums, and then one panel.
-template <class Shape, i64 PackedWidth, class T, class Epilogue>
-TS_INLINE void matmul(const Product<T>& product, Blocks blocks, i64 task, T* scratch,
+/// The scratch holds a block's partial sums, one panel, and what is packed of a.
+template <class Shape, class Feed, class T, class B, class Epilogue>
+TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* scratch,
                       Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 blocks_across = index::ceil_div(product.columns, blocks.columns);
@@ -66,15 +82,23 @@ TS_INLINE void matmul(const Product<T>& product, Blocks blocks, i64 task, T* scr
   const i64 first_column = task % blocks_across * blocks.columns;
   const i64 rows = index::min(blocks.rows, product.rows - first_row);
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
-  const Panels<T, kWidth, PackedWidth> panels{product, scratch + blocks.rows * blocks.columns};
+  const Panels<T, B, Shape, Feed> panels{product, scratch + blocks.rows * blocks.columns};
 
   i64 k = 0;
   do {  // Once even for an empty depth, which gives zeros.
     const i64 depth = index::min(blocks.depth, product.depth - k);
     const bool finishes = k + depth == product.depth;
+    Matrix<T> left = product.a.from(first_row, k);
+    if constexpr (Feed::kPacksLeft) {
+      T* copy = panels.buffer + blocks.depth * kWidth;
+      const i64 stride =
+          blocks.depth + 64 / sizeof(T);  // Rows then fall into different cache sets.
+      pack(left, rows, depth, copy, stride, index::ceil_div(depth, kLanes) * kLanes);
+      left = {copy, stride, 1};
+    }
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
-      const T* panel = panels.get(k, depth, column, columns);
+      const auto strip = panels.get(k, depth, column, columns);
 
       // After a block's last panel comes the next block, which this thread will most likely take.
       i64 next_k = k;
@@ -83,8 +107,7 @@ TS_INLINE void matmul(const Product<T>& product, Blocks blocks, i64 task, T* scr
         next_k = finishes ? 0 : k + depth;
         next_column = finishes ? last_column % product.columns : first_column;
       }
-      Prefetcher ahead =
-          panels.prefetcher(next_k, depth, next_column, index::ceil_div(rows, Shape::kRows));
+      auto ahead = panels.prefetcher(next_k, depth, next_column, rows / Shape::kRows);
 
       for (i64 row = 0; row < rows; row += Shape::kRows) {
         const i64 height = index::min(i64{Shape::kRows}, rows - row);
@@ -92,8 +115,12 @@ TS_INLINE void matmul(const Product<T>& product, Blocks blocks, i64 task, T* scr
         T* sums = product.depth <= blocks.depth
                       ? scratch
                       : scratch + (column - first_column) * blocks.rows + row * kWidth;
-        multiply_rows<Shape>(height, product.a.from(top, k), panel, panels.kStride, depth, sums,
-                             k > 0, ahead);
+        if (Feed::kLastVectors == 0 || columns == kWidth) {
+          multiply_rows<Shape>(height, left.from(row, 0), strip, depth, sums, k > 0, ahead);
+        } else if constexpr (Feed::kLastVectors != 0) {
+          multiply_rows<Shape, Feed::kLastVectors>(height, left.from(row, 0), strip, depth, sums,
+                                                   k > 0, ahead);
+        }
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }
     }

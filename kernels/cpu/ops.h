@@ -21,10 +21,24 @@ template <class V> TS_INLINE V copysign(V a, V b) { return __builtin_elementwise
 TS_INLINE Vec<u8> abs(Vec<u8> x) { return x; }
 TS_INLINE f32 infinity() { return __builtin_inff(); }
 TS_INLINE f32 not_a_number() { return __builtin_nanf(""); }
-// NaN on either side wins.
-template <class V> TS_INLINE V max(V a, V b) { return a != a ? a : (a > b ? a : b); }
-template <class V> TS_INLINE V min(V a, V b) { return a != a ? a : (a < b ? a : b); }
 // clang-format on
+
+/// `chosen`, unless `a` is NaN. A comparison that holds gives all bits set, which is NaN too.
+template <class T>
+TS_INLINE Vec<T> unless_nan(Vec<T> a, Vec<T> chosen) {
+  return reinterpret<T>(reinterpret<Bits<T>>(chosen) | convert<Bits<T>>(as_mask(a != a)));
+}
+
+// NaN on either side wins.
+template <class T>
+TS_INLINE Vec<T> max(Vec<T> a, Vec<T> b) {
+  return unless_nan<T>(a, a > b ? a : b);
+}
+
+template <class T>
+TS_INLINE Vec<T> min(Vec<T> a, Vec<T> b) {
+  return unless_nan<T>(a, a < b ? a : b);
+}
 
 /// Out of range, a float becomes the lowest integer, where the bare conversion is undefined.
 template <class To, class From>

@@ -1,5 +1,6 @@
 // Vectors, masks, and how they move to and from memory. The source that includes this defines
-// TS_LANES; vectors of every element type have that many lanes.
+// TS_LANES; vectors of every element type have that many lanes. That may be several times what a
+// register holds, which unrolls a loop and interleaves the copies.
 #pragma once
 
 #include "kernels/common.h"
@@ -77,18 +78,24 @@ TS_INLINE bool all(Mask mask) { return __builtin_reduce_and(mask) != 0; }
 
 // --- Which lanes are at work ---
 
-/// Every lane. `Slot` tells the vectors of an unrolled loop apart.
-template <int Slot = 0>
 struct AllLanes {
-  static constexpr int kSlot = Slot;
   static constexpr bool kAll = true;
+  static constexpr int kFirst = kLanes;  ///< If it is not 0, just the first this many are at work.
   TS_INLINE static Mask mask() { return -1; }
 };
 
-/// The lanes of a loop's tail, or those that pass a guard. The others touch no memory.
-struct SomeLanes {
-  static constexpr int kSlot = 0;
+/// The tail of a loop of known length.
+template <int Count>
+struct FirstLanes {
   static constexpr bool kAll = false;
+  static constexpr int kFirst = Count;
+  TS_INLINE static Mask mask() { return lane_numbers<i32>() < Count; }
+};
+
+/// The lanes of any other tail, or those that pass a guard. The others touch no memory.
+struct SomeLanes {
+  static constexpr bool kAll = false;
+  static constexpr int kFirst = 0;
   TS_INLINE Mask mask() const { return active; }
 
   Mask active;
@@ -96,10 +103,68 @@ struct SomeLanes {
 
 TS_INLINE SomeLanes first_lanes(i64 count) { return {lane_numbers<i32>() < i32(count)}; }
 
+/// The lanes n for which 0 <= first + n < extent.
+TS_INLINE Mask lanes_within(i64 first, i64 extent) {
+  const auto clamped = [](i64 n) { return i32(n < 0 ? 0 : (n > kLanes ? kLanes : n)); };
+  return (lane_numbers<i32>() >= clamped(-first)) & (lane_numbers<i32>() < clamped(extent - first));
+}
+
 template <class Lanes>
 TS_INLINE SomeLanes guarded(Lanes lanes, Mask guard) {
   return {lanes.mask() & guard};
 }
+
+// --- What only the CPU's own vectors can do ---
+
+#if defined(__AVX512DQ__) && TS_LANES >= 16
+#define TS_NATIVE_LANES 16
+#elif defined(__AVX2__) && TS_LANES >= 8
+#define TS_NATIVE_LANES 8
+#else
+#define TS_NATIVE_LANES 0
+#endif
+
+#if TS_NATIVE_LANES
+template <class T>
+using Native = T __attribute__((vector_size(TS_NATIVE_LANES * sizeof(T))));
+
+/// A vector, cut into registers.
+template <class T>
+union Pieces {
+  static constexpr int kCount = kLanes / TS_NATIVE_LANES;
+
+  Vec<T> whole;
+  Native<T> at[kCount];
+};
+
+TS_INLINE Vec<f32> load_masked(const f32* from, Mask mask) {
+  const Pieces<i32> masks{mask};
+  Pieces<f32> v{};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i, from += TS_NATIVE_LANES) {
+#if TS_NATIVE_LANES == 16
+    v.at[i] = __builtin_ia32_loadups512_mask(from, Native<f32>{},
+                                             __builtin_ia32_cvtd2mask512(masks.at[i]));
+#else
+    v.at[i] = __builtin_ia32_maskloadps256(reinterpret_cast<const Native<f32>*>(from), masks.at[i]);
+#endif
+  }
+  return v.whole;
+}
+
+TS_INLINE void store_masked(f32* to, Vec<f32> values, Mask mask) {
+  const Pieces<i32> masks{mask};
+  const Pieces<f32> v{values};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i, to += TS_NATIVE_LANES) {
+#if TS_NATIVE_LANES == 16
+    __builtin_ia32_storeups512_mask(to, v.at[i], __builtin_ia32_cvtd2mask512(masks.at[i]));
+#else
+    __builtin_ia32_maskstoreps256(reinterpret_cast<Native<f32>*>(to), masks.at[i], v.at[i]);
+#endif
+  }
+}
+#endif
 
 // --- Elements in memory ---
 
@@ -153,19 +218,15 @@ __attribute__((noinline)) void copy_lanes(T* to, const T* from, const Mask& mask
 
 template <class T, class Lanes>
 TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
-  Vec<T> v = 0;
+#if TS_NATIVE_LANES
   if constexpr (!Lanes::kAll && sizeof(T) == 4) {
-#if defined(__AVX512DQ__) && TS_LANES == 16
-    return reinterpret<T>(
-        Vec<f32>(__builtin_ia32_loadups512_mask(reinterpret_cast<const f32*>(from), Vec<f32>(0),
-                                                __builtin_ia32_cvtd2mask512(lanes.mask()))));
-#elif defined(__AVX2__) && TS_LANES == 8
-    using Native = f32 __attribute__((vector_size(32)));
-    return reinterpret<T>(Vec<f32>(
-        __builtin_ia32_maskloadps256(reinterpret_cast<const Native*>(from), lanes.mask())));
-#endif
+    return reinterpret<T>(load_masked(reinterpret_cast<const f32*>(from), lanes.mask()));
   }
-  if (all(lanes.mask())) {
+#endif
+  Vec<T> v = 0;
+  if constexpr (Lanes::kFirst != 0) {
+    __builtin_memcpy(&v, from, Lanes::kFirst * sizeof(T));
+  } else if (all(lanes.mask())) {
     __builtin_memcpy(&v, from, sizeof v);
   } else {
     copy_lanes(reinterpret_cast<T*>(&v), from, lanes.mask());
@@ -175,17 +236,16 @@ TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
 
 template <class T, class Lanes>
 TS_INLINE void store_bits(T* to, Vec<T> v, Lanes lanes) {
-  if constexpr (!Lanes::kAll && sizeof(T) == 4) {
-#if defined(__AVX512DQ__) && TS_LANES == 16
-    __builtin_ia32_storeups512_mask(reinterpret_cast<f32*>(to), reinterpret<f32>(v),
-                                    __builtin_ia32_cvtd2mask512(lanes.mask()));
+  // AVX2's masked stores are microcoded on some CPUs.
+  if constexpr (Lanes::kFirst != 0 && (TS_NATIVE_LANES != 16 || sizeof(T) != 4)) {
+    __builtin_memcpy(to, &v, Lanes::kFirst * sizeof(T));
     return;
-#elif defined(__AVX2__) && TS_LANES == 8
-    using Native = f32 __attribute__((vector_size(32)));
-    __builtin_ia32_maskstoreps256(reinterpret_cast<Native*>(to), lanes.mask(), reinterpret<f32>(v));
-    return;
-#endif
   }
+#if TS_NATIVE_LANES
+  if constexpr (!Lanes::kAll && sizeof(T) == 4) {
+    return store_masked(reinterpret_cast<f32*>(to), reinterpret<f32>(v), lanes.mask());
+  }
+#endif
   if (all(lanes.mask())) {
     __builtin_memcpy(to, &v, sizeof v);
   } else {
@@ -197,24 +257,24 @@ template <class T>
 using Stored = typename Format<T>::Stored;
 
 /// Consecutive elements. Idle lanes get zero.
-template <class T, class Lanes = AllLanes<>>
+template <class T, class Lanes = AllLanes>
 TS_INLINE auto load(const T* from, Lanes lanes = {}) {
   return Format<T>::decode(load_bits(reinterpret_cast<const Stored<T>*>(from), lanes));
 }
 
-template <class T, class V, class Lanes = AllLanes<>>
+template <class T, class V, class Lanes = AllLanes>
 TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
   store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
 }
 
 /// One element, in every lane.
-template <class T, class Lanes = AllLanes<>>
+template <class T, class Lanes = AllLanes>
 TS_INLINE auto load_one(const T* from, Lanes lanes = {}) {
   const auto* stored = reinterpret_cast<const Stored<T>*>(from);
   return Format<T>::decode(splat<Stored<T>>(any(lanes.mask()) ? *stored : 0));
 }
 
-template <class T, class V, class Lanes = AllLanes<>>
+template <class T, class V, class Lanes = AllLanes>
 TS_INLINE void store_one(T* to, V v, Lanes lanes = {}) {
   if (any(lanes.mask())) *reinterpret_cast<Stored<T>*>(to) = Format<T>::encode(v)[0];
 }
@@ -234,6 +294,17 @@ TS_INLINE auto gather(const T* base, Vec<i64> offsets, Lanes lanes) {
   return Format<T>::decode(v);
 }
 
+/// Evenly spaced elements.
+template <class T, class Lanes>
+TS_INLINE auto load_spaced(const T* from, i64 stride, Lanes lanes) {
+  if constexpr (Lanes::kFirst == 0) return gather(from, lane_numbers() * stride, lanes);
+  Vec<Stored<T>> v = 0;
+#pragma unroll
+  for (int lane = 0; lane < Lanes::kFirst; ++lane)
+    v[lane] = reinterpret_cast<const Stored<T>*>(from)[lane * stride];
+  return Format<T>::decode(v);
+}
+
 /// Stores lane after lane, so that of equal offsets the last wins.
 template <class T, class V, class Lanes>
 TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes) {
@@ -241,6 +312,15 @@ TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes) {
   for (int lane = 0; lane < kLanes; ++lane) {
     if (lanes.mask()[lane] != 0) reinterpret_cast<Stored<T>*>(base)[offsets[lane]] = encoded[lane];
   }
+}
+
+template <class T, class V, class Lanes>
+TS_INLINE void store_spaced(T* to, i64 stride, V v, Lanes lanes) {
+  if constexpr (Lanes::kFirst == 0) return scatter(to, lane_numbers() * stride, v, lanes);
+  const auto encoded = Format<T>::encode(v);
+#pragma unroll
+  for (int lane = 0; lane < Lanes::kFirst; ++lane)
+    reinterpret_cast<Stored<T>*>(to)[lane * stride] = encoded[lane];
 }
 
 /// Combines lane after lane into memory, so that equal offsets all count.

@@ -13,4 +13,6 @@ void bind_operators(nanobind::module_& module);
 /// Compiling a graph, and running it.
 void bind_program(nanobind::module_& module);
 
+void bind_profile(nanobind::module_& module);
+
 }  // namespace tilestitch::python

@@ -87,6 +87,7 @@ void bind_graph_class(nb::module_& module) {
              graph.measured.insert(name);
              return Sym::symbol(name);
            })
+      .def_static("parse", [](const std::string& text) { return ir::parse_graph(text); })
       .def("adopt_symbols", &Graph::adopt_symbols)
       .def("depends_on_data", &Graph::depends_on_data)
       .def("typical",

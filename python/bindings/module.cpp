@@ -48,4 +48,5 @@ NB_MODULE(_core, module) {
   ts::python::bind_graph(module);
   ts::python::bind_operators(module);
   ts::python::bind_program(module);
+  ts::python::bind_profile(module);
 }

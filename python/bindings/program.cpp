@@ -1,5 +1,6 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 #include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/tensors.h"
+#include "runtime/disk_cache.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -17,15 +19,24 @@ namespace {
 
 using Objects = nb::typed<nb::list, nb::any>;
 
-/// Forwards to a Python object with the methods allocate(), call() and profile().
+/// Makes tensors: a function of a shape, strides and a dtype, and the dtypes in the order of ours.
+struct Allocator {
+  nb::callable function;
+  nb::list dtypes;
+};
+
+nb::tuple as_tuple(const Sizes& sizes) { return nb::tuple(nb::cast(sizes)); }
+
+/// Forwards to a Python object with the methods call() and profile().
 class PythonHost : public Host {
  public:
-  PythonHost(nb::handle delegate, bool is_profiled)
-      : delegate_(delegate), is_profiled_(is_profiled) {}
+  PythonHost(const Allocator& allocator, nb::handle delegate, bool is_profiled)
+      : allocator_(allocator), delegate_(delegate), is_profiled_(is_profiled) {}
 
   Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides) override {
     const nb::gil_scoped_acquire gil;
-    return hold_tensor(delegate_.attr("allocate")(dtype, shape, strides));
+    return hold_tensor(allocator_.function(as_tuple(shape), as_tuple(strides),
+                                           allocator_.dtypes[static_cast<int>(dtype)]));
   }
 
   /// The delegate marks each result as opaque or not.
@@ -55,6 +66,7 @@ class PythonHost : public Host {
   }
 
  private:
+  const Allocator& allocator_;
   nb::handle delegate_;
   bool is_profiled_;
 };
@@ -72,9 +84,10 @@ std::vector<Tensor> borrow_all(const Objects& objects) {
 }
 
 Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared& prepared,
-            Bindings symbols, nb::handle delegate, int threads, bool is_profiled) {
+            Bindings symbols, const Allocator& allocator, nb::handle delegate, int threads,
+            bool is_profiled) {
   std::vector<Tensor> tensors = borrow_all(inputs);
-  PythonHost host(delegate, is_profiled);
+  PythonHost host(allocator, delegate, is_profiled);
   {
     const nb::gil_scoped_release unlocked;
     tensors = program.run(std::move(tensors), prepared.tensors, symbols, host, threads);
@@ -144,6 +157,14 @@ void bind_program(nb::module_& module) {
                    [](const Settings& it) { return it.fallback == Policy::allow; })
       .def_ro("min_ops", &Settings::min_ops)
       .def_ro("threads", &Settings::threads);
+  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::list>());
+  nb::class_<DiskCache>(module, "DiskCache")
+      .def("__init__",
+           [](DiskCache* self, const Settings& it) { new (self) DiskCache(it.cache_dir); })
+      .def("read", [](const DiskCache& cache, const std::string& key,
+                      const std::string& kind) { return cache.read(digest({key}), kind); })
+      .def("write", [](const DiskCache& cache, const std::string& key, const std::string& kind,
+                       const std::string& text) { cache.write(digest({key}), kind, text); });
   nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
   nb::class_<CompiledGraph>(module, "Program")
       .def(

@@ -21,7 +21,8 @@ struct ExchangeApi {
 };
 
 const ExchangeApi& exchange_api(nb::handle object) {
-  const nb::object capsule = nb::getattr(object.type(), "__dlpack_c_exchange_api__", nb::none());
+  static const nb::handle name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(object.type(), name, nb::none());
   const auto* api = nb::isinstance<nb::capsule>(capsule)
                         ? static_cast<const ExchangeApi*>(nb::borrow<nb::capsule>(capsule).data())
                         : nullptr;

@@ -3,6 +3,7 @@
 from tilestitch._core import BadIndexError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
 from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, Origin, explain
+from tilestitch._profile import KernelTime, Profile
 
 __all__ = [
     "BadIndexError",
@@ -12,7 +13,9 @@ __all__ = [
     "Explanation",
     "InternalError",
     "Kernel",
+    "KernelTime",
     "Origin",
+    "Profile",
     "UserError",
     "explain",
     "stats",

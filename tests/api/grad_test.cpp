@@ -115,4 +115,19 @@ TEST_CASE("gradients pass through cond and through gradients, but not through de
   check_throws([&] { gradients(floats({3}), integers({1})); }, {"i64[1] is not a float"});
 }
 
+TEST_CASE("a gradient whose path is hidden is refused, not zero") {
+  const auto after_update = [](const Value& p) {
+    const Values w = split(p, 0, {1, 1});
+    const Value y = w[0] * w[1];
+    w[0] -= grad(y, {w[0]})[0];
+    return grad(y, {w[1]});
+  };
+  check_throws([&] { trace(after_update, {}, floats({1, 2})); }, {"updated in place since"});
+  const auto within_cond = [](const Value& x) {
+    const Value y = x * x;
+    return cond(x, [&] { return grad(y, {x}); }, [&] { return Values{x}; });
+  };
+  check_throws([&] { trace(within_cond, {}, floats({1})); }, {"must be computed there too"});
+}
+
 }  // namespace tilestitch::test

@@ -111,6 +111,8 @@ TEST_CASE("a mismatch names the operator and the actual shapes") {
           {"concat", "f32[4]"});
   refused([](const Value& a, const Value& b) { return ts::embedding(a, b); },
           {"f32[4]", "integers"});
+  refused([](const Value& a, const Value&) { return ts::max_pool(a, {4}, {.stride = 2}); },
+          {"window is larger"});
   check_throws([] { Tensor::from({2, 2}, Floats{1}); }, {"f32[2, 2]", "4 values"});
   check_throws([] { filled({1}, 0).data<double>(); }, {"f32[1]", "f64"});
 }
@@ -168,7 +170,7 @@ TEST_CASE("the dump has each stage's IR, the source and the times") {
     everything += text;
     if (path.ends_with(".tsg")) graphs += to_string(ts::ir::parse_graph(text)) == text ? 1 : 0;
   }
-  CHECK(graphs == 9);
+  CHECK(graphs == 13);
   for (const char* fragment : {"ms  fold-constants", "total max(", "for_vectors<"}) {
     CHECK(everything.find(fragment) != std::string::npos);
   }

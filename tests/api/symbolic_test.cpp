@@ -90,6 +90,13 @@ TEST_CASE("sizes may depend on data") {
   CHECK(to_string(ir::parse_graph(text)) == text);
 }
 
+TEST_CASE("two sizes that depend on data are checked to be equal where they meet") {
+  const auto sums = jit(
+      [](const Value& x) { return masked_select(x, x > 1) + masked_select(x, x < 3); }, options());
+  CHECK(sums(floats({1, 2, 3})).to_vector() == Floats{3, 5});
+  check_throws([&] { sums(floats({2, 3, 4})); }, {"depend on data"});
+}
+
 TEST_CASE("an element may become a size, which is checked when the program runs") {
   const auto first =
       jit([](const Value& x, const Value& n) { return narrow(x, 0, 0, item(n)); }, options());

@@ -58,6 +58,37 @@ TEST_CASE("products with packed weights are right") {
   }
 }
 
+TEST_CASE("products of few rows are right across several panels") {
+  for (const Target& target : runnable_targets()) {
+    for (const int rows : {1, 2}) {
+      Graph graph;
+      const ir::Value x = input(graph, {2, rows, 151});
+      graph.outputs = {ops::matmul(x, input(graph, {2, 151, 765}, DType::f32, true))};
+      check_with_configs(ir::freeze(graph, target).main, target, [&](const auto& space) {
+        CHECK(std::get<codegen::MatmulConfig>(space.back()).tile_vectors > target.panel_vectors());
+        return space.back();
+      });
+    }
+  }
+}
+
+TEST_CASE("attention is right for few queries") {
+  Graph graph;
+  graph.symbols = {{"keys", 50}};
+  const Sym keys = Sym::symbol("keys");
+  for (const auto& [width, dtype] : {std::pair{64, DType::f32}, {141, DType::f64}}) {
+    const ir::Value shared = input(graph, {2, keys, width}, dtype);
+    const auto [output, lse] =
+        ops::attention_with_lse(input(graph, {2, 3, width}, dtype), shared, shared,
+                                input(graph, {3, keys}, DType::boolean), false, {});
+    graph.outputs.insert(graph.outputs.end(), {output, lse});
+  }
+  for (const Target& target : runnable_targets()) {
+    check_with_configs(graph, target, [](const auto& space) { return space[space.size() - 3]; },
+                       {{{"keys", 1}}, {{"keys", 0}}, {{"keys", 97}}});
+  }
+}
+
 TEST_CASE("attention is right when causal, and over several blocks of keys") {
   Graph graph;
   const ir::Value query = input(graph, {2, 70, 12});

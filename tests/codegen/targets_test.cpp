@@ -26,15 +26,19 @@ TEST_CASE("each family of kernel compiles for Arm and for x86") {
   Graph graph;
   const ir::Value x = input(graph, {2, 33, 20});
   const ir::Value y = ops::gelu(ops::matmul(x, input(graph, {20, 20})), false);
-  graph.outputs = {ops::softmax(ops::attention(y, x, x, {}, true, {}), -1)};
+  graph.outputs = {ops::softmax(ops::attention(y, x, x, {}, true, {}), -1),
+                   ops::attention(input(graph, {2, 1, 20}), x, x, {}, false, {}),
+                   ops::transpose(input(graph, {70, 70}), 0, 1)};
   const fusion::Lowered program = lowered(graph);
-  REQUIRE(program.kernels.size() == 3);
+  REQUIRE(program.kernels.size() == 5);
   for (const auto& [name, machine] : {std::pair{"armv8-a", EM_AARCH64}, {"x86-64-v4", EM_X86_64}}) {
     const Target target = find_target(name);
     for (const fusion::PlannedKernel& planned : program.kernels) {
-      const auto config = autotune::rank_configs({planned, target}).front().config;
-      const std::string source = codegen::emit_cpu(planned.kernel, config, target).text;
-      CHECK(machine_of(codegen::compile_object(source, target)) == machine);
+      const auto ranking = autotune::rank_configs({planned, target});
+      for (const auto& [config, cycles] : {ranking.front(), ranking.back()}) {
+        const std::string source = codegen::emit_cpu(planned.kernel, config, target).text;
+        CHECK(machine_of(codegen::compile_object(source, target)) == machine);
+      }
     }
   }
 }

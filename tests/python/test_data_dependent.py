@@ -90,3 +90,29 @@ def test_sorting_and_running_extremes():
         return (x,)
 
     check(fn, arguments, exact=True)
+
+
+def test_one_selected_value_fills_a_whole_mask():
+    fast = compiled(lambda x, y: x.index_put((x > 0,), y[y > 0]))
+    x = torch.tensor([1.0, -1, 1])
+    assert fast(x, torch.tensor([5.0, -1, -1])).tolist() == [5, -1, 5]
+    assert fast(x, torch.tensor([5.0, -1, 6])).tolist() == [5, -1, 6]
+    with pytest.raises(tilestitch.UserError, match="number of values"):
+        fast(x, torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    ("fn", "good", "bad", "message"),
+    [
+        (lambda x: x[x > 0].max(), 1, -1, "zero elements"),
+        (lambda x: x[x > 0].argmin(), 1, -1, "assertion failed"),
+        (lambda x: x ** x[0].item(), 2, -1, "negative powers"),
+        (lambda x: x * (x[0].item() * x[1].item() / 7), 7, 10**10, "64 bits"),
+        (lambda x: x * 0 + x[0].item(), -5, -(2**63), "negative"),
+    ],
+)
+def test_a_number_that_does_not_fit_raises(fn, good, bad, message):
+    fast = compiled(fn)
+    assert_close(fast(torch.tensor([good] * 2)), fn(torch.tensor([good] * 2)))
+    with pytest.raises(tilestitch.UserError, match=message):
+        fast(torch.tensor([bad] * 2))

@@ -229,3 +229,22 @@ def test_a_slice_of_pytorchs_operator_database():
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     assert result.stdout.count("lowered  ") >= 30
+
+
+def test_a_transposed_convolution_of_integers():
+    def arguments():
+        return whole_numbers(2, 4, 5, dtype=torch.long), whole_numbers(4, 3, 3, dtype=torch.long)
+
+    check(lambda x, w: F.conv_transpose1d(x, w, stride=2, groups=2), arguments, exact=True)
+
+
+def test_a_write_through_as_strided_follows_the_storage_offset():
+    def fn(x):
+        x.as_strided((2, 2), (3, 1), 4).add_(100)
+
+    fast = compiled(fn, fallback="allow")
+    for start in (0, 3):
+        ours, eagers = torch.arange(12.0), torch.arange(12.0)
+        fast(ours[start:][:9])
+        fn(eagers[start:][:9])
+        assert_close(ours, eagers)

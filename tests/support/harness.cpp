@@ -152,6 +152,11 @@ void check_with_configs(const Graph& graph, const Target& target, const Chooser&
 
 std::vector<Target> runnable_targets() {
   std::vector<Target> targets{find_target("host")};
+  if (targets[0].vector_bytes == 32) {  // Clang splits the vectors, so AVX-512's tiles run too.
+    targets.insert(targets.begin(), targets[0]);
+    targets[0].vector_bytes = 64;
+    targets[0].vector_registers = 32;
+  }
   for (const char* name : {"x86-64-v3", "x86-64"}) {
     const Target target = find_target(name);
     if (target.runs_here && target.vector_bytes < targets.back().vector_bytes) {

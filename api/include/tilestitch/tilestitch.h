@@ -10,6 +10,7 @@
 #include "tilestitch/operators.h"
 #include "tilestitch/options.h"
 #include "tilestitch/origin.h"
+#include "tilestitch/profile.h"
 #include "tilestitch/stats.h"
 #include "tilestitch/tensor.h"
 #include "tilestitch/trace.h"

@@ -12,10 +12,12 @@ from torch.fx import GraphModule
 
 from tilestitch import _core
 from tilestitch._torch.decompositions import decompositions
+from tilestitch._torch.direct import DirectGraph, StoredGraph, as_direct, has_plain_arguments
 from tilestitch._torch.frozen import is_unversioned
 from tilestitch._torch.lowering import Lowering
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
+from tilestitch._torch.translation import Translation
 
 _TUNE_OF_MODE = {
     "default": None,
@@ -34,52 +36,81 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.S
     return _core.Settings(texts), lowering
 
 
-def _compile(
-    module: GraphModule,
-    example_inputs: Sequence[Any],
-    settings: _core.Settings,
-    lowering: Lowering,
-    on_program: Callable[[Program], None] = lambda _: None,
-) -> Callable[..., Any]:
-    updated: set[int] = set()
+class _Compilation:
+    """Of one graph that Dynamo has captured."""
 
-    def build(graph: GraphModule, _inputs: Sequence[Any], weights: Collection[int] = ()) -> Program:
-        translation = lowering.translate(graph, weights, settings.min_ops)
-        program = Program(translation, settings, lowering.label if lowering.dumper else None)
-        on_program(program)
-        return program
+    def __init__(
+        self, settings: _core.Settings, lowering: Lowering, arguments: Sequence[Any]
+    ) -> None:
+        self._settings = settings
+        self._lowering = lowering
+        self._arguments = arguments
+        self._updated: set[int] = set()
+        self._assumes_offsets = False
+        self._direct: DirectGraph | None = None
+        self.programs: list[Program] = []
 
-    def build_forward(
-        graph: GraphModule, inputs: Sequence[Any], *, frozen: bool = False
-    ) -> Program:
+    def run(self, module: GraphModule) -> Callable[..., Any]:
+        is_plain = has_plain_arguments(self._arguments)
+        is_steered = self._lowering.is_steering or self._settings.min_ops > 1
+        stored = (
+            StoredGraph(module, self._arguments, self._settings)
+            if is_plain and not is_steered
+            else None
+        )
+        if stored and (found := stored.load()):
+            return self._program(found.graph).called_directly(found.positions)
+        compiled = aot_autograd(
+            fw_compiler=self._build_forward,
+            bw_compiler=lambda graph, _: self._build(graph, ())[1],
+            inference_compiler=functools.partial(self._build_forward, is_inference=True),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )(module, self._arguments)
+        direct, arguments = self._direct, self._arguments
+        # The backward graph may be built much later, and these must not stay alive until then.
+        self._direct, self._arguments = None, ()
+        if is_plain and direct:
+            if stored:
+                stored.save(direct)
+            return self.programs[-1].called_directly(direct.positions)
+        if not self._updated and not self._assumes_offsets:
+            return compiled
+        eager = module.forward if self._settings.allows_fallback else None
+        return guard_overlaps(compiled, eager, arguments, self._updated, self._assumes_offsets)
+
+    def _program(self, graph: _core.Graph) -> Program:
+        dumper = self._lowering.label if self._lowering.dumper else None
+        self.programs.append(Program(graph, self._settings, dumper))
+        return self.programs[-1]
+
+    def _build(
+        self, module: GraphModule, weights: Collection[int]
+    ) -> tuple[Translation, Callable[..., Any]]:
+        translation = self._lowering.translate(module, weights, self._settings.min_ops)
+        return translation, self._program(translation.graph).called_by_aot(translation)
+
+    def _build_forward(
+        self, module: GraphModule, inputs: Sequence[Any], *, is_inference: bool = False
+    ) -> Callable[..., Any]:
         facts = TracingContext.get().fw_metadata
         assert facts is not None
         changing = {
             i for i, it in enumerate(facts.input_info) if it.mutates_data or it.mutates_metadata
         }
         # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
-        is_merged = bool(changing) and len(inputs) != len(example_inputs)
-        updated.update(range(len(example_inputs)) if is_merged else changing)
-        if not frozen:
-            return build(graph, inputs)
+        is_merged = len(inputs) != len(self._arguments)
+        self._updated.update(range(len(self._arguments)) if changing and is_merged else changing)
         # A tensor made in inference mode has no version to tell of its changes.
-        unwatched = {i for i, it in enumerate(example_inputs) if is_unversioned(it)}
-        return build(graph, inputs, set(facts.static_input_indices) - changing - unwatched)
-
-    backend = aot_autograd(
-        fw_compiler=build_forward,
-        bw_compiler=build,
-        # Weights that are being trained change at every step, so only inference freezes them.
-        inference_compiler=functools.partial(build_forward, frozen=settings.freeze),
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
-    compiled = backend(module, example_inputs)
-    if not updated:
-        return compiled
-    eager = module.forward if settings.allows_fallback else None
-    return guard_overlaps(compiled, eager, example_inputs, updated)
+        unwatched = {i for i, it in enumerate(self._arguments) if is_unversioned(it)}
+        weights = set(facts.static_input_indices) - changing - unwatched
+        # Weights that are being trained change at every step, so only inference marks them.
+        translation, call = self._build(module, weights if is_inference else ())
+        self._assumes_offsets = translation.assumes_offsets
+        if is_inference and not is_merged:
+            self._direct = as_direct(translation, facts)
+        return call
 
 
 def tilestitch(
@@ -89,7 +120,7 @@ def tilestitch(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    return _compile(module, example_inputs, *_settings(mode, options))
+    return _Compilation(*_settings(mode, options), example_inputs).run(module)
 
 
 def observe(
@@ -100,7 +131,7 @@ def observe(
 ) -> tuple[list[_core.Report], list[tuple[str, str]]]:
     """Compiles and calls ``fn``. Returns a report for each graph, and Dynamo's breaks."""
     settings, lowering = _settings(None, options)
-    programs: list[Program] = []
+    compilations: list[_Compilation] = []
     graph_breaks: list[tuple[str, str]] = []
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -109,9 +140,10 @@ def observe(
             frames = ending.user_stack
             place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
             graph_breaks.append((place, ending.reason.partition("\n")[0]))
-        return _compile(module, example_inputs, settings, lowering, programs.append)
+        compilations.append(_Compilation(settings, lowering, example_inputs))
+        return compilations[-1].run(module)
 
     # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.
     with torch._dynamo.config.patch(recompile_limit=1 << 30, accumulated_recompile_limit=1 << 30):
         torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
-    return [program.report() for program in programs], graph_breaks
+    return [program.report() for each in compilations for program in each.programs], graph_breaks

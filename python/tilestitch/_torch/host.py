@@ -6,8 +6,11 @@ from typing import Any
 
 import torch
 
-from tilestitch._core import DType
+from tilestitch._core import Allocator, DType
 from tilestitch._torch.dtypes import TORCH
+
+#: It is torch.empty_strided without the dispatcher, and several times as fast.
+ALLOCATOR = Allocator(torch._C._dynamo.guards._empty_strided_cpu, [TORCH[it] for it in DType])
 
 
 @dataclass(slots=True)
@@ -19,9 +22,6 @@ class Frame:
     externs: Sequence["Extern"]
     #: What the compiled program has just handed over: an extern's operands, or the outputs.
     operands: Sequence[Any] = ()
-
-    def allocate(self, dtype: DType, shape: list[int], strides: list[int]) -> torch.Tensor:
-        return torch.empty_strided(shape, strides, dtype=TORCH[dtype], device="cpu")
 
     def call(self, callee: int, operands: list[Any]) -> list[tuple[Any, bool]]:
         self.operands = operands
@@ -42,12 +42,20 @@ def constant(value: Any) -> Fetch:
     return lambda _: value
 
 
-def argument(position: int) -> Fetch:
-    return lambda frame: frame.arguments[position]
+@dataclass(frozen=True, slots=True)
+class Argument:
+    position: int
+
+    def __call__(self, frame: Frame) -> Any:
+        return frame.arguments[self.position]
 
 
-def operand(position: int) -> Fetch:
-    return lambda frame: frame.operands[position]
+@dataclass(frozen=True, slots=True)
+class Operand:
+    position: int
+
+    def __call__(self, frame: Frame) -> Any:
+        return frame.operands[self.position]
 
 
 def nested(template: Any, to_fetch: Callable[[Any], Fetch]) -> Fetch:

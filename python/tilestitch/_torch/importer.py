@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
 
 from tilestitch import _core
@@ -85,6 +86,10 @@ class Importer:
     def add_view_of_input(self, node: Node, fetch: host.Fetch) -> Value:
         raise CannotLowerError("it looks at memory outside its operand")
 
+    def assume_offsets(self) -> None:
+        """Notes that the inputs must start where in their storage the examples do."""
+        raise CannotLowerError("it looks at memory outside its operand")
+
     def is_updated(self, node: Node) -> bool:
         """Whether it is an input that the program writes to."""
         return False
@@ -138,7 +143,7 @@ class Importer:
 
     def _lower(self, node: Node) -> Any:
         example = example_of(node)
-        if isinstance(example, SYMBOLIC) and not reads_a_scalar(node):
+        if isinstance(example, SYMBOLIC) and not reads_a_scalar(node) and not may_overflow(node):
             size = self.symbols.size(example)
             if size is not None:
                 return size
@@ -163,6 +168,13 @@ class Importer:
 
 def reads_a_scalar(node: Node) -> bool:
     return node.target is torch.ops.aten._local_scalar_dense.default
+
+
+def may_overflow(node: Node) -> bool:
+    """Python's integers have no limit, and a product of two from the data can pass ours."""
+    is_product = node.target is operator.mul and all(isinstance(it, Node) for it in node.args)
+    factors = [example_of(it) for it in node.all_input_nodes]
+    return (is_product or node.target is operator.pow) and all(map(free_unbacked_symbols, factors))
 
 
 def _dtype_of(example: Any) -> _core.DType:

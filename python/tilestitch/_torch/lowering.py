@@ -25,6 +25,10 @@ class Lowering:
                 raise _core.UserError(f"the option '{name}' must be a function, not {value!r}")
         return cls(**given)
 
+    @property
+    def is_steering(self) -> bool:
+        return self.lower_operator is not None or self.lower_subgraph is not None
+
     def label(self, text: str) -> str:
         assert self.dumper is not None
         label = self.dumper(text)

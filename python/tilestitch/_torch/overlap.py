@@ -1,7 +1,8 @@
 """Guards a graph that updates its inputs against inputs that share memory in a new way.
 
 AOTAutograd traces such a graph for the overlaps of its example inputs, and nothing in PyTorch
-checks that later calls have the same.
+checks that later calls have the same. Nor does it check where in their storage inputs start, which
+a write through ``as_strided`` depends on.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -10,6 +11,10 @@ from typing import Any
 import torch
 
 from tilestitch import _core
+
+
+def _is_plain(it: Any) -> bool:
+    return type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided
 
 
 def _span(tensor: torch.Tensor) -> range:
@@ -21,7 +26,7 @@ def _overlaps(arguments: Sequence[Any], updated: Collection[int]) -> list[tuple[
     """Each updated input that overlaps another, with that one, and where the two start."""
     by_storage: dict[int, list[int]] = {}
     for position, it in enumerate(arguments):
-        if type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided:
+        if _is_plain(it):
             by_storage.setdefault(it.untyped_storage().data_ptr(), []).append(position)
     found: list[tuple[int, ...]] = []
     for sharers in by_storage.values():
@@ -42,17 +47,23 @@ def guard_overlaps(
     eager: Callable[..., Any] | None,
     examples: Sequence[Any],
     updated: Collection[int],
+    watches_offsets: bool,
 ) -> Callable[..., Any]:
     """Runs ``eager`` for calls that the trace does not hold for, or refuses them if it is None."""
-    traced = _overlaps(examples, updated)
+
+    def placement(arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        offsets = [it.storage_offset() for it in arguments if watches_offsets and _is_plain(it)]
+        return _overlaps(arguments, updated), offsets
+
+    traced = placement(examples)
 
     def guarded(*arguments: Any) -> Any:
-        if _overlaps(arguments, updated) == traced:
+        if placement(arguments) == traced:
             return compiled(*arguments)
         if eager is None:
             raise _core.UserError(
-                "fallback is 'error', but inputs that are updated in place overlap in another way "
-                "than when the function was compiled"
+                "fallback is 'error', but the inputs overlap, or lie in their storage, in another "
+                "way than when the function was compiled"
             )
         return eager(*arguments)
 

@@ -1,51 +1,54 @@
-"""A compiled graph, as AOTAutograd calls it."""
+"""A compiled graph, as PyTorch calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from tilestitch import _core
 from tilestitch._torch.frozen import FrozenWeights
-from tilestitch._torch.host import Frame
+from tilestitch._torch.host import ALLOCATOR, Frame
 from tilestitch._torch.translation import Translation
+
+_NO_FRAME = Frame((), {}, ())
 
 
 class Program:
     def __init__(
-        self,
-        translation: Translation,
-        settings: _core.Settings,
-        dumper: Callable[[str], str] | None,
+        self, graph: _core.Graph, settings: _core.Settings, dumper: Callable[[str], str] | None
     ) -> None:
-        # Tells AOTAutograd to pass one list, which the call may empty. Its wrappers copy only the
-        # attributes of the instance.
-        self._boxed_call = True
         self._threads = settings.threads
-        self._compiled = _core.Program(translation.graph, settings, self._thread_count(), dumper)
-        self._symbols = translation.symbols
-        self._sizes = translation.sizes
-        self._inputs = translation.inputs
-        self._externs = translation.externs
-        self._outputs = translation.outputs
+        threads = self._threads or torch.get_num_threads()
+        self._compiled = _core.Program(graph, settings, threads, dumper)
         self._frozen = FrozenWeights(self._compiled)
 
     def report(self) -> _core.Report:
         """Compiles whatever no call has needed yet."""
         return self._compiled.report()
 
-    def _thread_count(self) -> int:
-        return self._threads or torch.get_num_threads()
-
-    def __call__(self, arguments: list[Any]) -> Any:
-        symbols = {name: read(arguments) for name, read in self._symbols.items()}
-        frame = Frame(arguments, symbols, self._externs)
-        inputs = [fetch(frame) for fetch in self._inputs]
-        threads = self._thread_count()
-        sizes = {name: symbols[name] for name in self._sizes}
+    def run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
+        threads = self._threads or torch.get_num_threads()
         prepared = self._frozen.prepared_for(inputs, threads)
         is_profiled = torch.autograd._profiler_enabled()
-        frame.operands = self._compiled.run(inputs, prepared, sizes, frame, threads, is_profiled)
-        outputs = self._outputs(frame)
-        arguments.clear()
-        return outputs
+        return self._compiled.run(inputs, prepared, sizes, ALLOCATOR, frame, threads, is_profiled)
+
+    def called_directly(self, positions: Sequence[int]) -> Callable[..., list[Any]]:
+        """For a graph that takes some of the arguments, and needs nothing else from Python."""
+        return lambda *arguments: self.run([arguments[i] for i in positions], {}, _NO_FRAME)
+
+    def called_by_aot(self, translation: Translation) -> Callable[[list[Any]], Any]:
+        sources, size_names, fetches = translation.symbols, translation.sizes, translation.inputs
+        externs, outputs = translation.externs, translation.outputs
+
+        def call(arguments: list[Any]) -> Any:
+            symbols = {name: read(arguments) for name, read in sources.items()}
+            frame = Frame(arguments, symbols, externs)
+            sizes = {name: symbols[name] for name in size_names}
+            frame.operands = self.run([fetch(frame) for fetch in fetches], sizes, frame)
+            results = outputs(frame)
+            arguments.clear()
+            return results
+
+        # Tells AOTAutograd to pass one list, which the call may empty.
+        call._boxed_call = True  # type: ignore[attr-defined]
+        return call

@@ -102,12 +102,12 @@ class Symbols:
         if (name := self._new_name(scalar)) is not None:
             self.sizes[name] = size
 
+    def measured(self, count: Value, typical: int) -> Size:
+        """A new size. The program stops if ``count`` is negative."""
+        return _core.measure(count, f"measured{next(self._serials)}", typical)
+
     def measure(self, scalar: Any, value: Value, typical: int = _TYPICAL_UNKNOWN) -> Size | None:
         """Gives the scalar a value from the data, or checks that it has that value."""
-
-        def measured(part: Value, example: int) -> Size:
-            return _core.measure(part, f"measured{next(self._serials)}", example)
-
         value = _core.cast(_core.reshape(value, []), DType.i64)
         if (name := self._new_name(scalar)) is None:
             if (size := self.size(scalar)) is not None:
@@ -115,11 +115,10 @@ class Symbols:
                 _core.check(is_equal, f"a size that depends on data is not {scalar}")
             return size
         if statically_known_true(scalar >= 0):
-            self.sizes[name] = measured(value, typical)
+            self.sizes[name] = self.measured(value, typical)
         else:  # Our symbols are never negative, so one of two stands for each sign.
-            zero = self.graph.literal(0, DType.i64)
-            above, below = (_core.elementwise(Op.max, [it, zero]) for it in (value, -value))
-            self.sizes[name] = measured(above, typical) - measured(below, 0)
+            above = _core.elementwise(Op.max, [value, self.graph.literal(0, DType.i64)])
+            self.sizes[name] = self.measured(above, typical) - self.measured(above - value, 0)
         return self.sizes[name]
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import base_of, covers, is_apart
-from tilestitch._torch.dtypes import OF_SCALAR
+from tilestitch._torch.dtypes import OF_SCALAR, OURS
 from tilestitch._torch.importer import Importer, Unreadable, example_of, reads_a_scalar
 from tilestitch._torch.rules import CannotLowerError, has_rule, our_dtype
 from tilestitch._torch.symbols import SYMBOLIC, Source, Symbols, evaluated
@@ -22,6 +22,7 @@ from tilestitch._torch.symbols import SYMBOLIC, Source, Symbols, evaluated
 aten = torch.ops.aten
 
 _OPAQUE = Type(DType.f32, [], opaque=True)
+_LARGEST_LITERAL = 4096
 _NOT_READ = "its operand is only known to PyTorch"
 
 
@@ -36,6 +37,9 @@ class Translation:
     inputs: list[host.Fetch] = field(default_factory=list)
     externs: list[host.Extern] = field(default_factory=list)
     outputs: host.Fetch = field(default=host.constant(()))
+    #: Whether the graph's outputs are the call's results, just as they are.
+    returns_outputs: bool = False
+    assumes_offsets: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ class _Translator(Importer):
 
     def run(self) -> Translation:
         for position, node in enumerate(self._placeholders):
-            self._add_given(node, host.argument(position), weight=position in self._weights)
+            self._add_given(node, host.Argument(position), weight=position in self._weights)
         self._add_outputs(self._add_nodes())
         return self._result
 
@@ -107,13 +111,16 @@ class _Translator(Importer):
         whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [None])
         (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [_ExternResult()])
         self.graph.add_output(result)
-        self._result.outputs = host.operand(0)
+        self._result.outputs = host.Operand(0)
         return self._result
 
     # --- Inputs ---
 
     def given(self, node: Node) -> host.Fetch | None:
         return self._given.get(node)
+
+    def assume_offsets(self) -> None:
+        self._result.assumes_offsets = True
 
     def is_updated(self, node: Node) -> bool:
         return node in self._updated
@@ -181,8 +188,18 @@ class _Translator(Importer):
     def _add_attribute(self, node: Node, value: Any) -> None:
         if isinstance(value, GraphModule):
             self._given[node], self._lowered[node] = host.constant(value), value
+        elif self._is_small_literal(node, value):
+            super()._add_attribute(node, value)
+            self._given[node] = host.constant(value)
         else:
             self._add_given(node, host.constant(value))
+
+    @staticmethod
+    def _is_small_literal(node: Node, value: Any) -> bool:
+        """What ``torch.tensor`` makes within the function cannot change afterwards."""
+        is_literal = all(it.target is aten.lift_fresh_copy.default for it in node.users)
+        is_readable = isinstance(value, torch.Tensor) and value.is_cpu and value.dtype in OURS
+        return is_literal and is_readable and value.numel() <= _LARGEST_LITERAL
 
     # --- Calls ---
 
@@ -274,7 +291,7 @@ class _Translator(Importer):
             if value is None:
                 return host.constant(None)
             operands.append(value)
-            return host.operand(len(operands) - 1)
+            return host.Operand(len(operands) - 1)
 
         def scalar(content: Any) -> host.Fetch:
             content = self.graph.size_value(content) if isinstance(content, Size) else content
@@ -340,7 +357,10 @@ class _Translator(Importer):
             )
             return not (is_private and covers(example_of(view), example_of(base)))
 
-        results = host.nested(outputs, lambda it: self._fetch(it, operands, keeps_alias))
+        fetches = [self._fetch(it, operands, keeps_alias) for it in outputs]
+        results = host.nested(fetches, lambda fetch: fetch)
+        as_they_are = fetches == [host.Operand(i) for i in range(len(operands))]
+        self._result.returns_outputs = as_they_are and not self._writes
         self._result.outputs = host.after_writes(writes, results) if writes else results
         for value in operands:
             self.graph.add_output(value)

@@ -37,10 +37,10 @@ class Tensor {
                        std::shared_ptr<void> owner = nullptr);
 
   DType dtype() const { return dtype_; }
-  const Sizes& shape() const { return shape_; }
-  const Sizes& strides() const { return strides_; }
+  const Sizes& shape() const { return details().shape; }
+  const Sizes& strides() const { return details().strides; }
   std::int64_t numel() const;
-  const std::shared_ptr<void>& owner() const { return owner_; }
+  const std::shared_ptr<void>& owner() const { return details().owner; }
 
   /// The first element.
   void* raw_data() const { return data_; }
@@ -63,14 +63,21 @@ class Tensor {
   Tensor clone() const;
 
  private:
+  /// Shared, so that copying a Tensor allocates nothing.
+  struct Details {
+    std::shared_ptr<void> owner;
+    Sizes shape;
+    Sizes strides;
+  };
+
+  const Details& details() const { return details_ ? *details_ : no_details(); }
+  static const Details& no_details();
   void expect_dtype(DType dtype) const;
   void expect_count(std::size_t count) const;
 
-  std::shared_ptr<void> owner_;
+  std::shared_ptr<const Details> details_;
   void* data_ = nullptr;
   DType dtype_ = DType::f32;
-  Sizes shape_;
-  Sizes strides_;
 };
 
 }  // namespace tilestitch

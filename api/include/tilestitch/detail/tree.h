@@ -84,6 +84,7 @@ using Traceable = Leaves<Value, Dim>;
 template <class Flat, class Tree>
 Flat flatten_arguments(const Tree& arguments) {
   Flat flat;
+  flat.tensors.reserve(std::tuple_size_v<Tree>);
   const auto note = [&]<class T>(const T& plain) {
     if constexpr (std::is_convertible_v<T, std::string_view>) {
       flat.structure += std::to_string(std::string_view(plain).size()) + ':' + std::string(plain);

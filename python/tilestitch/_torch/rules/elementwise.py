@@ -146,7 +146,7 @@ def _div(call: Call, a: Operand, b: Operand, *, rounding_mode: str | None = None
 rule(aten.floor_divide)(functools.partial(_div, rounding_mode="floor"))
 
 
-@rule(prims.fma)
+@rule("prims.fma.default")  # PyTorch defines it only once Dynamo is loaded.
 def _fma(call: Call, a: Operand, b: Operand, c: Operand) -> Value:
     """A product of two f32 is exact in f64."""
     x, y, z = (call.operand(it, DType.f64) for it in (a, b, c))
@@ -162,6 +162,8 @@ def _reciprocal(call: Call, x: Value) -> Value:
 def _power(call: Call, x: Value, exponent: Operand) -> Value:
     if isinstance(exponent, int | float) and call.dtype != DType.bool:
         return _core.power(call.operand(x), exponent + 0)
+    if not TORCH[call.dtype].is_floating_point:
+        call.expect_at_most(0, exponent, "an integer has no negative powers")
     return apply(Op.pow, call.operand(x), call.operand(exponent))
 
 

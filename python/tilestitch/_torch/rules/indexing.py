@@ -92,13 +92,15 @@ def _index_put(
     trailing = x.rank - place - mask.rank
     if values.rank > trailing:  # Each true element may have a value of its own.
         axis = values.rank - trailing - 1
-
-        def find_positions(flags: Value) -> Value:
-            if values.shape[axis].same_as(Size(1)):
-                raise CannotLowerError("its values are broadcast along the mask")
-            return positions_in(call, flags, call.argument_example(2).size(axis))
-
-        return _core.index_put(x, _without_masks(x, indices, find_positions), values, combine, True)
+        given = values.shape[axis]
+        count = call.importer.symbols.measured(_core.count_nonzero(mask), call.graph.typical(given))
+        one, have, need = (call.operand(it, DType.i64) for it in (1, given, count))
+        fits = apply(Op.eq, have, one) | apply(Op.eq, have, need)
+        _core.check(fits, "the number of values is not that of the mask's true elements")
+        places = apply(Op.min, call.graph.iota([count], 0), have - one)
+        values = _core.index(values, [*[None] * axis, places], False)
+        subscripts = _without_masks(x, indices, lambda flags: _core.nonzero(flags, count))
+        return _core.index_put(x, subscripts, values, combine, True)
     if trailing < 0 or not all(map(Size.same_as, mask.shape, x.shape[place:])):
         raise CannotLowerError("the mask has another shape than the tensor")
     mask = _core.reshape(_core.cast(mask, DType.bool), mask.shape + [Size(1)] * trailing)
@@ -197,6 +199,8 @@ def _embedding_bag(
 ) -> tuple[Value, None, None, None]:
     if any(map(call.uses, (1, 2, 3))):
         raise CannotLowerError("it is lowered for inference only")
+    if include_last_offset and mode != 0:
+        raise CannotLowerError("PyTorch counts indices after the last offset in a way of its own")
     (count,), (bags, width) = indices.shape, call.shape
     zero, one = (call.operand(it, DType.i64) for it in (0, 1))
 
@@ -217,6 +221,5 @@ def _embedding_bag(
     sizes = totals(zero, [bags + Size(1), Size(1)], bag, one, Op.add)
     if reduce == "mean":
         result /= _core.cast(sizes, rows.dtype)
-    del include_last_offset
     result = _core.where(apply(Op.eq, sizes, zero), call.operand(0, rows.dtype), result)
     return call.operand(result), None, None, None

@@ -13,16 +13,6 @@ from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, ru
 aten = torch.ops.aten
 
 
-def _expect(call: Call, low: Operand, high: Operand, message: str) -> None:
-    """That low <= high. PyTorch has the better message for plain numbers."""
-    if isinstance(low, int | float) and isinstance(high, int | float):
-        if not low <= high:
-            raise CannotLowerError(message)
-        return
-    holds = apply(Op.le, call.operand(low, DType.f64), call.operand(high, DType.f64))
-    _core.check(_core.reduce(Op.bit_and, holds, list(range(holds.rank)), False), message)
-
-
 @rule(aten.rand, aten.rand_like)
 def _rand(call: Call, *_: Any, **__: Any) -> Value:
     return _core.uniform(call.importer.random_key(), call.shape, call.dtype)
@@ -35,7 +25,7 @@ def _randn(call: Call, *_: Any, **__: Any) -> Value:
 
 @rule(aten.uniform)
 def _uniform(call: Call, _: Value, low: Operand = 0, high: Operand = 1, **__: Any) -> Value:
-    _expect(call, low, high, "uniform: the range is empty")
+    call.expect_at_most(low, high, "uniform: the range is empty")
     start, end = (call.operand(it, math_type(call.dtype)) for it in (low, high))
     drawn = call.operand(start + _core.widen(_rand(call)) * (end - start))
     # Rounding can reach the end, which is left out.
@@ -44,7 +34,7 @@ def _uniform(call: Call, _: Value, low: Operand = 0, high: Operand = 1, **__: An
 
 @rule(aten.normal)
 def _normal(call: Call, mean: Operand, std: Operand = 1, *_: Any, **__: Any) -> Value:
-    _expect(call, 0, std, "normal: a standard deviation is negative")
+    call.expect_at_most(0, std, "normal: a standard deviation is negative")
     wide = math_type(call.dtype)
     drawn = _core.normal(call.importer.random_key(), call.shape, wide)
     return call.operand(drawn * call.operand(std, wide) + call.operand(mean, wide))
@@ -68,16 +58,13 @@ def _exact_range(dtype: torch.dtype) -> range:
 
 def _integers(call: Call, *bounds: Operand) -> Value:
     low, high = bounds if len(bounds) == 2 else (0, *bounds)
-    if isinstance(low, int) and isinstance(high, int):
-        fits = low in _exact_range(TORCH[call.dtype]) and high - 1 in _exact_range(
-            TORCH[call.dtype]
-        )
-        # A remainder favours the low numbers by the range's share of 2**63.
-        if not (fits and 0 < high - low <= 2**48):
-            raise CannotLowerError("the range is empty, or too wide")
     start, end = (call.operand(it, DType.i64) for it in (low, high))
-    if not isinstance(low, int) or not isinstance(high, int):
-        _core.check(apply(Op.lt, start, end), "randint: the range is empty")
+    last = high - 1 if isinstance(high, int) else end - call.operand(1, DType.i64)
+    # A remainder favours the low numbers by the range's share of 2**63.
+    width = high - low if isinstance(low, int) and isinstance(high, int) else end - start
+    exact = _exact_range(TORCH[call.dtype])
+    for pair in ((exact[0], low), (low, last), (last, exact[-1]), (width, 2**48)):
+        call.expect_at_most(*pair, "randint: the range is empty, or too wide for the dtype")
     return call.operand(_core.random_integers(call.importer.random_key(), call.shape, start, end))
 
 
@@ -101,7 +88,7 @@ def _randperm(call: Call, *_: Any, **__: Any) -> Value:
 
 def _flags(call: Call, shape: list[Size], chance: Operand) -> Value:
     for low, high in ((0, chance), (chance, 1)):
-        _expect(call, low, high, "a probability is not between 0 and 1")
+        call.expect_at_most(low, high, "a probability is not between 0 and 1")
     tensor = chance if isinstance(chance, Value) else call.operand(chance, DType.f32)
     return _core.bernoulli(call.importer.random_key(), shape, tensor)
 

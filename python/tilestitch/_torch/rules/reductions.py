@@ -21,9 +21,18 @@ def _axes(x: Value, dim: Dims) -> list[int]:
     return [dim] if isinstance(dim, int) else list(dim or range(x.rank))
 
 
+def _expect_elements(call: Call, x: Value, axes: list[int]) -> None:
+    """Tracing has ruled out the other sizes."""
+    for size in (x.shape[axis] for axis in axes if x.rank):
+        if call.graph.depends_on_data(size):
+            call.expect_at_most(1, size, "there is no extreme of zero elements")
+
+
 def _reduce(
     op: Op, call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: Any
 ) -> Value:
+    if op in (Op.max, Op.min):
+        _expect_elements(call, x, _axes(x, dim))
     return call.operand(_core.reduce(op, call.operand(x), _axes(x, dim), keepdim))
 
 
@@ -70,6 +79,7 @@ def _variance_and_mean(
 def _position(op: Op, call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     if dim is None:
         x, dim = _core.reshape(x, [Size(-1)]), 0
+    _expect_elements(call, x, [dim])
     return _core.reshape(_core.position_of(op, x, dim, keepdim), call.shape)
 
 

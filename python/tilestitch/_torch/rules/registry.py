@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 
 from tilestitch import _core
-from tilestitch._core import DType, Size, Value
+from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.dtypes import OURS
 
 if TYPE_CHECKING:
@@ -66,6 +66,15 @@ class Call:
             for user in self.node.users
         )
 
+    def expect_at_most(self, low: Operand, high: Operand, message: str) -> None:
+        """Has the program check it. For plain numbers, PyTorch gets to raise its own error."""
+        if isinstance(low, int | float) and isinstance(high, int | float):
+            if not low <= high:
+                raise CannotLowerError(message)
+            return
+        holds = _core.elementwise(Op.le, [self.operand(it, DType.f64) for it in (low, high)])
+        _core.check(_core.reduce(Op.bit_and, holds, list(range(holds.rank)), False), message)
+
     def operand(self, x: Operand, dtype: DType | None = None) -> Value:
         """``x`` as a tensor, by default of the result's dtype."""
         dtype = self.dtype if dtype is None else dtype
@@ -79,7 +88,7 @@ class Call:
 
 
 def rule(*targets: Any) -> Callable[[_Function], _Function]:
-    """Registers a function for overloads, or for all overloads of an operator.
+    """Registers a function for overloads or their names, or for all overloads of an operator.
 
     It takes a Call and then the operator's own arguments, with Values for tensors.
     """
@@ -94,7 +103,9 @@ def rule(*targets: Any) -> Callable[[_Function], _Function]:
 def _lookup(target: Any) -> Callable[..., Any] | None:
     if isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable:
         return None
-    return _RULES.get(target) or _RULES.get(getattr(target, "overloadpacket", None))
+    if found := _RULES.get(target) or _RULES.get(getattr(target, "overloadpacket", None)):
+        return found
+    return _RULES.get(str(target))
 
 
 def has_rule(target: Any) -> bool:

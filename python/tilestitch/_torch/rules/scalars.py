@@ -56,6 +56,13 @@ def _apply(op: Op, swapped: bool, call: Call, *operands: Operand) -> Value:
     dtypes = [_dtype_of(call.argument_example(i)) for i in range(len(operands))]
     dtype = max([*dtypes, _dtype_of(call.examples[0])], key=lambda it: it.value)
     values = [call.operand(it, dtype) for it in operands]
+    if op == Op.mul and dtype == DType.i64:
+        a, b = (_core.cast(it, DType.f64) for it in values)
+        call.expect_at_most(
+            _core.elementwise(Op.abs, [a * b]),
+            2.0**63 - 4096,
+            "a product of integers passes 64 bits",
+        )
     return _core.elementwise(op, values[::-1] if swapped else values)
 
 

@@ -38,7 +38,7 @@ def _stable_sort(
 def _topk(
     _: Call, x: Value, k: Extent, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Value, Value]:
-    if not sorted:
+    if not sorted and k != 1:
         raise CannotLowerError("only PyTorch knows the order that it leaves the results in")
     return _first_sorted(x, dim, largest, as_size(k))
 

@@ -248,6 +248,8 @@ def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:
         origin = origin.all_input_nodes[0]
     if order is None or not statically_known_true(origin.meta["val"].storage_offset() == 0):
         raise CannotLowerError("it looks at memory outside its operand")
+    if origin.op == "placeholder":
+        call.importer.assume_offsets()
     return _core.permute(call.importer.lowered(base), order), order
 
 

@@ -1,0 +1,87 @@
+#include "tilestitch/profile.h"
+
+#include <algorithm>
+#include <map>
+
+#include "autotune/machine.h"
+#include "base/text.h"
+#include "runtime/launch_log.h"
+
+namespace tilestitch {
+namespace {
+
+double seconds_of(LaunchLog::Clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+double floor_of(const Profile::Kernel& it, const Limits& limits) {
+  return std::max(it.flops / limits.flops_per_second, it.bytes / limits.bytes_per_second);
+}
+
+std::string row_of(const Profile::Kernel& it, double floor) {
+  const double seconds = std::max(it.seconds, 1e-9);
+  return fmt::format("{:10.3f} {:8} {:8.1f} {:7.1f} {:5.0f}%  {}\n", it.seconds * 1e3, it.launches,
+                     it.flops / seconds / 1e9, it.bytes / seconds / 1e9, 100 * floor / seconds,
+                     it.name);
+}
+
+}  // namespace
+
+Limits measure_limits(const Options& options) {
+  Settings settings = resolve(options);
+  settings.compile = Policy::allow;
+  const codegen::KernelStore store(settings, runnable_target(settings.target));
+  const int threads = usable_threads(settings.threads);
+  return {autotune::measure_peak_flops(store, threads),
+          autotune::measure_bandwidth(store, threads)};
+}
+
+Profile::Profile() : log_(std::make_shared<LaunchLog>()) {}
+
+void Profile::stop() { log_->close(); }
+
+std::vector<Profile::Kernel> Profile::kernels() const {
+  std::map<std::string, Kernel> by_name;
+  for (const LaunchLog::Entry& entry : log_->entries()) {
+    Kernel& sum = by_name.try_emplace(entry.kernel, Kernel{entry.kernel}).first->second;
+    ++sum.launches;
+    sum.seconds += seconds_of(entry.end - entry.start);
+    sum.flops += entry.flops;
+    sum.bytes += entry.bytes;
+  }
+  std::vector<Kernel> all;
+  all.reserve(by_name.size());
+  for (auto& [name, kernel] : by_name) all.push_back(std::move(kernel));
+  std::ranges::sort(all, std::greater{}, &Kernel::seconds);
+  return all;
+}
+
+std::string Profile::table(const Limits& limits) const {
+  std::string text = "        ms launches  GFLOP/s    GB/s  floor  kernel\n";
+  Kernel total{fmt::format("in all; the limits are {:.0f} GFLOP/s and {:.1f} GB/s",
+                           limits.flops_per_second / 1e9, limits.bytes_per_second / 1e9)};
+  double floor = 0;
+  for (const Kernel& it : kernels()) {
+    text += row_of(it, floor_of(it, limits));
+    floor += floor_of(it, limits);
+    total = {total.name, total.launches + it.launches, total.seconds + it.seconds,
+             total.flops + it.flops, total.bytes + it.bytes};
+  }
+  return text + row_of(total, floor);
+}
+
+std::string Profile::chrome_trace() const {
+  std::map<std::thread::id, std::size_t> callers;
+  // A kernel's name has none of the user's text in it, and so needs no escaping.
+  const auto event = [&](const LaunchLog::Entry& it) {
+    return fmt::format(
+        R"({{"name": "{}", "ph": "X", "pid": 0, "tid": {}, "ts": {:.3f}, "dur": {:.3f}, )"
+        R"("args": {{"flops": {}, "bytes": {}}}}})",
+        it.kernel, callers.try_emplace(it.caller, callers.size()).first->second,
+        1e6 * seconds_of(it.start.time_since_epoch()), 1e6 * seconds_of(it.end - it.start),
+        it.flops, it.bytes);
+  };
+  return fmt::format("{{\"traceEvents\": [\n{}\n]}}\n", join(log_->entries(), ",\n", event));
+}
+
+}  // namespace tilestitch

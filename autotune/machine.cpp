@@ -1,0 +1,64 @@
+#include "autotune/machine.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/stopwatch.h"
+#include "base/text.h"
+#include "runtime/linker.h"
+#include "runtime/memory.h"
+
+namespace tilestitch::autotune {
+namespace {
+
+constexpr std::int64_t kTasksPerThread = 16;
+
+/// Each task calls `probe` on its own `elements` floats.
+double fastest_seconds(const codegen::KernelStore& store, int threads, const std::string& probe,
+                       std::int64_t argument, std::int64_t elements) {
+  const std::string source = fmt::format(
+      "// {0}\n#define TS_LANES {1}\n#include \"kernels/cpu/probes.h\"\nusing ts::i64;\n"
+      "extern \"C\" void {2}(float* const* data, const i64* sizes, i64 first, i64 last) {{\n"
+      "  for (i64 task = first; task < last; ++task) ts::{0}(*data + task * sizes[0], sizes[1]);\n"
+      "}}\n",
+      probe, store.target().lanes(sizeof(float)), kKernelSymbol);
+  const ReadyKernel kernel = store.load({{source, {}}}).front();
+  const std::int64_t tasks = kTasksPerThread * threads;
+  const std::int64_t bytes = tasks * elements * std::int64_t{sizeof(float)};
+  const auto memory = allocate(bytes);
+  void* const data = std::memset(memory.get(), 0, bytes);
+  const std::vector<std::int64_t> sizes{elements, argument};
+  Team team(threads);
+  double fastest = 1e9;
+  for (int turn = 0; turn < 10; ++turn) {
+    const Stopwatch stopwatch;
+    launch(team, kernel.code.entry, {.tasks = tasks}, &data, sizes.data(), nullptr);
+    fastest = std::min(fastest, stopwatch.seconds());
+  }
+  return fastest / static_cast<double>(tasks);
+}
+
+}  // namespace
+
+double measure_peak_flops(const codegen::KernelStore& store, int threads) {
+  constexpr std::int64_t kSteps = 200'000;
+  const int chains = store.target().vector_registers * 3 / 4;
+  const auto flops = static_cast<double>(2 * kSteps * chains * store.target().lanes(sizeof(float)));
+  return flops /
+         fastest_seconds(store, threads, fmt::format("multiply_add<{}>", chains), kSteps, 1024);
+}
+
+double measure_bandwidth(const codegen::KernelStore& store, int threads) {
+  const std::int64_t total =
+      std::clamp<std::int64_t>(16 * store.target().l3_bytes, 1 << 28, 1 << 30);
+  const std::int64_t bytes = round_up(total / (kTasksPerThread * threads), 1 << 12);
+  const std::int64_t elements = bytes / std::int64_t{sizeof(float)};
+  double fastest = 1e9;
+  for (const int streams : {1, 2, 4, 8}) {
+    const std::string probe = fmt::format("read_through<{}>", streams);
+    fastest = std::min(fastest, fastest_seconds(store, threads, probe, elements, elements));
+  }
+  return static_cast<double>(bytes) / fastest;
+}
+
+}  // namespace tilestitch::autotune

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "codegen/kernel_store.h"
+
+namespace tilestitch::autotune {
+
+/// The best of several short runs, in f32 operations a second.
+double measure_peak_flops(const codegen::KernelStore& store, int threads);
+
+/// The best of several ways to read memory that no cache can hold, in bytes a second.
+double measure_bandwidth(const codegen::KernelStore& store, int threads);
+
+}  // namespace tilestitch::autotune

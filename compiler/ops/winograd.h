@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/ops/sources.h"
+
+namespace tilestitch::ops {
+
+/// The side of the squares of results that winograd_convolution() computes at once.
+constexpr std::int64_t kWinogradTile = 4;
+
+/// A convolution of [batch, height, width, channels] with [3, 3, channels, outputs], without
+/// padding, in a quarter of the multiplications. An infinity in x spreads NaN over whole tiles.
+Value winograd_convolution(Value x, Value weight);
+
+}  // namespace tilestitch::ops

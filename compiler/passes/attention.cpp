@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <limits>
+
+#include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// Finds softmax(scale * a b, masked) v among the primitives.
+class Spelling {
+ public:
+  explicit Spelling(const Graph& graph) : uses_(graph.value_count()) {
+    for (const Value& output : graph.outputs) ++uses_[output.id()];
+    for (const auto& node : graph.nodes()) {
+      for (const Value& operand : node->operands) ++uses_[operand.id()];
+    }
+  }
+
+  std::optional<Value> as_attention(const Node& second, const Rewriter& images) const {
+    if (second.op != Op::matmul) return std::nullopt;
+    const auto scores = softmax_operand(reshaped(second.operands[0]));
+    if (!scores) return std::nullopt;
+    const Masked masked = without_mask(*scores);
+    const auto [product, scale] = without_scale(masked.scores, masked.mask ? 1 : 2);
+    const Value first =
+        is_private(product, product == *scores ? 2 : 1) ? reshaped_below(product) : Value{};
+    const Value weights = second.operands[0];
+    if (first.node == nullptr || first.op() != Op::matmul || first.type() != weights.type() ||
+        scores->size(-1) != weights.size(-1) || second.graph->depends_on_data(weights.size(-1))) {
+      return std::nullopt;
+    }
+    std::vector operands{images[first.node->operands[0]],
+                         ops::transpose(images[first.node->operands[1]], -1, -2),
+                         images[second.operands[1]]};
+    Attributes attributes{{"scale", scale}, {"strict", Sym(1)}};
+    if (masked.mask) operands.push_back(ops::reshape(mask_of(masked, images), weights.shape()));
+    if (masked.fill) attributes["replaces"] = Sym(1);
+    return operands[0].graph().add(Op::attention, operands, attributes);
+  }
+
+ private:
+  struct Masked {
+    Value scores;
+    std::optional<Value> mask{};  ///< Added, or else the condition of a select.
+    std::optional<Number> fill{};
+    bool true_fills = false;
+  };
+
+  bool is_private(Value value, int uses = 1) const { return uses_[value.id()] == uses; }
+
+  /// The value under reshapes, or nothing if anything else uses one of them.
+  Value reshaped(Value value) const { return is_private(value) ? reshaped_below(value) : Value{}; }
+  Value reshaped_below(Value value) const {
+    return value.op() == Op::reshape ? reshaped(value.node->operands[0]) : value;
+  }
+
+  static Value under(Value value, Op op, int operand = 0) {
+    return value.node != nullptr && value.op() == op ? value.node->operands[operand] : Value{};
+  }
+
+  static bool is_over_rows(Value total, Op op, Value terms) {
+    return terms.node != nullptr && under(total, Op::reduce) == terms &&
+           total.node->combiner() == op && total.node->integers("axes") == Axes{terms.rank() - 1};
+  }
+
+  std::optional<Value> softmax_operand(Value weights) const {
+    const Value raised = under(weights, Op::mul);
+    const Value inverse = under(under(weights, Op::mul, 1), Op::broadcast);
+    const Value shifted = under(raised, Op::exp);
+    const Value scores = under(shifted, Op::sub);
+    if (!is_over_rows(under(inverse, Op::div, 1), Op::add, raised) ||
+        !is_over_rows(under(under(shifted, Op::sub, 1), Op::broadcast), Op::max, scores) ||
+        ops::as_literal(under(inverse, Op::div)) != Number(1.0) || !is_private(raised, 2) ||
+        !is_private(scores, 2)) {
+      return std::nullopt;
+    }
+    return scores;
+  }
+
+  static Masked without_mask(Value scores) {
+    const std::vector<Value>& operands = scores.node->operands;
+    if (scores.op() == Op::add) return {operands[0], operands[1]};
+    if (scores.op() != Op::select) return {scores};
+    for (const int side : {1, 2}) {
+      const auto fill = ops::as_literal(operands[side]);
+      if (fill && *fill == *fill) return {operands[3 - side], operands[0], fill, side == 1};
+    }
+    return {scores};
+  }
+
+  std::pair<Value, double> without_scale(Value scores, int uses) const {
+    const bool scales = scores.op() == Op::mul || scores.op() == Op::div;
+    const auto factor = scales ? ops::as_literal(scores.node->operands[1]) : std::nullopt;
+    if (!factor || !is_private(scores, uses)) return {scores, 1};
+    const double number = as_double(*factor);
+    return {scores.node->operands[0], scores.op() == Op::mul ? number : 1 / number};
+  }
+
+  static Value mask_of(const Masked& masked, const Rewriter& images) {
+    const Value mask = images[masked.mask.value_or(Value{})];
+    if (!masked.fill) return mask;
+    const Value fill = ops::literal(mask.graph(), *masked.fill, masked.scores.dtype());
+    const Value keep = ops::like(fill, std::numeric_limits<double>::quiet_NaN());
+    return masked.true_fills ? ops::where(mask, fill, keep) : ops::where(mask, keep, fill);
+  }
+
+  std::vector<int> uses_;
+};
+
+/// Whether each run of `group` matrices along the last batch axis is one matrix, repeated.
+bool repeats_in_groups(Value matrices, std::int64_t group) {
+  Shape index = index_variables("i", matrices.shape());
+  const Sym member = Sym::index("member", group);
+  index.end()[-3] = Sym::index("group", floor_div(matrices.size(-3), group)) * group + member;
+  for (; matrices.node->family() == Family::view; matrices = matrices.node->operands[0]) {
+    index = operand_index(*matrices.node, index);
+  }
+  return std::ranges::none_of(index, [&](const Sym& entry) { return entry.depends_on(member); });
+}
+
+std::optional<Value> fold_group(const Node& node, std::vector<Value> operands) {
+  const Value result = node.value();
+  if (node.op != Op::attention || node.has("causal") || result.rank() < 3 || result.size(-2) != 1 ||
+      !result.size(-3).is_constant()) {
+    return std::nullopt;
+  }
+  const std::int64_t heads = result.size(-3).constant();
+  for (std::int64_t group = std::min<std::int64_t>(heads, 64); group > 1; --group) {
+    if (heads % group != 0 || !repeats_in_groups(operands[1], group) ||
+        !repeats_in_groups(operands[2], group)) {
+      continue;
+    }
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      Shape shape = operands[i].shape();
+      shape.end()[-3] = heads / group;
+      shape.end()[-2] = group;
+      operands[i] = i == 1 || i == 2 ? ops::slice(operands[i], -3, 0, heads / group, group)
+                                     : ops::reshape(operands[i], shape);
+    }
+    return ops::reshape(operands[0].graph().add(Op::attention, operands, node.attributes),
+                        result.shape());
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Graph find_attention(const Graph& graph) {
+  const Spelling spelling(graph);
+  Rewriter rewriter(graph);
+  for (const auto& node : graph.nodes()) {
+    rewriter.target().origin = node->origin;
+    const auto attention = spelling.as_attention(*node, rewriter);
+    attention ? rewriter.replace(node->value(), *attention) : rewriter.clone(*node);
+  }
+  return rewrite(rewriter.finish(), fold_group);
+}
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,32 @@
+#include "tilestitch/profile.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/bindings/bindings.h"
+
+namespace nb = nanobind;
+
+namespace tilestitch::python {
+
+void bind_profile(nb::module_& module) {
+  nb::class_<Profile::Kernel>(module, "KernelTime")
+      .def_ro("name", &Profile::Kernel::name)
+      .def_ro("launches", &Profile::Kernel::launches)
+      .def_ro("seconds", &Profile::Kernel::seconds)
+      .def_ro("flops", &Profile::Kernel::flops)
+      .def_ro("bytes", &Profile::Kernel::bytes);
+  nb::class_<Profile>(module, "Profile")
+      .def(nb::init<>())
+      .def("stop", &Profile::stop)
+      .def("kernels", &Profile::kernels)
+      .def(
+          "table",
+          [](const Profile& profile, int threads) {
+            return profile.table(measure_limits({.threads = threads}));
+          },
+          nb::call_guard<nb::gil_scoped_release>())
+      .def("chrome_trace", &Profile::chrome_trace);
+}
+
+}  // namespace tilestitch::python

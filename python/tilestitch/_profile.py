@@ -1,0 +1,47 @@
+"""Where the time of compiled programs goes."""
+
+import sys
+from dataclasses import dataclass
+
+from tilestitch import _core
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """Each number is a sum over the kernel's launches."""
+
+    name: str
+    launches: int
+    seconds: float
+    #: Of matrix products and attention.
+    flops: float
+    bytes: float
+
+
+class Profile:
+    """Times each kernel that any thread launches within a ``with`` block. Print it for a table."""
+
+    def __init__(self) -> None:
+        self._recorded = _core.Profile()
+        self._recorded.stop()
+
+    def __enter__(self) -> "Profile":
+        self._recorded = _core.Profile()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._recorded.stop()
+
+    @property
+    def kernels(self) -> list[KernelTime]:
+        """The costliest first."""
+        kernels = self._recorded.kernels()
+        return [KernelTime(k.name, k.launches, k.seconds, k.flops, k.bytes) for k in kernels]
+
+    def chrome_trace(self) -> str:
+        """JSON for Perfetto or chrome://tracing."""
+        return self._recorded.chrome_trace()
+
+    def __str__(self) -> str:
+        torch = sys.modules.get("torch")
+        return self._recorded.table(torch.get_num_threads() if torch else 0)

@@ -1,0 +1,42 @@
+#include "runtime/launch_log.h"
+
+#include <mutex>
+#include <set>
+
+namespace tilestitch {
+namespace {
+
+struct OpenLogs {
+  std::mutex mutex;
+  std::set<LaunchLog*> logs;
+};
+
+OpenLogs& open_logs() {
+  static auto* const instance = new OpenLogs;  // Never destroyed: calls may outlast main().
+  return *instance;
+}
+
+}  // namespace
+
+LaunchLog::LaunchLog() {
+  const std::scoped_lock lock(open_logs().mutex);
+  open_logs().logs.insert(this);
+  ++open_count_;
+}
+
+void LaunchLog::close() {
+  const std::scoped_lock lock(open_logs().mutex);
+  open_count_ -= open_logs().logs.erase(this);
+}
+
+std::vector<LaunchLog::Entry> LaunchLog::entries() const {
+  const std::scoped_lock lock(open_logs().mutex);
+  return entries_;
+}
+
+void LaunchLog::add(const Entry& entry) {
+  const std::scoped_lock lock(open_logs().mutex);
+  for (LaunchLog* log : open_logs().logs) log->entries_.push_back(entry);
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace tilestitch {
+
+/// Records the launches of all threads, from its construction until close().
+class LaunchLog {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Entry {
+    std::string kernel;
+    double flops = 0;
+    double bytes = 0;
+    Clock::time_point start;
+    Clock::time_point end = Clock::now();
+    std::thread::id caller = std::this_thread::get_id();
+  };
+
+  LaunchLog();
+  ~LaunchLog() { close(); }
+  LaunchLog(const LaunchLog&) = delete;
+  LaunchLog& operator=(const LaunchLog&) = delete;
+
+  void close();
+  std::vector<Entry> entries() const;
+
+  static bool is_any_open() { return open_count_.load(std::memory_order_relaxed) > 0; }
+  static void add(const Entry& entry);
+
+ private:
+  static inline std::atomic<std::size_t> open_count_{0};
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,164 @@
+"""Each rewrite that exists for speed: that it happens, and that the answer stays."""
+
+import json
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_close, check, compiled, whole_numbers
+from torch import nn
+
+import tilestitch
+
+
+def summaries(fn, *args, **options):
+    kernels = tilestitch.explain(fn, *args, options=options).kernels
+    return "\n".join(f"{kernel.summary} {kernel.config}" for kernel in kernels)
+
+
+@pytest.mark.parametrize("queries", [1, 37])
+@pytest.mark.parametrize(
+    "mask_scores",
+    [
+        lambda scores, mask: scores,
+        lambda scores, mask: scores * 0.3 + mask.float().log(),
+        lambda scores, mask: (scores / 4).masked_fill(~mask, -torch.inf),
+        lambda scores, mask: torch.where(mask, scores, -1e4),
+    ],
+)
+def test_attention_that_is_spelled_out_is_found(mask_scores, queries):
+    def fn(q, k, v, mask):
+        return mask_scores(q @ k.transpose(-1, -2), mask).softmax(-1) @ v
+
+    def arguments():
+        mask = torch.rand(2, 1, queries, 75) < 0.6
+        mask[1, :, 0] = False  # A query that sees nothing.
+        k = torch.randn(2, 3, 75, 10)
+        k[0, 0, 5], mask[0, :, :, 5] = torch.nan, False
+        return torch.randn(2, 3, queries, 10), k, torch.randn(2, 3, 75, 21), mask
+
+    check(fn, arguments)
+    assert "matmul" not in summaries(fn, *arguments())
+
+
+def test_weights_that_are_returned_are_not_fused_away():
+    def fn(q, k):
+        weights = (q @ k.t()).softmax(-1)
+        return weights @ k, weights
+
+    check(fn, lambda: (torch.randn(20, 8), torch.randn(30, 8)))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_decoding_reads_shared_keys_once(dynamic):
+    def fn(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+
+    def arguments():
+        return torch.randn(2, 6, 1, 24), *torch.randn(2, 2, 2, 301, 24), torch.randn(2, 6, 1, 301)
+
+    check(fn, arguments, dynamic=dynamic)
+    assert "attention [2, 2, 3, 24] depth 24 queries=" in summaries(fn, *arguments())
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 34, 5, 2, 2), nn.BatchNorm2d(34), nn.MaxPool2d(3, 1))
+        self.wide = nn.Sequential(nn.Conv2d(34, 34, 3, padding=1), nn.SiLU())
+        self.depthwise = nn.Conv2d(34, 34, 3, padding=2, dilation=2, groups=34)
+        self.gate = nn.Conv2d(34, 34, 1)
+        self.last = nn.Conv2d(68, 70, (3, 2), (3, 4), (0, 1))
+
+    def forward(self, x):
+        x = self.stem(x)
+        y = self.depthwise(self.wide(x)) + x
+        y = y * self.gate(y.mean((2, 3), keepdim=True)).sigmoid()
+        joined = torch.cat([y, x], 1)
+        return (
+            self.last(joined[:, :, 1:]),
+            y.flatten(2).transpose(1, 2),
+            F.interpolate(y, scale_factor=2),
+        )
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("freeze", [False, True])
+def test_convolutions_with_channels_last(freeze, dynamic):
+    model = Residual().eval().requires_grad_(False)
+    check(model, lambda: (torch.randn(2, 3, 33, 41),), freeze=freeze, dynamic=dynamic)
+
+
+def test_only_frozen_weights_get_winograds_algorithm():
+    model, x = Residual().eval().requires_grad_(False), torch.randn(2, 3, 33, 41)
+    assert "matmul [36, 40, 34]" in summaries(model, x, freeze=True)
+    assert "matmul [570, 34] depth 306" in summaries(model, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_transposes_go_by_tiles(dtype):
+    def fn(x, y):
+        return torch.where(x != 0, y.transpose(1, 2), x)
+
+    def arguments():
+        return whole_numbers(2, 70, 301, dtype=dtype), whole_numbers(2, 301, 70, dtype=dtype)
+
+    check(fn, arguments, exact=True)
+    assert "transposed" in summaries(fn, *arguments())
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_long_reductions_with_few_results_are_split(dynamic):
+    def fn(x):
+        return (
+            x.sum(),
+            x.amax(0),
+            x.t().argmin(1),
+            x.view(3, -1).sum(1),
+            (x > 8).any(),
+            x.long().prod(0),
+        )
+
+    check(fn, lambda: (whole_numbers(60_003, 5),), exact=True, dynamic=dynamic)
+    assert "rows [64] of" in summaries(torch.sum, torch.ones(1 << 18))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_products_with_few_rows_or_16_bit_weights(dtype, rows, freeze):
+    layer = nn.Linear(50, 384, bias=False, dtype=dtype).requires_grad_(False)
+    layer.weight.copy_(whole_numbers(384, 50))
+    check(layer, lambda: (whole_numbers(rows, 50, dtype=dtype),), exact=True, freeze=freeze)
+
+
+def test_a_stored_graph_spares_aot_autograd_and_tells_graphs_apart(monkeypatch):
+    def run(fn, *args):
+        torch._dynamo.reset()
+        assert_close(compiled(fn)(*args), fn(*args), exact=True)
+
+    def scaled(factor):
+        return lambda x: (x * factor + torch.tensor([1.0, 2, 3])).t()
+
+    x = whole_numbers(3, 3)
+    for factor, argument in [(2, x), (3, x), (2, x.t()), (2, x.double()), (2, torch._neg_view(x))]:
+        run(scaled(factor), argument)
+    with torch.autocast("cpu"):
+        run(torch.matmul, x, x)
+    run(torch.matmul, x, x)
+    monkeypatch.delattr("tilestitch._torch.backend.aot_autograd")
+    run(torch.matmul, x, x)
+
+
+def test_the_profile_counts_launches_and_work():
+    fast, x = compiled(lambda x: (x @ x).softmax(-1)), torch.randn(64, 64)
+    fast(x)
+    with tilestitch.Profile() as profile:
+        for _ in range(3):
+            fast(x)
+    fast(x)
+    product, softmax = sorted(profile.kernels, key=lambda kernel: kernel.name)
+    assert (product.launches, product.flops) == (3, 3 * 2 * 64**3)
+    assert softmax.bytes == 3 * 2 * x.nbytes
+    assert len(json.loads(profile.chrome_trace())["traceEvents"]) == 6
+    assert product.name in str(profile)
