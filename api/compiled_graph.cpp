@@ -90,6 +90,7 @@ class CompiledGraph::Pipeline {
     label_subgraphs(waiting, graph, purpose);
 
     std::vector<std::unique_ptr<Executable>> bodies;
+    bodies.reserve(waiting.lowered.bodies.size());
     for (const ir::Body& body : waiting.lowered.bodies)
       bodies.push_back(plan(tidy(*body), purpose));
     const auto loader = [this, &waiting](const std::string& label, const std::vector<int>& ids) {

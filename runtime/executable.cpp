@@ -27,6 +27,7 @@ class Executable::Call {
     }
     start_phase();
     std::vector<Tensor> targets;
+    targets.reserve(plan_.updates.size());
     for (const Plan::Update& update : plan_.updates) targets.push_back(inputs[update.input]);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       adopt(plan_.inputs[i], std::move(inputs[i]), "input", i);

@@ -21,12 +21,12 @@ OpenLogs& open_logs() {
 LaunchLog::LaunchLog() {
   const std::scoped_lock lock(open_logs().mutex);
   open_logs().logs.insert(this);
-  ++open_count_;
+  ++open_count;
 }
 
 void LaunchLog::close() {
   const std::scoped_lock lock(open_logs().mutex);
-  open_count_ -= open_logs().logs.erase(this);
+  open_count -= open_logs().logs.erase(this);
 }
 
 std::vector<LaunchLog::Entry> LaunchLog::entries() const {

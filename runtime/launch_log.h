@@ -31,11 +31,11 @@ class LaunchLog {
   void close();
   std::vector<Entry> entries() const;
 
-  static bool is_any_open() { return open_count_.load(std::memory_order_relaxed) > 0; }
+  static bool is_any_open() { return open_count.load(std::memory_order_relaxed) > 0; }
   static void add(const Entry& entry);
 
  private:
-  static inline std::atomic<std::size_t> open_count_{0};
+  static inline std::atomic<std::size_t> open_count{0};
 
   std::vector<Entry> entries_;
 };

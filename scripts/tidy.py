@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-#: The build only embeds the kernel headers. These two include all the others for the CPU.
-KERNEL_HEADERS = ["kernels/cpu/attention.h", "kernels/cpu/matmul.h"]
+#: The build only embeds the kernel headers. These include all the others for the CPU.
+KERNEL_HEADERS = [f"kernels/cpu/{name}.h" for name in ("few_queries", "matmul", "probes", "sort")]
 KERNEL_FLAGS = ["-xc++", "-std=c++20", f"-I{ROOT}", "-DTS_LANES=4", "-w"]
 
 

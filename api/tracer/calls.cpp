@@ -76,7 +76,7 @@ std::optional<std::vector<ir::Value>> decompose(Trace& trace, const Operation& o
   const auto replacement = rule(call);
   if (!replacement) return std::nullopt;
 
-  const std::vector<ir::Value> results = trace.read(*replacement);
+  std::vector<ir::Value> results = trace.read(*replacement);
   const auto agree = [&](ir::Value result, const ir::Type& type) {
     const auto same = [&](const Sym& a, const Sym& b) {
       return trace.symbols().decide(Guard::equal(a, b));

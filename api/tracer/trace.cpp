@@ -19,7 +19,8 @@ std::uint64_t next_serial() {
   return ++serial;
 }
 
-const Slot& tensor_under(const Slot& slot) { return slot.base ? tensor_under(*slot.base) : slot; }
+/// That of the tensor under all views.
+int version_of(const Slot& slot) { return slot.base ? version_of(*slot.base) : slot.version; }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {
   return a.raw_data() == b.raw_data() && a.dtype() == b.dtype() && a.shape() == b.shape() &&
@@ -66,7 +67,7 @@ std::vector<Value> Trace::wrap(const std::vector<ir::Value>& values) {
 
 Value Trace::view_of(const Value& base, View view) {
   const Value result = wrap(view.forward(read(base)));
-  result.slot_->version = tensor_under(*base.slot_).version;
+  result.slot_->version = version_of(*base.slot_);
   result.slot_->base = base.slot_;
   result.slot_->view = std::move(view);
   return result;
@@ -84,7 +85,7 @@ ir::Value Trace::read(Slot& slot) {
   if (owner == nullptr) {
     fail("a Value of type {} is used outside the traced function that it came from", slot.type);
   }
-  const int version = tensor_under(slot).version;
+  const int version = version_of(slot);
   if (slot.version == version) return lift(*owner, slot.value);
   const ir::Value fresh = slot.view.forward(read(*slot.base));
   if (owner == this) {
@@ -114,7 +115,7 @@ ir::Value Trace::lift(const Trace& owner, ir::Value value) {
 
 void Trace::expect_paths_visible(const Value& source, ir::Value result) {
   ir::Value value = read(source);
-  if (tensor_under(*source.slot_).version > 0 && value.id() > result.id()) {
+  if (version_of(*source.slot_) > 0 && value.id() > result.id()) {
     fail(
         "grad: the {} has been updated in place since the output was computed, so take all "
         "gradients first",

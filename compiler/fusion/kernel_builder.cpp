@@ -161,8 +161,10 @@ class KernelBuilder {
       const auto layout = matrix_layout(operand, is_panels ? concatenated(batch, {0}) : batch, base,
                                         roots_.strides_of(base));
       if (!layout) internal_error("an anchor's operand is not strided");
-      anchor.operands.push_back({buffer_of(base, Role::input), layout->offset, layout->row_stride,
-                                 layout->column_stride});
+      anchor.operands.push_back(
+          {buffer_of(base, Role::input), layout->offset,
+           is_panels ? operand.size(-1) : layout->row_stride,  // Even for one row.
+           layout->column_stride});
     }
     if (node.op == Op::attention) {
       anchor.keys = node.operands[1].size(-2);

@@ -141,7 +141,7 @@ class Parser {
     if (in_.peek() == '[') return sizes();
     if (in_.at_float()) return as_double(in_.number());
     if (in_.accept('(')) {
-      const Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1).graph());
+      Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1).graph());
       in_.expect(')');
       return body;
     }

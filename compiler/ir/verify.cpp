@@ -384,15 +384,17 @@ class Rules {
 
 using Names = std::set<std::string, std::less<>>;
 
+void expect_only(const Names& known, const Sym& size) {
+  size.for_each_atom([&](const Atom& atom) {
+    if (atom.is_variable() && !known.contains(atom.name)) {
+      fail("the size '{}' has no value where it is used", atom.name);
+    }
+  });
+}
+
 /// `known` has the symbols that have values when the graph starts.
 void verify(const Graph& graph, Names known) {
-  const auto expect_known = [&](const Sym& size) {
-    size.for_each_atom([&](const Atom& atom) {
-      if (atom.is_variable() && !known.contains(atom.name)) {
-        fail("the size '{}' has no value where it is used", atom.name);
-      }
-    });
-  };
+  const auto expect_known = [&](const Sym& size) { expect_only(known, size); };
   for (const Guard& guard : graph.guards) expect_known(guard.difference);
   std::set<int> updated;
   for (const auto& node : graph.nodes()) {

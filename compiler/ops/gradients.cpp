@@ -51,9 +51,7 @@ class Backward {
       : over_integers_(std::ranges::all_of(wanted, is_integer, &Value::dtype)) {
     const auto& nodes = wanted.front().graph().nodes();
     for (const Value& value : wanted) varies_.insert(value.id());
-    auto node = nodes.end();
-    while ((*--node)->first_id > *varies_.begin() || (*node)->results.empty()) {
-    }
+    auto node = std::ranges::upper_bound(nodes, *varies_.begin(), {}, &Node::first_id) - 1;
     for (; node != nodes.end(); ++node) {
       const auto varies = [&](const Value& operand) { return is_varying(operand); };
       if ((*node)->has("detached") || std::ranges::none_of((*node)->operands, varies)) continue;
@@ -69,7 +67,7 @@ class Backward {
   }
 
   void run() {
-    for (auto node = path_.rbegin(); node != path_.rend(); ++node) pass_through(**node);
+    std::for_each(path_.rbegin(), path_.rend(), [&](const Node* node) { pass_through(*node); });
   }
 
   Value cotangent_of(Value value) const {
@@ -88,6 +86,7 @@ class Backward {
     for (Value& value : cotangents) value = cotangent_of(value);
     if (!node.is_step()) {
       std::vector<bool> needed;
+      needed.reserve(node.operands.size());
       for (const Value& operand : node.operands) needed.push_back(is_varying(operand));
       const auto pulled = pull_back(node, cotangents.front(), needed);
       for (std::size_t i = 0; i < pulled.size(); ++i) {

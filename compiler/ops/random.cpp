@@ -66,7 +66,8 @@ Value bernoulli(Value key, const Shape& shape, Value probability) {
 }
 
 Value dropout(Value x, Value kept, double probability) {
-  if (!(probability >= 0 && probability <= 1) || !is_float(x.dtype())) {
+  const bool is_valid = probability >= 0 && probability <= 1;
+  if (!is_valid || !is_float(x.dtype())) {
     fail("dropout({}): it needs floats, and a probability from 0 to 1, not {}", x.type(),
          probability);
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "compiler/ir/rewriter.h"
@@ -87,7 +88,8 @@ class Spelling {
     if (scores.op() != Op::select) return {scores};
     for (const int side : {1, 2}) {
       const auto fill = ops::as_literal(operands[side]);
-      if (fill && *fill == *fill) return {operands[3 - side], operands[0], fill, side == 1};
+      if (fill && !std::isnan(as_double(*fill)))
+        return {operands[3 - side], operands[0], fill, side == 1};
     }
     return {scores};
   }
@@ -97,7 +99,10 @@ class Spelling {
     const auto factor = scales ? ops::as_literal(scores.node->operands[1]) : std::nullopt;
     if (!factor || !is_private(scores, uses)) return {scores, 1};
     const double number = as_double(*factor);
-    return {scores.node->operands[0], scores.op() == Op::mul ? number : 1 / number};
+    const double scale = scores.op() == Op::mul ? number : 1 / number;
+    // Kernels scale the queries, which a large factor could overflow.
+    return scale > 0 && scale <= 1 ? std::pair(scores.node->operands[0], scale)
+                                   : std::pair(scores, 1.0);
   }
 
   static Value mask_of(const Masked& masked, const Rewriter& images) {

@@ -71,6 +71,14 @@ struct Panels {
   }
 };
 
+template <class Shape, class Feed, class... Arguments>
+TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
+  if constexpr (Feed::kLastVectors != 0) {
+    if (columns < Shape::kWidth) return multiply_rows<Shape, Feed::kLastVectors>(arguments...);
+  }
+  multiply_rows<Shape>(arguments...);
+}
+
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
 /// The scratch holds a block's partial sums, one panel, and what is packed of a.
 template <class Shape, class Feed, class T, class B, class Epilogue>
@@ -88,6 +96,9 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
   do {  // Once even for an empty depth, which gives zeros.
     const i64 depth = index::min(blocks.depth, product.depth - k);
     const bool finishes = k + depth == product.depth;
+    // After a block's last panel comes the next block, which this thread will most likely take.
+    const i64 next_k = finishes ? 0 : k + depth;
+    const i64 next_column = finishes ? last_column % product.columns : first_column;
     Matrix<T> left = product.a.from(first_row, k);
     if constexpr (Feed::kPacksLeft) {
       T* copy = panels.buffer + blocks.depth * kWidth;
@@ -99,15 +110,9 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
       const auto strip = panels.get(k, depth, column, columns);
-
-      // After a block's last panel comes the next block, which this thread will most likely take.
-      i64 next_k = k;
-      i64 next_column = column + columns;
-      if (next_column == last_column) {
-        next_k = finishes ? 0 : k + depth;
-        next_column = finishes ? last_column % product.columns : first_column;
-      }
-      auto ahead = panels.prefetcher(next_k, depth, next_column, rows / Shape::kRows);
+      const bool is_last = column + columns == last_column;
+      auto ahead = panels.prefetcher(is_last ? next_k : k, depth,
+                                     is_last ? next_column : column + columns, rows / Shape::kRows);
 
       for (i64 row = 0; row < rows; row += Shape::kRows) {
         const i64 height = index::min(i64{Shape::kRows}, rows - row);
@@ -115,12 +120,8 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
         T* sums = product.depth <= blocks.depth
                       ? scratch
                       : scratch + (column - first_column) * blocks.rows + row * kWidth;
-        if (Feed::kLastVectors == 0 || columns == kWidth) {
-          multiply_rows<Shape>(height, left.from(row, 0), strip, depth, sums, k > 0, ahead);
-        } else if constexpr (Feed::kLastVectors != 0) {
-          multiply_rows<Shape, Feed::kLastVectors>(height, left.from(row, 0), strip, depth, sums,
-                                                   k > 0, ahead);
-        }
+        multiply_columns<Shape, Feed>(columns, height, left.from(row, 0), strip, depth, sums, k > 0,
+                                      ahead);
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }
     }

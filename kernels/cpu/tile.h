@@ -79,11 +79,9 @@ __attribute__((noinline)) static void pack_elements(Matrix<S> from, i64 rows, i6
   }
 }
 
-/// Copies a matrix of any strides into rows `width` apart, and pads them with zeros up to `padded`.
-/// It widens 16-bit floats.
 template <class S, class T>
-TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64 padded) {
-  if (from.column_stride == 1 && columns == padded) {
+TS_INLINE void pack_rows(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64 padded) {
+  if (columns == padded) {
     for (i64 row = 0; row < rows; ++row) {
 #pragma unroll 4
       for (i64 column = 0; column < padded; column += kLanes) {
@@ -92,14 +90,18 @@ TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64
     }
     return;
   }
-  if (from.column_stride == 1) {
-    for (i64 row = 0; row < rows; ++row) {
-      for (i64 column = 0; column < padded; column += kLanes) {
-        store(to + row * width + column, load(from.at(row, column), first_lanes(columns - column)));
-      }
+  for (i64 row = 0; row < rows; ++row) {
+    for (i64 column = 0; column < padded; column += kLanes) {
+      store(to + row * width + column, load(from.at(row, column), first_lanes(columns - column)));
     }
-    return;
   }
+}
+
+/// Copies a matrix of any strides into rows `width` apart, and pads them with zeros up to `padded`.
+/// It widens 16-bit floats.
+template <class S, class T>
+TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64 padded) {
+  if (from.column_stride == 1) return pack_rows(from, rows, columns, to, width, padded);
   for (i64 column = 0; column < padded; column += kLanes) {
     const i64 count = index::min(columns - column, i64{kLanes});
     i64 row = 0;

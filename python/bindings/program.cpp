@@ -21,7 +21,7 @@ using Objects = nb::typed<nb::list, nb::any>;
 
 /// Makes tensors: a function of a shape, strides and a dtype, and the dtypes in the order of ours.
 struct Allocator {
-  nb::callable function;
+  nb::object function;
   nb::list dtypes;
 };
 
@@ -157,7 +157,7 @@ void bind_program(nb::module_& module) {
                    [](const Settings& it) { return it.fallback == Policy::allow; })
       .def_ro("min_ops", &Settings::min_ops)
       .def_ro("threads", &Settings::threads);
-  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::callable, nb::list>());
+  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects>());
   nb::class_<DiskCache>(module, "DiskCache")
       .def("__init__",
            [](DiskCache* self, const Settings& it) { new (self) DiskCache(it.cache_dir); })

@@ -162,3 +162,8 @@ def test_the_profile_counts_launches_and_work():
     assert softmax.bytes == 3 * 2 * x.nbytes
     assert len(json.loads(profile.chrome_trace())["traceEvents"]) == 6
     assert product.name in str(profile)
+
+
+def test_a_frozen_product_of_depth_one():
+    layer = nn.Linear(1, 17).requires_grad_(False)
+    check(layer, lambda: (torch.randn(2, 1),), freeze=True)

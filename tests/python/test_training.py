@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_close, compiled
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import tilestitch
@@ -159,3 +160,10 @@ def test_a_compiled_adamw_step_follows_eagers(foreach):
             step()
     assert_close(*(model.state_dict() for model in models))
     assert tilestitch.stats() != before
+
+
+def test_a_tangent_is_refused_and_not_dropped():
+    fast, x = compiled(torch.sin), torch.ones(3)
+    fast(x)
+    with forward_ad.dual_level(), pytest.raises(tilestitch.UserError, match="forward-mode"):
+        fast(forward_ad.make_dual(x, x))

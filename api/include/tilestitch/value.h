@@ -59,7 +59,7 @@ class Operand {
       : content_(std::move(value)), location_(here) {}
   Operand(const Tensor& weight, Location here = Location::current())
       : content_(Value(weight)), location_(here) {}
-  Operand(DimLike auto number, Location here = Location::current())
+  Operand(const DimLike auto& number, Location here = Location::current())
       : content_(Dim(number)), location_(here) {}
   Operand(std::floating_point auto number, Location here = Location::current())
       : content_(static_cast<double>(number)), location_(here) {}

@@ -83,7 +83,11 @@ def _is_told_by_name(node: Node) -> bool:
     is_higher_order = isinstance(target, torch._ops.HigherOrderOperator)
     # A wrapper that took a function's name has the globals of its own module.
     module = getattr(target, "__globals__", {}).get("__name__", getattr(target, "__module__", ""))
-    return not is_higher_order and str(module).partition(".")[0] in _TRUSTED_MODULES
+    follows_config = str(module).startswith(("torch._dynamo", "torch._numpy"))
+    return (
+        not (is_higher_order or follows_config)
+        and str(module).partition(".")[0] in _TRUSTED_MODULES
+    )
 
 
 def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -102,7 +106,7 @@ class StoredGraph:
         nodes = module.graph.nodes
         if not all(map(_is_told_by_name, nodes)):
             return
-        state = json.loads(torch._C._dynamo.guards.GlobalStateGuard().__getstate__())
+        state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
         state.pop("num_threads", None)
         notes = ("stack_trace", "tensor_dict")
         self._key = ascii(
@@ -110,6 +114,7 @@ class StoredGraph:
                 (_own_code(), torch.__version__, torch.version.git_version),
                 (state, [switch() for switch in _SWITCHES], module.code),
                 [_describe(it) for it in arguments],
+                [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
                 [node.meta.get(note) for node in nodes for note in notes],
                 [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in nodes],
             ]

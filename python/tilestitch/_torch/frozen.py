@@ -38,10 +38,11 @@ class FrozenWeights:
         if not self._positions:
             return _NOTHING
         weights = [inputs[position] for position in self._positions]
-        if any(map(is_unversioned, weights)):
+        try:
+            versions = [weight._version for weight in weights]
+        except RuntimeError:  # One was made in inference mode.
             return self._program.prepare(inputs, threads)
-        addresses = tuple(weight.data_ptr() for weight in weights)
-        versions = [weight._version for weight in weights]
+        addresses = tuple(map(torch.Tensor.data_ptr, weights))
         state = (versions, _core.sample(weights))
         entry = self._entries.get(addresses)
         if entry is None or entry.state != state:

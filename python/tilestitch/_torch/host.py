@@ -10,7 +10,8 @@ from tilestitch._core import Allocator, DType
 from tilestitch._torch.dtypes import TORCH
 
 #: It is torch.empty_strided without the dispatcher, and several times as fast.
-ALLOCATOR = Allocator(torch._C._dynamo.guards._empty_strided_cpu, [TORCH[it] for it in DType])
+_empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+ALLOCATOR = Allocator(_empty_strided, [TORCH[it] for it in DType])
 
 
 @dataclass(slots=True)

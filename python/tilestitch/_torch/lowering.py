@@ -1,6 +1,6 @@
 """The options that steer which operators are compiled."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -39,7 +39,7 @@ class Lowering:
         nodes = {node.name: node for node in module.graph.nodes}
         verdicts: dict[tuple[str, ...], bool] = {}
 
-        def accepts(origins: list[_core.Origin]) -> bool:
+        def accepts(origins: Sequence[_core.Origin]) -> bool:
             names = tuple(origin.name for origin in origins)
             if self.lower_subgraph is not None and names not in verdicts:
                 verdicts[names] = bool(self.lower_subgraph([nodes[name] for name in names]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from tilestitch import _core
 from tilestitch._torch.frozen import FrozenWeights
@@ -11,6 +12,10 @@ from tilestitch._torch.host import ALLOCATOR, Frame
 from tilestitch._torch.translation import Translation
 
 _NO_FRAME = Frame((), {}, ())
+
+
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 class Program:
@@ -27,9 +32,11 @@ class Program:
         return self._compiled.report()
 
     def run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
+            raise _core.UserError("forward-mode differentiation is not supported: an input is dual")
         threads = self._threads or torch.get_num_threads()
         prepared = self._frozen.prepared_for(inputs, threads)
-        is_profiled = torch.autograd._profiler_enabled()
+        is_profiled = torch._C._autograd._profiler_enabled()
         return self._compiled.run(inputs, prepared, sizes, ALLOCATOR, frame, threads, is_profiled)
 
     def called_directly(self, positions: Sequence[int]) -> Callable[..., list[Any]]:

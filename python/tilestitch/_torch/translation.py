@@ -220,7 +220,7 @@ class _Translator(Importer):
     def _add_write(self, node: Node) -> None:
         """The write itself waits for the end. Until then, the node stands for the new value."""
         target, source = node.args[:2]
-        if target not in self._given or not isinstance(source, Node):
+        if not (isinstance(target, Node) and isinstance(source, Node) and target in self._given):
             raise CannotLowerError(f"{node.target}: it writes to something other than an input")
         content, example = self._lowered[source], example_of(node)
         if isinstance(content, Value) and isinstance(self._lowered[target], Value):

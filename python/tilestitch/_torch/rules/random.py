@@ -63,7 +63,13 @@ def _integers(call: Call, *bounds: Operand) -> Value:
     # A remainder favours the low numbers by the range's share of 2**63.
     width = high - low if isinstance(low, int) and isinstance(high, int) else end - start
     exact = _exact_range(TORCH[call.dtype])
-    for pair in ((exact[0], low), (low, last), (last, exact[-1]), (width, 2**48)):
+    pairs: tuple[tuple[Operand, Operand], ...] = (
+        (exact[0], low),
+        (low, last),
+        (last, exact[-1]),
+        (width, 2**48),
+    )
+    for pair in pairs:
         call.expect_at_most(*pair, "randint: the range is empty, or too wide for the dtype")
     return call.operand(_core.random_integers(call.importer.random_key(), call.shape, start, end))
 
