@@ -392,16 +392,20 @@ void expect_only(const Names& known, const Sym& size) {
   });
 }
 
+void verify_alone(const Node& node) {
+  if (infer_results(node) != node.results) fail("{}: its results have other types", node.op);
+  for (const Value& operand : node.operands) {
+    if (operand.id() >= node.first_id) fail("{}: an operand is not defined yet", node.op);
+  }
+}
+
 /// `known` has the symbols that have values when the graph starts.
 void verify(const Graph& graph, Names known) {
   const auto expect_known = [&](const Sym& size) { expect_only(known, size); };
   for (const Guard& guard : graph.guards) expect_known(guard.difference);
   std::set<int> updated;
   for (const auto& node : graph.nodes()) {
-    if (infer_results(*node) != node->results) fail("{}: its results have other types", node->op);
-    for (const Value& operand : node->operands) {
-      if (operand.id() >= node->first_id) fail("{}: an operand is not defined yet", node->op);
-    }
+    verify_alone(*node);
     if (node->op == Op::update && !updated.insert(node->operands[0].id()).second) {
       fail("an input is updated twice");
     }

@@ -32,6 +32,21 @@ TS_INLINE Vec<T> score_keys(const T* query, Matrix<T> keys, i64 last, i64 width)
   return fold_each<kLanes / 2>(sums);
 }
 
+/// The scores of query number `row` for a block of keys. The first query of a task fetches the
+/// block's values meanwhile, and the last one the next block's keys.
+template <bool Tail, class Kind, class T>
+TS_INLINE void score_block(const Attention<T>& in, const T* query, i64 row, i64 first_key, i64 keys,
+                           bool is_first, bool is_last, T* scores) {
+  for_vectors<kAnyTail>(first_key, first_key + keys, [&](i64 key, auto lanes) TS_LAMBDA {
+    const i64 last = lanes.kAll ? kLanes - 1 : in.keys - 1 - key;
+    if (is_first) prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
+    if (is_last) prefetch_rows(in.key.from(key + keys, 0), last + 1, in.key_width);
+    Vec<T> score = score_keys<Tail>(query, in.key.from(key, 0), last, in.key_width);
+    if constexpr (Kind::kMasked) score = Kind::masked(score, load(in.mask.at(row, key), lanes));
+    store(scores + key - first_key, select(lanes.mask(), score, splat(kNoScore<T>)));
+  });
+}
+
 /// output = output * decay + weights values, for `Vectors` vectors of columns.
 template <int Vectors, bool Tail, class T>
 TS_INLINE void add_values(const T* weights, Matrix<T> values, i64 keys, i64 columns, Vec<T> decay,
@@ -97,18 +112,8 @@ TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task, T* 
   for (i64 first_key = 0; first_key < in.keys; first_key += block_keys) {
     const i64 keys = index::min(block_keys, in.keys - first_key);
     for (i64 row = 0; row < count; ++row) {
-      for_vectors<kAnyTail>(first_key, first_key + keys, [&](i64 key, auto lanes) TS_LAMBDA {
-        const i64 last = lanes.kAll ? kLanes - 1 : in.keys - 1 - key;
-        if (row == 0) prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
-        if (row == count - 1) prefetch_rows(in.key.from(key + keys, 0), last + 1, in.key_width);
-        Vec<T> score =
-            score_keys<Tail>(queries + row * query_stride, in.key.from(key, 0), last, in.key_width);
-        if constexpr (Kind::kMasked) {
-          const T* mask = in.mask.at(first_query + row, key);
-          score = Kind::masked(score, load(mask, lanes));
-        }
-        store(scores + key - first_key, select(lanes.mask(), score, splat(kNoScore<T>)));
-      });
+      score_block<Tail, Kind>(in, queries + row * query_stride, first_query + row, first_key, keys,
+                              row == 0, row == count - 1, scores);
       const Vec<T> decay = weigh(scores, keys, peaks[row], totals[row]);
       for (i64 column = 0; column < in.value_width; column += kChunk) {
         add_values<Vectors, Tail>(scores, in.value.from(first_key, column), keys,

@@ -110,9 +110,10 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
       const auto strip = panels.get(k, depth, column, columns);
-      const bool is_last = column + columns == last_column;
-      auto ahead = panels.prefetcher(is_last ? next_k : k, depth,
-                                     is_last ? next_column : column + columns, rows / Shape::kRows);
+      const i64 tiles = rows / Shape::kRows;
+      auto ahead = column + columns < last_column
+                       ? panels.prefetcher(k, depth, column + columns, tiles)
+                       : panels.prefetcher(next_k, depth, next_column, tiles);
 
       for (i64 row = 0; row < rows; row += Shape::kRows) {
         const i64 height = index::min(i64{Shape::kRows}, rows - row);
