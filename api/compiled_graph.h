@@ -5,34 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "api/report.h"
+#include "base/hash.h"
 #include "base/settings.h"
 #include "compiler/ir/graph.h"
-#include "compiler/passes/partition.h"
 #include "runtime/executable.h"
 
 namespace tilestitch {
-
-/// What became of a graph, for people.
-struct Report {
-  struct Kernel {
-    std::string summary;
-    std::string config;
-    int configs_measured = 0;
-    int launches = 0;
-    std::string source;
-    std::vector<Origin> origins;
-  };
-  struct Subgraph {
-    std::string label;
-    std::vector<int> launches;  ///< Positions in `kernels`.
-  };
-
-  std::vector<Kernel> kernels;
-  std::vector<Subgraph> subgraphs;
-  std::vector<ir::Break> breaks;
-};
-
-std::string to_string(const Report& report);
 
 /// A graph, planned. Every front end ends here. Each subgraph is tuned and compiled when a call
 /// first gets to it.
@@ -47,9 +26,19 @@ class CompiledGraph {
   CompiledGraph(const CompiledGraph&) = delete;
   CompiledGraph& operator=(const CompiledGraph&) = delete;
 
-  /// The positions of the inputs that are frozen. Without the option `freeze` there are none.
-  const std::vector<int>& frozen_inputs() const { return frozen_inputs_; }
-  /// Folds and packs the frozen ones of `inputs`. The caller decides how long the result holds.
+  /// Folds and packs some weights. Without the option `freeze` there is none.
+  struct Preparation {
+    std::vector<int> weights;  ///< Positions among the inputs.
+    /// Preparations of any programs that agree in it give the same for the same weights.
+    Digest recipe;
+    std::shared_ptr<const Executable> executable;
+
+    /// The caller decides how long the result holds.
+    std::vector<Tensor> run(std::vector<Tensor> given, int threads) const;
+  };
+
+  const std::vector<Preparation>& preparations() const { return preparations_; }
+  /// The results of all preparations, in order.
   std::vector<Tensor> prepare(const std::vector<Tensor>& inputs, int threads) const;
 
   /// Adds the sizes that it measures to `symbols`.
@@ -63,8 +52,7 @@ class CompiledGraph {
   class Pipeline;
 
   std::unique_ptr<Pipeline> pipeline_;
-  std::vector<int> frozen_inputs_;
-  std::unique_ptr<Executable> preparation_;
+  std::vector<Preparation> preparations_;
   std::unique_ptr<Executable> main_;
 };
 

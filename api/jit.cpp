@@ -31,7 +31,7 @@ class Version {
                          graph.inputs().begin());
     }
     compiled_ = std::make_unique<CompiledGraph>(graph, settings, lowering.dumper);
-    if (compiled_->frozen_inputs().empty()) return;
+    if (compiled_->preparations().empty()) return;
     std::vector<Tensor> inputs(recording_.tensor_arguments());
     for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
     prepared_ = compiled_->prepare(inputs, threads_);

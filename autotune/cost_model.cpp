@@ -128,7 +128,7 @@ double left_penalty(const Problem& problem, const codegen::MatmulConfig& config,
                     const fusion::Anchor& anchor) {
   constexpr std::int64_t kSetPeriod = 4096;
   constexpr double kWays = 8;
-  const std::int64_t element = bytes_of(anchor.dtype);
+  const std::int64_t element = bytes_of(operand_dtype(problem.kernel(), 0));
   const std::int64_t down = problem.typical(anchor.operands[0].row_stride) * element;
   const std::int64_t along = problem.typical(anchor.operands[0].column_stride) * element;
   if (along > 256) return along % 1024 == 0 ? 1.6 : 1.2;
@@ -156,11 +156,12 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   const double element = real(bytes_of(anchor.dtype));
   const double m = real(problem.outer_extent(-2));
   const double n = real(problem.outer_extent(-1));
-  const double k = std::max(real(problem.typical(anchor.depth)), 1.0);
+  // A pair of bf16 counts as one element.
+  const double k = std::max(real(problem.typical(anchor.depth)) / anchor.terms, 1.0);
   const double width = config.tile_vectors * problem.lanes();
   const double row_blocks = blocks(m, real(config.block_rows));
   const double column_blocks = blocks(n, real(config.block_columns));
-  const double slabs = blocks(k, real(config.block_depth));
+  const double slabs = blocks(k * anchor.terms, real(config.block_depth));
   const double rows = std::min(m, real(config.block_rows));
   const double depth = k / slabs;
   const double panels = blocks(n, width);
@@ -180,7 +181,8 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
     cycles += row_blocks * panels * k * config.tile_vectors * kCyclesPerPackedVector;
   }
   const double b_rate = problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle;
-  const double fetching = row_blocks * n * k * element / b_rate;
+  const double fetching =
+      row_blocks * n * k * real(anchor.terms * bytes_of(operand_dtype(kernel, 1))) / b_rate;
   const double streams = anchor.op == ir::Op::packed_matmul
                              ? blocks(width, real(anchor.operands[1].row_stride.constant()))
                              : 1;

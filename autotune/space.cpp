@@ -95,7 +95,12 @@ std::vector<RegisterTile> matmul_tiles(const Problem& problem, const fusion::Anc
 
 std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& anchor) {
   const Sym& rows = problem.kernel().outer.end()[-2].extent();
-  const auto depths = even_blocks(anchor.depth, problem, 16, {128, 256, 384, 512, 768, 1024, 1536});
+  std::vector<std::int64_t> depths;
+  for (const auto steps : even_blocks(floor_div(anchor.depth, anchor.terms), problem, 16,
+                                      {128, 256, 384, 512, 768, 1024, 1536})) {
+    depths.push_back(steps * anchor.terms);
+  }
+  const bool has_pairs_apart = anchor.terms > 1 && anchor.operands[0].column_stride != 1;
   std::vector<Config> space;
   for (const auto [height, vectors] : matmul_tiles(problem, anchor)) {
     const std::int64_t width = std::int64_t{vectors} * problem.lanes();
@@ -105,8 +110,9 @@ std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& a
     for (const auto block_rows : even_blocks(rows, problem, height, {32, 64, 128, 256, 512})) {
       for (const std::int64_t block_columns : columns) {
         for (const auto depth : depths) {
-          space.emplace_back(MatmulConfig{height, vectors, block_rows, block_columns, depth});
-          if (block_columns < 4 * width) continue;
+          space.emplace_back(
+              MatmulConfig{height, vectors, block_rows, block_columns, depth, has_pairs_apart});
+          if (has_pairs_apart || block_columns < 4 * width) continue;
           space.emplace_back(MatmulConfig{height, vectors, block_rows, block_columns, depth, true});
         }
       }

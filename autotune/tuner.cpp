@@ -44,12 +44,12 @@ Choice tune(const Problem& problem, const std::vector<Estimate>& ranking, Tune l
 
 }  // namespace
 
-Tuner::Tuner(const fusion::Lowered& lowered, const Settings& settings,
+Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
              const codegen::KernelStore& store)
-    : level_(settings.tune), store_(store) {
-  for (const fusion::PlannedKernel& planned : lowered.kernels) {
-    const Problem problem{planned, store.target(), usable_threads(settings.threads),
-                          lowered.input_bytes > store.target().l3_bytes / 2};
+    : level_(circumstances.level), store_(store) {
+  for (const fusion::PlannedKernel& planned : kernels) {
+    const Problem problem{planned, store.target(), usable_threads(circumstances.threads),
+                          circumstances.input_bytes > store.target().l3_bytes / 2};
     candidates_.push_back({problem, rank_configs(problem).front()});
     total_cycles_ += candidates_.back().favourite.cycles * planned.launches;
   }

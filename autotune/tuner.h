@@ -14,11 +14,18 @@ struct Choice {
   int measured = 0;
 };
 
+/// What a plan is tuned for, beside its kernels.
+struct Circumstances {
+  Tune level = Tune::off;
+  int threads = 0;
+  std::int64_t input_bytes = 0;
+};
+
 /// Chooses the configs of a plan's kernels. Only those with a fair share of the run time are
 /// measured, and what is measured is kept in the store's cache.
 class Tuner {
  public:
-  Tuner(const fusion::Lowered& lowered, const Settings& settings,
+  Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
         const codegen::KernelStore& store);
 
   Choice choose(int kernel) const;

@@ -30,8 +30,8 @@ int remainders(const Sym& total, std::int64_t block, int tile_rows) {
 int unroll_of(int tile_rows, int tile_vectors) { return tile_rows * tile_vectors > 16 ? 2 : 4; }
 
 /// The depth of a block is a multiple of any unrolling.
-std::string registers(int rows, int vectors, int remainders, const Sym& depth) {
-  const int unroll = unroll_of(rows, vectors);
+std::string registers(int rows, int vectors, int remainders, const Sym& depth, int terms = 1) {
+  const int unroll = unroll_of(rows, vectors) * terms;
   return fmt::format("Registers<{}, {}, {:#b}, {}, {}>", rows, vectors, remainders, unroll,
                      mod(depth, unroll) != 0);
 }
@@ -58,13 +58,14 @@ class AnchorWriter : public FunctionWriter {
                                                          config.block_depth * width + left);
     out_.line("using Shape = {};",
               registers(config.tile_rows, config.tile_vectors,
-                        remainders(rows(), config.block_rows, config.tile_rows), product.depth));
+                        remainders(rows(), config.block_rows, config.tile_rows), product.depth,
+                        product.terms));
     out_.line("using Feed = {};", feeding(config));
     out_.line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", config.block_rows,
               config.block_columns, config.block_depth);
-    write_problem(fmt::format("Product<{}, {}>", product.dtype,
-                              kernel_.buffers[product.operands[1].buffer].dtype),
-                  {"a", "b"}, {{"rows", rows()}, {"columns", columns()}, {"depth", product.depth}});
+    write_problem(
+        fmt::format("Product<{}, {}>", operand_dtype(kernel_, 0), operand_dtype(kernel_, 1)),
+        {"a", "b"}, {{"rows", rows()}, {"columns", columns()}, {"depth", product.depth}});
     out_.close();
     write_epilogue("matmul<Shape, Feed>(problem, blocks");
   }
@@ -119,8 +120,8 @@ class AnchorWriter : public FunctionWriter {
     const std::int64_t tiles =
         (height.is_constant() ? height.constant() : config.block_rows) / config.tile_rows;
     const std::int64_t step_bytes =
-        (width * bytes_of(anchor().dtype) + (is_packed ? 0 : kAlignment)) *
-        unroll_of(config.tile_rows, config.tile_vectors);
+        (width * bytes_of(operand_dtype(kernel_, 1)) + (is_packed ? 0 : kAlignment)) *
+        unroll_of(config.tile_rows, config.tile_vectors) * anchor().terms;
     // The CPU follows the streams of several panels by itself.
     const std::int64_t lines =
         is_packed && width > packed_width

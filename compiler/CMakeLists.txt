@@ -5,10 +5,10 @@ tilestitch_layer(compiler
   ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp ops/linear_algebra.cpp
   ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp ops/sources.cpp ops/steps.cpp
   ops/views.cpp ops/windows.cpp ops/winograd.cpp
-  passes/attention.cpp passes/split_reductions.cpp
-  passes/channels_last.cpp passes/check_measured_sizes.cpp passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
-  passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/partition.cpp
-  passes/simplify.cpp passes/vector_products.cpp
+  passes/attention.cpp passes/channels_last.cpp passes/check_measured_sizes.cpp
+  passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
+  passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/narrow_products.cpp
+  passes/partition.cpp passes/simplify.cpp passes/split_reductions.cpp passes/vector_products.cpp
   fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/interleave.cpp fusion/kernel.cpp
   fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/roots.cpp
   USES runtime)

@@ -63,6 +63,7 @@ Target describe(std::string_view architecture, std::string_view cpu,
     target.vector_bytes = 32;
   }
   if (target.vector_bytes == 64 || architecture == "aarch64") target.vector_registers = 32;
+  target.multiplies_pairs = has(target, "+avx512bf16");
   target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
   target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
   target.l3_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20);

@@ -16,7 +16,8 @@ struct Target {
 
   int vector_bytes = 16;
   int vector_registers = 16;
-  std::int64_t l1_bytes = 0;  ///< Of one core, for data.
+  bool multiplies_pairs = false;  ///< Whether it has dot products of bf16.
+  std::int64_t l1_bytes = 0;      ///< Of one core, for data.
   std::int64_t l2_bytes = 0;
   std::int64_t l3_bytes = 0;
 

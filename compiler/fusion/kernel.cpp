@@ -100,6 +100,10 @@ bool has_inner_loops(const Kernel& kernel) {
   return std::ranges::any_of(kernel.stages, [](const Stage& it) { return !it.loops.empty(); });
 }
 
+DType operand_dtype(const Kernel& kernel, int operand) {
+  return kernel.buffers[kernel.anchor.value().operands[operand].buffer].dtype;
+}
+
 Sym flops_of(const Kernel& kernel) {
   if (!kernel.anchor) return 0;
   const Anchor& anchor = *kernel.anchor;

@@ -62,16 +62,17 @@ struct Stage {
 struct Anchor {
   struct Matrix {
     int buffer = 0;
-    Sym offset;  ///< May depend on the other outer loops, which are the batch.
-    Sym row_stride;
+    Sym offset;      ///< May depend on the other outer loops, which are the batch.
+    Sym row_stride;  ///< For panels, their columns.
     Sym column_stride;
   };
 
   ir::Op op = ir::Op::matmul;
   DType dtype = DType::f32;
   std::vector<Matrix> operands{};
-  Sym depth{};  ///< The columns of the first operand.
-  Sym keys{};   ///< This and the rest are for attention.
+  Sym depth{};    ///< The columns of the first operand.
+  int terms = 1;  ///< Of the depth, in one multiply-add.
+  Sym keys{};     ///< This and the rest are for attention.
   double scale = 1;
   bool causal = false;
   bool lse = false;
@@ -116,6 +117,8 @@ struct Kernel {
 
 Shape extents_of(const Shape& loops);
 bool has_inner_loops(const Kernel& kernel);
+/// Of one of the anchor's operands, in memory.
+DType operand_dtype(const Kernel& kernel, int operand);
 
 /// The floating-point operations of the anchor, less those that a causal mask saves.
 Sym flops_of(const Kernel& kernel);

@@ -155,6 +155,7 @@ class KernelBuilder {
     row_index_ = take(concatenated(batch, place), member.outer);
 
     Anchor anchor{.op = node.op, .dtype = result.dtype(), .depth = node.operands[0].size(-1)};
+    anchor.terms = ir::terms_of(node.operands[0].dtype());
     for (const Value& operand : node.operands) {
       const Value base = roots_.under(operand);
       const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
@@ -163,7 +164,7 @@ class KernelBuilder {
       if (!layout) internal_error("an anchor's operand is not strided");
       anchor.operands.push_back(
           {buffer_of(base, Role::input), layout->offset,
-           is_panels ? operand.size(-1) : layout->row_stride,  // Even for one row.
+           is_panels ? floor_div(operand.size(-1), anchor.terms) : layout->row_stride,
            layout->column_stride});
     }
     if (node.op == Op::attention) {

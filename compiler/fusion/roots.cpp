@@ -182,12 +182,7 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
 void Roots::expose_matrices(const Node& anchor) {
   for (const Value& operand : anchor.operands) {
     Value base = operand;
-    const bool may_widen = anchor.op == Op::matmul && &operand == &anchor.operands.back() &&
-                           ir::stored_base_of(operand).op() == Op::input;
-    while (!contains(base) &&
-           (base.node->family() == Family::view || (may_widen && ir::widens(base)))) {
-      base = base.node->operands[0];
-    }
+    while (!contains(base) && base.node->family() == Family::view) base = base.node->operands[0];
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
     const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));

@@ -181,14 +181,16 @@ class Evaluation {
   double matmul(const Sizes& index) const {
     const Tensor& b = operands_[1];
     const std::int64_t column = index.back();
-    const std::int64_t width = b.shape().back();
+    const std::int64_t terms = terms_of(x().dtype());
+    const std::int64_t width = b.shape().back() / terms;
     Sizes panel = index;
     panel.insert(panel.end() - 2, column / width);
     double sum = 0;
     for (std::int64_t k = 0; k < x().shape().back(); ++k) {
       sum += matrix_at(x(), index, index.end()[-2], k) *
-             (node_.op == Op::matmul ? matrix_at(b, index, k, column)
-                                     : matrix_at(b, panel, k, column % width));
+             (node_.op == Op::matmul
+                  ? matrix_at(b, index, k, column)
+                  : matrix_at(b, panel, k / terms, column % width * terms + k % terms));
     }
     return sum;
   }

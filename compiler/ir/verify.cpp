@@ -264,26 +264,31 @@ class Rules {
 
   Type matmul() const {
     const Value& b = operands_[1];
-    Type type = x().type();
+    Type type{math_type(b.dtype()), x().shape()};
+    const int terms = terms_of(x().dtype());
+    expect(x().dtype() == (terms == 2 ? b.dtype() : type.dtype), "it cannot multiply these dtypes");
     if (node_.op == Op::matmul) {
       expect_matrices();
+      expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
+             b.size(-2));
       type.shape.back() = b.size(-1);
     } else {
-      expect_same_dtype();
       const Axes batch = all_axes(x().rank() - 2);
       expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
                  take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
-                 !is_half(b.dtype()) && b.size(-3) == ceil_div(declared().shape.back(), b.size(-1)),
+                 mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
+                 b.size(-3) == ceil_div(declared().shape.back() * terms, b.size(-1)),
              "the panels do not hold the columns of {}", declared());
       type.shape.back() = declared().shape.back();
     }
-    expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
-           b.size(-2));
+    expect(mod(x().size(-1), terms) == 0, "bf16 on both sides needs an even depth");
     return type;
   }
 
   Type attention() const {
     expect(operands_.size() == 3 || operands_.size() == 4, "it takes query, key, value and mask");
+    expect_same_dtype();
+    expect(!is_half(x().dtype()), "it must compute in f32 or f64");
     expect_matrices();
     node_.get<double>("scale");
     const Value& keys = operands_[1];
@@ -368,8 +373,6 @@ class Rules {
   }
 
   void expect_matrices() const {
-    expect_same_dtype();
-    expect(!is_half(x().dtype()), "it must compute in f32 or f64");
     const Axes batch = all_axes(x().rank() - 2);
     for (const Value& operand : operands_) {
       expect(operand.rank() >= 2 && operand.rank() == x().rank() &&

@@ -52,17 +52,12 @@ bool widens(Value value) {
          is_half(value.node->operands[0].dtype());
 }
 
-Value stored_base_of(Value value) {
-  value = base_of(value);
-  return widens(value) ? base_of(value.node->operands[0]) : value;
-}
-
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides) {
   const Shape place = index_variables("m", {matrices.size(-2), matrices.size(-1)});
   Shape index = concatenated(batch_index, place);
   for (Value view = matrices; view != base; view = view.node->operands[0]) {
-    if (!widens(view)) index = operand_index(*view.node, index);
+    if (view.op() != Op::cast) index = operand_index(*view.node, index);
   }
   const Sym offset = offset_at(index, strides);
   const auto stride = [&](const Sym& axis) { return axis == 0 ? 0 : offset.stride_along(axis); };

@@ -14,8 +14,6 @@ Shape operand_index(const Node& view, const Shape& index);
 
 /// Whether it casts a 16-bit float to f32, which a kernel can do as it reads.
 bool widens(Value value);
-/// The value under a chain of views, and one such cast.
-Value stored_base_of(Value value);
 
 /// A batch of matrices as plain strides into memory.
 struct MatrixLayout {
@@ -24,7 +22,7 @@ struct MatrixLayout {
   Sym column_stride;
 };
 
-/// Follows views and widening from `matrices` down to `base`, which lies in memory with `strides`.
+/// Follows views and casts from `matrices` down to `base`, which lies in memory with `strides`.
 /// Gives nothing if rows or columns are not evenly spaced there.
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides);

@@ -196,7 +196,7 @@ class Turner {
 }  // namespace
 
 Graph put_channels_last(const Graph& graph, bool freezes) {
-  return remove_dead_code(simplify(Turner(graph, freezes).finish()));
+  return simplify(Turner(graph, freezes).finish());
 }
 
 }  // namespace tilestitch::ir

@@ -1,6 +1,8 @@
 #include "compiler/passes/freeze.h"
 
 #include <algorithm>
+#include <map>
+#include <numeric>
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
@@ -17,19 +19,17 @@ bool is_static(const Node& node) {
 }
 
 /// [..., depth, columns] becomes [..., panels, depth, width], the order in which a product reads
-/// it.
-Value into_panels(Value matrices, std::int64_t width) {
+/// it. Then each `terms` rows are interleaved into one.
+Value into_panels(Value matrices, std::int64_t width, int terms) {
   const Sym panels = ceil_div(matrices.size(-1), width);
+  const Sym steps = floor_div(matrices.size(-2), terms);
+  const Shape batch = take(matrices.shape(), all_axes(matrices.rank() - 2));
   Shape after(matrices.rank(), 0);
   after.back() = panels * width - matrices.size(-1);
   const Value padded = ops::pad(matrices, Shape(matrices.rank(), 0), after, 0.0);
-  const Shape rows = take(matrices.shape(), all_axes(matrices.rank() - 1));
-  return ops::transpose(ops::reshape(padded, concatenated(rows, {panels, width})), -2, -3);
-}
-
-/// Such a weight is read as it is, since an f32 copy would double the bytes to fetch.
-bool is_widened_input(Value value) {
-  return widens(base_of(value)) && stored_base_of(value).op() == Op::input;
+  const Value parts = ops::reshape(padded, {element_count(batch), steps, terms, panels, width});
+  return ops::reshape(ops::permute(parts, {0, 3, 1, 4, 2}),
+                      concatenated(batch, {panels, steps, width * terms}));
 }
 
 bool is_broadcast(Value value) {
@@ -40,25 +40,29 @@ Graph pack_weights(const Graph& graph, const Target& target) {
   const std::vector<Known> known = find_known(graph);
   const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||
-        is_widened_input(node.operands[1]) || known[node.first_id] != Known::at_call ||
+        known[node.first_id] != Known::at_call ||
         known[node.operands[1].id()] != Known::with_weights) {
       return std::optional<Value>();
     }
     const int width = target.panel_vectors() * target.lanes(bytes_of(node.type().dtype));
-    const Value panels = into_panels(operands[1], width);
+    const Value panels = into_panels(operands[1], width, terms_of(operands[0].dtype()));
     return std::optional(
         panels.graph().add(Op::packed_matmul, {operands[0], panels}, {}, node.type()));
   };
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
 
-Value permuted_or_base(Value value) {
-  while (value.node->family() == Family::view && value.op() != Op::permute)
+/// What to keep of a value. Views stay in the main graph, unless vectors would read across them,
+/// and so does widening, since an f32 copy would double the bytes to fetch.
+Value to_keep(Value value, bool is_read_by_vectors) {
+  while (widens(value) || (value.node->family() == Family::view &&
+                           !(is_read_by_vectors && value.op() == Op::permute))) {
     value = value.node->operands[0];
+  }
   return value;
 }
 
-/// The values to compute once. Views stay in the main graph, unless vectors would read across them.
+/// The values to compute once.
 std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& known) {
   std::vector<Value> prepared;
   std::vector<bool> chosen(graph.value_count());
@@ -71,13 +75,59 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& k
     if (!node->is_step() && known[node->first_id] != Known::at_call) continue;
     for (const Value& operand : node->operands) {
       const bool is_panels = node->op == Op::packed_matmul && &operand == &node->operands.back();
-      if (node->op == Op::matmul && is_widened_input(operand) && operand != node->operands[0])
-        continue;
-      const bool is_turned = node->family() == Family::elementwise;
-      choose(is_panels ? operand : is_turned ? permuted_or_base(operand) : base_of(operand));
+      choose(is_panels ? operand : to_keep(operand, node->family() == Family::elementwise));
     }
   }
   return prepared;
+}
+
+/// Puts the values that share a weight together.
+std::map<int, std::vector<Value>> by_weights(const Graph& graph, const std::vector<Value>& prepared,
+                                             const std::vector<Known>& known) {
+  std::vector<int> leaders(graph.value_count());
+  std::iota(leaders.begin(), leaders.end(), 0);
+  const auto leader_of = [&](int id) {
+    while (leaders[id] != id) id = leaders[id] = leaders[leaders[id]];
+    return id;
+  };
+  const std::vector<bool> needed = find_used(graph, prepared);
+  for (const auto& node : graph.nodes()) {
+    if (node->is_step() || !needed[node->first_id]) continue;
+    for (const Value& operand : node->operands) {
+      if (known[operand.id()] != Known::with_weights) continue;
+      leaders[leader_of(operand.id())] = leader_of(node->first_id);
+    }
+  }
+  std::map<int, std::vector<Value>> sets;
+  for (const Value& value : prepared) sets[leader_of(value.id())].push_back(value);
+  return sets;
+}
+
+Preparation preparation_of(const Graph& graph, const std::vector<Value>& outputs) {
+  std::map<int, Value> needed;
+  for (std::vector<Value> open = outputs; !open.empty();) {
+    const Value value = open.back();
+    open.pop_back();
+    if (!needed.emplace(value.id(), value).second) continue;
+    open.insert(open.end(), value.node->operands.begin(), value.node->operands.end());
+  }
+  Preparation preparation;
+  const auto images = [&](std::vector<Value> values) {
+    for (Value& value : values) value = needed[value.id()];
+    return values;
+  };
+  for (auto& [id, value] : needed) {
+    const Node& node = *value.node;
+    Attributes attributes = node.attributes;
+    attributes.erase("name");
+    if (node.op == Op::input) {
+      const auto position = std::ranges::find(graph.inputs(), value) - graph.inputs().begin();
+      preparation.weights.push_back(static_cast<int>(position));
+    }
+    value = preparation.graph.add(node.op, images(node.operands), attributes, node.type());
+  }
+  preparation.graph.outputs = images(outputs);
+  return preparation;
 }
 
 Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
@@ -116,19 +166,14 @@ std::vector<Known> find_known(const Graph& graph) {
 
 FrozenGraph freeze(const Graph& graph, const Target& target) {
   const Graph packed = pack_weights(graph, target);
-  const std::vector<Value> prepared = find_prepared(packed, find_known(packed));
-  FrozenGraph frozen{.main = main_graph(packed, prepared)};
-
-  const std::vector<bool> needed = find_used(packed, prepared);
-  Rewriter rewriter(packed);
-  for (const auto& node : packed.nodes()) {
-    if (!node->is_step() && needed[node->first_id]) rewriter.clone(*node);
+  const std::vector<Known> known = find_known(packed);
+  FrozenGraph frozen;
+  std::vector<Value> prepared;
+  for (const auto& [leader, values] : by_weights(packed, find_prepared(packed, known), known)) {
+    frozen.preparations.push_back(preparation_of(packed, values));
+    prepared.insert(prepared.end(), values.begin(), values.end());
   }
-  for (int i = 0; i < std::ssize(packed.inputs()); ++i) {
-    if (needed[packed.inputs()[i].id()]) frozen.weights.push_back(i);
-  }
-  frozen.preparation = rewriter.finish();
-  frozen.preparation.outputs = rewriter[prepared];
+  frozen.main = main_graph(packed, prepared);
   return frozen;
 }
 

@@ -13,14 +13,19 @@ enum class Known : std::uint8_t { always, with_weights, at_call };
 /// By value id.
 std::vector<Known> find_known(const Graph& graph);
 
+/// Folds some weights, and packs the ones that matrix products read into the target's panels.
+struct Preparation {
+  /// The positions of the inputs that it takes. No other preparation takes any of them.
+  std::vector<int> weights{};
+  /// It has no names or origins, so the same work has the same text in any program.
+  Graph graph{};
+};
+
 /// A graph split into the work that depends on the weights alone, and the rest.
 struct FrozenGraph {
-  /// The positions of the inputs that `preparation` takes. Other weights are read at every call.
-  std::vector<int> weights{};
-  /// Folds those weights, and packs the ones that matrix products read into the target's panels.
-  Graph preparation{};
-  /// Takes the old inputs, and then the outputs of `preparation`.
-  Graph main;
+  std::vector<Preparation> preparations{};
+  /// Takes the old inputs, and then the outputs of each preparation.
+  Graph main{};
 };
 
 FrozenGraph freeze(const Graph& graph, const Target& target);

@@ -37,6 +37,10 @@ Graph split_reductions(const Graph& graph);
 /// Packing a matrix to use it once would cost more than the arithmetic.
 Graph vector_products_to_sums(const Graph& graph);
 
+/// Has products read 16-bit floats as they are, and not a widened copy: the right operand always,
+/// and the left one if the target multiplies pairs of bf16.
+Graph narrow_products(const Graph& graph, bool multiplies_pairs);
+
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
 /// step's result or a copy.
 Graph copy_for_host(const Graph& graph);

@@ -2,6 +2,8 @@
 #include <algorithm>
 
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
+#include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 
@@ -51,6 +53,16 @@ std::optional<Value> elementwise_of_broadcasts(const Node& node,
   return ops::expand(small, node.type().shape);
 }
 
+/// The kernel that computes a value can then widen it, where a kernel of its own would.
+std::optional<Value> widening_of_view(const Node& node, const std::vector<Value>& operands) {
+  const Node& view = *operands[0].node;
+  if (!widens(node.value()) || (view.op != Op::permute && view.op != Op::reshape)) {
+    return std::nullopt;
+  }
+  const Value wide = widening_of_view(node, view.operands).value_or(ops::widen(view.operands[0]));
+  return wide.graph().add(view.op, {wide}, view.attributes, {DType::f32, view.type().shape});
+}
+
 std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>& operands) {
   if (node.op != Op::concat) return std::nullopt;
   const std::int64_t axis = node.integer("axis");
@@ -63,7 +75,7 @@ std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>&
 
 std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& operands) {
   for (const auto rule : {empty_result, needless_reshape, view_of_literal, view_of_same_view,
-                          elementwise_of_broadcasts, concat_of_empty}) {
+                          elementwise_of_broadcasts, widening_of_view, concat_of_empty}) {
     if (auto replacement = rule(node, operands)) return replacement;
   }
   return std::nullopt;

@@ -8,9 +8,10 @@
 namespace tilestitch::ir {
 namespace {
 
-/// Whether each column of the matrices is a contiguous run of an input.
+/// Whether each column of the matrices is a contiguous run of an input, in any dtype.
 bool has_contiguous_columns(Value matrices) {
-  const Value base = stored_base_of(matrices);
+  Value base = base_of(matrices);
+  while (base.op() == Op::cast) base = base_of(base.node->operands[0]);
   if (base.op() != Op::input) return false;
   const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
   const auto layout = matrix_layout(matrices, batch, base, base.node->get<Shape>("strides"));
@@ -22,7 +23,7 @@ std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operand
                        (node.value().size(-1) == 1 ||
                         (node.value().size(-2) == 1 && has_contiguous_columns(operands[1])));
   if (!is_dots) return std::nullopt;
-  const Value terms = operands[0] * ops::transpose(operands[1], -1, -2);
+  const Value terms = ops::widen(operands[0]) * ops::transpose(ops::widen(operands[1]), -1, -2);
   return ops::reshape(ops::reduce(Op::add, terms, {-1}, false), node.type().shape);
 }
 

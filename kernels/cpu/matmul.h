@@ -6,10 +6,10 @@
 
 namespace ts {
 
-/// B may be a 16-bit float, which is widened as it is packed.
-template <class T, class B>
+/// B alone may be a 16-bit float, which is widened. If both are bf16, they multiply in pairs.
+template <class A, class B>
 struct Product {
-  Matrix<T> a;
+  Matrix<A> a;
   Matrix<B> b;
   i64 rows;
   i64 columns;
@@ -36,24 +36,43 @@ struct Feeding {
 };
 
 /// The parts of b that register tiles take.
-template <class T, class B, class Shape, class Feed>
+template <class A, class B, class Shape, class Feed>
 struct Panels {
   static constexpr bool kIsPacked = Feed::kPackedWidth != 0;
   static constexpr i64 kStride = kIsPacked ? Feed::kPackedWidth : Shape::kWidth;
   static constexpr i64 kBytes = sizeof(B);
 
-  const Product<T, B>& product;
-  T* buffer;
+  const Product<A, B>& product;
+  A* buffer;
 
   TS_INLINE const B* start(i64 k, i64 column) const {
     if constexpr (!kIsPacked) return product.b.at(k, column);
-    return product.b.data + (column / kStride * product.depth + k) * kStride + column % kStride;
+    return product.b.data + (column / kStride * product.depth + k) * kStride +
+           column % kStride * kTerms<A>;
   }
 
-  TS_INLINE Strip<T, kStride / kLanes> get(i64 k, i64 depth, i64 column, i64 columns) const {
-    if constexpr (kIsPacked) return {start(k, column), kStride, product.depth * kStride};
-    pack(product.b.from(k, column), depth, columns, buffer, kStride);
-    return {buffer, kStride};
+  TS_INLINE auto get(i64 k, i64 depth, i64 column, i64 columns) const {
+    if constexpr (kIsPacked) {
+      return strip(start(k, column), product.depth);
+    } else {
+      if constexpr (kTerms<A> == 2) {
+        pack_pairs(product.b.from(k, column), depth, columns, reinterpret_cast<u32*>(buffer),
+                   kStride);
+      } else {
+        pack(product.b.from(k, column), depth, columns, buffer, kStride);
+      }
+      return strip(buffer, depth);
+    }
+  }
+
+  template <class T>
+  TS_INLINE static auto strip(const T* data, i64 depth) {
+    if constexpr (kTerms<A> == 2) {
+      return Strip<u32, kStride / kLanes, 2>{reinterpret_cast<const u32*>(data), kStride,
+                                             depth / 2 * kStride};
+    } else {
+      return Strip<T, kStride / kLanes>{data, kStride, depth * kStride};
+    }
   }
 
   /// Fetches a panel over the course of `tiles` register tiles.
@@ -62,7 +81,9 @@ struct Panels {
     const auto* first = reinterpret_cast<const char*>(start(k, column));
     const i64 steps = index::max(tiles * Feed::kLines, i64{1});
     const i64 pace = index::min(index::ceil_div(kRow * Shape::kUnroll, steps), i64{64});
-    if (kIsPacked) return {first, kRow, kStride == Shape::kWidth ? 0 : kStride * kBytes, pace};
+    if (kIsPacked)
+      return {first, kRow * kTerms<A>, kStride == Shape::kWidth ? 0 : kStride * kBytes * kTerms<A>,
+              pace};
     if (product.b.row_stride == 1)
       return {first, depth * kBytes, product.b.column_stride * kBytes, pace};
     // A row of the panel may start anywhere in a line of the cache.
@@ -81,8 +102,8 @@ TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
 /// The scratch holds a block's partial sums, one panel, and what is packed of a.
-template <class Shape, class Feed, class T, class B, class Epilogue>
-TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* scratch,
+template <class Shape, class Feed, class A, class B, class T, class Epilogue>
+TS_INLINE void matmul(const Product<A, B>& product, Blocks blocks, i64 task, T* scratch,
                       Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 blocks_across = index::ceil_div(product.columns, blocks.columns);
@@ -90,7 +111,8 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
   const i64 first_column = task % blocks_across * blocks.columns;
   const i64 rows = index::min(blocks.rows, product.rows - first_row);
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
-  const Panels<T, B, Shape, Feed> panels{product, scratch + blocks.rows * blocks.columns};
+  const Panels<A, B, Shape, Feed> panels{
+      product, reinterpret_cast<A*>(scratch + blocks.rows * blocks.columns)};
 
   i64 k = 0;
   do {  // Once even for an empty depth, which gives zeros.
@@ -99,12 +121,13 @@ TS_INLINE void matmul(const Product<T, B>& product, Blocks blocks, i64 task, T* 
     // After a block's last panel comes the next block, which this thread will most likely take.
     const i64 next_k = finishes ? 0 : k + depth;
     const i64 next_column = finishes ? last_column % product.columns : first_column;
-    Matrix<T> left = product.a.from(first_row, k);
+    Matrix<A> left = product.a.from(first_row, k);
     if constexpr (Feed::kPacksLeft) {
-      T* copy = panels.buffer + blocks.depth * kWidth;
-      const i64 stride =
-          blocks.depth + 64 / sizeof(T);  // Rows then fall into different cache sets.
-      pack(left, rows, depth, copy, stride, index::ceil_div(depth, kLanes) * kLanes);
+      A* copy = panels.buffer + blocks.depth * kWidth;
+      // Rows then fall into different cache sets.
+      const i64 stride = blocks.depth + 64 / sizeof(A);
+      pack(left.as_stored(), rows, depth, reinterpret_cast<Stored<A>*>(copy), stride,
+           index::ceil_div(depth, kLanes) * kLanes);
       left = {copy, stride, 1};
     }
     for (i64 column = first_column; column < last_column; column += kWidth) {

@@ -76,6 +76,12 @@ struct Prepared {
   std::vector<Tensor> tensors;
 };
 
+void join_prepared(Prepared* self, const std::vector<const Prepared*>& parts) {
+  new (self) Prepared;
+  for (const Prepared* part : parts)
+    std::ranges::copy(part->tensors, std::back_inserter(self->tensors));
+}
+
 std::vector<Tensor> borrow_all(const Objects& objects) {
   std::vector<Tensor> tensors;
   tensors.reserve(objects.size());
@@ -95,10 +101,11 @@ Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared&
   return PythonHost::objects_of(tensors);
 }
 
-Prepared prepare(const CompiledGraph& program, const Objects& inputs, int threads) {
-  const std::vector<Tensor> tensors = borrow_all(inputs);
+Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& weights,
+                 int threads) {
+  std::vector<Tensor> tensors = borrow_all(weights);
   const nb::gil_scoped_release unlocked;
-  return {program.prepare(tensors, threads)};
+  return {preparation.run(std::move(tensors), threads)};
 }
 
 /// The first, middle and last element of each tensor.
@@ -165,7 +172,12 @@ void bind_program(nb::module_& module) {
                       const std::string& kind) { return cache.read(digest({key}), kind); })
       .def("write", [](const DiskCache& cache, const std::string& key, const std::string& kind,
                        const std::string& text) { cache.write(digest({key}), kind, text); });
-  nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
+  nb::class_<Prepared>(module, "Prepared").def("__init__", join_prepared);
+  using Preparation = CompiledGraph::Preparation;
+  nb::class_<Preparation>(module, "Preparation")
+      .def_ro("weights", &Preparation::weights)
+      .def_prop_ro("recipe", [](const Preparation& it) { return to_string(it.recipe); })
+      .def("run", prepare);
   nb::class_<CompiledGraph>(module, "Program")
       .def(
           "__init__",
@@ -176,10 +188,9 @@ void bind_program(nb::module_& module) {
             new (self) CompiledGraph(ir::check_measured_sizes(graph), settings, dumper);
           },
           "graph"_a, "settings"_a, "threads"_a, "dumper"_a.none())
-      .def_prop_ro("frozen_inputs", &CompiledGraph::frozen_inputs)
+      .def_prop_ro("preparations", &CompiledGraph::preparations, nb::rv_policy::copy)
       .def("report", &CompiledGraph::report, nb::rv_policy::copy,
            nb::call_guard<nb::gil_scoped_release>())
-      .def("prepare", prepare)
       .def("run", run);
   module.def("sample", sample);
 }

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "compiler/passes/freeze.h"
+#include "compiler/passes/passes.h"
 #include "tests/support/harness.h"
 
 namespace tilestitch::test {
@@ -56,6 +57,25 @@ TEST_CASE("products with packed weights are right") {
                          [&](const auto& space) { return space[(space.size() - 1) * thirds / 3]; });
     }
   }
+}
+
+TEST_CASE("products of bf16 pairs are right for either layout, with odd strides and packed") {
+  const auto narrowed = [](const Graph& graph) {
+    Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, true));
+    REQUIRE(lowered(narrow).kernels.at(0).kernel.anchor.value().terms == 2);
+    return narrow;
+  };
+  for (const int layout : {0, 1, 2, 3}) {
+    Graph graph;
+    const ir::Value a = matrices(graph, {41, 301}, layout / 2 == 1, DType::bf16);
+    const ir::Value b = matrices(graph, {298 + layout / 2, 75}, layout % 2 == 1, DType::bf16);
+    graph.outputs = {ops::matmul(ops::slice(a, 1, 1, 298), ops::slice(b, 0, 0, 298))};
+    check_sampled_configs(narrowed(graph));
+  }
+  Graph graph;
+  const ir::Value x = input(graph, {29, 150}, DType::bf16);
+  graph.outputs = {ops::matmul(x, input(graph, {150, 83}, DType::bf16, true))};
+  check_sampled_configs(ir::freeze(narrowed(graph), find_target("x86-64-v4")).main);
 }
 
 TEST_CASE("products of few rows are right across several panels") {

@@ -110,7 +110,8 @@ TEST_CASE("freezing moves the work on weights out of the call") {
   graph.outputs = {ops::matmul(x, ops::transpose(weight * gain, 0, 1)) + bias};
 
   const ir::FrozenGraph frozen = ir::freeze(graph, find_target("host"));
-  CHECK(frozen.weights == std::vector<int>{1, 2});
+  REQUIRE(frozen.preparations.size() == 1);
+  CHECK(frozen.preparations[0].weights == std::vector<int>{1, 2});
   CHECK(count_of(frozen.main, Op::mul) == 0);
   CHECK(count_of(frozen.main, Op::packed_matmul) == 1);
   Settings settings = plain_settings();

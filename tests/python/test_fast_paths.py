@@ -1,5 +1,6 @@
 """Each rewrite that exists for speed: that it happens, and that the answer stays."""
 
+import gc
 import json
 
 import pytest
@@ -9,6 +10,7 @@ from helpers import assert_close, check, compiled, whole_numbers
 from torch import nn
 
 import tilestitch
+from tilestitch._torch import frozen
 
 
 def summaries(fn, *args, **options):
@@ -167,3 +169,26 @@ def test_the_profile_counts_launches_and_work():
 def test_a_frozen_product_of_depth_one():
     layer = nn.Linear(1, 17).requires_grad_(False)
     check(layer, lambda: (torch.randn(2, 1),), freeze=True)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("depth", [33, 70])
+def test_bfloat16_layers(depth, freeze):
+    net = nn.Sequential(nn.Conv1d(6, depth, 3, padding=1), nn.Linear(depth, 75)).bfloat16()
+    for weight in net.requires_grad_(False).parameters():
+        weight.copy_(torch.randint(-1, 2, weight.shape))
+    check(net, lambda: (whole_numbers(2, 6, depth).bfloat16(),), exact=True, freeze=freeze)
+
+
+def test_graphs_share_one_packed_copy_and_drop_it_when_it_is_stale():
+    layer = nn.Linear(40, 70).requires_grad_(False)
+    fast = compiled(layer, dynamic=False, freeze=True)
+    gc.collect()
+    before = len(frozen._parts)
+    for _ in range(2):
+        for weight in layer.parameters():
+            weight.copy_(whole_numbers(*weight.shape))
+        for rows in (3, 9, 20):
+            x = whole_numbers(rows, 40)
+            assert_close(fast(x), layer(x), exact=True)
+            assert len(frozen._parts) == before + 1

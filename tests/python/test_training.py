@@ -167,3 +167,35 @@ def test_a_tangent_is_refused_and_not_dropped():
     fast(x)
     with forward_ad.dual_level(), pytest.raises(tilestitch.UserError, match="forward-mode"):
         fast(forward_ad.make_dual(x, x))
+
+
+def test_a_stored_training_graph_gives_the_same_without_aot_autograd(monkeypatch):
+    net = torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Dropout(0.5), torch.nn.Linear(7, 3))
+
+    def fn(x, unused):
+        y = net(x)
+        return y.t().tanh(), y.argmax(1), y.sum() + unused.detach()
+
+    def step():
+        torch._dynamo.reset()
+        torch.manual_seed(3)
+        x, leaf = torch.randn(4, 5, requires_grad=True), torch.ones((), requires_grad=True)
+        unused = leaf.exp()
+        unused.backward()  # Its history is freed, so a second visit would raise.
+        y, best, total = compiled(fn)(x, unused)
+        assert not best.requires_grad
+        net.zero_grad()
+        torch.autograd.backward([y, total], [torch.randn(3, 8)[:, ::2], torch.tensor(2.0)])
+        return y, best, x.grad, [it.grad for it in net.parameters()]
+
+    first = step()
+    monkeypatch.delattr("tilestitch._torch.backend.aot_autograd")
+    assert_close(step(), first, exact=True)
+
+
+def test_a_second_derivative_is_refused_and_not_left_out():
+    x = torch.randn(5, requires_grad=True)
+    (slope,) = torch.autograd.grad(compiled(lambda x: x.exp().sin().sum())(x), x, create_graph=True)
+    assert_close(slope, x.exp().cos() * x.exp())
+    with pytest.raises(RuntimeError, match="double backward"):
+        torch.autograd.grad((slope + x).sum(), x)

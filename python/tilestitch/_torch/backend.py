@@ -1,22 +1,25 @@
 """The entry point that ``torch.compile(backend="tilestitch")`` finds."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from tilestitch import _core
+from tilestitch._torch import direct
 from tilestitch._torch.decompositions import decompositions
-from tilestitch._torch.direct import DirectGraph, StoredGraph, as_direct, has_plain_arguments
 from tilestitch._torch.frozen import is_unversioned
 from tilestitch._torch.lowering import Lowering
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
+from tilestitch._torch.stored import StoredGraph
 from tilestitch._torch.translation import Translation
 
 _TUNE_OF_MODE = {
@@ -36,81 +39,120 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.S
     return _core.Settings(texts), lowering
 
 
+def _boxed(call: direct.Call) -> direct.Call:
+    """Tells AOTAutograd to pass one list."""
+    boxed = functools.partial(call)
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed
+
+
+@dataclass
+class _Findings:
+    """What AOTAutograd's callbacks learn. They outlive the arguments, and so hold none."""
+
+    argument_count: int
+    #: A tensor made in inference mode has no version to tell of its changes.
+    unwatched: set[int]
+    updated: set[int] = field(default_factory=set)
+    assumes_offsets: bool = False
+    #: These are set only if the graph can be called directly.
+    facts: ViewAndMutationMeta | None = None
+    forward: Translation | None = None
+    found: direct.Direct | None = None
+
+
 class _Compilation:
     """Of one graph that Dynamo has captured."""
 
-    def __init__(
-        self, settings: _core.Settings, lowering: Lowering, arguments: Sequence[Any]
-    ) -> None:
+    def __init__(self, settings: _core.Settings, lowering: Lowering) -> None:
         self._settings = settings
         self._lowering = lowering
-        self._arguments = arguments
-        self._updated: set[int] = set()
-        self._assumes_offsets = False
-        self._direct: DirectGraph | None = None
         self.programs: list[Program] = []
 
-    def run(self, module: GraphModule) -> Callable[..., Any]:
-        is_plain = has_plain_arguments(self._arguments)
+    def run(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
+        is_plain = direct.has_plain_arguments(arguments)
         is_steered = self._lowering.is_steering or self._settings.min_ops > 1
         stored = (
-            StoredGraph(module, self._arguments, self._settings)
-            if is_plain and not is_steered
-            else None
+            StoredGraph(module, arguments, self._settings) if is_plain and not is_steered else None
         )
         if stored and (found := stored.load()):
-            return self._program(found.graph).called_directly(found.positions)
-        compiled = aot_autograd(
-            fw_compiler=self._build_forward,
-            bw_compiler=lambda graph, _: self._build(graph, ())[1],
-            inference_compiler=functools.partial(self._build_forward, is_inference=True),
-            partition_fn=min_cut_rematerialization_partition,
-            decompositions=decompositions(),
-            keep_inference_input_mutations=True,
-        )(module, self._arguments)
-        direct, arguments = self._direct, self._arguments
-        # The backward graph may be built much later, and these must not stay alive until then.
-        self._direct, self._arguments = None, ()
-        if is_plain and direct:
+            self._program(found.forward)
+            return self._called_directly(found)
+
+        findings = _Findings(
+            len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
+        )
+        # A graph is stored whole, so its backward part cannot wait for the first use.
+        is_eager = stored is not None and stored.has_key
+        with torch._functorch.config.patch(force_non_lazy_backward_lowering=is_eager):
+            compiled = aot_autograd(
+                fw_compiler=functools.partial(self._build_forward, findings, False),
+                bw_compiler=functools.partial(self._build_backward, findings),
+                inference_compiler=functools.partial(self._build_forward, findings, True),
+                partition_fn=min_cut_rematerialization_partition,
+                decompositions=decompositions(),
+                keep_inference_input_mutations=True,
+            )(module, arguments)
+        if is_plain and findings.found:
             if stored:
-                stored.save(direct)
-            return self.programs[-1].called_directly(direct.positions)
-        if not self._updated and not self._assumes_offsets:
+                stored.save(findings.found)
+            return self._called_directly(findings.found)
+        if not findings.updated and not findings.assumes_offsets:
             return compiled
         eager = module.forward if self._settings.allows_fallback else None
-        return guard_overlaps(compiled, eager, arguments, self._updated, self._assumes_offsets)
+        return guard_overlaps(
+            compiled, eager, arguments, findings.updated, findings.assumes_offsets
+        )
 
-    def _program(self, graph: _core.Graph) -> Program:
+    def _program(self, translation: Translation) -> Program:
         dumper = self._lowering.label if self._lowering.dumper else None
-        self.programs.append(Program(graph, self._settings, dumper))
+        self.programs.append(Program(translation, self._settings, dumper))
         return self.programs[-1]
 
-    def _build(
-        self, module: GraphModule, weights: Collection[int]
-    ) -> tuple[Translation, Callable[..., Any]]:
-        translation = self._lowering.translate(module, weights, self._settings.min_ops)
-        return translation, self._program(translation.graph).called_by_aot(translation)
+    def _on_demand(self, translation: Translation) -> direct.Call:
+        """For a backward graph, which may never run."""
+        program = functools.cache(lambda: self._program(translation))
+        return lambda arguments: program().call(arguments)
+
+    def _called_directly(self, found: direct.Direct) -> Callable[..., Any]:
+        forward = self.programs[-1]
+        if found.backward is None:
+            return forward.unboxed()
+        backward = self._on_demand(found.backward.translation)
+        return direct.differentiable(forward.call, backward, found.backward)
 
     def _build_forward(
-        self, module: GraphModule, inputs: Sequence[Any], *, is_inference: bool = False
-    ) -> Callable[..., Any]:
+        self, findings: _Findings, is_inference: bool, module: GraphModule, inputs: Sequence[Any]
+    ) -> direct.Call:
         facts = TracingContext.get().fw_metadata
         assert facts is not None
         changing = {
             i for i, it in enumerate(facts.input_info) if it.mutates_data or it.mutates_metadata
         }
         # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
-        is_merged = len(inputs) != len(self._arguments)
-        self._updated.update(range(len(self._arguments)) if changing and is_merged else changing)
-        # A tensor made in inference mode has no version to tell of its changes.
-        unwatched = {i for i, it in enumerate(self._arguments) if is_unversioned(it)}
-        weights = set(facts.static_input_indices) - changing - unwatched
+        is_merged = len(inputs) != findings.argument_count
+        findings.updated = (
+            set(range(findings.argument_count)) if changing and is_merged else changing
+        )
         # Weights that are being trained change at every step, so only inference marks them.
-        translation, call = self._build(module, weights if is_inference else ())
-        self._assumes_offsets = translation.assumes_offsets
-        if is_inference and not is_merged:
-            self._direct = as_direct(translation, facts)
-        return call
+        weights = (
+            set(facts.static_input_indices if is_inference else ()) - changing - findings.unwatched
+        )
+        translation = self._lowering.translate(module, weights, self._settings.min_ops)
+        findings.assumes_offsets = translation.assumes_offsets
+        if not is_merged and direct.has_no_effects(facts) and direct.is_self_contained(translation):
+            findings.facts, findings.forward = facts, translation
+            findings.found = direct.Direct(translation) if is_inference else None
+        return _boxed(self._program(translation).call)
+
+    def _build_backward(
+        self, findings: _Findings, module: GraphModule, _: Sequence[Any]
+    ) -> direct.Call:
+        translation = self._lowering.translate(module, (), self._settings.min_ops)
+        if findings.facts and findings.forward:
+            backward = direct.as_backward(module, translation, findings.facts)
+            findings.found = direct.Direct(findings.forward, backward) if backward else None
+        return _boxed(self._on_demand(translation))
 
 
 def tilestitch(
@@ -120,7 +162,7 @@ def tilestitch(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    return _Compilation(*_settings(mode, options), example_inputs).run(module)
+    return _Compilation(*_settings(mode, options)).run(module, example_inputs)
 
 
 def observe(
@@ -140,8 +182,8 @@ def observe(
             frames = ending.user_stack
             place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
             graph_breaks.append((place, ending.reason.partition("\n")[0]))
-        compilations.append(_Compilation(settings, lowering, example_inputs))
-        return compilations[-1].run(module)
+        compilations.append(_Compilation(settings, lowering))
+        return compilations[-1].run(module, example_inputs)
 
     # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.
     with torch._dynamo.config.patch(recompile_limit=1 << 30, accumulated_recompile_limit=1 << 30):

@@ -1,45 +1,39 @@
 """Graphs that need none of AOTAutograd's wrappers when they run.
 
-Those are inference graphs of constant sizes that lower whole, update no input, and return only new
-tensors. They are called directly. They are also kept on disk, so a later process skips AOTAutograd.
+Those have constant sizes, lower whole, update no input, and return only new tensors.
 """
 
-import functools
-import hashlib
-import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMeta
 from torch._guards import TracingContext
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
-from tilestitch import _core
-from tilestitch._torch import host
+from tilestitch._torch.importer import example_of
 from tilestitch._torch.translation import Translation
 
-_KIND = "import"
-_HEADER = "tilestitch import 1"
-#: Operators are told apart by their names, so they must be code that the key's versions cover.
-_TRUSTED_MODULES = {"_operator", "builtins", "math", "torch"}
-#: What decompositions and PyTorch's choice of attention look at, beside Dynamo's global state.
-_SWITCHES = (
-    torch.is_inference_mode_enabled,
-    torch.backends.cuda.flash_sdp_enabled,
-    torch.backends.cuda.math_sdp_enabled,
-    torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed,
-    torch._C._get_mkldnn_enabled,
-)
+#: Takes a list of arguments, which it may empty.
+Call = Callable[[list[Any]], Any]
 
 
 @dataclass(frozen=True)
-class DirectGraph:
-    graph: _core.Graph
-    #: For each input, its position among the arguments.
-    positions: list[int]
+class Backward:
+    """It takes what the forward graph returns after the user's results, and then the tangents."""
+
+    translation: Translation
+    #: For each of the user's results, the strides of its tangent, or None if it has none.
+    tangents: list[list[int] | None]
+    #: The arguments that get no gradient. Autograd must not go on into their history.
+    detached: list[int]
+
+
+@dataclass(frozen=True)
+class Direct:
+    forward: Translation
+    backward: Backward | None = None
 
 
 def has_plain_arguments(arguments: Sequence[Any]) -> bool:
@@ -53,80 +47,97 @@ def has_plain_arguments(arguments: Sequence[Any]) -> bool:
     )
 
 
-def as_direct(translation: Translation, facts: ViewAndMutationMeta) -> DirectGraph | None:
-    positions = [it.position for it in translation.inputs if isinstance(it, host.Argument)]
-    is_direct = (
-        translation.returns_outputs
-        and not translation.externs
-        and not translation.assumes_offsets
-        and len(positions) == len(translation.inputs)
-        and not facts.tokens
+def is_self_contained(translation: Translation) -> bool:
+    return not (translation.externs or translation.assumes_offsets or translation.symbols)
+
+
+def has_no_effects(facts: ViewAndMutationMeta) -> bool:
+    return (
+        not facts.tokens
         and facts.grad_enabled_mutation is None
         and not any(it.mutates_data or it.mutates_metadata for it in facts.input_info)
         and all(it.output_type == OutputType.non_alias for it in facts.output_info)
     )
-    return DirectGraph(translation.graph, positions) if is_direct else None
 
 
-@functools.cache
-def _own_code() -> str:
-    files = [Path(_core.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def _is_told_by_name(node: Node) -> bool:
-    target = node.target
-    if node.op != "call_function":
-        return node.op in ("placeholder", "call_method", "output")
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(target).startswith("aten.")
-    is_higher_order = isinstance(target, torch._ops.HigherOrderOperator)
-    # A wrapper that took a function's name has the globals of its own module.
-    module = getattr(target, "__globals__", {}).get("__name__", getattr(target, "__module__", ""))
-    follows_config = str(module).startswith(("torch._dynamo", "torch._numpy"))
-    return (
-        not (is_higher_order or follows_config)
-        and str(module).partition(".")[0] in _TRUSTED_MODULES
+def as_backward(
+    module: GraphModule, translation: Translation, facts: ViewAndMutationMeta
+) -> Backward | None:
+    inputs = module.graph.find_nodes(op="placeholder")
+    tangents = [example_of(it) for it in inputs if it.name.startswith("tangents")]
+    is_plain = (
+        is_self_contained(translation)
+        and all(isinstance(example_of(it), torch.Tensor) for it in inputs)
+        and all(issubclass(it.raw_type, torch.Tensor) for it in facts.output_info)
+        and len(tangents) == sum(it.requires_grad for it in facts.output_info)
+        and not facts.num_tensors_saved_with_no_vc_check
+    )
+    if not is_plain:
+        return None
+    strides = (list(it.stride()) for it in tangents)
+    gradients = zip(module.graph.output_node().args[0], facts.input_info, strict=True)
+    return Backward(
+        translation,
+        [next(strides) if it.requires_grad else None for it in facts.output_info],
+        [i for i, (grad, it) in enumerate(gradients) if grad is None and it.requires_grad],
     )
 
 
-def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
-    layout = (tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.storage_offset())
-    return type(tensor), *layout, tensor.requires_grad, tensor.is_neg(), tensor.is_inference()
+def _laid_out(tangent: torch.Tensor, strides: list[int]) -> torch.Tensor:
+    if list(tangent.stride()) == strides and not (tangent.is_neg() or tangent._is_zerotensor()):
+        return tangent
+    return tangent.new_empty_strided(tangent.shape, strides).copy_(tangent)
 
 
-class StoredGraph:
-    """The place in the cache for what one Dynamo graph translates to."""
+class _FirstDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, run: Callable[[], Any], *_dependencies: torch.Tensor) -> Any:
+        return tuple(run())
 
-    def __init__(
-        self, module: GraphModule, arguments: Sequence[Any], settings: _core.Settings
-    ) -> None:
-        self._cache = _core.DiskCache(settings)
-        self._key: str | None = None
-        nodes = module.graph.nodes
-        if not all(map(_is_told_by_name, nodes)):
-            return
-        state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
-        state.pop("num_threads", None)
-        notes = ("stack_trace", "tensor_dict")
-        self._key = ascii(
-            [
-                (_own_code(), torch.__version__, torch.version.git_version),
-                (state, [switch() for switch in _SWITCHES], module.code),
-                [_describe(it) for it in arguments],
-                [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
-                [node.meta.get(note) for node in nodes for note in notes],
-                [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in nodes],
+    @staticmethod
+    def backward(*_: Any) -> Any:
+        raise RuntimeError("torch.compile does not support double backward")
+
+
+def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[..., Any]:
+    count, all_strides, detached = len(layout.tangents), layout.tangents, layout.detached
+
+    class TilestitchFunction(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, *arguments: torch.Tensor) -> Any:
+            results = forward(list(arguments))
+            # One more result depends on every argument, so a second derivative cannot slip by.
+            witness = torch.empty(0, device="cpu")
+            saved = [it.detach() if it._is_view() else it for it in results[count:]]
+            context.save_for_backward(witness, *saved)
+            outputs = results[:count]
+            fixed = [
+                it for it, strides in zip(outputs, all_strides, strict=True) if strides is None
             ]
-        )
+            context.mark_non_differentiable(*fixed)
+            return *outputs, witness
 
-    def load(self) -> DirectGraph | None:
-        entry = self._cache.read(self._key, _KIND) if self._key else None
-        if entry is None or not entry.startswith(_HEADER + "\n"):
-            return None
-        _, positions, text = entry.split("\n", 2)
-        return DirectGraph(_core.Graph.parse(text), json.loads(positions))
+        @staticmethod
+        @torch.compiler.disable  # The user's call of backward() may be in compiled code.
+        def backward(context: Any, *given: torch.Tensor) -> Any:
+            witness, *inputs = context.saved_tensors
+            context.maybe_clear_saved_tensors()
 
-    def save(self, direct: DirectGraph) -> None:
-        if self._key:
-            self._cache.write(self._key, _KIND, f"{_HEADER}\n{direct.positions}\n{direct.graph}")
+            def run() -> Any:
+                pairs = zip(given[:count], all_strides, strict=True)
+                inputs.extend(
+                    _laid_out(it, strides) for it, strides in pairs if strides is not None
+                )
+                return backward(inputs)
+
+            if torch.is_grad_enabled():
+                return _FirstDerivative.apply(run, witness, *given)
+            return tuple(run())
+
+    def call(*arguments: torch.Tensor) -> Any:
+        inputs = list(arguments)
+        for position in detached:
+            inputs[position] = inputs[position].detach()
+        return TilestitchFunction.apply(*inputs)[:count]
+
+    return call

@@ -1,58 +1,109 @@
-"""Keeps folded and packed weights for as long as they are valid.
+"""Keeps folded and packed weights for as long as they are valid, once for all graphs.
 
 Dynamo reuses one graph for every instance of a model class, and does not watch the weights. So each
 call checks which weights it brings, and whether they have changed.
 """
 
+import threading
 import weakref
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
 from tilestitch import _core
 
-_NOTHING = _core.Prepared()
+_NOTHING = _core.Prepared([])
 
 
 def is_unversioned(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_inference()
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _State(NamedTuple):
+    addresses: tuple[int, ...]
+    versions: tuple[int, ...]
     #: Writes through `.data` leave the version as it is. The sampled elements catch those that
     #: rewrite a whole tensor.
-    state: tuple[list[int], bytes]
+    sample: bytes
+
+    @classmethod
+    def of(cls, weights: list[torch.Tensor]) -> "_State":
+        versions = tuple([weight._version for weight in weights])
+        return cls(tuple(map(torch.Tensor.data_ptr, weights)), versions, _core.sample(weights))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What one preparation has made."""
+
+    prepared: _core.Prepared
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """What one program needs for one instance of its model."""
+
+    state: _State
+    parts: list[_Part]
     prepared: _core.Prepared
     #: They drop the entry when a weight is freed, before another can get its address.
     watchers: list[weakref.ref[torch.UntypedStorage]]
 
 
+#: By recipe and the state of its weights. A part lives as long as an entry has it.
+_parts = weakref.WeakValueDictionary[tuple[str, _State], _Part]()
+_programs = weakref.WeakSet["FrozenWeights"]()
+_preparing = threading.RLock()
+
+
+def _part_for(preparation: _core.Preparation, inputs: list[torch.Tensor], threads: int) -> _Part:
+    weights = [inputs[position] for position in preparation.weights]
+    key = (preparation.recipe, _State.of(weights))
+    if (part := _parts.get(key)) is None:
+        part = _parts[key] = _Part(preparation.run(weights, threads))
+    return part
+
+
 class FrozenWeights:
     def __init__(self, program: _core.Program) -> None:
-        self._program = program
-        self._positions = program.frozen_inputs
+        self._preparations = program.preparations
+        self._positions = [position for it in self._preparations for position in it.weights]
         self._entries: dict[tuple[int, ...], _Entry] = {}
+        with _preparing:
+            _programs.add(self)
 
     def prepared_for(self, inputs: list[torch.Tensor], threads: int) -> _core.Prepared:
         if not self._positions:
             return _NOTHING
         weights = [inputs[position] for position in self._positions]
         try:
-            versions = [weight._version for weight in weights]
-        except RuntimeError:  # One was made in inference mode.
-            return self._program.prepare(inputs, threads)
-        addresses = tuple(map(torch.Tensor.data_ptr, weights))
-        state = (versions, _core.sample(weights))
-        entry = self._entries.get(addresses)
-        if entry is None or entry.state != state:
-            # The stale copy goes first, so that there are never two.
-            del entry
-            self._entries.pop(addresses, None)
-            prepared = self._program.prepare(inputs, threads)
-            entry = _Entry(state, prepared, self._watch(weights, addresses))
-            self._entries[addresses] = entry
-        return entry.prepared
+            state = _State.of(weights)
+        except RuntimeError:
+            if not any(map(is_unversioned, weights)):
+                raise
+            return _core.Prepared(
+                [it.run([inputs[i] for i in it.weights], threads) for it in self._preparations]
+            )
+        entry = self._entries.get(state.addresses)
+        if entry is not None and entry.state == state:
+            return entry.prepared
+        is_stale = entry is not None
+        del entry
+        with _preparing:
+            # Stale copies go first, in every program, so that there are never two.
+            for program in _programs if is_stale else ():
+                program._forget_users_of(set(state.addresses))
+            parts = [_part_for(it, inputs, threads) for it in self._preparations]
+            prepared = _core.Prepared([part.prepared for part in parts])
+            watchers = self._watch(weights, state.addresses)
+            self._entries[state.addresses] = _Entry(state, parts, prepared, watchers)
+        return prepared
+
+    def _forget_users_of(self, weights: set[int]) -> None:
+        for addresses in list(self._entries):
+            if not weights.isdisjoint(addresses):
+                self._entries.pop(addresses, None)
 
     def _watch(
         self, weights: list[torch.Tensor], addresses: tuple[int, ...]

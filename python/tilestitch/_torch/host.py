@@ -39,8 +39,12 @@ class Frame:
 Fetch = Callable[[Frame], Any]
 
 
-def constant(value: Any) -> Fetch:
-    return lambda _: value
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: Any
+
+    def __call__(self, frame: Frame) -> Any:
+        return self.value
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,27 +63,40 @@ class Operand:
         return frame.operands[self.position]
 
 
+@dataclass(frozen=True, slots=True)
+class Items:
+    items: list[Fetch]
+    is_list: bool
+
+    def __call__(self, frame: Frame) -> Any:
+        values = [fetch(frame) for fetch in self.items]
+        return values if self.is_list else tuple(values)
+
+
 def nested(template: Any, to_fetch: Callable[[Any], Fetch]) -> Fetch:
     """Rebuilds the lists, tuples and dicts of ``template`` around its fetched leaves."""
     if isinstance(template, dict):
         entries = {key: nested(value, to_fetch) for key, value in template.items()}
         return lambda frame: {key: fetch(frame) for key, fetch in entries.items()}
     if isinstance(template, list | tuple):
-        kind = list if isinstance(template, list) else tuple
-        items = [nested(item, to_fetch) for item in template]
-        return lambda frame: kind([fetch(frame) for fetch in items])
+        return Items([nested(item, to_fetch) for item in template], isinstance(template, list))
     return to_fetch(template)
 
 
-def alias(base: Fetch, shape: Fetch, strides: Fetch, offset: Fetch, *, relative: bool) -> Fetch:
+@dataclass(frozen=True, slots=True)
+class Alias:
     """A view of the memory of ``base``. A relative offset counts from base's own."""
 
-    def fetch(frame: Frame) -> torch.Tensor:
-        tensor: torch.Tensor = base(frame)
-        start = offset(frame) + (tensor.storage_offset() if relative else 0)
-        return tensor.as_strided(shape(frame), strides(frame), start)
+    base: Fetch
+    shape: Fetch
+    strides: Fetch
+    offset: Fetch
+    relative: bool
 
-    return fetch
+    def __call__(self, frame: Frame) -> torch.Tensor:
+        tensor: torch.Tensor = self.base(frame)
+        start = self.offset(frame) + (tensor.storage_offset() if self.relative else 0)
+        return tensor.as_strided(self.shape(frame), self.strides(frame), start)
 
 
 def scalar_tensor(number: Fetch, dtype: torch.dtype) -> Fetch:
@@ -90,9 +107,12 @@ def item(tensor: Fetch) -> Fetch:
     return lambda frame: tensor(frame).item()
 
 
-def draw_seed(_: Frame) -> torch.Tensor:
+@dataclass(frozen=True, slots=True)
+class Seed:
     """It comes from PyTorch's generator, and so follows ``torch.manual_seed``."""
-    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+    def __call__(self, frame: Frame) -> torch.Tensor:
+        return torch.empty((), dtype=torch.int64, device="cpu").random_()
 
 
 def after_writes(writes: list[tuple[Fetch, Fetch]], results: Fetch) -> Fetch:

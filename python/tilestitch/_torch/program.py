@@ -1,6 +1,6 @@
 """A compiled graph, as PyTorch calls it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from tilestitch import _core
 from tilestitch._torch.frozen import FrozenWeights
-from tilestitch._torch.host import ALLOCATOR, Frame
+from tilestitch._torch.host import ALLOCATOR, Argument, Frame, Items, Operand
 from tilestitch._torch.translation import Translation
 
 _NO_FRAME = Frame((), {}, ())
@@ -20,42 +20,45 @@ def _has_tangent(tensor: torch.Tensor) -> bool:
 
 class Program:
     def __init__(
-        self, graph: _core.Graph, settings: _core.Settings, dumper: Callable[[str], str] | None
+        self,
+        translation: Translation,
+        settings: _core.Settings,
+        dumper: Callable[[str], str] | None,
     ) -> None:
         self._threads = settings.threads
         threads = self._threads or torch.get_num_threads()
-        self._compiled = _core.Program(graph, settings, threads, dumper)
+        self._compiled = _core.Program(translation.graph, settings, threads, dumper)
         self._frozen = FrozenWeights(self._compiled)
+        self._sources, self._size_names = translation.symbols, translation.sizes
+        self._inputs, self._outputs = translation.inputs, translation.outputs
+        self._externs = translation.externs
 
     def report(self) -> _core.Report:
         """Compiles whatever no call has needed yet."""
         return self._compiled.report()
 
-    def run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
+    def call(self, arguments: list[Any]) -> Any:
+        """Empties the list."""
+        symbols = {name: read(arguments) for name, read in self._sources.items()}
+        frame = Frame(arguments, symbols, self._externs)
+        sizes = {name: symbols[name] for name in self._size_names}
+        frame.operands = self._run([fetch(frame) for fetch in self._inputs], sizes, frame)
+        results = self._outputs(frame)
+        arguments.clear()
+        return results
+
+    def unboxed(self) -> Callable[..., Any]:
+        """For a graph without symbols or externs. Most such need nothing else from Python."""
+        positions = [it.position for it in self._inputs if isinstance(it, Argument)]
+        outputs = self._outputs.items if isinstance(self._outputs, Items) else [self._outputs]
+        if len(positions) != len(self._inputs) or outputs != [*map(Operand, range(len(outputs)))]:
+            return lambda *arguments: self.call(list(arguments))
+        return lambda *arguments: self._run([arguments[i] for i in positions], {}, _NO_FRAME)
+
+    def _run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
         if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
             raise _core.UserError("forward-mode differentiation is not supported: an input is dual")
         threads = self._threads or torch.get_num_threads()
         prepared = self._frozen.prepared_for(inputs, threads)
         is_profiled = torch._C._autograd._profiler_enabled()
         return self._compiled.run(inputs, prepared, sizes, ALLOCATOR, frame, threads, is_profiled)
-
-    def called_directly(self, positions: Sequence[int]) -> Callable[..., list[Any]]:
-        """For a graph that takes some of the arguments, and needs nothing else from Python."""
-        return lambda *arguments: self.run([arguments[i] for i in positions], {}, _NO_FRAME)
-
-    def called_by_aot(self, translation: Translation) -> Callable[[list[Any]], Any]:
-        sources, size_names, fetches = translation.symbols, translation.sizes, translation.inputs
-        externs, outputs = translation.externs, translation.outputs
-
-        def call(arguments: list[Any]) -> Any:
-            symbols = {name: read(arguments) for name, read in sources.items()}
-            frame = Frame(arguments, symbols, externs)
-            sizes = {name: symbols[name] for name in size_names}
-            frame.operands = self.run([fetch(frame) for fetch in fetches], sizes, frame)
-            results = outputs(frame)
-            arguments.clear()
-            return results
-
-        # Tells AOTAutograd to pass one list, which the call may empty.
-        call._boxed_call = True  # type: ignore[attr-defined]
-        return call

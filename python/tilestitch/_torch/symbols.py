@@ -168,7 +168,7 @@ class Symbols:
 def evaluated(scalar: Any) -> host.Fetch:
     """Computes a known scalar from the symbols of a call."""
     if not isinstance(scalar, SYMBOLIC):
-        return host.constant(scalar)
+        return host.Constant(scalar)
     code = compile(PythonPrinter().doprint(scalar.node.expr), "<symbolic size>", "eval")
     kind = scalar.node.pytype
     names = {"math": math, "torch": torch}

@@ -31,14 +31,12 @@ class Translation:
     """A graph in the IR, and the Python side of calling it."""
 
     graph: Graph
-    symbols: dict[str, Source]
+    symbols: dict[str, Source] = field(default_factory=dict)
     #: The symbols that the graph itself uses.
-    sizes: list[str]
+    sizes: list[str] = field(default_factory=list)
     inputs: list[host.Fetch] = field(default_factory=list)
     externs: list[host.Extern] = field(default_factory=list)
-    outputs: host.Fetch = field(default=host.constant(()))
-    #: Whether the graph's outputs are the call's results, just as they are.
-    returns_outputs: bool = False
+    outputs: host.Fetch = field(default=host.Constant(()))
     assumes_offsets: bool = False
 
 
@@ -134,7 +132,7 @@ class _Translator(Importer):
 
     def random_key(self) -> Value:
         if self._seed is None:
-            self._seed = self._add_scalar_input(DType.i64, host.draw_seed)
+            self._seed = self._add_scalar_input(DType.i64, host.Seed())
         self._streams += 1
         return _core.random_key(self._seed, self._streams)
 
@@ -187,12 +185,12 @@ class _Translator(Importer):
 
     def _add_attribute(self, node: Node, value: Any) -> None:
         if isinstance(value, GraphModule):
-            self._given[node], self._lowered[node] = host.constant(value), value
+            self._given[node], self._lowered[node] = host.Constant(value), value
         elif self._is_small_literal(node, value):
             super()._add_attribute(node, value)
-            self._given[node] = host.constant(value)
+            self._given[node] = host.Constant(value)
         else:
-            self._add_given(node, host.constant(value))
+            self._add_given(node, host.Constant(value))
 
     @staticmethod
     def _is_small_literal(node: Node, value: Any) -> bool:
@@ -289,14 +287,14 @@ class _Translator(Importer):
         def handed_over(content: Any) -> host.Fetch:
             value = content.value if isinstance(content, Unreadable) else content
             if value is None:
-                return host.constant(None)
+                return host.Constant(None)
             operands.append(value)
             return host.Operand(len(operands) - 1)
 
         def scalar(content: Any) -> host.Fetch:
             content = self.graph.size_value(content) if isinstance(content, Size) else content
             if not isinstance(content, Value):
-                return host.constant(content)
+                return host.Constant(content)
             return host.item(handed_over(content))
 
         def size(it: Any) -> host.Fetch:
@@ -307,7 +305,7 @@ class _Translator(Importer):
             return scalar(measured)
 
         if not isinstance(item, Node):
-            return host.constant(item)
+            return host.Constant(item)
         if item in self._given:
             # Being an operand keeps kernels from overwriting the input before this is done.
             if item in self._updated and isinstance(self._lowered[self._updated[item]], Value):
@@ -321,8 +319,9 @@ class _Translator(Importer):
         base = self.base_of(item)
         if base is not item and keeps_alias(item):
             offset = example.storage_offset() - example_of(base).storage_offset()
-            layout = (host.nested(it, size) for it in (example.shape, example.stride(), offset))
-            return host.alias(self._fetch(base, operands), *layout, relative=True)
+            layout = (example.shape, example.stride(), offset)
+            shape, strides, start = (host.nested(it, size) for it in layout)
+            return host.Alias(self._fetch(base, operands), shape, strides, start, relative=True)
         if item not in self._held and self._lowered[item] is not None:
             self._held[item] = _core.copy(self._lowered[item], self.layout_of(example)[1])
         return handed_over(self._held.get(item))
@@ -359,8 +358,6 @@ class _Translator(Importer):
 
         fetches = [self._fetch(it, operands, keeps_alias) for it in outputs]
         results = host.nested(fetches, lambda fetch: fetch)
-        as_they_are = fetches == [host.Operand(i) for i in range(len(operands))]
-        self._result.returns_outputs = as_they_are and not self._writes
         self._result.outputs = host.after_writes(writes, results) if writes else results
         for value in operands:
             self.graph.add_output(value)

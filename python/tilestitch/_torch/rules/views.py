@@ -262,9 +262,10 @@ def _as_strided(
         # An input may have any memory around it, so PyTorch makes the view at each call.
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
-        layout = (host.nested(it, evaluated) for it in (view.shape, view.stride(), offset))
+        layout = (view.shape, view.stride(), offset)
+        shape, strides, start = (host.nested(it, evaluated) for it in layout)
         return call.importer.add_view_of_input(
-            call.node, host.alias(fetch, *layout, relative=relative)
+            call.node, host.Alias(fetch, shape, strides, start, relative)
         )
     start = call.importer.symbols.size(view.storage_offset())
     if start is None:

@@ -1,0 +1,142 @@
+// Copying matrices into the order that vectors read them in.
+#pragma once
+
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/pairs.h"
+
+namespace ts {
+
+template <class T>
+struct Matrix {
+  const T* data;
+  i64 row_stride;
+  i64 column_stride;
+
+  TS_INLINE const T* at(i64 row, i64 column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  TS_INLINE Matrix from(i64 row, i64 column) const {
+    return {at(row, column), row_stride, column_stride};
+  }
+  TS_INLINE Matrix transposed() const { return {data, column_stride, row_stride}; }
+  /// The same elements, to be moved and not decoded.
+  TS_INLINE Matrix<Stored<T>> as_stored() const {
+    return {reinterpret_cast<const Stored<T>*>(data), row_stride, column_stride};
+  }
+};
+
+template <int Distance, class V, int... Lane>
+TS_INLINE void swap_corners(V& top, V& bottom, Sequence<int, Lane...> /*lanes*/) {
+  const V upper =
+      __builtin_shufflevector(top, bottom, (Lane & Distance ? kLanes + Lane - Distance : Lane)...);
+  bottom =
+      __builtin_shufflevector(top, bottom, (Lane & Distance ? kLanes + Lane : Lane + Distance)...);
+  top = upper;
+}
+
+/// Transposes a square by swapping the corners of ever smaller squares within it.
+template <int Distance, class V>
+TS_INLINE void transpose(V (&rows)[kLanes]) {
+#pragma unroll
+  for (int row = 0; row < kLanes; ++row) {
+    if ((row & Distance) == 0)
+      swap_corners<Distance>(rows[row], rows[row | Distance], LaneSequence{});
+  }
+  if constexpr (Distance > 1) transpose<Distance / 2>(rows);
+}
+
+template <class S, class T>
+__attribute__((noinline)) static void transpose_square(const S* from, i64 from_stride, T* to,
+                                                       i64 to_stride) {
+  Vec<T> rows[kLanes];
+#pragma unroll
+  for (int row = 0; row < kLanes; ++row) rows[row] = load(from + row * from_stride);
+  transpose<kLanes / 2>(rows);
+#pragma unroll
+  for (int row = 0; row < kLanes; ++row) store(to + row * to_stride, rows[row]);
+}
+
+template <class S, class T>
+__attribute__((noinline)) static void pack_elements(Matrix<S> from, i64 rows, i64 columns, T* to,
+                                                    i64 to_stride) {
+  for (i64 row = 0; row < rows; ++row) {
+    store(to + row * to_stride, splat<T>(0));
+    for (i64 column = 0; column < columns; ++column) {
+      to[row * to_stride + column] = load_one(from.at(row, column))[0];
+    }
+  }
+}
+
+template <class S, class T>
+TS_INLINE void pack_rows(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64 padded) {
+  if (columns == padded) {
+    for (i64 row = 0; row < rows; ++row) {
+#pragma unroll 4
+      for (i64 column = 0; column < padded; column += kLanes) {
+        store(to + row * width + column, load(from.at(row, column)));
+      }
+    }
+    return;
+  }
+  for (i64 row = 0; row < rows; ++row) {
+    for (i64 column = 0; column < padded; column += kLanes) {
+      store(to + row * width + column, load(from.at(row, column), first_lanes(columns - column)));
+    }
+  }
+}
+
+/// Copies a matrix of any strides into rows `width` apart, and pads them with zeros up to `padded`.
+/// It widens 16-bit floats.
+template <class S, class T>
+TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64 padded) {
+  if (from.column_stride == 1) return pack_rows(from, rows, columns, to, width, padded);
+  for (i64 column = 0; column < padded; column += kLanes) {
+    const i64 count = index::min(columns - column, i64{kLanes});
+    i64 row = 0;
+    if (count == kLanes && from.column_stride == 0) {
+      for (; row < rows; ++row) store(to + row * width + column, load_one(from.at(row, 0)));
+    } else if (count == kLanes && from.row_stride == 1) {
+      for (; row + kLanes <= rows; row += kLanes) {
+        transpose_square(from.at(row, column), from.column_stride, to + row * width + column,
+                         width);
+      }
+    }
+    if (row < rows) {
+      pack_elements(from.from(row, column), rows - row, count, to + row * width + column, width);
+    }
+  }
+}
+
+template <class S, class T>
+TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width) {
+  pack(from, rows, columns, to, width, width);
+}
+
+/// Copies a block whose columns are contiguous into rows of `width` elements.
+template <class T>
+TS_INLINE const T* transposed(const T* from, i64 column_stride, i64 rows, i64 columns, char* to,
+                              i64 width) {
+  pack(Matrix<T>{from, 1, column_stride}.as_stored(), rows, columns,
+       reinterpret_cast<Stored<T>*>(to), width, index::ceil_div(columns, kLanes) * kLanes);
+  return reinterpret_cast<const T*>(to);
+}
+
+/// Like pack(), but rows 2n and 2n + 1 become one row of pairs.
+TS_INLINE void pack_pairs(Matrix<bf16> from, i64 rows, i64 columns, u32* to, i64 width) {
+  if (from.row_stride == 1 && from.column_stride % 2 == 0) {
+    const Matrix<u32> pairs{reinterpret_cast<const u32*>(from.data), 1, from.column_stride / 2};
+    return pack(pairs, rows / 2, columns, to, width);
+  }
+  const Matrix<u16> bits = from.as_stored();
+  for (i64 row = 0; row < rows; row += 2) {
+    for (i64 column = 0; column < width; column += kLanes) {
+      const auto part = [&](i64 at) TS_LAMBDA {
+        if (from.column_stride == 1 && columns == width) return load(bits.at(at, column));
+        return load_spaced(bits.at(at, column), from.column_stride, first_lanes(columns - column));
+      };
+      store(to + row / 2 * width + column, pair_up(part(row), part(row + 1)));
+    }
+  }
+}
+
+}  // namespace ts

@@ -1,0 +1,144 @@
+"""Keeps direct graphs in the disk cache, so that a later process skips AOTAutograd."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from tilestitch import _core
+from tilestitch._torch import host
+from tilestitch._torch.direct import Backward, Direct
+from tilestitch._torch.translation import Translation
+
+_KIND = "import"
+_HEADER = "tilestitch import 2\n"
+_RECORDS = {
+    kind.__name__: kind
+    for kind in (
+        Direct,
+        Backward,
+        Translation,
+        host.Alias,
+        host.Argument,
+        host.Constant,
+        host.Items,
+        host.Operand,
+        host.Seed,
+    )
+}
+#: Operators are told apart by their names, so they must be code that the key's versions cover.
+_TRUSTED_MODULES = {"_operator", "builtins", "math", "torch"}
+#: What decompositions and PyTorch's choice of attention look at, beside Dynamo's global state.
+_SWITCHES = (
+    torch.is_inference_mode_enabled,
+    torch.backends.cuda.flash_sdp_enabled,
+    torch.backends.cuda.math_sdp_enabled,
+    torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed,
+    torch._C._get_mkldnn_enabled,
+    lambda: torch._functorch.config.activation_memory_budget,
+    lambda: torch._functorch.config.backward_pass_autocast,
+)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, _core.Graph):
+        return {"record": "Graph", "fields": [str(value)]}
+    if type(value) not in _RECORDS.values():
+        raise TypeError(f"a {type(value).__name__} is not stored")
+    fields = [getattr(value, it.name) for it in dataclasses.fields(value)]
+    return {"record": type(value).__name__, "fields": fields}
+
+
+def _decode(entry: dict[str, Any]) -> Any:
+    if not entry:
+        return entry
+    make = _core.Graph.parse if entry["record"] == "Graph" else _RECORDS[entry["record"]]
+    return make(*entry["fields"])
+
+
+@functools.cache
+def _own_code() -> str:
+    files = [Path(_core.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _is_told_by_name(node: Node) -> bool:
+    target = node.target
+    if node.op != "call_function":
+        return node.op in ("placeholder", "call_method", "output")
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return str(target).startswith("aten.")
+    is_higher_order = isinstance(target, torch._ops.HigherOrderOperator)
+    # A wrapper that took a function's name has the globals of its own module.
+    module = getattr(target, "__globals__", {}).get("__name__", getattr(target, "__module__", ""))
+    follows_config = str(module).startswith(("torch._dynamo", "torch._numpy"))
+    return (
+        not (is_higher_order or follows_config)
+        and str(module).partition(".")[0] in _TRUSTED_MODULES
+    )
+
+
+def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
+    layout = (tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.storage_offset())
+    return (
+        type(tensor),
+        *layout,
+        tensor.requires_grad,
+        tensor.is_leaf,
+        tensor.is_neg(),
+        tensor.is_inference(),
+    )
+
+
+class StoredGraph:
+    """The place in the cache for what one Dynamo graph translates to."""
+
+    def __init__(
+        self, module: GraphModule, arguments: Sequence[Any], settings: _core.Settings
+    ) -> None:
+        self._cache = _core.DiskCache(settings)
+        self._key: str | None = None
+        nodes = module.graph.nodes
+        # AOTAutograd may trace such hooks into the graph.
+        has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        if has_hooks or not all(map(_is_told_by_name, nodes)):
+            return
+        state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
+        state.pop("num_threads", None)
+        notes = ("stack_trace", "tensor_dict")
+        self._key = ascii(
+            [
+                (_own_code(), torch.__version__, torch.version.git_version),
+                (state, [switch() for switch in _SWITCHES], module.code),
+                [_describe(it) for it in arguments],
+                [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
+                [node.meta.get(note) for node in nodes for note in notes],
+                [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in nodes],
+            ]
+        )
+
+    @property
+    def has_key(self) -> bool:
+        return self._key is not None
+
+    def load(self) -> Direct | None:
+        entry = self._cache.read(self._key, _KIND) if self._key else None
+        if entry is None or not entry.startswith(_HEADER):
+            return None
+        direct: Direct = json.loads(entry.removeprefix(_HEADER), object_hook=_decode)
+        return direct
+
+    def save(self, direct: Direct) -> None:
+        if self._key is None:
+            return
+        try:
+            text = json.dumps(direct, default=_encode)
+        except TypeError:  # It holds a tensor or a function of this process.
+            return
+        self._cache.write(self._key, _KIND, _HEADER + text)
