@@ -75,7 +75,8 @@ class Version {
     for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
       is_shared |= target.shape()[axis] > 1 && target.strides()[axis] == 0;
     }
-    for (const Tensor& other : inputs) is_shared |= &other != &target && may_overlap(target, other);
+    for (const Tensor& other : inputs)
+      is_shared |= &other != &target && Reach(target).meets(Reach(other));
     if (is_shared) {
       fail("input {}, {}, is updated in place, but overlaps itself or another", position,
            tilestitch::describe(target));

@@ -128,6 +128,8 @@ double left_penalty(const Problem& problem, const codegen::MatmulConfig& config,
                     const fusion::Anchor& anchor) {
   constexpr std::int64_t kSetPeriod = 4096;
   constexpr double kWays = 8;
+  constexpr int kAddressRegisters = 8;
+  if (anchor.windows) return config.tile_rows > kAddressRegisters ? 1.1 : 1;
   const std::int64_t element = bytes_of(operand_dtype(problem.kernel(), 0));
   const std::int64_t down = problem.typical(anchor.operands[0].row_stride) * element;
   const std::int64_t along = problem.typical(anchor.operands[0].column_stride) * element;
@@ -167,8 +169,11 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   const double panels = blocks(n, width);
   const double filled = (blocks(n, problem.lanes()) / config.tile_vectors + panels) / 2;
 
+  const double pieces =
+      anchor.windows ? blocks(depth * anchor.terms, real(anchor.windows->run_length.constant()))
+                     : 1;
   const auto panel = [&](double height) {
-    return panel_cycles(height, depth, config.tile_rows, config.tile_vectors);
+    return pieces * panel_cycles(height, depth / pieces, config.tile_rows, config.tile_vectors);
   };
   double cycles =
       filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));

@@ -4,6 +4,7 @@
 #include <limits>
 #include <mutex>
 #include <numeric>
+#include <utility>
 
 #include "autotune/space.h"
 #include "autotune/test_bench.h"
@@ -52,8 +53,10 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
   return chosen;
 }
 
-std::vector<ReadyKernel> build(const Problem& problem, const std::vector<Config>& configs,
-                               const codegen::KernelStore& store) {
+}  // namespace
+
+std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
+                                        const codegen::KernelStore& store) {
   std::vector<codegen::CpuSource> sources;
   sources.reserve(configs.size());
   for (const Config& config : configs) {
@@ -61,8 +64,6 @@ std::vector<ReadyKernel> build(const Problem& problem, const std::vector<Config>
   }
   return store.load(sources);
 }
-
-}  // namespace
 
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name) {
   const auto found =
@@ -77,6 +78,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
   const double seconds_per_config = level == Tune::full ? 0.04 : 0.012;
   Config best = find_config(ranking, record.best);
   std::optional<TestBench> bench;
+  std::vector<Config> leaders;
 
   for (int failures = 0;
        failures < kPatience && std::max<std::size_t>(record.seconds.size(), 1) < budget;) {
@@ -84,7 +86,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
         neighbours(best, ranking, record, budget - std::max<std::size_t>(record.seconds.size(), 1));
     if (configs.empty()) break;
     configs.insert(configs.begin(), best);
-    std::vector<ReadyKernel> variants = build(problem, configs, store);
+    std::vector<ReadyKernel> variants = build_variants(problem, configs, store);
     if (!bench) bench.emplace(problem, variants[0]);
     for (auto i = std::ssize(configs) - 1; i > 0; --i) {
       if (bench->gives_right_answer(variants[i])) continue;
@@ -100,8 +102,15 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
     }
     const auto fastest = std::ranges::min_element(seconds);
     const bool improves = *fastest < kMargin * seconds[0];
-    if (improves) best = configs[fastest - seconds.begin()];
+    if (improves) leaders.push_back(std::exchange(best, configs[fastest - seconds.begin()]));
     failures = improves ? 0 : failures + 1;
+  }
+  if (bench && !leaders.empty()) {
+    // The best of many may have been lucky, so it must also beat the start, at another time.
+    leaders.push_back(best);
+    const auto seconds =
+        bench->race(build_variants(problem, leaders, store), 2 * seconds_per_config);
+    best = leaders[std::ranges::min_element(seconds) - seconds.begin()];
   }
   record.level = level;
   record.best = to_string(best);

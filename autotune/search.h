@@ -15,6 +15,10 @@ namespace tilestitch::autotune {
 TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
                     std::size_t budget, TuningRecord record, const codegen::KernelStore& store);
 
+/// Compiles the kernel with each config, in parallel.
+std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
+                                        const codegen::KernelStore& store);
+
 /// The config of that name, or else the first.
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name);
 

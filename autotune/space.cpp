@@ -15,6 +15,8 @@ using codegen::MatmulConfig;
 struct RegisterTile {
   int rows;
   int vectors;
+
+  bool operator==(const RegisterTile&) const = default;
 };
 
 /// The tallest tile of each width that fits the registers, and those that divide `rows` evenly.
@@ -82,12 +84,19 @@ std::vector<RegisterTile> tiles_over_panels(const Problem& problem, std::int64_t
 
 std::vector<RegisterTile> matmul_tiles(const Problem& problem, const fusion::Anchor& anchor) {
   std::vector<RegisterTile> tiles = register_tiles(problem.target, problem.outer_extent(-2));
+  const Sym& rows = problem.kernel().outer.end()[-2].extent();
+  // Only whole tiles are unrolled, so none is taller than the product.
+  for (RegisterTile& it : tiles) {
+    if (rows.is_constant() && rows.constant() < it.rows)
+      it.rows = static_cast<int>(problem.outer_extent(-2));
+  }
+  tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
   if (anchor.op != ir::Op::packed_matmul) return tiles;
   const std::int64_t panel_width = anchor.operands[1].row_stride.constant();
   std::erase_if(tiles, [&](RegisterTile it) {
     return panel_width % (std::int64_t{it.vectors} * problem.lanes()) != 0;
   });
-  if (problem.kernel().outer.end()[-2].extent().is_constant()) {
+  if (rows.is_constant()) {
     std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
   }
   return tiles;
@@ -112,7 +121,7 @@ std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& a
         for (const auto depth : depths) {
           space.emplace_back(
               MatmulConfig{height, vectors, block_rows, block_columns, depth, has_pairs_apart});
-          if (has_pairs_apart || block_columns < 4 * width) continue;
+          if (has_pairs_apart || anchor.windows || block_columns < 4 * width) continue;
           space.emplace_back(MatmulConfig{height, vectors, block_rows, block_columns, depth, true});
         }
       }

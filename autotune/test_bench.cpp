@@ -65,9 +65,14 @@ bool agree(const Tensor& actual, const Tensor& expected) {
          });
 }
 
-double median(std::vector<double> samples) {
+double quartile(std::vector<double> samples, std::size_t which) {
   std::ranges::sort(samples);
-  return samples[samples.size() / 2];
+  return samples[samples.size() * which / 4];
+}
+
+/// A variant counts as faster only if it wins three turns in four.
+double typical_ratio(const std::vector<double>& ratios) {
+  return quartile(ratios, 3) < 1 ? quartile(ratios, 2) : std::max(quartile(ratios, 2), 1.0);
 }
 
 }  // namespace
@@ -91,7 +96,7 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
   constexpr std::int64_t kMostCopies = 128;
   constexpr std::int64_t kMostColdBytes = 128 << 20;
   const std::int64_t copies = std::min(
-      std::min(2 * problem.target.l3_bytes, kMostColdBytes) / (cold_bytes + 1) + 1, kMostCopies);
+      std::min(4 * problem.target.l3_bytes, kMostColdBytes) / (cold_bytes + 1) + 1, kMostCopies);
   for (const std::size_t i : cold) {
     while (std::ssize(buffers_[i]) < copies) buffers_[i].push_back(buffers_[i][0].clone());
   }
@@ -119,6 +124,7 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   constexpr int kFewestRounds = 3;
   constexpr int kMostRounds = 31;
   constexpr double kHopeless = 1.1;
+  constexpr double kSteady = 1.02;
   Team team(problem_.threads);
   run(team, variants[0], 1);  // Wakes the workers.
   const double once = std::max(run(team, variants[0], 1), 1e-7);
@@ -136,14 +142,15 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
       if (round >= 2 && std::ranges::min(ratios[i]) > kHopeless) continue;
       const double seconds = run(team, variants[i], launches);
       const double after = run(team, variants[0], launches);
-      // Against the faster neighbour, so that a disturbed turn of the incumbent crowns nobody.
-      ratios[i].push_back(seconds / std::min(before, after));
+      // Against both neighbours, unless one was disturbed, which would crown anybody.
+      ratios[i].push_back(seconds /
+                          std::min((before + after) / 2, kSteady * std::min(before, after)));
       before = after;
     }
   }
   std::vector<double> seconds;
   seconds.reserve(variants.size());
-  for (const auto& ratio : ratios) seconds.push_back(median(ratio) * median(incumbent));
+  for (const auto& ratio : ratios) seconds.push_back(typical_ratio(ratio) * quartile(incumbent, 2));
   return seconds;
 }
 

@@ -18,7 +18,7 @@ std::size_t budget_of(Tune level, double cycles, double total) {
     double for_kernel;
     double fewest_cycles;
   };
-  const Effort effort = level == Tune::full ? Effort{130, 60, 1e4} : Effort{14, 5, 1e5};
+  const Effort effort = level == Tune::full ? Effort{110, 60, 1e4} : Effort{10, 5, 1e5};
   if (level == Tune::off || cycles < effort.fewest_cycles) return 0;
   return static_cast<std::size_t>(
       std::min(effort.for_plan * cycles / total + 0.5, effort.for_kernel));

@@ -22,7 +22,7 @@ std::vector<std::string> flags_for(const Target& target) {
   // clang-format off
   std::vector<std::string> flags{
       "-triple", target.triple, "-target-cpu", target.cpu,
-      "-emit-obj", "-std=c++20", "-O2", "-w", "-discard-value-names",
+      "-emit-obj", "-std=c++20", "-O2", "-w", "-discard-value-names", "-disable-llvm-verifier",
       "-nostdsysteminc", "-nobuiltininc", "-I", "/", "-fno-rtti",
       "-mrelocation-model", "pic", "-pic-level", "2", "-fno-threadsafe-statics",
       // Integers wrap, and a * b + c fuses only where one expression spells it out.

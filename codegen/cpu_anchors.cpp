@@ -52,14 +52,16 @@ class AnchorWriter : public FunctionWriter {
     open_tasks(outer_loops_but(2),
                ceil_div(rows(), config.block_rows) * ceil_div(columns(), config.block_columns),
                ceil_div(kWorkPerClaim, max(work, 1)));
+    // A copy of the left operand, or room for the offsets of its rows.
     const std::int64_t left =
-        config.packs_left ? config.block_rows * (config.block_depth + kAlignment) : 0;
+        config.block_rows * (config.packs_left ? config.block_depth + kAlignment : 2);
     division_.scratch_bytes = bytes_of(product.dtype) * (config.block_rows * config.block_columns +
                                                          config.block_depth * width + left);
-    out_.line("using Shape = {};",
-              registers(config.tile_rows, config.tile_vectors,
-                        remainders(rows(), config.block_rows, config.tile_rows), product.depth,
-                        product.terms));
+    out_.line(
+        "using Shape = {};",
+        registers(config.tile_rows, config.tile_vectors,
+                  remainders(rows(), config.block_rows, config.tile_rows),
+                  product.windows ? product.windows->run_length : product.depth, product.terms));
     out_.line("using Feed = {};", feeding(config));
     out_.line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", config.block_rows,
               config.block_columns, config.block_depth);
@@ -67,7 +69,8 @@ class AnchorWriter : public FunctionWriter {
         fmt::format("Product<{}, {}>", operand_dtype(kernel_, 0), operand_dtype(kernel_, 1)),
         {"a", "b"}, {{"rows", rows()}, {"columns", columns()}, {"depth", product.depth}});
     out_.close();
-    write_epilogue("matmul<Shape, Feed>(problem, blocks");
+    write_windows();
+    write_epilogue("matmul<Shape, Feed>(problem, windows, blocks");
   }
 
   void write_kernel(const AttentionConfig& config) {
@@ -78,7 +81,8 @@ class AnchorWriter : public FunctionWriter {
     open_tasks(outer_loops_but(2), ceil_div(rows(), width), ceil_div(kWorkPerClaim, max(work, 1)));
     division_.scratch_bytes = (attention.depth + 2 * config.block_keys + 2 * columns() + lanes_) *
                               width * bytes_of(attention.dtype);
-    const Sym visible_keys = attention.causal ? Sym::symbol("any") : attention.keys;
+    const Sym visible_keys =
+        attention.causal || attention.operands.size() == 4 ? Sym::symbol("any") : attention.keys;
     const auto tile = [&](const Sym& total, std::int64_t block, const Sym& depth) {
       return registers(config.tile_rows, config.tile_vectors,
                        remainders(total, block, config.tile_rows), depth);
@@ -118,7 +122,7 @@ class AnchorWriter : public FunctionWriter {
     const std::int64_t packed_width = is_packed ? anchor().operands[1].row_stride.constant() : 0;
     const Sym height = min(rows(), config.block_rows);
     const std::int64_t tiles =
-        (height.is_constant() ? height.constant() : config.block_rows) / config.tile_rows;
+        ceil_div(height.is_constant() ? height.constant() : config.block_rows, config.tile_rows);
     const std::int64_t step_bytes =
         (width * bytes_of(operand_dtype(kernel_, 1)) + (is_packed ? 0 : kAlignment)) *
         unroll_of(config.tile_rows, config.tile_vectors) * anchor().terms;
@@ -134,6 +138,19 @@ class AnchorWriter : public FunctionWriter {
         last > 0 && (config.tile_vectors - last) * lanes_ * 25 >= columns().constant();
     return fmt::format("Feeding<{}, {}, {}, {}>", packed_width, config.packs_left, lines,
                        narrows ? last : 0);
+  }
+
+  void write_windows() {
+    const auto& windows = anchor().windows;
+    if (!windows) return out_.line("const NoWindows windows;");
+    out_.open("const Windows windows", "};");
+    out_.line("{},", index_text(windows->run_length));
+    for (const auto& [variable, offset] : {std::pair(kernel_.outer.end()[-2], windows->row_offset),
+                                           std::pair(windows->run, windows->run_offset)}) {
+      out_.line("[&](i64 {}) -> i64 {{ return {}; }},", variable_name(variable),
+                index_text(offset));
+    }
+    out_.close();
   }
 
   void write_attention_problem() {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/cpu_prefetch.h"
+
 namespace tilestitch::codegen {
 namespace {
 
@@ -67,6 +69,7 @@ void StageWriter::write_stage(const Stage& stage) {
 
   const std::size_t depth = out_.depth();
   open_loops(stage.loops);
+  if (!config_.across_rows && !stage.loops.empty()) write_row_prefetches(out_, kernel_, stage);
   for (const int id : pending) {
     if (inner_[id] || accumulates(kernel_.instructions[id])) write(id);
   }

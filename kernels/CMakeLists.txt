@@ -1,6 +1,6 @@
 set(headers
-  common.h cpu/attention.h cpu/few_queries.h cpu/loops.h cpu/math.h cpu/matmul.h cpu/ops.h
-  cpu/pack.h cpu/pairs.h cpu/probes.h cpu/sort.h cpu/tile.h cpu/vector.h cuda/rows.h)
+  common.h cpu/attention.h cpu/few_queries.h cpu/left.h cpu/loops.h cpu/math.h cpu/matmul.h
+  cpu/ops.h cpu/pack.h cpu/pairs.h cpu/probes.h cpu/sort.h cpu/tile.h cpu/vector.h cuda/rows.h)
 
 add_custom_command(
   OUTPUT embedded.cpp

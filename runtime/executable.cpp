@@ -61,12 +61,17 @@ class Executable::Call {
 
   /// A write in place must not show through another input, so such an input is copied first.
   void separate_inputs() {
+    if (plan_.updates.empty()) return;
+    std::vector<Reach> reaches;
+    reaches.reserve(plan_.inputs.size());
+    for (const int input : plan_.inputs) reaches.emplace_back(tensors_[input]);
     for (const auto& [position, source] : plan_.updates) {
       if (source != plan_.inputs[position]) continue;
-      for (const int other : plan_.inputs) {
-        if (other != source && may_overlap(tensors_[source], tensors_[other])) {
-          tensors_[other] = relaid(other, tensors_[other]);
-        }
+      for (int i = 0; i < std::ssize(reaches); ++i) {
+        if (i == position || !reaches[position].meets(reaches[i])) continue;
+        Tensor& other = tensors_[plan_.inputs[i]];
+        other = relaid(plan_.inputs[i], other);
+        reaches[i] = Reach(other);
       }
     }
   }

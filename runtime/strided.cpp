@@ -54,19 +54,14 @@ bool has_strides(const Tensor& tensor, const Sizes& strides) {
   return true;
 }
 
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  const auto bounds = [](const Tensor& tensor) {
-    auto low = reinterpret_cast<std::intptr_t>(tensor.raw_data());
-    auto high = low + bytes_of(tensor.dtype());
-    for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-      const std::int64_t travel = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
-      (travel < 0 ? low : high) += travel * bytes_of(tensor.dtype());
-    }
-    return std::pair(low, high);
-  };
-  const auto [a_low, a_high] = bounds(a);
-  const auto [b_low, b_high] = bounds(b);
-  return a_low < b_high && b_low < a_high && a.numel() > 0 && b.numel() > 0;
+Reach::Reach(const Tensor& tensor) {
+  if (tensor.numel() == 0) return;
+  low_ = reinterpret_cast<std::intptr_t>(tensor.raw_data());
+  high_ = low_ + bytes_of(tensor.dtype());
+  for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    const std::int64_t travel = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    (travel < 0 ? low_ : high_) += travel * bytes_of(tensor.dtype());
+  }
 }
 
 void copy_elements(const Tensor& from, const Tensor& to) {

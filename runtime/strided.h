@@ -19,8 +19,17 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides);
 /// Whether `strides` address the tensor's elements just as its own do.
 bool has_strides(const Tensor& tensor, const Sizes& strides);
 
-/// Whether the memory from one's lowest element to its highest meets that of the other.
-bool may_overlap(const Tensor& a, const Tensor& b);
+/// The memory from a tensor's lowest element to its highest.
+class Reach {
+ public:
+  explicit Reach(const Tensor& tensor);
+
+  bool meets(const Reach& other) const { return low_ < other.high_ && other.low_ < high_; }
+
+ private:
+  std::intptr_t low_ = 0;
+  std::intptr_t high_ = 0;
+};
 
 /// Both have the same shape and dtype.
 void copy_elements(const Tensor& from, const Tensor& to);

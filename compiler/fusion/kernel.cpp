@@ -44,6 +44,10 @@ std::string text_of(const Anchor& anchor) {
         fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
                     anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
+  if (const auto& windows = anchor.windows) {
+    text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
+                        windows->run_offset);
+  }
   for (const Anchor::Matrix& matrix : anchor.operands) {
     text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,
                         matrix.row_stride, matrix.column_stride);
@@ -69,6 +73,10 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   if (!anchor) return;
   visit(anchor->depth);
   visit(anchor->keys);
+  if (auto& windows = anchor->windows) {
+    visit(windows->row_offset);
+    visit(windows->run_offset);
+  }
   for (Anchor::Matrix& matrix : anchor->operands) {
     for (Sym* part : {&matrix.offset, &matrix.row_stride, &matrix.column_stride}) visit(*part);
   }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/shape.h"
-#include "compiler/ir/op.h"
+#include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
 
@@ -72,7 +72,9 @@ struct Anchor {
   std::vector<Matrix> operands{};
   Sym depth{};    ///< The columns of the first operand.
   int terms = 1;  ///< Of the depth, in one multiply-add.
-  Sym keys{};     ///< This and the rest are for attention.
+  /// If a product has these, they say where the rows of its left operand lie.
+  std::optional<ir::WindowsLayout> windows{};
+  Sym keys{};  ///< This and the rest are for attention.
   double scale = 1;
   bool causal = false;
   bool lse = false;

@@ -161,7 +161,13 @@ class KernelBuilder {
       const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
       const auto layout = matrix_layout(operand, is_panels ? concatenated(batch, {0}) : batch, base,
                                         roots_.strides_of(base));
-      if (!layout) internal_error("an anchor's operand is not strided");
+      if (!layout) {
+        anchor.windows =
+            windows_layout(operand, concatenated(batch, {place[0]}), base, roots_.strides_of(base));
+        ensure(anchor.windows && anchor.operands.empty(), "an anchor's operand is not strided");
+        anchor.operands.push_back({buffer_of(base, Role::input), 0, 0, 1});
+        continue;
+      }
       anchor.operands.push_back(
           {buffer_of(base, Role::input), layout->offset,
            is_panels ? floor_div(operand.size(-1), anchor.terms) : layout->row_stride,

@@ -178,7 +178,8 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
   }
 }
 
-/// An anchor reads its operands from memory, through views only if they come down to strides.
+/// An anchor reads its operands from memory, through views only if they come down to strides, or
+/// to windows.
 void Roots::expose_matrices(const Node& anchor) {
   for (const Value& operand : anchor.operands) {
     Value base = operand;
@@ -186,7 +187,11 @@ void Roots::expose_matrices(const Node& anchor) {
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
     const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
-    is_root_[(is_strided ? base : operand).id()] = true;
+    const Shape rows = concatenated(batch, {Sym::index("row", operand.size(-2))});
+    const bool is_left = anchor.op != Op::attention && &operand == anchor.operands.data();
+    const bool is_readable =
+        is_strided || (is_left && windows_layout(operand, rows, base, strides_of(base)));
+    is_root_[(is_readable ? base : operand).id()] = true;
   }
 }
 

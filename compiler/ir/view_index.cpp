@@ -1,8 +1,20 @@
 #include "compiler/ir/view_index.h"
 
+#include <algorithm>
+
 #include "base/check.h"
 
 namespace tilestitch::ir {
+namespace {
+
+Sym offset_in(Value base, const Shape& strides, Value view, Shape index) {
+  for (; view != base; view = view.node->operands[0]) {
+    if (view.op() != Op::cast) index = operand_index(*view.node, index);
+  }
+  return offset_at(index, strides);
+}
+
+}  // namespace
 
 Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
   // Axes that the shapes share at either end keep their index, which spares the simplifier.
@@ -55,17 +67,37 @@ bool widens(Value value) {
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides) {
   const Shape place = index_variables("m", {matrices.size(-2), matrices.size(-1)});
-  Shape index = concatenated(batch_index, place);
-  for (Value view = matrices; view != base; view = view.node->operands[0]) {
-    if (view.op() != Op::cast) index = operand_index(*view.node, index);
-  }
-  const Sym offset = offset_at(index, strides);
+  const Sym offset = offset_in(base, strides, matrices, concatenated(batch_index, place));
   const auto stride = [&](const Sym& axis) { return axis == 0 ? 0 : offset.stride_along(axis); };
   const auto row_stride = stride(place[0]);
   const auto column_stride = stride(place[1]);
   if (!row_stride || !column_stride) return std::nullopt;
   return MatrixLayout{offset - *row_stride * place[0] - *column_stride * place[1], *row_stride,
                       *column_stride};
+}
+
+std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
+                                            const Shape& strides) {
+  constexpr std::int64_t kShortestRun = 16;
+  if (matrices == base || matrices.op() != Op::reshape || matrices.node->operands[0].rank() == 0 ||
+      !matrices.size(-1).is_constant()) {
+    return std::nullopt;
+  }
+  const Sym& length = matrices.node->operands[0].size(-1);
+  if (!length.is_constant() || length.constant() < kShortestRun || matrices.size(-1) == 0 ||
+      mod(matrices.size(-1), length) != 0 || mod(length, terms_of(matrices.dtype())) != 0) {
+    return std::nullopt;
+  }
+  const Sym run = Sym::index("run", floor_div(matrices.size(-1), length));
+  const Sym within = Sym::index("within", length);
+  const Shape rows = index;
+  index.push_back(run * length + within);
+  const Sym start = recombine(offset_in(base, strides, matrices, index)) - within;
+  const Sym row_offset = start.substitute({{run.name(), 0}});
+  const Sym run_offset = start - row_offset;
+  const auto moves_runs = [&](const Sym& it) { return it != 0 && run_offset.depends_on(it); };
+  if (start.depends_on(within) || std::ranges::any_of(rows, moves_runs)) return std::nullopt;
+  return WindowsLayout{run, length, row_offset, run_offset};
 }
 
 }  // namespace tilestitch::ir

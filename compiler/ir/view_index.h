@@ -27,4 +27,17 @@ struct MatrixLayout {
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides);
 
+/// A batch of matrices whose rows are each some contiguous runs, as a convolution's windows are.
+struct WindowsLayout {
+  Sym run;  ///< An index variable that counts the runs of a row.
+  Sym run_length;
+  /// These add up to where a run starts. Only the first depends on the row and the batch.
+  Sym row_offset;
+  Sym run_offset;
+};
+
+/// Like matrix_layout(). `index` has the batch and then the row. Runs must be long enough to pay.
+std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
+                                            const Shape& strides);
+
 }  // namespace tilestitch::ir

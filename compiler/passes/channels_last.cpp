@@ -160,6 +160,9 @@ class Turner {
             kFewestTiles * ops::kWinogradTile * ops::kWinogradTile) {
       return ops::winograd_convolution(x, weight);
     }
+    // Unless the weights are reordered once, the smaller operand follows the order of the other.
+    const bool follows_weights = !freezes_ && element_count(window) != 1 &&
+                                 rows.evaluate(x.graph().symbols) < weight.size(-1).constant();
     if (element_count(window) != 1 || element_count(x.shape()) != rows * channels ||
         element_count(steps) != 1) {
       const Shape dense = contiguous_strides(x.shape());
@@ -168,12 +171,17 @@ class Turner {
         for (std::size_t i = 0; i < factors.size(); ++i)
           strides.push_back(dense[i + 1] * factors[i]);
       }
-      const Shape shape = concatenated(concatenated({x.size(0)}, places), window);
-      x = ops::strided(x, concatenated(shape, {channels}), concatenated(strides, {1}), 0);
+      Shape shape = concatenated(concatenated({x.size(0)}, places), window);
+      if (!follows_weights && strides.back() == channels) {  // A window's row is one run.
+        shape.back() = shape.back() * channels;
+        strides.back() = 1;
+      } else {
+        shape.push_back(channels);
+        strides.push_back(1);
+      }
+      x = ops::strided(x, shape, strides, 0);
     }
-    // Unless the weights are reordered once, the smaller operand follows the order of the other.
-    if (!freezes_ && element_count(window) != 1 &&
-        rows.evaluate(x.graph().symbols) < weight.size(-1).constant()) {
+    if (follows_weights) {
       const auto channels_first = [&](Value it, std::int64_t from, std::int64_t to) {
         Axes order = all_axes(it.rank(), {from});
         order.insert(order.begin() + to, from);

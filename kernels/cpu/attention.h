@@ -160,6 +160,38 @@ TS_INLINE void hide_later_keys(T* scores, i64 keys, i64 lead) {
   }
 }
 
+/// Whether `test` holds for the first `columns` elements of some contiguous rows.
+template <class T, class Test>
+TS_INLINE bool holds_throughout(Matrix<T> matrix, i64 rows, i64 columns, Test test) {
+  Mask holds = -1;
+  for (i64 row = 0; row < rows; ++row) {
+    for_vectors<kAnyTail>(0, columns, [&](i64 column, auto lanes) TS_LAMBDA {
+      holds &= as_mask(test(load(matrix.at(row, column), lanes))) | ~lanes.mask();
+    });
+  }
+  return all(holds);
+}
+
+/// Leaves out the last keys if the mask hides them from all these queries, as those for padding and
+/// for causality do. A key or a value that is not finite stays, since it spoils the result.
+template <class T>
+TS_INLINE i64 without_hidden_keys(const Attention<T>& in, i64 first_query, i64 queries, i64 keys) {
+  if (in.mask.column_stride != 1 || in.key.column_stride != 1 || in.value.column_stride != 1)
+    return keys;
+  const auto hides = [](Vec<T> v) TS_LAMBDA { return v == kNoScore<T>; };
+  const auto is_finite = [](Vec<T> v) TS_LAMBDA { return abs(v) < -kNoScore<T>; };
+  while (keys > kLanes) {
+    const i64 first = (keys - 1) / kLanes * kLanes;
+    if (!holds_throughout(in.mask.from(first_query, first), queries, keys - first, hides) ||
+        !holds_throughout(in.key.from(first, 0), keys - first, in.key_width, is_finite) ||
+        !holds_throughout(in.value.from(first, 0), keys - first, in.value_width, is_finite)) {
+      break;
+    }
+    keys = first;
+  }
+  return keys;
+}
+
 /// Computes the queries of register tile number `task`. The scratch holds, each one tile wide: the
 /// queries, a block of scores and one of the mask, the output, and the output turned upright.
 template <class Shape, class Kind, class T, class Epilogue>
@@ -168,7 +200,7 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
   constexpr i64 kWidth = Shape::kWidth;
   const i64 first_query = task * kWidth;
   const i64 count = index::min(kWidth, in.queries - first_query);
-  const i64 visible = Kind::kCausal ? index::min(in.keys, first_query + count) : in.keys;
+  i64 visible = Kind::kCausal ? index::min(in.keys, first_query + count) : in.keys;
   T* queries = scratch;
   T* scores = queries + in.key_width * kWidth;
   T* mask = scores + block_keys * kWidth;
@@ -186,6 +218,7 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
   for (i64 i = 0; i < in.key_width * kWidth; i += kLanes) {
     store(queries + i, load(queries + i) * in.scale);
   }
+  if constexpr (Kind::kMasked) visible = without_hidden_keys(in, first_query, count, visible);
 
   OnlineSoftmax<Shape, Kind, T> softmax;
   i64 first_key = 0;

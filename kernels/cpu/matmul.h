@@ -2,6 +2,7 @@
 // packed. The right one is read in panels, packed here or, for frozen weights, beforehand.
 #pragma once
 
+#include "kernels/cpu/left.h"
 #include "kernels/cpu/tile.h"
 
 namespace ts {
@@ -102,9 +103,9 @@ TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
 /// The scratch holds a block's partial sums, one panel, and what is packed of a.
-template <class Shape, class Feed, class A, class B, class T, class Epilogue>
-TS_INLINE void matmul(const Product<A, B>& product, Blocks blocks, i64 task, T* scratch,
-                      Epilogue epilogue) {
+template <class Shape, class Feed, class A, class B, class Spacing, class T, class Epilogue>
+TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks blocks, i64 task,
+                      T* scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 blocks_across = index::ceil_div(product.columns, blocks.columns);
   const i64 first_row = task / blocks_across * blocks.rows;
@@ -113,6 +114,8 @@ TS_INLINE void matmul(const Product<A, B>& product, Blocks blocks, i64 task, T* 
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
   const Panels<A, B, Shape, Feed> panels{
       product, reinterpret_cast<A*>(scratch + blocks.rows * blocks.columns)};
+  LeftBlock<A, Spacing, Feed::kPacksLeft> left(product.a, windows, first_row, rows,
+                                               panels.buffer + blocks.depth * kWidth);
 
   i64 k = 0;
   do {  // Once even for an empty depth, which gives zeros.
@@ -121,19 +124,11 @@ TS_INLINE void matmul(const Product<A, B>& product, Blocks blocks, i64 task, T* 
     // After a block's last panel comes the next block, which this thread will most likely take.
     const i64 next_k = finishes ? 0 : k + depth;
     const i64 next_column = finishes ? last_column % product.columns : first_column;
-    Matrix<A> left = product.a.from(first_row, k);
-    if constexpr (Feed::kPacksLeft) {
-      A* copy = panels.buffer + blocks.depth * kWidth;
-      // Rows then fall into different cache sets.
-      const i64 stride = blocks.depth + 64 / sizeof(A);
-      pack(left.as_stored(), rows, depth, reinterpret_cast<Stored<A>*>(copy), stride,
-           index::ceil_div(depth, kLanes) * kLanes);
-      left = {copy, stride, 1};
-    }
+    left.move_to(k, depth, blocks.depth);
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
       const auto strip = panels.get(k, depth, column, columns);
-      const i64 tiles = rows / Shape::kRows;
+      const i64 tiles = index::ceil_div(rows, Shape::kRows);
       auto ahead = column + columns < last_column
                        ? panels.prefetcher(k, depth, column + columns, tiles)
                        : panels.prefetcher(next_k, depth, next_column, tiles);
@@ -144,8 +139,10 @@ TS_INLINE void matmul(const Product<A, B>& product, Blocks blocks, i64 task, T* 
         T* sums = product.depth <= blocks.depth
                       ? scratch
                       : scratch + (column - first_column) * blocks.rows + row * kWidth;
-        multiply_columns<Shape, Feed>(columns, height, left.from(row, 0), strip, depth, sums, k > 0,
-                                      ahead);
+        left.for_pieces(row, depth, [&](auto piece, i64 done, i64 count) TS_LAMBDA {
+          multiply_columns<Shape, Feed>(columns, height, piece, strip.from(done), count, sums,
+                                        k + done > 0, ahead);
+        });
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }
     }

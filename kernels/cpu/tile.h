@@ -63,6 +63,9 @@ struct Strip {
   i64 row_stride;
   i64 panel_stride = 0;
 
+  TS_INLINE Strip from(i64 k) const {
+    return {data + k * (row_stride / Terms), row_stride, panel_stride};
+  }
   TS_INLINE auto at(i64 k, int v) const {
     return load(data + v / Vectors * panel_stride + k * (row_stride / Terms) +
                 v % Vectors * i64{kLanes});
@@ -70,8 +73,9 @@ struct Strip {
 };
 
 /// c = a b, or c += a b, for the first `Rows` and `Vectors` of a register tile. c is dense.
-template <class Shape, int Rows, int Vectors, class A, class B, class T, class Ahead>
-TS_INLINE void multiply_tile(Matrix<A> a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
+template <class Shape, int Rows, int Vectors, template <class> class Left, class A, class B,
+          class T, class Ahead>
+TS_INLINE void multiply_tile(Left<A> a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
   Vec<T> sums[Rows * Vectors] = {};
   const auto place = [&](int i) TS_LAMBDA {
     return c + i / Vectors * Shape::kWidth + i % Vectors * kLanes;
@@ -104,7 +108,10 @@ TS_INLINE void multiply_tile(Matrix<A> a, B b, i64 depth, T* c, bool accumulate,
     }
   }
   if constexpr (!kIsFull || Shape::kRagged) {
-    for (; k < depth; k += kTerms<A>) step(k);
+    for (; k < depth; k += kTerms<A>) {
+      if (!kIsFull && k % Shape::kUnroll == 0) ahead.step();
+      step(k);
+    }
   }
 #pragma unroll
   for (int i = 0; i < Rows * Vectors; ++i) store(place(i), sums[i]);
@@ -113,8 +120,7 @@ TS_INLINE void multiply_tile(Matrix<A> a, B b, i64 depth, T* c, bool accumulate,
 /// The same for any number of rows up to those of the register tile, largest pieces first.
 template <class Shape, int Vectors = Shape::kVectors, int Rows = Shape::kRows, class A, class B,
           class T, class Ahead>
-TS_INLINE void multiply_rows(i64 rows, Matrix<A> a, B b, i64 depth, T* c, bool accumulate,
-                             Ahead& ahead) {
+TS_INLINE void multiply_rows(i64 rows, A a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
   if constexpr (Rows == Shape::kRows || (Shape::kRemainders >> Rows & 1) != 0) {
     if (rows >= Rows) {
       multiply_tile<Shape, Rows, Vectors>(a, b, depth, c, accumulate, ahead);

@@ -267,6 +267,14 @@ TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
   store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
 }
 
+/// Starts to fetch a vector, for writing unless it is const. Any address will do.
+template <class T>
+TS_INLINE void prefetch(T* place) {
+#pragma unroll
+  for (int at = 0; at < kLanes; at += 64 / sizeof(T))
+    __builtin_prefetch(place + at, !__is_const(T));
+}
+
 /// One element, in every lane.
 template <class T, class Lanes = AllLanes>
 TS_INLINE auto load_one(const T* from, Lanes lanes = {}) {

@@ -10,6 +10,7 @@
 #include "python/bindings/bindings.h"
 #include "python/bindings/tensors.h"
 #include "runtime/disk_cache.h"
+#include "runtime/strided.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -125,6 +126,17 @@ nb::bytes sample(const Objects& objects) {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+/// Whether one of the tensors at these positions may share memory with any other.
+bool any_overlap(const Objects& objects, const std::vector<std::size_t>& positions) {
+  std::vector<Reach> reaches;
+  reaches.reserve(objects.size());
+  for (const nb::handle object : objects) reaches.emplace_back(borrow_tensor(object));
+  return std::ranges::any_of(positions, [&](std::size_t position) {
+    const Reach& own = reaches.at(position);
+    return std::ranges::count_if(reaches, [&](const Reach& it) { return own.meets(it); }) > 1;
+  });
+}
+
 Settings settings_from(const std::map<std::string, std::string>& texts) {
   Options options;
   for (const auto& [name, text] : texts) set_option(options, name, text);
@@ -193,6 +205,7 @@ void bind_program(nb::module_& module) {
            nb::call_guard<nb::gil_scoped_release>())
       .def("run", run);
   module.def("sample", sample);
+  module.def("any_overlap", any_overlap);
 }
 
 }  // namespace tilestitch::python

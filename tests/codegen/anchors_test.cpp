@@ -78,6 +78,15 @@ TEST_CASE("products of bf16 pairs are right for either layout, with odd strides 
   check_sampled_configs(ir::freeze(narrowed(graph), find_target("x86-64-v4")).main);
 }
 
+TEST_CASE("products read overlapping windows where they lie, however the depth is cut") {
+  Graph graph;
+  const ir::Value image = input(graph, {2, 9, 260});
+  const ir::Value windows = ops::strided(image, {2, 7, 5, 3, 99}, {2340, 260, 33, 260, 1}, 4);
+  graph.outputs = {ops::matmul(ops::reshape(windows, {70, 297}), input(graph, {297, 50}))};
+  REQUIRE(lowered(graph).kernels.size() == 1);
+  check_sampled_configs(graph);
+}
+
 TEST_CASE("products of few rows are right across several panels") {
   for (const Target& target : runnable_targets()) {
     for (const int rows : {1, 2}) {

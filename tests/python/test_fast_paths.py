@@ -192,3 +192,30 @@ def test_graphs_share_one_packed_copy_and_drop_it_when_it_is_stale():
             x = whole_numbers(rows, 40)
             assert_close(fast(x), layer(x), exact=True)
             assert len(frozen._parts) == before + 1
+
+
+@pytest.mark.parametrize("spoiled", [None, "key", "value"])
+def test_keys_that_the_mask_hides_are_skipped_unless_they_spoil_the_result(spoiled):
+    def arguments():
+        q, k, v = torch.randn(3, 4, 2, 100, 20)
+        lengths = torch.tensor([100, 49, 16, 0]).view(4, 1, 1, 1)
+        mask = torch.ones(100, 100, dtype=torch.bool).tril() & (torch.arange(100) < lengths)
+        if spoiled:
+            {"key": k, "value": v}[spoiled][1, 0, 90, 19] = torch.nan
+        return q, k, v, mask.float().log()
+
+    check(lambda q, k, v, mask: (q @ k.transpose(-1, -2) + mask).softmax(-1) @ v, arguments)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_convolution_reads_its_windows_in_place(freeze, dtype):
+    layer = nn.Conv2d(6, 21, (4, 3), stride=(2, 3), padding=2, dilation=(2, 1), dtype=dtype)
+    for weight in layer.requires_grad_(False).parameters():
+        weight.copy_(torch.randint(-1, 2, weight.shape))
+    fast = compiled(layer, freeze=freeze)
+    for batch in (3, 2, 5):
+        x = whole_numbers(batch, 6, 19, 23).sign().to(dtype)
+        assert_close(fast(x), layer(x), exact=True)
+    kernels = tilestitch.explain(layer, x, options={"freeze": freeze}).kernels
+    assert any("const Windows" in kernel.source for kernel in kernels)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tilestitch import _core
+from tilestitch._torch.dtypes import OURS
 
 
 def _is_plain(it: Any) -> bool:
@@ -51,9 +52,15 @@ def guard_overlaps(
 ) -> Callable[..., Any]:
     """Runs ``eager`` for calls that the trace does not hold for, or refuses them if it is None."""
 
+    plain = [position for position, it in enumerate(examples) if _is_plain(it)]
+    is_readable = all(examples[i].is_cpu and examples[i].dtype in OURS for i in plain)
+    watched = [place for place, position in enumerate(plain) if position in updated]
+
     def placement(arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:
-        offsets = [it.storage_offset() for it in arguments if watches_offsets and _is_plain(it)]
-        return _overlaps(arguments, updated), offsets
+        tensors = [arguments[position] for position in plain]
+        offsets = [it.storage_offset() for it in tensors] if watches_offsets else []
+        is_apart = is_readable and not _core.any_overlap(tensors, watched)
+        return [] if is_apart else _overlaps(arguments, updated), offsets
 
     traced = placement(examples)
 
