@@ -16,16 +16,17 @@ void bind_profile(nb::module_& module) {
       .def_ro("seconds", &Profile::Kernel::seconds)
       .def_ro("flops", &Profile::Kernel::flops)
       .def_ro("bytes", &Profile::Kernel::bytes);
+  nb::class_<Limits>(module, "Limits")
+      .def_ro("flops_per_second", &Limits::flops_per_second)
+      .def_ro("bytes_per_second", &Limits::bytes_per_second);
+  module.def(
+      "measure_limits", [](int threads) { return measure_limits({.threads = threads}); },
+      nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Profile>(module, "Profile")
       .def(nb::init<>())
       .def("stop", &Profile::stop)
       .def("kernels", &Profile::kernels)
-      .def(
-          "table",
-          [](const Profile& profile, int threads) {
-            return profile.table(measure_limits({.threads = threads}));
-          },
-          nb::call_guard<nb::gil_scoped_release>())
+      .def("table", &Profile::table)
       .def("chrome_trace", &Profile::chrome_trace);
 }
 

@@ -3,7 +3,7 @@
 from tilestitch._core import BadIndexError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
 from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, Origin, explain
-from tilestitch._profile import KernelTime, Profile
+from tilestitch._profile import KernelTime, Profile, measure_limits
 
 __all__ = [
     "BadIndexError",
@@ -18,6 +18,7 @@ __all__ = [
     "Profile",
     "UserError",
     "explain",
+    "measure_limits",
     "stats",
 ]
 

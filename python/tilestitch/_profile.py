@@ -18,6 +18,12 @@ class KernelTime:
     bytes: float
 
 
+def measure_limits() -> _core.Limits:
+    """This machine's float32 ``flops_per_second`` and its memory's ``bytes_per_second``."""
+    torch = sys.modules.get("torch")
+    return _core.measure_limits(torch.get_num_threads() if torch else 0)
+
+
 class Profile:
     """Times each kernel that any thread launches within a ``with`` block. Print it for a table."""
 
@@ -43,5 +49,4 @@ class Profile:
         return self._recorded.chrome_trace()
 
     def __str__(self) -> str:
-        torch = sys.modules.get("torch")
-        return self._recorded.table(torch.get_num_threads() if torch else 0)
+        return self._recorded.table(measure_limits())
