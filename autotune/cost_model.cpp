@@ -140,6 +140,21 @@ double left_penalty(const Problem& problem, const codegen::MatmulConfig& config,
   return rivals < kWays ? 1.01 : 3;
 }
 
+/// Memory is fastest for a few long streams.
+double share_of_bandwidth(const Problem& problem, const codegen::MatmulConfig& config,
+                          const fusion::Anchor& anchor) {
+  constexpr std::int64_t kMostStreams = 32;
+  constexpr double kColumnsToStart = 32;
+  const double width = config.tile_vectors * problem.lanes();
+  const auto& right = anchor.operands[1];
+  if (anchor.op == ir::Op::packed_matmul) {
+    return 1 - kOneStreamLoss / blocks(width, real(right.row_stride.constant()));
+  }
+  const double run = config.block_depth <= kMostStreams ? real(config.block_columns) : width;
+  const bool is_cut = right.column_stride == 1 && run < real(problem.typical(right.row_stride));
+  return (1 - kOneStreamLoss) * (is_cut ? run / (run + kColumnsToStart) : 1);
+}
+
 /// One panel of a product: `rows` rows, `depth` steps.
 double panel_cycles(double rows, double depth, int tile_rows, int vectors) {
   const auto tile = [&](double height) {
@@ -188,10 +203,8 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   const double b_rate = problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle;
   const double fetching =
       row_blocks * n * k * real(anchor.terms * bytes_of(operand_dtype(kernel, 1))) / b_rate;
-  const double streams = anchor.op == ir::Op::packed_matmul
-                             ? blocks(width, real(anchor.operands[1].row_stride.constant()))
-                             : 1;
-  cycles = std::max(cycles, fetching / (1 - kOneStreamLoss / streams)) + kExposed * fetching;
+  cycles = std::max(cycles, fetching / share_of_bandwidth(problem, config, anchor)) +
+           kExposed * fetching;
 
   // The left operand is read again for each panel, from L2 if it has stayed there.
   const double l2 = 0.75 * real(problem.target.l2_bytes) / element;

@@ -12,6 +12,8 @@ using codegen::AttentionConfig;
 using codegen::LoopConfig;
 using codegen::MatmulConfig;
 
+constexpr std::int64_t kFewRows = 16;
+
 struct RegisterTile {
   int rows;
   int vectors;
@@ -102,13 +104,23 @@ std::vector<RegisterTile> matmul_tiles(const Problem& problem, const fusion::Anc
   return tiles;
 }
 
+std::vector<std::int64_t> block_depths(const Problem& problem, const fusion::Anchor& anchor) {
+  auto steps = even_blocks(floor_div(anchor.depth, anchor.terms), problem, 16,
+                           {128, 256, 384, 512, 768, 1024, 1536});
+  // A product of few rows waits for memory. A shallow slab of a row-major operand is a few streams.
+  if (anchor.op == ir::Op::matmul && anchor.operands[1].column_stride == 1 &&
+      problem.outer_extent(-2) <= kFewRows) {
+    steps.insert(16);
+  }
+  std::vector<std::int64_t> depths;
+  depths.reserve(steps.size());
+  for (const std::int64_t count : steps) depths.push_back(count * anchor.terms);
+  return depths;
+}
+
 std::vector<Config> matmul_space(const Problem& problem, const fusion::Anchor& anchor) {
   const Sym& rows = problem.kernel().outer.end()[-2].extent();
-  std::vector<std::int64_t> depths;
-  for (const auto steps : even_blocks(floor_div(anchor.depth, anchor.terms), problem, 16,
-                                      {128, 256, 384, 512, 768, 1024, 1536})) {
-    depths.push_back(steps * anchor.terms);
-  }
+  const std::vector<std::int64_t> depths = block_depths(problem, anchor);
   const bool has_pairs_apart = anchor.terms > 1 && anchor.operands[0].column_stride != 1;
   std::vector<Config> space;
   for (const auto [height, vectors] : matmul_tiles(problem, anchor)) {

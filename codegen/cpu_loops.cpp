@@ -76,8 +76,11 @@ class LoopWriter : public FunctionWriter {
 }  // namespace
 
 bool can_run_along_rows(const Kernel& kernel) {
-  const auto scans = [](const Instruction& it) { return it.kind == Instruction::Kind::running; };
-  return std::ranges::none_of(kernel.instructions, scans) && has_inner_loops(kernel);
+  // In another order, a running product could overflow where it should not.
+  const auto multiplies = [](const Instruction& it) {
+    return it.kind == Instruction::Kind::running && it.op == ir::Op::mul;
+  };
+  return std::ranges::none_of(kernel.instructions, multiplies) && has_inner_loops(kernel);
 }
 
 bool can_run_across_rows(const Kernel& kernel) {

@@ -156,7 +156,9 @@ std::string StageWriter::expression(int id) const {
     case Kind::total:
     case Kind::running: break;
   }
-  return fmt::format("sum{}.add({}, {})", id, value_name(it.operands[0]), lanes_text(it));
+  const bool scans = it.kind == Kind::running && !config_.across_rows;
+  return fmt::format("sum{}.{}({}, {})", id, scans ? "scan" : "add", value_name(it.operands[0]),
+                     lanes_text(it));
 }
 
 std::string StageWriter::lanes_text(const Instruction& it) const {
@@ -203,7 +205,9 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
   if (!varies(it.index)) return {Form::single, at(it.index), vector_index(it.index)};
   if (!varies(it.index - vector_loop_)) return {Form::consecutive, at(it.index), ""};
   const Sym stride = vector_loop_ == 0 ? 0 : it.index.stride_along(vector_loop_).value_or(0);
-  if (it.op == Op::copy && !varies(it.index - vector_loop_ * stride)) {
+  // Lanes that combine into memory at once must not meet there.
+  const bool is_apart = it.op == Op::copy || (stride.is_constant() && stride != 0);
+  if (is_apart && !varies(it.index - vector_loop_ * stride)) {
     return {Form::spaced, at(it.index), "", index_text(stride)};
   }
   return {Form::scattered, buffer, vector_index(it.index)};
@@ -225,18 +229,18 @@ std::string StageWriter::store_text(const Instruction& it) const {
   const auto [form, pointer, offsets, stride] = address_of(it);
   const std::string lanes = lanes_text(it);
   std::string value = value_name(it.operands[0]);
-  if (form == Address::Form::spaced)
-    return fmt::format("store_spaced({}, {}, {}, {})", pointer, stride, value, lanes);
   const std::string combiner = it.op == Op::copy ? "" : combiner_text(it.op);
   if (form == Address::Form::scattered || (form == Address::Form::single && vector_loop_ != 0)) {
     return fmt::format("scatter({}, {}, {}, {}{})", buffer_name(kernel_, it.buffer), offsets, value,
                        lanes, combiner.empty() ? "" : ", " + combiner);
   }
-  const std::string_view width = form == Address::Form::single ? "_one" : "";
+  const bool is_spaced = form == Address::Form::spaced;
+  const std::string_view kind = is_spaced ? "_spaced" : form == Address::Form::single ? "_one" : "";
+  const std::string place = is_spaced ? pointer + ", " + stride : pointer;
   if (!combiner.empty()) {
-    value = fmt::format("{}(load{}({}, {}), {})", combiner, width, pointer, lanes, value);
+    value = fmt::format("{}(load{}({}, {}), {})", combiner, kind, place, lanes, value);
   }
-  return fmt::format("store{}({}, {}, {})", width, pointer, value, lanes);
+  return fmt::format("store{}({}, {}, {})", kind, place, value, lanes);
 }
 
 }  // namespace tilestitch::codegen

@@ -2,9 +2,9 @@ tilestitch_layer(compiler
   ir/conditions.cpp ir/graph.cpp ir/op.cpp ir/parse.cpp ir/print.cpp ir/rewriter.cpp ir/scanner.cpp
   ir/verify.cpp ir/view_index.cpp
   interpreter/elementwise.cpp interpreter/interpreter.cpp interpreter/steps.cpp
-  ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp ops/linear_algebra.cpp
-  ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp ops/sources.cpp ops/steps.cpp
-  ops/views.cpp ops/windows.cpp ops/winograd.cpp
+  ops/channels_last.cpp ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp
+  ops/linear_algebra.cpp ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp
+  ops/sources.cpp ops/steps.cpp ops/views.cpp ops/windows.cpp ops/winograd.cpp
   passes/attention.cpp passes/channels_last.cpp passes/check_measured_sizes.cpp
   passes/common_subexpressions.cpp passes/copy_for_host.cpp passes/dead_code.cpp
   passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/narrow_products.cpp

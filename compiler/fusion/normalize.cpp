@@ -126,7 +126,7 @@ void merge_neighbours(Kernel& kernel, Shape& loops) {
 
 /// A last loop that cannot fill a vector gives way to a long one, if possible one that a load
 /// walks.
-void lengthen_last_loop(Kernel& kernel, const Bindings& typical_sizes) {
+void lengthen_last_loop(const Kernel& kernel, Shape& loops, const Bindings& typical_sizes) {
   constexpr std::int64_t kShort = 4;
   const auto merit = [&](const Sym& loop) {
     const auto walks = [&](const Instruction& it) {
@@ -136,7 +136,6 @@ void lengthen_last_loop(Kernel& kernel, const Bindings& typical_sizes) {
     return std::tuple(extent >= 4 * kShort, std::ranges::any_of(kernel.instructions, walks),
                       extent);
   };
-  Shape& loops = kernel.outer;
   if (loops.size() < 2 || !provably_at_most(loops.back().extent(), kShort - 1)) return;
   const auto best = std::ranges::max_element(loops, {}, merit);
   if (std::get<0>(merit(*best))) std::rotate(best, best + 1, loops.end());
@@ -155,8 +154,17 @@ void shape_loops(Kernel& kernel, const Bindings& typical_sizes) {
     merge_neighbours(kernel, loops);
   };
   shape(kernel.outer, true);
-  for (Stage& stage : kernel.stages) shape(stage.loops, !order_matters);
-  if (!has_inner_loops(kernel)) lengthen_last_loop(kernel, typical_sizes);
+  const auto combines = [&](int id) {
+    return kernel.instructions[id].kind == Kind::store &&
+           kernel.instructions[id].op != ir::Op::copy;
+  };
+  for (Stage& stage : kernel.stages) {
+    shape(stage.loops, !order_matters);
+    if (!order_matters && std::ranges::any_of(stage.effects, combines)) {
+      lengthen_last_loop(kernel, stage.loops, typical_sizes);
+    }
+  }
+  if (!has_inner_loops(kernel)) lengthen_last_loop(kernel, kernel.outer, typical_sizes);
   if (kernel.outer.empty()) kernel.outer = {Sym::index("only", 1)};
 }
 

@@ -58,6 +58,24 @@ bool moves_last_axis(Value value) {
   return value.op() == Op::permute && value.node->integers("axes").back() != value.rank() - 1;
 }
 
+/// Windows read each element many times, and a concat's guarded loads cannot go by tiles.
+bool wants_transposed_copy(const Node& reader, Value transposed) {
+  constexpr std::int64_t kTile = 16;
+  const Sym& down = transposed.node->operands[0].size(-1);
+  return reader.op == Op::strided ||
+         (reader.op == Op::concat && provably_at_most(kTile, min(transposed.size(-1), down)));
+}
+
+/// Each panel of a product pays for the steps from run to run, where a copy would pay once.
+bool reads_windows(const Node& product, const Shape& batch, Value base, const Shape& strides) {
+  constexpr std::int64_t kColumnsForEachElement = 16;
+  const Value left = product.operands[0];
+  const Shape rows = concatenated(batch, {Sym::index("row", left.size(-2))});
+  const auto layout = windows_layout(left, rows, base, strides);
+  return layout &&
+         provably_at_most(product.value().size(-1), layout->run_length * kColumnsForEachElement);
+}
+
 /// The longest run of inlined nodes that ends in a value.
 struct Chain {
   int depth = 0;
@@ -104,9 +122,10 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
   }
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) is_root_[node->operands[1].id()] = true;
-    // Windows read each element many times, so it is transposed once before.
-    if (node->op == Op::strided && moves_last_axis(node->operands[0]))
-      is_root_[node->operands[0].id()] = true;
+    for (const Value& operand : node->operands) {
+      if (moves_last_axis(operand) && wants_transposed_copy(*node, operand))
+        is_root_[operand.id()] = true;
+    }
   }
   break_deep_chains(graph);
   // A new root in a chain of views changes the strides that other anchors see through it.
@@ -187,10 +206,9 @@ void Roots::expose_matrices(const Node& anchor) {
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
     const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
-    const Shape rows = concatenated(batch, {Sym::index("row", operand.size(-2))});
     const bool is_left = anchor.op != Op::attention && &operand == anchor.operands.data();
     const bool is_readable =
-        is_strided || (is_left && windows_layout(operand, rows, base, strides_of(base)));
+        is_strided || (is_left && reads_windows(anchor, batch, base, strides_of(base)));
     is_root_[(is_readable ? base : operand).id()] = true;
   }
 }

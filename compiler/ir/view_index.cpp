@@ -78,13 +78,12 @@ std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_ind
 
 std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
                                             const Shape& strides) {
-  constexpr std::int64_t kShortestRun = 16;
   if (matrices == base || matrices.op() != Op::reshape || matrices.node->operands[0].rank() == 0 ||
       !matrices.size(-1).is_constant()) {
     return std::nullopt;
   }
   const Sym& length = matrices.node->operands[0].size(-1);
-  if (!length.is_constant() || length.constant() < kShortestRun || matrices.size(-1) == 0 ||
+  if (!length.is_constant() || length.constant() < 2 || matrices.size(-1) == 0 ||
       mod(matrices.size(-1), length) != 0 || mod(length, terms_of(matrices.dtype())) != 0) {
     return std::nullopt;
   }

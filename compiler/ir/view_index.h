@@ -36,7 +36,7 @@ struct WindowsLayout {
   Sym run_offset;
 };
 
-/// Like matrix_layout(). `index` has the batch and then the row. Runs must be long enough to pay.
+/// Like matrix_layout(). `index` has the batch and then the row.
 std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
                                             const Shape& strides);
 

@@ -3,18 +3,16 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
-#include "compiler/ops/linear_algebra.h"
+#include "compiler/ops/channels_last.h"
 #include "compiler/ops/views.h"
-#include "compiler/ops/winograd.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 
 namespace tilestitch::ir {
 namespace {
 
-/// With fewer, Winograd's transforms or its larger weights cost more than it saves.
-constexpr std::int64_t kFewestChannels = 32;
-constexpr std::int64_t kFewestTiles = 12;
+/// Fewer channels do not fill a vector.
+constexpr std::int64_t kFewestChannels = 16;
 
 /// A value with its axes in another order: axis i of `value` is axis order[i] of the original.
 struct Turned {
@@ -32,6 +30,43 @@ Value under_all(Op op, Value value) {
   return value.op() == op ? under_all(op, value.node->operands[0]) : value;
 }
 
+Axes with_channels_last(Value image) {
+  Axes order = all_axes(image.rank(), {1});
+  order.push_back(1);
+  return order;
+}
+
+bool is_windows(const Node& node) { return node.op == Op::strided && node.has("dilation"); }
+
+/// The image that padding surrounds.
+Value without_padding(Value value) {
+  const auto is_image = [](Value part) { return !ops::as_literal(part); };
+  const std::vector<Value>& parts = value.node->operands;
+  const bool pads = value.op() == Op::concat && std::ranges::count_if(parts, is_image) == 1;
+  if (value.op() == Op::slice) return without_padding(parts[0]);
+  return pads ? without_padding(*std::ranges::find_if(parts, is_image)) : value;
+}
+
+/// By id, the images to turn for the sake of pooling or a depthwise convolution. In training, the
+/// convolutions around them keep channels first, and so none is.
+std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& known) {
+  std::vector<bool> is_image(graph.value_count());
+  const auto multiplies = [](const auto& node) { return node->op == Op::matmul; };
+  if (std::ranges::count(known, Known::with_weights) == 0 &&
+      std::ranges::any_of(graph.nodes(), multiplies)) {
+    return is_image;
+  }
+  for (const auto& node : graph.nodes()) {
+    if (!is_windows(*node) || known[node->first_id] != Known::at_call) continue;
+    const Value image = without_padding(node->operands[0]);
+    const bool has_channels = image.rank() == std::ssize(node->integers("steps")) + 2 &&
+                              provably_at_most(kFewestChannels, image.size(1));
+    const Shape one = take(node->operands[0].shape(), all_axes(image.rank(), {0}));
+    if (has_channels && element_count(one).is_constant()) is_image[image.id()] = true;
+  }
+  return is_image;
+}
+
 class Turner {
  public:
   Turner(const Graph& graph, bool freezes)
@@ -39,21 +74,28 @@ class Turner {
         freezes_(freezes),
         known_(find_known(graph)),
         turned_(graph.value_count()) {
+    const std::vector<bool> is_image = find_images(graph, known_);
     for (const auto& node : graph.nodes()) {
-      rewriter_.target().origin = node->origin;
-      const auto turned = node->is_step() ? std::nullopt : turn(*node);
-      if (!turned) {
-        rewriter_.clone(*node);
-        continue;
+      add(*node);
+      for (const Value& value : node->values()) {
+        if (!is_image[value.id()] || turned_[value.id()]) continue;
+        const Axes order = with_channels_last(value);
+        turned_[value.id()] = Turned{in_order(value, order), order};
       }
-      rewriter_.replace(node->value(), ops::permute(turned->value, inverse_of(turned->order)));
-      if (!std::ranges::is_sorted(turned->order)) turned_[node->first_id] = turned;
     }
   }
 
   Graph finish() { return rewriter_.finish(); }
 
  private:
+  void add(const Node& node) {
+    rewriter_.target().origin = node.origin;
+    const auto turned = node.is_step() ? std::nullopt : turn(node);
+    if (!turned) return rewriter_.clone(node);
+    rewriter_.replace(node.value(), ops::permute(turned->value, inverse_of(turned->order)));
+    if (!std::ranges::is_sorted(turned->order)) turned_[node.first_id] = turned;
+  }
+
   std::optional<Turned> turn(const Node& node) {
     if (node.op == Op::matmul) return convolution(node);
     const auto leader =
@@ -96,8 +138,8 @@ class Turner {
   static std::optional<Turned> view(const Node& node, const Turned& source) {
     const Shape& shape = node.type().shape;
     const Shape index = index_variables("v", shape);
-    const Sym place =
-        flatten_index(take(operand_index(node, index), source.order), source.value.shape());
+    const Sym place = recombine(
+        flatten_index(take(operand_index(node, index), source.order), source.value.shape()));
     Shape strides;
     for (const Sym& variable : index) {
       const auto stride = variable == 0 ? 0 : place.stride_along(variable);
@@ -115,13 +157,12 @@ class Turner {
                   order};
   }
 
-  /// Knows it by what ops::convolution() makes of one with a single group.
+  /// Knows it by what ops::convolution() makes of one.
   std::optional<Turned> convolution(const Node& product) const {
     const Value windows = under_all(Op::reshape, product.operands[1]);
     const Value weights = under_all(Op::broadcast, product.operands[0]);
-    if (windows.op() != Op::strided || !windows.node->has("dilation") ||
-        known_[weights.id()] != Known::with_weights || known_[windows.id()] != Known::at_call ||
-        weights.rank() != 4 || product.value().size(1) != 1) {
+    if (!is_windows(*windows.node) || known_[weights.id()] != Known::with_weights ||
+        known_[windows.id()] != Known::at_call || weights.rank() != 4) {
       return std::nullopt;
     }
     const Value padded = windows.node->operands[0];
@@ -129,70 +170,22 @@ class Turner {
     const Shape window(windows.shape().end() - 2 * axes, windows.shape().end() - axes);
     const Shape places(windows.shape().end() - axes, windows.shape().end());
     const Sym& batch = product.value().size(0);
+    const Sym& groups = product.value().size(1);
     const Sym& outputs = weights.size(-2);
     if (padded.rank() != axes + 2 || padded.size(0) != batch || weights.size(0) != 1 ||
+        weights.size(1) != groups ||
+        weights.size(-1) * groups != padded.size(1) * element_count(window) ||
         product.value().size(-1) != element_count(places) ||
         !element_count(take(padded.shape(), all_axes(axes + 2, {0}))).is_constant()) {
       return std::nullopt;
     }
-    Axes order = all_axes(axes + 2, {1});
-    order.push_back(1);
-    const Value x = in_order(padded, order);
-    order.erase(order.begin());
-    order.push_back(0);
-    const Value weight = ops::permute(
-        ops::reshape(rewriter_[weights], concatenated({outputs, padded.size(1)}, window)), order);
-    const Value result = convolve(*windows.node, x, weight, places);
-    return Turned{ops::reshape(result, {batch, 1, element_count(places), outputs}), {0, 1, 3, 2}};
-  }
-
-  /// x is [batch, ..., channels], and the weight [window..., channels, outputs].
-  Value convolve(const Node& windows, Value x, Value weight, const Shape& places) const {
-    const auto& steps = windows.get<Shape>("steps");
-    const auto& dilation = windows.get<Shape>("dilation");
-    const Shape window(weight.shape().begin(), weight.shape().end() - 2);
-    const Sym& channels = x.size(-1);
-    const Sym rows = x.size(0) * element_count(places);
-    if (freezes_ && window == Shape{3, 3} && steps == Shape{1, 1} && dilation == steps &&
-        x.dtype() == DType::f32 &&
-        provably_at_most(kFewestChannels, min(channels, weight.size(-1))) &&
-        rows.evaluate(x.graph().symbols) >=
-            kFewestTiles * ops::kWinogradTile * ops::kWinogradTile) {
-      return ops::winograd_convolution(x, weight);
-    }
-    // Unless the weights are reordered once, the smaller operand follows the order of the other.
-    const bool follows_weights = !freezes_ && element_count(window) != 1 &&
-                                 rows.evaluate(x.graph().symbols) < weight.size(-1).constant();
-    if (element_count(window) != 1 || element_count(x.shape()) != rows * channels ||
-        element_count(steps) != 1) {
-      const Shape dense = contiguous_strides(x.shape());
-      Shape strides{dense[0]};
-      for (const Shape& factors : {steps, dilation}) {
-        for (std::size_t i = 0; i < factors.size(); ++i)
-          strides.push_back(dense[i + 1] * factors[i]);
-      }
-      Shape shape = concatenated(concatenated({x.size(0)}, places), window);
-      if (!follows_weights && strides.back() == channels) {  // A window's row is one run.
-        shape.back() = shape.back() * channels;
-        strides.back() = 1;
-      } else {
-        shape.push_back(channels);
-        strides.push_back(1);
-      }
-      x = ops::strided(x, shape, strides, 0);
-    }
-    if (follows_weights) {
-      const auto channels_first = [&](Value it, std::int64_t from, std::int64_t to) {
-        Axes order = all_axes(it.rank(), {from});
-        order.insert(order.begin() + to, from);
-        return ops::permute(it, order);
-      };
-      x = channels_first(x, x.rank() - 1, x.rank() - 1 - std::ssize(window));
-      weight = channels_first(weight, weight.rank() - 2, 0);
-    }
-    const Sym depth = element_count(window) * channels;
-    return ops::matmul(ops::reshape(x, {rows, depth}),
-                       ops::reshape(weight, {depth, weight.size(-1)}));
+    const Value weight =
+        ops::reshape(rewriter_[weights],
+                     concatenated({groups, outputs, floor_div(padded.size(1), groups)}, window));
+    const Value result = ops::channels_last_convolution(
+        in_order(padded, with_channels_last(padded)), weight, *windows.node, places, freezes_);
+    return Turned{ops::reshape(result, {batch, element_count(places), groups, outputs}),
+                  {0, 3, 1, 2}};
   }
 
   Rewriter rewriter_;

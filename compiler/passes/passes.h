@@ -30,7 +30,8 @@ Graph find_attention(const Graph& graph);
 /// algorithm does what it can.
 Graph put_channels_last(const Graph& graph, bool freezes);
 
-/// Gives a long reduction with few results partial ones first, so that threads can share it.
+/// Gives a long reduction or a deep product with few results partial ones first, so that threads
+/// can share it.
 Graph split_reductions(const Graph& graph);
 
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.

@@ -1,5 +1,6 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 
@@ -52,8 +53,39 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
                           {total, reduced(ops::slice(x, first, length * kParts, rest), axes)});
 }
 
+/// A small, deep product becomes a batch of shallow ones, and their sum.
+std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operands) {
+  constexpr std::int64_t kMostResults = 4096;
+  constexpr std::int64_t kSlabMultiple = 16;
+  const Value a = operands[0];
+  const Value b = operands[1];
+  const Sym& depth = a.size(-1);
+  if (!provably_at_most(element_count(node.type().shape), kMostResults) ||
+      depth.evaluate(node.graph->symbols) < kParts * 8 * kSlabMultiple) {
+    return std::nullopt;
+  }
+  const Sym length = floor_div(depth, kParts * kSlabMultiple) * kSlabMultiple;
+  const Sym covered = length * kParts;
+  const auto slabs = [&](Value matrices) {
+    Shape shape = matrices.shape();
+    shape.end()[-2] = length;
+    shape.insert(shape.end() - 2, kParts);
+    return ops::reshape(ops::slice(matrices, -2, 0, covered), shape);
+  };
+  const auto turned = [](Value matrices) { return ops::transpose(matrices, -1, -2); };
+  const Value parts = a.graph().add(Op::matmul, {turned(slabs(turned(a))), slabs(b)});
+  const Value total = ops::reduce(Op::add, parts, {-3}, false);
+  if (covered == depth) return total;
+  return total + a.graph().add(Op::matmul, {ops::slice(a, -1, covered, depth - covered),
+                                            ops::slice(b, -2, covered, depth - covered)});
+}
+
 }  // namespace
 
-Graph split_reductions(const Graph& graph) { return rewrite(graph, in_two_steps); }
+Graph split_reductions(const Graph& graph) {
+  return rewrite(graph, [](const Node& node, const std::vector<Value>& operands) {
+    return node.op == Op::matmul ? by_slabs(node, operands) : in_two_steps(node, operands);
+  });
+}
 
 }  // namespace tilestitch::ir

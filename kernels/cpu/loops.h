@@ -25,15 +25,30 @@ TS_INLINE V exchange_lanes(V v, Sequence<int, Lane...> /*lanes*/) {
   return __builtin_shufflevector(v, v, (Lane ^ Distance)...);
 }
 
+/// Moves each lane up, and fills the first ones from `fill`.
+template <int Distance, class V, int... Lane>
+TS_INLINE V shift_lanes(V v, V fill, Sequence<int, Lane...> /*lanes*/) {
+  return __builtin_shufflevector(v, fill, (Lane < Distance ? kLanes : Lane - Distance)...);
+}
+
 /// A running reduction.
 template <class V, class Combine>
 class Accumulator {
  public:
-  TS_INLINE Accumulator(V identity, Combine combine) : totals_(identity), combine_(combine) {}
+  TS_INLINE Accumulator(V identity, Combine combine)
+      : identity_(identity), totals_(identity), combine_(combine) {}
 
   template <class Lanes>
   TS_INLINE V add(V v, Lanes lanes) {
     return totals_ = select(lanes.mask(), combine_(totals_, v), totals_);
+  }
+
+  /// For terms that follow each other along the lanes. Each lane gets the total up to its own.
+  template <class Lanes>
+  TS_INLINE V scan(V v, Lanes lanes) {
+    v = combine_(totals_, prefixes<1>(select(lanes.mask(), v, identity_)));
+    totals_ = v[kLanes - 1];
+    return v;
   }
 
   /// Each lane's own total.
@@ -50,6 +65,14 @@ class Accumulator {
     return v;
   }
 
+  template <int Distance>
+  TS_INLINE V prefixes(V v) const {
+    v = combine_(shift_lanes<Distance>(v, identity_, LaneSequence{}), v);
+    if constexpr (2 * Distance < kLanes) return prefixes<2 * Distance>(v);
+    return v;
+  }
+
+  V identity_;
   V totals_;
   Combine combine_;
 };

@@ -56,6 +56,21 @@ __attribute__((noinline)) static void transpose_square(const S* from, i64 from_s
   for (int row = 0; row < kLanes; ++row) store(to + row * to_stride, rows[row]);
 }
 
+/// The same for a part of a square. Its rows are padded with zeros to a vector.
+template <class S, class T>
+__attribute__((noinline)) static void transpose_part(const S* from, i64 from_stride, i64 rows,
+                                                     i64 columns, T* to, i64 to_stride) {
+  Vec<Stored<S>> square[kLanes] = {};
+  Vec<T> turned[kLanes];
+  for (i64 column = 0; column < columns; ++column) {
+    square[column] = load_bits(reinterpret_cast<const Stored<S>*>(from + column * from_stride),
+                               first_lanes(rows));
+  }
+  transpose_square(reinterpret_cast<const S*>(square), kLanes, reinterpret_cast<T*>(turned),
+                   kLanes);
+  for (i64 row = 0; row < rows; ++row) store(to + row * to_stride, turned[row]);
+}
+
 template <class S, class T>
 __attribute__((noinline)) static void pack_elements(Matrix<S> from, i64 rows, i64 columns, T* to,
                                                     i64 to_stride) {
@@ -85,6 +100,19 @@ TS_INLINE void pack_rows(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width
   }
 }
 
+/// For at most a vector of columns, each of them contiguous.
+template <class S, class T>
+TS_INLINE void pack_columns(const S* from, i64 stride, i64 rows, i64 columns, T* to, i64 width) {
+  for (i64 row = 0; row < rows; row += kLanes) {
+    if (columns == kLanes && row + kLanes <= rows) {
+      transpose_square(from + row, stride, to + row * width, width);
+    } else {
+      transpose_part(from + row, stride, index::min(rows - row, i64{kLanes}), columns,
+                     to + row * width, width);
+    }
+  }
+}
+
 /// Copies a matrix of any strides into rows `width` apart, and pads them with zeros up to `padded`.
 /// It widens 16-bit floats.
 template <class S, class T>
@@ -92,17 +120,15 @@ TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width, i64
   if (from.column_stride == 1) return pack_rows(from, rows, columns, to, width, padded);
   for (i64 column = 0; column < padded; column += kLanes) {
     const i64 count = index::min(columns - column, i64{kLanes});
-    i64 row = 0;
-    if (count == kLanes && from.column_stride == 0) {
-      for (; row < rows; ++row) store(to + row * width + column, load_one(from.at(row, 0)));
-    } else if (count == kLanes && from.row_stride == 1) {
-      for (; row + kLanes <= rows; row += kLanes) {
-        transpose_square(from.at(row, column), from.column_stride, to + row * width + column,
-                         width);
-      }
-    }
-    if (row < rows) {
-      pack_elements(from.from(row, column), rows - row, count, to + row * width + column, width);
+    if (count <= 0) {
+      for (i64 row = 0; row < rows; ++row) store(to + row * width + column, splat<T>(0));
+    } else if (count == kLanes && from.column_stride == 0) {
+      for (i64 row = 0; row < rows; ++row)
+        store(to + row * width + column, load_one(from.at(row, 0)));
+    } else if (from.row_stride == 1) {
+      pack_columns(from.at(0, column), from.column_stride, rows, count, to + column, width);
+    } else {
+      pack_elements(from.from(0, column), rows, count, to + column, width);
     }
   }
 }

@@ -219,3 +219,52 @@ def test_a_convolution_reads_its_windows_in_place(freeze, dtype):
         assert_close(fast(x), layer(x), exact=True)
     kernels = tilestitch.explain(layer, x, options={"freeze": freeze}).kernels
     assert any("const Windows" in kernel.source for kernel in kernels)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize(
+    "make_layer",
+    [
+        lambda: nn.Conv2d(48, 30, 3, padding=1, groups=6),
+        lambda: nn.Conv2d(48, 800, (3, 2), stride=3, groups=2),
+        lambda: nn.Conv2d(48, 16, 1, groups=4),
+        lambda: nn.Conv2d(48, 48, 5, padding=2, groups=48),
+        lambda: nn.ConvTranspose2d(48, 5, 3, stride=2),
+        lambda: nn.AvgPool2d(2, 2, 1),
+        lambda: nn.MaxPool2d(3, 2, 1),
+    ],
+)
+def test_grouped_convolutions_and_pooling(make_layer, freeze):
+    layer = make_layer().requires_grad_(False)
+    for weight in layer.parameters():
+        weight.copy_(whole_numbers(*weight.shape))
+    fast = compiled(lambda x: layer(x.permute(0, 3, 1, 2)).relu(), freeze=freeze)
+    for batch in (2, 3):
+        x = whole_numbers(batch, 11, 21, 48)
+        assert_close(fast(x), layer(x.permute(0, 3, 1, 2)).relu(), exact=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_deep_product_is_split(dynamic):
+    def fn(a, b):
+        return a @ b.t()
+
+    a, b = whole_numbers(5, 9001), whole_numbers(7, 9001)
+    fast = compiled(fn)
+    for depth in (9001, 8200, 3) if dynamic else (9001,):
+        assert_close(fast(a[:, :depth], b[:, :depth]), fn(a[:, :depth], b[:, :depth]), exact=True)
+    assert "matmul [64, 5, 7]" in summaries(fn, a, b)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_running_sums_go_along_the_vectors(dtype):
+    def fn(x):
+        return x.cumsum(1), x.cummax(1).values
+
+    check(fn, lambda: (whole_numbers(3, 1001, dtype=dtype),), exact=True, fallback="allow")
+    assert "along" in summaries(lambda x: x.cumsum(1), torch.ones(3, 1001))
+
+
+def test_a_running_product_keeps_its_order():
+    x = torch.tensor([0.0, *[1e200] * 99], dtype=torch.float64)
+    check(lambda x: x.cumprod(0), lambda: (x,), exact=True)

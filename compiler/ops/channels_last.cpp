@@ -1,0 +1,73 @@
+#include "compiler/ops/channels_last.h"
+
+#include "compiler/ops/linear_algebra.h"
+#include "compiler/ops/views.h"
+#include "compiler/ops/winograd.h"
+
+namespace tilestitch::ops {
+namespace {
+
+/// With fewer, Winograd's transforms or its larger weights cost more than it saves.
+constexpr std::int64_t kFewestChannels = 32;
+constexpr std::int64_t kFewestPlaces = 12 * kWinogradTile * kWinogradTile;
+
+/// [groups, batch, places..., window..., channels], or with the channels before the window.
+Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& places,
+                 bool has_channels_first) {
+  const Sym& channels = weight.size(2);
+  const Shape dense = contiguous_strides(x.shape());
+  Shape shape = concatenated({weight.size(0), x.size(0)}, places);
+  shape.insert(shape.end(), weight.shape().begin() + 3, weight.shape().end());
+  Shape strides{channels, dense[0]};
+  for (const char* name : {"steps", "dilation"}) {
+    const auto& factors = windows.get<Shape>(name);
+    for (std::size_t i = 0; i < factors.size(); ++i) strides.push_back(dense[i + 1] * factors[i]);
+  }
+  if (!has_channels_first && strides.back() == channels) {  // A window's row is one run.
+    shape.back() = shape.back() * channels;
+    strides.back() = 1;
+  } else {
+    const std::int64_t from_end = has_channels_first ? std::ssize(places) : 0;
+    shape.insert(shape.end() - from_end, channels);
+    strides.insert(strides.end() - from_end, 1);
+  }
+  return strided(x, shape, strides, 0);
+}
+
+}  // namespace
+
+Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, const Shape& places,
+                                bool is_frozen) {
+  const Sym groups = weight.size(0);
+  const Sym outputs = weight.size(1);
+  const Sym channels = weight.size(2);
+  const Shape window(weight.shape().begin() + 3, weight.shape().end());
+  const Sym rows = x.size(0) * element_count(places);
+  const std::int64_t typical_rows = rows.evaluate(x.graph().symbols);
+  const auto& steps = windows.get<Shape>("steps");
+  if (is_frozen && groups == 1 && window == Shape{3, 3} && steps == Shape{1, 1} &&
+      windows.get<Shape>("dilation") == steps && x.dtype() == DType::f32 &&
+      provably_at_most(kFewestChannels, min(channels, outputs)) && typical_rows >= kFewestPlaces) {
+    return winograd_convolution(x,
+                                permute(reshape(weight, {outputs, channels, 3, 3}), {2, 3, 1, 0}));
+  }
+
+  // Unless the weights are reordered once, the smaller operand follows the order of the other.
+  const bool follows_weights =
+      !is_frozen && element_count(window) != 1 && typical_rows < outputs.constant();
+  const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
+                            element_count(steps) == 1 &&
+                            element_count(x.shape()) == rows * channels;
+  if (!is_pointwise) x = windows_of(x, weight, windows, places, follows_weights);
+  Axes order = all_axes(weight.rank(), {1, 2});
+  order.insert(follows_weights ? order.begin() + 1 : order.end(), 2);
+  order.push_back(1);
+  const Shape batch = groups == 1 ? Shape{} : Shape{groups};
+  const Sym depth = element_count(window) * channels;
+  const Value product =
+      matmul(reshape(x, concatenated(batch, {rows, depth})),
+             reshape(permute(weight, order), concatenated(batch, {depth, outputs})));
+  return groups == 1 ? product : transpose(product, 0, 1);
+}
+
+}  // namespace tilestitch::ops
