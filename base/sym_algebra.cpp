@@ -172,7 +172,7 @@ Split divide(const Sym& a, const Sym& b) {
   if (b.is_constant() && b.constant() < 0) fail("a size is divided by the negative {}", b);
   if (provably_within(a, b)) return {0, a};
   const auto [whole, rest] = split(a, b);
-  if (provably_within(rest, b)) return {whole, rest};
+  if (rest == 0 || provably_within(rest, b)) return {whole, rest};
   if (const auto reduced = divide_without_low_digit(rest, b)) {
     return {whole + reduced->quotient, reduced->rest};
   }

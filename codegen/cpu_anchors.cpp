@@ -52,11 +52,12 @@ class AnchorWriter : public FunctionWriter {
     open_tasks(outer_loops_but(2),
                ceil_div(rows(), config.block_rows) * ceil_div(columns(), config.block_columns),
                ceil_div(kWorkPerClaim, max(work, 1)));
-    // A copy of the left operand, or room for the offsets of its rows.
+    // Each row of the left operand needs room for a copy, or for its offset.
+    const std::int64_t element = bytes_of(product.dtype);
     const std::int64_t left =
-        config.block_rows * (config.packs_left ? config.block_depth + kAlignment : 2);
-    division_.scratch_bytes = bytes_of(product.dtype) * (config.block_rows * config.block_columns +
-                                                         config.block_depth * width + left);
+        config.packs_left ? (config.block_depth + kAlignment) * element : bytes_of(DType::i64);
+    division_.scratch_bytes = config.block_rows * (config.block_columns * element + left) +
+                              config.block_depth * width * element;
     out_.line(
         "using Shape = {};",
         registers(config.tile_rows, config.tile_vectors,

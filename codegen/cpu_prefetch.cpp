@@ -43,7 +43,8 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage)
       if (!streams(kernel, it, row, other.loops.back())) continue;
       const Sym index = it.index.substitute(here);
       if (!seen.insert(prefetch_text(kernel, it, index)).second || &other == &stage) continue;
-      const Sym step = &other < &stage ? index.stride_along(row).value_or(0) : 0;
+      const bool is_done_with_this_row = &other < &stage;
+      const Sym step = is_done_with_this_row ? index.stride_along(row).value_or(0) : 0;
       out.line("{}", prefetch_text(kernel, it, index + step));
     }
   }

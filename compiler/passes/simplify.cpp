@@ -59,7 +59,8 @@ std::optional<Value> widening_of_view(const Node& node, const std::vector<Value>
   if (!widens(node.value()) || (view.op != Op::permute && view.op != Op::reshape)) {
     return std::nullopt;
   }
-  const Value wide = widening_of_view(node, view.operands).value_or(ops::widen(view.operands[0]));
+  const auto deeper = widening_of_view(node, view.operands);
+  const Value wide = deeper ? *deeper : ops::widen(view.operands[0]);
   return wide.graph().add(view.op, {wide}, view.attributes, {DType::f32, view.type().shape});
 }
 

@@ -78,6 +78,7 @@ class LeftBlock {
 
  private:
   static constexpr bool kHasWindows = !__is_same(Spacing, NoWindows);
+  static_assert(!(kHasWindows && Packs), "there is spare room for only one of them");
 
   TS_INLINE i64* offsets() const { return reinterpret_cast<i64*>(spare_); }
 

@@ -268,3 +268,23 @@ def test_running_sums_go_along_the_vectors(dtype):
 def test_a_running_product_keeps_its_order():
     x = torch.tensor([0.0, *[1e200] * 99], dtype=torch.float64)
     check(lambda x: x.cumprod(0), lambda: (x,), exact=True)
+
+
+def test_a_weight_that_is_changed_and_wrapped_anew_is_packed_again():
+    layer, x = nn.Linear(16, 16, bias=False), whole_numbers(4, 16)
+    layer.weight = nn.Parameter(whole_numbers(16, 16), requires_grad=False)
+    fast = compiled(layer, freeze=True)
+    fast(x)
+    layer.weight[1].add_(1)
+    layer.weight = nn.Parameter(layer.weight.data, requires_grad=False)
+    assert_close(fast(x), layer(x), exact=True)
+
+
+def test_products_whose_symbolic_sizes_are_spelled_differently():
+    layer = nn.Linear(80, 3).requires_grad_(False)
+    check(
+        lambda x: layer(x.transpose(1, 2).flatten(2)),
+        lambda: (torch.randn(2, 5, 3, 16),),
+        dynamic=True,
+    )
+    check(lambda q: (q @ q.mT).softmax(-1) @ q, lambda: (torch.randn(2, 2, 5, 8),), dynamic=True)

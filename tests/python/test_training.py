@@ -199,3 +199,29 @@ def test_a_second_derivative_is_refused_and_not_left_out():
     assert_close(slope, x.exp().cos() * x.exp())
     with pytest.raises(RuntimeError, match="double backward"):
         torch.autograd.grad((slope + x).sum(), x)
+
+
+def test_a_function_may_turn_gradients_on_for_itself():
+    def fn(x):
+        with torch.enable_grad():
+            return x.sin()
+
+    x = torch.randn(4, requires_grad=True)
+    with torch.no_grad():
+        y = compiled(fn)(x)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], x.cos())
+
+
+def test_hooks_get_no_empty_tensor():
+    fast, x = compiled(lambda x: x.exp().sin()), torch.randn(4, requires_grad=True)
+    fast(x)
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda it: sizes.append(it.numel()), id):
+        fast(x)
+    assert min(sizes) > 0
+
+
+def test_the_gradient_of_an_output_that_overlaps_itself():
+    x = torch.zeros(5, requires_grad=True)
+    compiled(lambda x: x.sin().unfold(0, 3, 1))(x).backward(torch.arange(9.0).view(3, 3))
+    assert x.grad.tolist() == [0, 4, 12, 12, 8]

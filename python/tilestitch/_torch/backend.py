@@ -76,15 +76,17 @@ class _Compilation:
             StoredGraph(module, arguments, self._settings) if is_plain and not is_steered else None
         )
         if stored and (found := stored.load()):
-            self._program(found.forward)
-            return self._called_directly(found)
+            return self._called_directly(self._program(found.forward), found.backward)
 
         findings = _Findings(
             len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
         )
-        # A graph is stored whole, so its backward part cannot wait for the first use.
-        is_eager = stored is not None and stored.has_key
-        with torch._functorch.config.patch(force_non_lazy_backward_lowering=is_eager):
+        with torch._functorch.config.patch(
+            # A graph is stored whole, so its backward part cannot wait for the first use.
+            force_non_lazy_backward_lowering=stored is not None and stored.has_key,
+            # An output's elements may overlap, and a tangent copied into such strides loses some.
+            guess_tangent_strides_as_outputs=False,
+        ):
             compiled = aot_autograd(
                 fw_compiler=functools.partial(self._build_forward, findings, False),
                 bw_compiler=functools.partial(self._build_backward, findings),
@@ -96,7 +98,7 @@ class _Compilation:
         if is_plain and findings.found:
             if stored:
                 stored.save(findings.found)
-            return self._called_directly(findings.found)
+            return self._called_directly(self.programs[0], findings.found.backward)
         if not findings.updated and not findings.assumes_offsets:
             return compiled
         eager = module.forward if self._settings.allows_fallback else None
@@ -114,12 +116,12 @@ class _Compilation:
         program = functools.cache(lambda: self._program(translation))
         return lambda arguments: program().call(arguments)
 
-    def _called_directly(self, found: direct.Direct) -> Callable[..., Any]:
-        forward = self.programs[-1]
-        if found.backward is None:
+    def _called_directly(
+        self, forward: Program, backward: direct.Backward | None
+    ) -> Callable[..., Any]:
+        if backward is None:
             return forward.unboxed()
-        backward = self._on_demand(found.backward.translation)
-        return direct.differentiable(forward.call, backward, found.backward)
+        return direct.differentiable(forward.call, self._on_demand(backward.translation), backward)
 
     def _build_forward(
         self, findings: _Findings, is_inference: bool, module: GraphModule, inputs: Sequence[Any]

@@ -90,6 +90,8 @@ def _laid_out(tangent: torch.Tensor, strides: list[int]) -> torch.Tensor:
 
 
 class _FirstDerivative(torch.autograd.Function):
+    """Ties gradients to all that they depend on, so that a second derivative cannot slip by."""
+
     @staticmethod
     def forward(_: Any, run: Callable[[], Any], *_dependencies: torch.Tensor) -> Any:
         return tuple(run())
@@ -106,8 +108,8 @@ def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[
         @staticmethod
         def forward(context: Any, *arguments: torch.Tensor) -> Any:
             results = forward(list(arguments))
-            # One more result depends on every argument, so a second derivative cannot slip by.
-            witness = torch.empty(0, device="cpu")
+            # As one more result, it has every argument in its history.
+            witness = torch.zeros((), device="cpu")
             saved = [it.detach() if it._is_view() else it for it in results[count:]]
             context.save_for_backward(witness, *saved)
             outputs = results[:count]
@@ -138,6 +140,8 @@ def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[
         inputs = list(arguments)
         for position in detached:
             inputs[position] = inputs[position].detach()
-        return TilestitchFunction.apply(*inputs)[:count]
+        # The function may have turned gradients on for itself.
+        with torch.enable_grad():
+            return TilestitchFunction.apply(*inputs)[:count]
 
     return call

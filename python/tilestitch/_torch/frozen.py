@@ -22,6 +22,8 @@ def is_unversioned(value: object) -> bool:
 
 class _State(NamedTuple):
     addresses: tuple[int, ...]
+    #: Another tensor on the same memory counts its versions afresh.
+    identities: tuple[int, ...]
     versions: tuple[int, ...]
     #: Writes through `.data` leave the version as it is. The sampled elements catch those that
     #: rewrite a whole tensor.
@@ -30,7 +32,8 @@ class _State(NamedTuple):
     @classmethod
     def of(cls, weights: list[torch.Tensor]) -> "_State":
         versions = tuple([weight._version for weight in weights])
-        return cls(tuple(map(torch.Tensor.data_ptr, weights)), versions, _core.sample(weights))
+        addresses = tuple(map(torch.Tensor.data_ptr, weights))
+        return cls(addresses, tuple(map(id, weights)), versions, _core.sample(weights))
 
 
 @dataclass(frozen=True)

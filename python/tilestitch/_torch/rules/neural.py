@@ -12,9 +12,15 @@ from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, ru
 aten = torch.ops.aten
 
 
+def _product(a: Value, b: Value) -> Value:
+    """PyTorch guards that the inner sizes are equal, but may spell them differently."""
+    depth = b.shape[max(len(b.shape) - 2, 0)]
+    return _core.matmul(_core.slice(a, -1, 0, depth, 1), b)
+
+
 @rule(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def _matmul(_: Call, a: Value, b: Value) -> Value:
-    return _core.matmul(a, b)
+    return _product(a, b)
 
 
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
@@ -26,7 +32,7 @@ def _add_matmul(
 
     if not isinstance(beta, int | float):
         raise CannotLowerError("beta is symbolic, and a zero would hide NaN in the bias")
-    product = scaled(_core.matmul(_core.widen(a), _core.widen(b)), alpha)
+    product = scaled(_product(_core.widen(a), _core.widen(b)), alpha)
     return call.operand(product if beta == 0 else product + scaled(_core.widen(bias), beta))
 
 
