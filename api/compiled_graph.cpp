@@ -170,17 +170,6 @@ std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, i
   return executable->run(std::move(given), none, host, threads);
 }
 
-std::vector<Tensor> CompiledGraph::prepare(const std::vector<Tensor>& inputs, int threads) const {
-  std::vector<Tensor> prepared;
-  for (const Preparation& it : preparations_) {
-    std::vector<Tensor> weights;
-    weights.reserve(it.weights.size());
-    for (const int position : it.weights) weights.push_back(inputs.at(position));
-    std::ranges::move(it.run(std::move(weights), threads), std::back_inserter(prepared));
-  }
-  return prepared;
-}
-
 std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
                                        const std::vector<Tensor>& prepared, Bindings& symbols,
                                        Host& host, int threads) const {

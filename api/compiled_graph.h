@@ -38,10 +38,9 @@ class CompiledGraph {
   };
 
   const std::vector<Preparation>& preparations() const { return preparations_; }
-  /// The results of all preparations, in order.
-  std::vector<Tensor> prepare(const std::vector<Tensor>& inputs, int threads) const;
 
-  /// Adds the sizes that it measures to `symbols`.
+  /// `prepared` has the results of all preparations, in order. It adds the sizes that it measures
+  /// to `symbols`.
   std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& prepared,
                           Bindings& symbols, Host& host, int threads) const;
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "api/compiled_graph.h"
+#include "api/frozen_weights.h"
 #include "api/partial_lowering.h"
 #include "api/tracer/record_function.h"
 #include "base/check.h"
@@ -18,7 +18,8 @@ namespace {
 /// One trace of a function, compiled.
 class Version {
  public:
-  Version(Recording recording, const Settings& settings, const Lowering& lowering)
+  Version(Recording recording, const Settings& settings, const Lowering& lowering,
+          FrozenWeights& frozen)
       : recording_(std::move(recording)), threads_(settings.threads), profiler_(lowering.profiler) {
     ir::Graph graph =
         leave_to_interpreter(recording_.graph, lowering, settings.min_ops, recording_.externs);
@@ -34,7 +35,7 @@ class Version {
     if (compiled_->preparations().empty()) return;
     std::vector<Tensor> inputs(recording_.tensor_arguments());
     for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
-    prepared_ = compiled_->prepare(inputs, threads_);
+    prepared_ = frozen.prepared_for(*compiled_, inputs, threads_);
   }
 
   const Recording& recording() const { return recording_; }
@@ -117,7 +118,8 @@ class Specializations::State {
       }
     }
     const Version& version = family.versions.emplace_back(
-        record_function(request.body, request.arguments, tracing_, false), settings_, lowering_);
+        record_function(request.body, request.arguments, tracing_, false), settings_, lowering_,
+        frozen_);
     auto symbols = version.recording().bind(request.arguments);
     if (!symbols) internal_error("a trace does not hold for its own examples");
     return {&version, std::move(*symbols)};
@@ -151,6 +153,7 @@ class Specializations::State {
   Settings settings_;
   TraceOptions tracing_;
   Lowering lowering_;
+  FrozenWeights frozen_;
   std::mutex mutex_;
   std::map<Key, Family> families_;
 };

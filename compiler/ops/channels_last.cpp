@@ -38,9 +38,9 @@ Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& pl
 
 Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, const Shape& places,
                                 bool is_frozen) {
-  const Sym groups = weight.size(0);
-  const Sym outputs = weight.size(1);
-  const Sym channels = weight.size(2);
+  const Sym& groups = weight.size(0);
+  const Sym& outputs = weight.size(1);
+  const Sym& channels = weight.size(2);
   const Shape window(weight.shape().begin() + 3, weight.shape().end());
   const Sym rows = x.size(0) * element_count(places);
   const std::int64_t typical_rows = rows.evaluate(x.graph().symbols);

@@ -55,8 +55,8 @@ Graph pack_weights(const Graph& graph, const Target& target) {
 /// What to keep of a value. Views stay in the main graph, unless vectors would read across them,
 /// and so does widening, since an f32 copy would double the bytes to fetch.
 Value to_keep(Value value, bool is_read_by_vectors) {
-  while (widens(value) || (value.node->family() == Family::view &&
-                           !(is_read_by_vectors && value.op() == Op::permute))) {
+  while (widens(value) || value.node->family() == Family::view) {
+    if (is_read_by_vectors && value.op() == Op::permute) break;
     value = value.node->operands[0];
   }
   return value;

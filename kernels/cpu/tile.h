@@ -72,6 +72,26 @@ struct Strip {
   }
 };
 
+/// Calls `step` for each `Terms` of the depth, and prefetches on the way. Tiles that are not `Full`
+/// are too few to be worth the time that unrolling takes to compile.
+template <class Shape, bool Full, int Terms, class Ahead, class Step>
+TS_INLINE void walk_depth(i64 depth, Ahead& ahead, Step step) {
+  i64 k = 0;
+  if constexpr (Full) {
+    for (; k + Shape::kUnroll <= depth; k += Shape::kUnroll) {
+      ahead.step();
+#pragma unroll
+      for (int u = 0; u < Shape::kUnroll; u += Terms) step(k + u);
+    }
+  }
+  if constexpr (!Full || Shape::kRagged) {
+    for (; k < depth; k += Terms) {
+      if (!Full && k % Shape::kUnroll == 0) ahead.step();
+      step(k);
+    }
+  }
+}
+
 /// c = a b, or c += a b, for the first `Rows` and `Vectors` of a register tile. c is dense.
 template <class Shape, int Rows, int Vectors, template <class> class Left, class A, class B,
           class T, class Ahead>
@@ -97,22 +117,8 @@ TS_INLINE void multiply_tile(Left<A> a, B b, i64 depth, T* c, bool accumulate, A
       }
     }
   };
-  i64 k = 0;
-  // The partial tiles are too few to be worth the time that unrolling takes to compile.
-  constexpr bool kIsFull = Rows == Shape::kRows && Vectors == Shape::kVectors;
-  if constexpr (kIsFull) {
-    for (; k + Shape::kUnroll <= depth; k += Shape::kUnroll) {
-      ahead.step();
-#pragma unroll
-      for (int u = 0; u < Shape::kUnroll; u += kTerms<A>) step(k + u);
-    }
-  }
-  if constexpr (!kIsFull || Shape::kRagged) {
-    for (; k < depth; k += kTerms<A>) {
-      if (!kIsFull && k % Shape::kUnroll == 0) ahead.step();
-      step(k);
-    }
-  }
+  walk_depth<Shape, Rows == Shape::kRows && Vectors == Shape::kVectors, kTerms<A>>(depth, ahead,
+                                                                                   step);
 #pragma unroll
   for (int i = 0; i < Rows * Vectors; ++i) store(place(i), sums[i]);
 }

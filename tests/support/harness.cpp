@@ -7,6 +7,7 @@
 #include <random>
 #include <sstream>
 
+#include "api/frozen_weights.h"
 #include "autotune/space.h"
 #include "base/text.h"
 #include "codegen/kernel_store.h"
@@ -109,7 +110,7 @@ void check_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& e
 std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>& inputs,
                         Bindings symbols) {
   Host host;
-  return compiled.run(inputs, compiled.prepare(inputs, 0), symbols, host, 0);
+  return compiled.run(inputs, FrozenWeights().prepared_for(compiled, inputs, 0), symbols, host, 0);
 }
 
 Report check_compiled(const Graph& graph, const Settings& settings) {

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tilestitch import _core
-from tilestitch._core import Value
+from tilestitch._core import Size, Value
 from tilestitch._torch.dtypes import OURS, math_type
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
 
@@ -15,7 +15,7 @@ aten = torch.ops.aten
 def _product(a: Value, b: Value) -> Value:
     """PyTorch guards that the inner sizes are equal, but may spell them differently."""
     depth = b.shape[max(len(b.shape) - 2, 0)]
-    return _core.matmul(_core.slice(a, -1, 0, depth, 1), b)
+    return _core.matmul(_core.narrow(a, -1, Size(0), depth, Size(1)), b)
 
 
 @rule(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
