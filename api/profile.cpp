@@ -41,9 +41,10 @@ Profile::Profile() : log_(std::make_shared<LaunchLog>()) {}
 void Profile::stop() { log_->close(); }
 
 std::vector<Profile::Kernel> Profile::kernels() const {
-  std::map<std::string, Kernel> by_name;
+  std::map<std::string_view, Kernel> by_name;
   for (const LaunchLog::Entry& entry : log_->entries()) {
-    Kernel& sum = by_name.try_emplace(entry.kernel, Kernel{entry.kernel}).first->second;
+    Kernel& sum =
+        by_name.try_emplace(entry.kernel, Kernel{std::string(entry.kernel)}).first->second;
     ++sum.launches;
     sum.seconds += seconds_of(entry.end - entry.start);
     sum.flops += entry.flops;

@@ -112,6 +112,10 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
     out_.line("LongSum sum{};", id);
     return;
   }
+  if (it.kind == Kind::total && (it.op == Op::max || it.op == Op::min) && is_float(it.dtype)) {
+    out_.line("Extreme<{}, {}> sum{};", it.op == Op::max, value_type(it.dtype), id);
+    return;
+  }
   out_.line("Accumulator sum{}({}, {});", id,
             literal_text(identity_of(it.op, it.dtype).value_or(0.0), it.dtype),
             combiner_text(it.op));

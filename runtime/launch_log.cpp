@@ -36,7 +36,11 @@ std::vector<LaunchLog::Entry> LaunchLog::entries() const {
 
 void LaunchLog::add(const Entry& entry) {
   const std::scoped_lock lock(open_logs().mutex);
-  for (LaunchLog* log : open_logs().logs) log->entries_.push_back(entry);
+  for (LaunchLog* log : open_logs().logs) {
+    auto name = log->names_.find(entry.kernel);
+    if (name == log->names_.end()) name = log->names_.emplace(entry.kernel).first;
+    log->entries_.emplace_back(entry).kernel = *name;
+  }
 }
 
 }  // namespace tilestitch

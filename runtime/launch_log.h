@@ -3,7 +3,9 @@
 #include <atomic>
 #include <chrono>
 #include <memory>
+#include <set>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -15,7 +17,7 @@ class LaunchLog {
   using Clock = std::chrono::steady_clock;
 
   struct Entry {
-    std::string kernel;
+    std::string_view kernel;  ///< In a log, it lives as long as the log.
     double flops = 0;
     double bytes = 0;
     Clock::time_point start;
@@ -37,6 +39,8 @@ class LaunchLog {
  private:
   static inline std::atomic<std::size_t> open_count{0};
 
+  /// Each once. A small allocation for every launch would split the blocks that results reuse.
+  std::set<std::string, std::less<>> names_;
   std::vector<Entry> entries_;
 };
 

@@ -77,6 +77,31 @@ class Accumulator {
   Combine combine_;
 };
 
+/// The highest or the lowest of floats. NaN is noted aside, where the next step need not wait for
+/// it.
+template <bool Highest, class V>
+class Extreme {
+ public:
+  template <class Lanes>
+  TS_INLINE void add(V v, Lanes lanes) {
+    v = select(lanes.mask(), v, best_);
+    best_ = better(best_, v);
+    spoiler_ = v != v ? v : spoiler_;
+  }
+
+  TS_INLINE V by_lane() const { return unless_nan(spoiler_, best_); }
+  TS_INLINE V overall() const {
+    const V best = Accumulator(best_, [](V a, V b) { return better(a, b); }).overall();
+    return any(as_mask(spoiler_ != spoiler_)) ? V(not_a_number()) : best;
+  }
+
+ private:
+  TS_INLINE static V better(V a, V b) { return (Highest ? a > b : a < b) ? a : b; }
+
+  V best_ = Highest ? -infinity() : infinity();
+  V spoiler_ = 0;
+};
+
 /// A sum of so many f32 terms that it would lose digits. A few at a time, they move on to f64.
 class LongSum {
  public:

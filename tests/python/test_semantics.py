@@ -248,3 +248,13 @@ def test_a_write_through_as_strided_follows_the_storage_offset():
         fast(ours[start:][:9])
         fn(eagers[start:][:9])
         assert_close(ours, eagers)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_nan_at_any_place_spoils_just_its_own_extremes(dtype):
+    x = torch.randn(150, 149).to(dtype).fill_diagonal_(NAN)
+    check(
+        lambda x: (x.amax(1), x.amin(1), x.t().contiguous().amax(0), x.max()),
+        lambda: (x,),
+        exact=True,
+    )
