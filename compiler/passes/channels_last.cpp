@@ -173,7 +173,7 @@ class Turner {
     const Sym& groups = product.value().size(1);
     const Sym& outputs = weights.size(-2);
     if (padded.rank() != axes + 2 || padded.size(0) != batch || weights.size(0) != 1 ||
-        weights.size(1) != groups ||
+        weights.size(1) != groups || mod(padded.size(1), groups) != 0 ||
         weights.size(-1) * groups != padded.size(1) * element_count(window) ||
         product.value().size(-1) != element_count(places) ||
         !element_count(take(padded.shape(), all_axes(axes + 2, {0}))).is_constant()) {
