@@ -26,7 +26,8 @@ class CompiledGraph {
   CompiledGraph(const CompiledGraph&) = delete;
   CompiledGraph& operator=(const CompiledGraph&) = delete;
 
-  /// Folds and packs some weights, and needs its program to be alive. Without the option `freeze` there is none.
+  /// Folds and packs some weights, and needs its program to be alive. Without the option `freeze`
+  /// there is none.
   struct Preparation {
     std::vector<int> weights;  ///< Positions among the inputs.
     /// Preparations of any programs that agree in it give the same for the same weights.

@@ -33,8 +33,12 @@ Digest record_key(const Problem& problem, const codegen::KernelStore& store) {
 Choice tune(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
             std::size_t budget, const codegen::KernelStore& store) {
   const Digest key = record_key(problem, store);
-  const std::string stored = store.cache().read(key, kRecordKind).value_or("");
-  TuningRecord record = parse_record(stored).value_or(TuningRecord{});
+  const auto read = [&] {
+    return parse_record(store.cache().read(key, kRecordKind).value_or("")).value_or(TuningRecord{});
+  };
+  TuningRecord record = read();
+  const Claim claim = record.level < level ? store.cache().claim(key) : Claim();
+  if (record.level < level) record = read();
   if (record.level < level) {
     record = search(problem, ranking, level, budget, record, store);
     store.cache().write(key, kRecordKind, to_string(record));

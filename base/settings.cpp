@@ -23,6 +23,8 @@ void for_each_option(Visit visit) {
   visit("target", &Options::target, &Settings::target);
   visit("threads", &Options::threads, &Settings::threads);
   visit("cache_dir", &Options::cache_dir, &Settings::cache_dir);
+  visit("cache_size", &Options::cache_size, &Settings::cache_size);
+  visit("cache_layers", &Options::cache_layers, &Settings::cache_layers);
   visit("dump", &Options::dump, &Settings::dump);
 }
 
@@ -101,7 +103,10 @@ Settings resolve(const Options& options) {
       parse(source, text, settings.*setting);
     }
   });
-  if (settings.threads < 0) fail("option 'threads' is {}, but must be 0 or more", settings.threads);
+  for (const auto& [name, value] :
+       {std::pair("threads", settings.threads), std::pair("cache_size", settings.cache_size)}) {
+    if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
+  }
   if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir();
   return settings;
 }

@@ -17,6 +17,8 @@ struct Settings {
   std::string target = "host";
   int threads = 0;
   std::string cache_dir;  ///< Empty when the environment names no home: nothing is cached.
+  int cache_size = 1024;
+  std::string cache_layers;
   std::string dump;
 };
 

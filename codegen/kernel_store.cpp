@@ -48,7 +48,7 @@ class LoadedKernels {
 KernelStore::KernelStore(const Settings& settings, Target target)
     : settings_(settings),
       target_(std::move(target)),
-      cache_(settings.cache_dir),
+      cache_(settings),
       toolchain_(toolchain_digest(target_)) {}
 
 std::vector<ReadyKernel> KernelStore::load(const std::vector<CpuSource>& sources) const {
@@ -58,6 +58,24 @@ std::vector<ReadyKernel> KernelStore::load(const std::vector<CpuSource>& sources
   return kernels;
 }
 
+std::string KernelStore::object_for(const Digest& key, const std::string& source) const {
+  std::optional<std::string> object = cache_.read(key, kObjectKind);
+  if (!object && settings_.compile == Policy::error) {
+    fail("compile is 'error', but the cache '{}' lacks the kernel: {}", settings_.cache_dir,
+         source.substr(3, source.find('\n') - 3));
+  }
+  const Claim claim = object ? Claim() : cache_.claim(key);
+  if (!object) object = cache_.read(key, kObjectKind);
+  if (object) {
+    count(&Stats::cache_hits);
+    return *object;
+  }
+  std::string compiled = compile_object(source, target_);
+  count(&Stats::kernels_compiled);
+  cache_.write(key, kObjectKind, compiled);
+  return compiled;
+}
+
 LoadedKernel KernelStore::load_one(const std::string& source) const {
   static auto* const loaded = new LoadedKernels;  // Never destroyed: calls may outlast main().
   const Digest key = digest({to_string(toolchain_), source});
@@ -65,18 +83,7 @@ LoadedKernel KernelStore::load_one(const std::string& source) const {
     count(&Stats::cache_hits);
     return *kernel;
   }
-  std::optional<std::string> object = cache_.read(key, kObjectKind);
-  if (object) {
-    count(&Stats::cache_hits);
-  } else if (settings_.compile == Policy::error) {
-    fail("compile is 'error', but the cache '{}' lacks the kernel: {}", settings_.cache_dir,
-         source.substr(3, source.find('\n') - 3));
-  } else {
-    object = compile_object(source, target_);
-    count(&Stats::kernels_compiled);
-    cache_.write(key, kObjectKind, *object);
-  }
-  LoadedKernel kernel = link_kernel(*object);
+  LoadedKernel kernel = link_kernel(object_for(key, source));
   loaded->remember({settings_.cache_dir, key}, kernel);
   return kernel;
 }

@@ -23,6 +23,7 @@ class KernelStore {
   std::vector<ReadyKernel> load(const std::vector<CpuSource>& sources) const;
 
  private:
+  std::string object_for(const Digest& key, const std::string& source) const;
   LoadedKernel load_one(const std::string& source) const;
 
   Settings settings_;

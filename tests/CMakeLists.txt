@@ -3,7 +3,7 @@ find_package(Catch2 REQUIRED)
 add_executable(tilestitch_tests
   support/harness.cpp support/random_graph.cpp
   base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
-  runtime/disk_cache_test.cpp runtime/execution_test.cpp
+  runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/shared_cache_test.cpp
   compiler/fusion_test.cpp compiler/passes_test.cpp compiler/text_test.cpp
   codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
   codegen/selection_test.cpp codegen/targets_test.cpp

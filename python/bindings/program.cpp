@@ -178,8 +178,7 @@ void bind_program(nb::module_& module) {
       .def_ro("threads", &Settings::threads);
   nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects>());
   nb::class_<DiskCache>(module, "DiskCache")
-      .def("__init__",
-           [](DiskCache* self, const Settings& it) { new (self) DiskCache(it.cache_dir); })
+      .def(nb::init<const Settings&>())
       .def("read", [](const DiskCache& cache, const std::string& key,
                       const std::string& kind) { return cache.read(digest({key}), kind); })
       .def("write", [](const DiskCache& cache, const std::string& key, const std::string& kind,

@@ -55,6 +55,7 @@ TEST_CASE("a damaged cache is rebuilt") {
   cost_of(graph, Tune::quick, cache);
   for (const std::string& path : cache.files()) {
     std::string bytes = read_file(path);
+    if (path.ends_with("claims")) continue;
     bytes[bytes.size() - 3] ^= 1;
     std::ofstream(path) << bytes;
   }

@@ -32,6 +32,10 @@ struct Options {
   std::optional<int> threads{};
   /// Where compiled kernels and tuning records are kept. Default: under XDG_CACHE_HOME.
   std::optional<std::string> cache_dir{};
+  /// The most MiB that the cache may take, or 0 for no limit. Default: 1024.
+  std::optional<int> cache_size{};
+  /// Folders, parted by colons, that are read when the cache lacks an entry, and never written.
+  std::optional<std::string> cache_layers{};
   /// A folder that receives each stage's IR, the generated source and the time per pass.
   std::optional<std::string> dump{};
 };
