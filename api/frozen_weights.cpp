@@ -9,6 +9,8 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
   for (const CompiledGraph::Preparation& preparation : program.preparations()) {
     std::vector<Tensor> weights;
     std::vector<const void*> addresses;
+    weights.reserve(preparation.weights.size());
+    addresses.reserve(preparation.weights.size());
     for (const int position : preparation.weights) {
       addresses.push_back(weights.emplace_back(inputs.at(position)).raw_data());
     }

@@ -75,7 +75,8 @@ def as_backward(
     if not is_plain:
         return None
     strides = (list(it.stride()) for it in tangents)
-    gradients = zip(module.graph.output_node().args[0], facts.input_info, strict=True)
+    results: Any = module.graph.output_node().args[0]
+    gradients = zip(results, facts.input_info, strict=True)
     return Backward(
         translation,
         [next(strides) if it.requires_grad else None for it in facts.output_info],
@@ -119,8 +120,9 @@ def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[
             context.mark_non_differentiable(*fixed)
             return *outputs, witness
 
+        # The user's call of backward() may be in compiled code.
         @staticmethod
-        @torch.compiler.disable  # The user's call of backward() may be in compiled code.
+        @torch.compiler.disable  # type: ignore[untyped-decorator]
         def backward(context: Any, *given: torch.Tensor) -> Any:
             witness, *inputs = context.saved_tensors
             context.maybe_clear_saved_tensors()

@@ -263,9 +263,9 @@ def _as_strided(
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
         layout = (view.shape, view.stride(), offset)
-        shape, strides, start = (host.nested(it, evaluated) for it in layout)
+        sizes, steps, place = (host.nested(it, evaluated) for it in layout)
         return call.importer.add_view_of_input(
-            call.node, host.Alias(fetch, shape, strides, start, relative)
+            call.node, host.Alias(fetch, sizes, steps, place, relative)
         )
     start = call.importer.symbols.size(view.storage_offset())
     if start is None:
