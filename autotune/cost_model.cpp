@@ -64,7 +64,7 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
 
 /// The loads that the config transposes in whole tiles. Others are copied element by element.
 std::vector<int> transposed_loads(const Problem& problem, const codegen::LoopConfig& config) {
-  if (!config.transposes) return {};
+  if (config.strip == 0) return {};
   const auto [down, loads] = codegen::find_transposition(problem.kernel());
   const bool fills =
       std::min(problem.outer_extent(-1), problem.typical(down.extent())) >= problem.lanes();

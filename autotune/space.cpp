@@ -59,14 +59,16 @@ std::vector<Config> loop_space(const Problem& problem) {
         space.emplace_back(LoopConfig{across_rows, unroll, chunk});
         for (const int streams : {2, 4}) {
           if (across_rows || !can_interleave_rows(problem.kernel(), streams)) continue;
-          space.emplace_back(LoopConfig{across_rows, unroll, chunk, false, streams});
+          space.emplace_back(LoopConfig{across_rows, unroll, chunk, 0, streams});
         }
       }
     }
   }
   if (codegen::find_transposition(problem.kernel()).loads.empty()) return space;
-  for (const std::int64_t chunk : {2048, 1024, 4096, 8192})
-    space.emplace_back(LoopConfig{true, 1, chunk, true});
+  for (const int strip : {32, 16, 64}) {
+    for (const std::int64_t chunk : {4096, 2048})
+      space.emplace_back(LoopConfig{true, 1, chunk, strip});
+  }
   return space;
 }
 
@@ -173,7 +175,8 @@ std::vector<Config> config_space(const Problem& problem) {
 std::vector<std::int64_t> knobs_of(const Config& config) {
   constexpr int kTileCode = 64;  // A register tile is one knob: its sides only change together.
   if (const auto* c = std::get_if<LoopConfig>(&config)) {
-    return {c->transposes ? 2 : std::int64_t{c->across_rows}, c->unroll, c->chunk, c->streams};
+    return {c->strip > 0 ? c->strip : std::int64_t{c->across_rows}, c->unroll, c->chunk,
+            c->streams};
   }
   if (const auto* c = std::get_if<codegen::FewQueriesConfig>(&config))
     return {c->queries, c->block_keys};

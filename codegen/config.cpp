@@ -7,7 +7,7 @@ namespace tilestitch::codegen {
 std::string to_string(const Config& config) {
   if (const auto* c = std::get_if<LoopConfig>(&config)) {
     return fmt::format("{},unroll={},chunk={}{}{}", c->across_rows ? "across" : "along", c->unroll,
-                       c->chunk, c->transposes ? ",transposed" : "",
+                       c->chunk, c->strip > 0 ? fmt::format(",transposed={}", c->strip) : "",
                        c->streams > 1 ? fmt::format(",streams={}", c->streams) : "");
   }
   if (const auto* c = std::get_if<FewQueriesConfig>(&config)) {

@@ -16,8 +16,8 @@ struct LoopConfig {
   int unroll = 1;
   /// The elements that a thread claims at once.
   std::int64_t chunk = 8192;
-  /// Whether the inputs that lie across the vectors are transposed, a tile at a time.
-  bool transposes = false;
+  /// If not 0, the inputs that lie across the vectors are transposed, this many rows at a time.
+  int strip = 0;
   /// The rows, far apart, that run side by side. Memory delivers several streams faster than one.
   int streams = 1;
 

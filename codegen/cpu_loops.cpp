@@ -35,10 +35,9 @@ class LoopWriter : public FunctionWriter {
                                                   index_text(rows)));
   }
 
-  /// A task takes a strip that is one cache line high.
   void write_transposing(const LoopConfig& config) {
     const auto [down, loads] = find_transposition(kernel_);
-    const std::int64_t height = std::max(lanes_, 16);
+    const std::int64_t height = round_up(config.strip, lanes_);
     const std::int64_t width = round_up(config.chunk / height, lanes_);
     Shape others = outer_loops_but(1);
     std::erase(others, down);
@@ -109,7 +108,7 @@ Transposition find_transposition(const Kernel& kernel) {
 CpuSource emit_loops(const Kernel& kernel, const LoopConfig& config, int lanes) {
   const Kernel rows = config.streams == 1 ? kernel : interleave_rows(kernel, config.streams);
   LoopWriter writer(rows, config, lanes * config.unroll);
-  config.transposes ? writer.write_transposing(config) : writer.write_plain(config);
+  config.strip > 0 ? writer.write_transposing(config) : writer.write_plain(config);
   return writer.finish();
 }
 

@@ -61,8 +61,7 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& know
     const Value image = without_padding(node->operands[0]);
     const bool has_channels = image.rank() == std::ssize(node->integers("steps")) + 2 &&
                               provably_at_most(kFewestChannels, image.size(1));
-    const Shape one = take(node->operands[0].shape(), all_axes(image.rank(), {0}));
-    if (has_channels && element_count(one).is_constant()) is_image[image.id()] = true;
+    if (has_channels) is_image[image.id()] = true;
   }
   return is_image;
 }
@@ -143,15 +142,19 @@ class Turner {
     Shape strides;
     for (const Sym& variable : index) {
       const auto stride = variable == 0 ? 0 : place.stride_along(variable);
-      if (!stride || !stride->is_constant()) return std::nullopt;
+      if (!stride) return std::nullopt;
       strides.push_back(*stride);
     }
     Axes order = all_axes(std::ssize(shape));
     std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t axis) {
-      return shape[axis] == 1 ? std::numeric_limits<std::int64_t>::max() : strides[axis].constant();
+      return shape[axis] == 1 ? std::numeric_limits<std::int64_t>::max()
+                              : strides[axis].evaluate(node.graph->symbols);
     });
-    if (node.op != Op::strided)
+    if (node.op != Op::strided) {
+      // The order came from typical sizes, and must hold for all.
+      if (place != flatten_index(take(index, order), take(shape, order))) return std::nullopt;
       return Turned{ops::reshape(source.value, take(shape, order)), order};
+    }
     const Sym offset = place - offset_at(index, strides);
     return Turned{ops::strided(source.value, take(shape, order), take(strides, order), offset),
                   order};
@@ -175,8 +178,7 @@ class Turner {
     if (padded.rank() != axes + 2 || padded.size(0) != batch || weights.size(0) != 1 ||
         weights.size(1) != groups || mod(padded.size(1), groups) != 0 ||
         weights.size(-1) * groups != padded.size(1) * element_count(window) ||
-        product.value().size(-1) != element_count(places) ||
-        !element_count(take(padded.shape(), all_axes(axes + 2, {0}))).is_constant()) {
+        product.value().size(-1) != element_count(places)) {
       return std::nullopt;
     }
     const Value weight =

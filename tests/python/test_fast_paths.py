@@ -91,6 +91,19 @@ def test_convolutions_with_channels_last(freeze, dynamic):
     check(model, lambda: (torch.randn(2, 3, 33, 41),), freeze=freeze, dynamic=dynamic)
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_images_of_symbolic_size_keep_their_channels_last(freeze):
+    model = Residual().eval().requires_grad_(False)
+    fast = compiled(model, dynamic=True, freeze=freeze)
+    for shape in [(2, 3, 33, 41), (2, 3, 14, 15), (3, 3, 50, 22)]:
+        x = torch.randn(shape)
+        assert_close(fast(x), model(x))
+    with tilestitch.Profile() as profile:
+        fast(x)
+    names = " ".join(kernel.name for kernel in profile.kernels)
+    assert ("matmul [36, " if freeze else ", 34] depth 306") in names
+
+
 def test_only_frozen_weights_get_winograds_algorithm():
     model, x = Residual().eval().requires_grad_(False), torch.randn(2, 3, 33, 41)
     assert "matmul [36, 40, 34]" in summaries(model, x, freeze=True)
