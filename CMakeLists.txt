@@ -11,11 +11,13 @@ include(cmake/layer.cmake)
 # In order: a layer may include only those before it.
 add_subdirectory(base)
 add_subdirectory(runtime)
+add_subdirectory(formats)
 add_subdirectory(compiler)
 add_subdirectory(kernels)
 add_subdirectory(codegen)
 add_subdirectory(autotune)
 add_subdirectory(api)
+add_subdirectory(tools)
 
 if(TILESTITCH_PYTHON)
   add_subdirectory(python)

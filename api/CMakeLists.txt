@@ -1,10 +1,27 @@
+set(patterns)
+foreach(layer api autotune base codegen compiler formats kernels runtime)
+  list(APPEND patterns ${PROJECT_SOURCE_DIR}/${layer}/*.cpp ${PROJECT_SOURCE_DIR}/${layer}/*.h)
+endforeach()
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+add_custom_command(
+  OUTPUT source_digest.cpp
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${sources}" -DOUTPUT=source_digest.cpp
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/source_digest.cmake
+  DEPENDS source_digest.cmake ${sources}
+  VERBATIM)
+
 tilestitch_layer(api
-  compiled_graph.cpp frozen_weights.cpp jit.cpp partial_lowering.cpp pending_kernels.cpp profile.cpp
-  report.cpp traced_graph.cpp tracing.cpp
+  compiled_graph.cpp frozen_weights.cpp jit.cpp partial_lowering.cpp profile.cpp traced_graph.cpp
+  tracing.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp
+  compilation/archive.cpp compilation/blueprint.cpp compilation/compilation.cpp
+  compilation/occasion.cpp compilation/pipeline.cpp compilation/plan_cache.cpp
+  compilation/recorder.cpp compilation/report.cpp
   operators/call.cpp operators/control.cpp operators/elementwise.cpp operators/structured.cpp
   operators/views.cpp
+  saved/entry_point.cpp saved/loaded_program.cpp saved/packed_files.cpp saved/program.cpp
+  saved/read_program.cpp saved/save.cpp saved/signature.cpp saved/write_program.cpp
   tracer/bodies.cpp tracer/calls.cpp tracer/record_function.cpp tracer/recording.cpp
   tracer/replay.cpp tracer/symbols.cpp tracer/ties.cpp tracer/trace.cpp
-  USES autotune)
+  USES autotune formats)
 
 add_library(tilestitch::tilestitch ALIAS tilestitch_api)

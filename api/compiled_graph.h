@@ -1,37 +1,28 @@
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "api/report.h"
-#include "base/hash.h"
+#include "api/compilation/pipeline.h"
 #include "base/settings.h"
-#include "compiler/ir/graph.h"
 #include "runtime/executable.h"
 
 namespace tilestitch {
 
-/// A graph, planned. Every front end ends here. Each subgraph is tuned and compiled when a call
-/// first gets to it.
+class Compilation;
+class Recorder;
+
+/// A graph, ready to call. Every front end ends here. Each subgraph is tuned and compiled when a
+/// call first gets to it.
 class CompiledGraph {
  public:
-  /// Gets the text of a subgraph, and returns a label for it.
-  using Dumper = std::function<std::string(const std::string&)>;
-
-  /// Runs the stages of the compiler in order.
   CompiledGraph(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr);
   ~CompiledGraph();
   CompiledGraph(const CompiledGraph&) = delete;
   CompiledGraph& operator=(const CompiledGraph&) = delete;
 
-  /// Folds and packs some weights, and needs its program to be alive. Without the option `freeze`
-  /// there is none.
-  struct Preparation {
-    std::vector<int> weights;  ///< Positions among the inputs.
-    /// Preparations of any programs that agree in it give the same for the same weights.
-    Digest recipe;
+  /// It needs its program to be alive. Without the option `freeze` there is none.
+  struct Preparation : Blueprint::Preparation {
     std::shared_ptr<const Executable> executable;
 
     /// The caller decides how long the result holds.
@@ -40,18 +31,20 @@ class CompiledGraph {
 
   const std::vector<Preparation>& preparations() const { return preparations_; }
 
-  /// `prepared` has the results of all preparations, in order. It adds the sizes that it measures
-  /// to `symbols`.
+  /// `prepared` has the results of all preparations, in order. The rest is as for Executable.
   std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& prepared,
-                          Bindings& symbols, Host& host, int threads) const;
+                          Bindings& symbols, Host& host, int threads,
+                          const std::vector<Tensor>& homes = {}) const;
 
   /// Compiles whatever no call has needed yet.
-  const Report& report() const;
+  Report report() const;
 
  private:
-  class Pipeline;
+  std::unique_ptr<Executable> executable_for(int part) const;
 
-  std::unique_ptr<Pipeline> pipeline_;
+  std::vector<ir::Break> breaks_;
+  std::unique_ptr<Compilation> compilation_;
+  std::unique_ptr<Recorder> recorder_;
   std::vector<Preparation> preparations_;
   std::unique_ptr<Executable> main_;
 };

@@ -2,9 +2,11 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "api/compiled_graph.h"
+#include "runtime/cache/disk_cache.h"
 
 namespace tilestitch {
 
@@ -12,6 +14,10 @@ namespace tilestitch {
 /// change.
 class FrozenWeights {
  public:
+  FrozenWeights() = default;
+  /// Keeps the large ones in the disk cache, from which every process maps the same copy.
+  explicit FrozenWeights(const Settings& settings) : cache_(settings) {}
+
   /// What the program's run() takes beside the inputs. Only the weights among these are read.
   std::vector<Tensor> prepared_for(const CompiledGraph& program, const std::vector<Tensor>& inputs,
                                    int threads);
@@ -22,6 +28,7 @@ class FrozenWeights {
     std::vector<Tensor> prepared;
   };
 
+  std::optional<DiskCache> cache_;
   std::mutex mutex_;
   std::map<std::pair<Digest, std::vector<const void*>>, Part> parts_;
 };

@@ -39,11 +39,15 @@ class Version {
   }
 
   const Recording& recording() const { return recording_; }
-  const Report& report() const { return compiled_->report(); }
+  Report report() const { return compiled_->report(); }
 
   Specializations::Answer run(std::vector<Tensor> inputs, Bindings symbols) const {
     std::ranges::move(tensors_of(recording_.captures), std::back_inserter(inputs));
-    for (const std::size_t position : updated_) expect_own_memory(inputs, position);
+    // The trace took each input to be a tensor of its own.
+    if (const auto shared = find_overlap(inputs, updated_)) {
+      fail("input {}, {}, is updated in place, but overlaps itself or another", *shared,
+           tilestitch::describe(inputs[*shared]));
+    }
     ProfiledHost host(recording_.externs, profiler_);
     auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
     return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
@@ -69,25 +73,10 @@ class Version {
     const Profiler& profiler_;
   };
 
-  /// The trace took each input to be a tensor of its own.
-  static void expect_own_memory(const std::vector<Tensor>& inputs, std::size_t position) {
-    const Tensor& target = inputs[position];
-    bool is_shared = false;
-    for (std::size_t axis = 0; axis < target.shape().size(); ++axis) {
-      is_shared |= target.shape()[axis] > 1 && target.strides()[axis] == 0;
-    }
-    for (const Tensor& other : inputs)
-      is_shared |= &other != &target && Reach(target).meets(Reach(other));
-    if (is_shared) {
-      fail("input {}, {}, is updated in place, but overlaps itself or another", position,
-           tilestitch::describe(target));
-    }
-  }
-
   Recording recording_;
   int threads_;
   Profiler profiler_;
-  std::vector<std::size_t> updated_;
+  Sizes updated_;
   std::unique_ptr<CompiledGraph> compiled_;
   std::vector<Tensor> prepared_;
 };

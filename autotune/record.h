@@ -10,6 +10,8 @@ namespace tilestitch::autotune {
 
 /// What tuning one kernel has found. Configs go by their text.
 struct TuningRecord {
+  std::string cpu{};
+  int threads = 1;
   Tune level = Tune::off;
   std::string best{};
   /// Seconds for one launch. Infinity marks a config that gave a wrong answer.

@@ -9,6 +9,7 @@
 #include "autotune/space.h"
 #include "autotune/test_bench.h"
 #include "base/counters.h"
+#include "base/stopwatch.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -71,19 +72,24 @@ const Config& find_config(const std::vector<Estimate>& ranking, const std::strin
   return (found != ranking.end() ? *found : ranking.front()).config;
 }
 
-TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-                    std::size_t budget, TuningRecord record, const codegen::KernelStore& store) {
+TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking,
+                    const Budget& budget, TuningRecord record, const codegen::KernelStore& store) {
   static std::mutex stopwatch_mutex;  // Two searches at once would time each other.
   const std::scoped_lock lock(stopwatch_mutex);
-  const double seconds_per_config = level == Tune::full ? 0.04 : 0.012;
+  const Stopwatch stopwatch;
+  Tune reached = budget.level;
+  const double seconds_per_config = budget.level == Tune::full ? 0.04 : 0.012;
   Config best = find_config(ranking, record.best);
   std::optional<TestBench> bench;
   std::vector<Config> leaders;
 
-  for (int failures = 0;
-       failures < kPatience && std::max<std::size_t>(record.seconds.size(), 1) < budget;) {
-    std::vector<Config> configs =
-        neighbours(best, ranking, record, budget - std::max<std::size_t>(record.seconds.size(), 1));
+  const auto spent = [&] { return std::max<std::size_t>(record.seconds.size(), 1); };
+  for (int failures = 0; failures < kPatience && spent() < budget.configs;) {
+    if (stopwatch.seconds() >= budget.seconds) {
+      reached = record.level;
+      break;
+    }
+    std::vector<Config> configs = neighbours(best, ranking, record, budget.configs - spent());
     if (configs.empty()) break;
     configs.insert(configs.begin(), best);
     std::vector<ReadyKernel> variants = build_variants(problem, configs, store);
@@ -112,7 +118,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
         bench->race(build_variants(problem, leaders, store), 2 * seconds_per_config);
     best = leaders[std::ranges::min_element(seconds) - seconds.begin()];
   }
-  record.level = level;
+  record.level = reached;
   record.best = to_string(best);
   return record;
 }

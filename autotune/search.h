@@ -8,12 +8,19 @@
 
 namespace tilestitch::autotune {
 
+struct Budget {
+  Tune level = Tune::off;
+  std::size_t configs = 0;
+  double seconds = 0;
+};
+
 /// Climbs from the best config in `record`, or from the cost model's, by measuring its neighbours.
 /// Configs that the record already has are not measured again.
 ///
-/// It goes on until steps stop paying, or the record has `budget` configs.
-TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-                    std::size_t budget, TuningRecord record, const codegen::KernelStore& store);
+/// It goes on until steps stop paying, or the record has the budget's configs. If the time runs out
+/// first, the record keeps its level.
+TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking,
+                    const Budget& budget, TuningRecord record, const codegen::KernelStore& store);
 
 /// Compiles the kernel with each config, in parallel.
 std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,

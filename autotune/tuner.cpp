@@ -7,7 +7,6 @@
 namespace tilestitch::autotune {
 namespace {
 
-constexpr std::string_view kRecordKind = "tuning";
 constexpr std::int64_t kLargestBench = std::int64_t{1} << 30;
 
 /// The configs to measure for a kernel that takes `cycles` of the plan's `total`. A plan's budget
@@ -24,33 +23,51 @@ std::size_t budget_of(Tune level, double cycles, double total) {
       std::min(effort.for_plan * cycles / total + 0.5, effort.for_kernel));
 }
 
-Digest record_key(const Problem& problem, const codegen::KernelStore& store) {
-  return digest({to_string(store.toolchain()), host_cpu_name(), to_string(problem.kernel()),
-                 fmt::format("{} {} {}", bracketed(problem.planned.typical_sizes), problem.threads,
-                             problem.inputs_are_cold)});
+/// Its members differ in the CPU's model and in the threads.
+Digest record_family(const Problem& problem, const codegen::KernelStore& store) {
+  return digest({to_string(store.toolchain()), to_string(problem.kernel()),
+                 bracketed(problem.planned.typical_sizes)});
 }
 
-Choice tune(const Problem& problem, const std::vector<Estimate>& ranking, Tune level,
-            std::size_t budget, const codegen::KernelStore& store) {
-  const Digest key = record_key(problem, store);
+TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& store) {
+  const auto distance = [&](const TuningRecord& it) {
+    return std::pair(it.cpu != host_cpu_name(), std::abs(it.threads - problem.threads));
+  };
+  std::optional<TuningRecord> nearest;
+  for (const Bytes& it :
+       store.cache().read_family(record_family(problem, store), EntryKind::tuning)) {
+    const auto record = parse_record(std::string(it.view));
+    if (record && (!nearest || distance(*record) < distance(*nearest))) nearest = record;
+  }
+  return nearest.value_or(TuningRecord{});
+}
+
+TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ranking,
+                        const Budget& budget, const codegen::KernelStore& store) {
+  const TuningRecord blank{host_cpu_name(), problem.threads};
+  const Digest key =
+      member_key(record_family(problem, store),
+                 fmt::format("{} {} {}", blank.cpu, blank.threads, problem.inputs_are_cold));
   const auto read = [&] {
-    return parse_record(store.cache().read(key, kRecordKind).value_or("")).value_or(TuningRecord{});
+    const auto found = store.cache().read(key, EntryKind::tuning);
+    return parse_record(std::string(found.value_or(Bytes{}).view)).value_or(blank);
   };
   TuningRecord record = read();
-  const Claim claim = record.level < level ? store.cache().claim(key) : Claim();
-  if (record.level < level) record = read();
-  if (record.level < level) {
-    record = search(problem, ranking, level, budget, record, store);
-    store.cache().write(key, kRecordKind, to_string(record));
-  }
-  return {find_config(ranking, record.best), static_cast<int>(record.seconds.size())};
+  if (record.level >= budget.level) return record;
+  if (!store.may_compile()) return nearest_record(problem, store);
+  const Claim claim = store.cache().claim(key);
+  record = read();
+  if (record.level >= budget.level) return record;
+  record = search(problem, ranking, budget, record, store);
+  store.cache().write(key, EntryKind::tuning, to_string(record));
+  return record;
 }
 
 }  // namespace
 
 Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
              const codegen::KernelStore& store)
-    : level_(circumstances.level), store_(store) {
+    : level_(circumstances.level), seconds_(circumstances.seconds), store_(store) {
   for (const fusion::PlannedKernel& planned : kernels) {
     const Problem problem{planned, store.target(), usable_threads(circumstances.threads),
                           circumstances.input_bytes > store.target().l3_bytes / 2};
@@ -61,10 +78,20 @@ Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstan
 
 Choice Tuner::choose(int kernel) const {
   const auto& [problem, favourite] = candidates_[kernel];
-  const std::size_t budget =
-      budget_of(level_, favourite.cycles * problem.planned.launches, total_cycles_);
-  if (budget < 2 || TestBench::bytes_needed(problem) > kLargestBench) return {favourite.config};
-  return tune(problem, rank_configs(problem), level_, budget, store_);
+  const double cycles = favourite.cycles * problem.planned.launches;
+  const Budget budget{level_, budget_of(level_, cycles, total_cycles_),
+                      seconds_ * share_of(kernel)};
+  if (budget.configs < 2 || TestBench::bytes_needed(problem) > kLargestBench)
+    return {favourite.config};
+  const std::vector<Estimate> ranking = rank_configs(problem);
+  const TuningRecord record = own_record(problem, ranking, budget, store_);
+  return {find_config(ranking, record.best), static_cast<int>(record.seconds.size()),
+          record.level < level_};
+}
+
+double Tuner::share_of(int kernel) const {
+  const auto& [problem, favourite] = candidates_[kernel];
+  return favourite.cycles * problem.planned.launches / std::max(total_cycles_, 1.0);
 }
 
 }  // namespace tilestitch::autotune

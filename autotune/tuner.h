@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "autotune/cost_model.h"
@@ -12,6 +13,7 @@ struct Choice {
   codegen::Config config;
   /// The configs that it was measured against, itself included. 0 if the cost model chose it.
   int measured = 0;
+  bool ran_out_of_time = false;
 };
 
 /// What a plan is tuned for, beside its kernels.
@@ -19,6 +21,8 @@ struct Circumstances {
   Tune level = Tune::off;
   int threads = 0;
   std::int64_t input_bytes = 0;
+  /// For all its kernels. A round of measurements that has begun is finished.
+  double seconds = std::numeric_limits<double>::infinity();
 };
 
 /// Chooses the configs of a plan's kernels. Only those with a fair share of the run time are
@@ -29,6 +33,8 @@ class Tuner {
         const codegen::KernelStore& store);
 
   Choice choose(int kernel) const;
+  /// The kernel's part of the plan's estimated time.
+  double share_of(int kernel) const;
 
  private:
   struct Candidate {
@@ -37,6 +43,7 @@ class Tuner {
   };
 
   Tune level_;
+  double seconds_;
   const codegen::KernelStore& store_;
   std::vector<Candidate> candidates_;
   double total_cycles_ = 0;

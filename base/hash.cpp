@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/text.h"
 
@@ -26,6 +27,15 @@ Digest digest(std::initializer_list<std::string_view> parts) {
 
 std::string to_string(const Digest& digest) {
   return join(digest.bytes, "", [](std::uint8_t byte) { return fmt::format("{:02x}", byte); });
+}
+
+std::optional<Digest> parse_digest(std::string_view digits) {
+  Digest result;
+  if (digits.size() != 2 * result.bytes.size()) return std::nullopt;
+  for (std::size_t i = 0; i < result.bytes.size(); ++i) {
+    std::from_chars(&digits[2 * i], &digits[2 * i] + 2, result.bytes.at(i), 16);
+  }
+  return to_string(result) == digits ? std::optional(result) : std::nullopt;
 }
 
 }  // namespace tilestitch

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,5 +21,6 @@ Digest digest(std::initializer_list<std::string_view> parts);
 
 /// 32 hexadecimal digits.
 std::string to_string(const Digest& digest);
+std::optional<Digest> parse_digest(std::string_view digits);
 
 }  // namespace tilestitch

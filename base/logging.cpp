@@ -26,9 +26,9 @@ LogSink set_log_sink(LogSink sink) {
   return std::exchange(the_log().sink, std::move(sink));
 }
 
-void write_log(LogLevel level, const std::string& message) {
+void write_log(LogLevel level, const std::string& message, const LogSink& own) {
   std::unique_lock lock(the_log().mutex);
-  const LogSink sink = the_log().sink;
+  const LogSink sink = own ? own : the_log().sink;
   lock.unlock();
   if (sink) {
     sink(level, message);
@@ -37,11 +37,11 @@ void write_log(LogLevel level, const std::string& message) {
   }
 }
 
-void warn_once(const std::string& topic, const std::string& message) {
+void warn_once(const std::string& topic, const std::string& message, const LogSink& own) {
   std::unique_lock lock(the_log().mutex);
   const bool is_new = the_log().warned.insert(topic).second;
   lock.unlock();
-  if (is_new) write_log(LogLevel::warning, message);
+  if (is_new) write_log(LogLevel::warning, message, own);
 }
 
 }  // namespace tilestitch

@@ -15,17 +15,21 @@ namespace {
 /// The one list of options.
 template <class Visit>
 void for_each_option(Visit visit) {
-  visit("tune", &Options::tune, &Settings::tune);
-  visit("freeze", &Options::freeze, &Settings::freeze);
-  visit("fallback", &Options::fallback, &Settings::fallback);
-  visit("compile", &Options::compile, &Settings::compile);
-  visit("min_ops", &Options::min_ops, &Settings::min_ops);
-  visit("target", &Options::target, &Settings::target);
-  visit("threads", &Options::threads, &Settings::threads);
-  visit("cache_dir", &Options::cache_dir, &Settings::cache_dir);
-  visit("cache_size", &Options::cache_size, &Settings::cache_size);
-  visit("cache_layers", &Options::cache_layers, &Settings::cache_layers);
-  visit("dump", &Options::dump, &Settings::dump);
+  using O = Options;
+  using S = Settings;
+  visit("tune", &O::tune, &S::tune, "off, quick or full");
+  visit("freeze", &O::freeze, &S::freeze, "true or false: fold and pack the weights once");
+  visit("fallback", &O::fallback, &S::fallback, "allow or error, for operators not lowered");
+  visit("compile", &O::compile, &S::compile, "allow or error, for kernels not in the cache");
+  visit("min_ops", &O::min_ops, &S::min_ops, "the fewest operators in a traced subgraph");
+  visit("target", &O::target, &S::target, "host, x86-64, x86-64-v3, x86-64-v4 or armv8-a");
+  visit("threads", &O::threads, &S::threads, "the most threads for one call; 0 for all");
+  visit("jobs", &O::jobs, &S::jobs, "the most kernels to compile at once; 0 follows threads");
+  visit("cache_dir", &O::cache_dir, &S::cache_dir, "the cache's folder");
+  visit("cache_size", &O::cache_size, &S::cache_size, "the cache's most MiB; 0 for no limit");
+  visit("cache_layers", &O::cache_layers, &S::cache_layers, "read-only caches, parted by ':'");
+  visit("dump", &O::dump, &S::dump, "a folder for the output of each stage");
+  visit("record", &O::record, &S::record, "a folder for the graphs and sizes that are met");
 }
 
 std::string uppercase(std::string_view text) {
@@ -82,9 +86,21 @@ std::string default_cache_dir() {
 
 }  // namespace
 
+std::string to_string(Tune level) {
+  return level == Tune::full ? "full" : level == Tune::quick ? "quick" : "off";
+}
+
+std::vector<OptionHelp> describe_options() {
+  std::vector<OptionHelp> all;
+  for_each_option([&](const char* name, auto /*option*/, auto /*setting*/, const char* meaning) {
+    all.push_back({name, meaning});
+  });
+  return all;
+}
+
 void set_option(Options& options, std::string_view name, std::string_view text) {
   std::vector<std::string_view> names;
-  for_each_option([&](std::string_view known, auto option, auto /*setting*/) {
+  for_each_option([&](std::string_view known, auto option, auto /*setting*/, auto /*meaning*/) {
     names.push_back(known);
     if (known == name) parse(fmt::format("option '{}'", name), text, (options.*option).emplace());
   });
@@ -95,7 +111,7 @@ void set_option(Options& options, std::string_view name, std::string_view text) 
 
 Settings resolve(const Options& options) {
   Settings settings;
-  for_each_option([&](std::string_view name, auto option, auto setting) {
+  for_each_option([&](std::string_view name, auto option, auto setting, auto /*meaning*/) {
     const std::string source = "TILESTITCH_" + uppercase(name);
     if (const auto& given = options.*option) {
       settings.*setting = *given;
@@ -104,10 +120,12 @@ Settings resolve(const Options& options) {
     }
   });
   for (const auto& [name, value] :
-       {std::pair("threads", settings.threads), std::pair("cache_size", settings.cache_size)}) {
+       {std::pair("threads", settings.threads), std::pair("jobs", settings.jobs),
+        std::pair("cache_size", settings.cache_size)}) {
     if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
   }
   if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir();
+  settings.log = options.log;
   return settings;
 }
 

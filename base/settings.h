@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tilestitch/options.h"
 
@@ -16,11 +17,21 @@ struct Settings {
   int min_ops = 1;
   std::string target = "host";
   int threads = 0;
+  int jobs = 0;
   std::string cache_dir;  ///< Empty when the environment names no home: nothing is cached.
   int cache_size = 1024;
   std::string cache_layers;
   std::string dump;
+  std::string record;
+  LogSink log;
 };
+
+struct OptionHelp {
+  std::string name;
+  std::string meaning;
+};
+
+std::vector<OptionHelp> describe_options();
 
 /// Sets the option called `name` from its spelling as a variable or a flag.
 void set_option(Options& options, std::string_view name, std::string_view text);

@@ -2,6 +2,9 @@
 
 find_package(fmt REQUIRED)
 find_package(TBB REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_path(TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # The newest LLVM that has Clang's library beside it, unless TILESTITCH_LLVM_ROOT names one.

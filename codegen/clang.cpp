@@ -95,10 +95,12 @@ std::string compile_object(const std::string& source, const Target& target) {
   return std::string(object);
 }
 
+std::string clang_version() { return clang::getClangFullVersion(); }
+
 Digest toolchain_digest(const Target& target) {
   static const std::string headers =
       to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
-  return digest({clang::getClangFullVersion(), join(flags_for(target), " "), headers});
+  return digest({clang_version(), join(flags_for(target), " "), headers});
 }
 
 }  // namespace tilestitch::codegen

@@ -12,8 +12,6 @@
 namespace tilestitch::codegen {
 namespace {
 
-constexpr std::string_view kObjectKind = "object";
-
 /// The kernels that some program still holds, by cache folder and key.
 class LoadedKernels {
  public:
@@ -53,32 +51,41 @@ KernelStore::KernelStore(const Settings& settings, Target target)
 
 std::vector<ReadyKernel> KernelStore::load(const std::vector<CpuSource>& sources) const {
   std::vector<ReadyKernel> kernels(sources.size());
-  parallel_for(static_cast<int>(sources.size()), settings_.threads,
+  parallel_for(static_cast<int>(sources.size()), jobs(),
                [&](int i) { kernels[i] = {load_one(sources[i].text), sources[i].division}; });
   return kernels;
 }
 
+void KernelStore::store(const std::vector<CpuSource>& sources) const {
+  parallel_for(static_cast<int>(sources.size()), jobs(),
+               [&](int i) { object_for(key_of(sources[i].text), sources[i].text); });
+}
+
+bool KernelStore::is_stored(const CpuSource& source) const {
+  return cache_.read(key_of(source.text), EntryKind::object).has_value();
+}
+
 std::string KernelStore::object_for(const Digest& key, const std::string& source) const {
-  std::optional<std::string> object = cache_.read(key, kObjectKind);
-  if (!object && settings_.compile == Policy::error) {
+  std::optional<Bytes> object = cache_.read(key, EntryKind::object);
+  if (!object && !may_compile()) {
     fail("compile is 'error', but the cache '{}' lacks the kernel: {}", settings_.cache_dir,
          source.substr(3, source.find('\n') - 3));
   }
   const Claim claim = object ? Claim() : cache_.claim(key);
-  if (!object) object = cache_.read(key, kObjectKind);
+  if (!object) object = cache_.read(key, EntryKind::object);
   if (object) {
     count(&Stats::cache_hits);
-    return *object;
+    return std::string(object->view);
   }
   std::string compiled = compile_object(source, target_);
   count(&Stats::kernels_compiled);
-  cache_.write(key, kObjectKind, compiled);
+  cache_.write(key, EntryKind::object, compiled);
   return compiled;
 }
 
 LoadedKernel KernelStore::load_one(const std::string& source) const {
   static auto* const loaded = new LoadedKernels;  // Never destroyed: calls may outlast main().
-  const Digest key = digest({to_string(toolchain_), source});
+  const Digest key = key_of(source);
   if (auto kernel = loaded->find({settings_.cache_dir, key})) {
     count(&Stats::cache_hits);
     return *kernel;

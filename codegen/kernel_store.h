@@ -5,7 +5,7 @@
 
 #include "base/settings.h"
 #include "codegen/emit_cpu.h"
-#include "runtime/disk_cache.h"
+#include "runtime/cache/disk_cache.h"
 
 namespace tilestitch::codegen {
 
@@ -21,8 +21,16 @@ class KernelStore {
 
   /// Compiles what is missing in parallel.
   std::vector<ReadyKernel> load(const std::vector<CpuSource>& sources) const;
+  /// Only makes sure that the disk cache has them, so the target may be any.
+  void store(const std::vector<CpuSource>& sources) const;
+  bool is_stored(const CpuSource& source) const;
+  bool may_compile() const { return settings_.compile == Policy::allow; }
+  int jobs() const {
+    return usable_threads(settings_.jobs != 0 ? settings_.jobs : settings_.threads);
+  }
 
  private:
+  Digest key_of(const std::string& source) const { return digest({to_string(toolchain_), source}); }
   std::string object_for(const Digest& key, const std::string& source) const;
   LoadedKernel load_one(const std::string& source) const;
 

@@ -43,7 +43,7 @@ std::string fetch(void* program, const char* get_size, const char* get_bytes) {
 
 }  // namespace
 
-bool nvrtc_is_available() { return library() != nullptr; }
+void* nvrtc_library() { return library(); }
 
 std::string compile_cubin(const std::string& source, const std::string& architecture) {
   if (!nvrtc_is_available()) fail<Error>("CUDA needs NVRTC; found none of: {}", join(kLibraries));

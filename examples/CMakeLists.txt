@@ -1,4 +1,4 @@
-foreach(example train_classifier transformer_block)
+foreach(example generate train_classifier transformer_block)
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE tilestitch::tilestitch)
 endforeach()

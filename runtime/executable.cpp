@@ -21,7 +21,7 @@ class Executable::Call {
         team_(threads),
         tensors_(plan_.buffers.size()) {}
 
-  std::vector<Tensor> run(std::vector<Tensor> inputs) {
+  std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& homes) {
     if (inputs.size() != plan_.inputs.size()) {
       fail("the program takes {} inputs, but got {}", plan_.inputs.size(), inputs.size());
     }
@@ -33,6 +33,7 @@ class Executable::Call {
       adopt(plan_.inputs[i], std::move(inputs[i]), "input", i);
     }
     separate_inputs();
+    for (std::size_t i = 0; i < homes.size(); ++i) offer_home(plan_.outputs.at(i), homes[i]);
     for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
       std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
     }
@@ -57,6 +58,15 @@ class Executable::Call {
     auto layout = owner_.schedule_.layout_for(phases_.size(), symbols_);
     const std::int64_t bytes = layout->arena.bytes;
     phases_.push_back({std::move(layout), Arena(bytes)});
+  }
+
+  void offer_home(int buffer, const Tensor& home) {
+    const Plan::Buffer& planned = plan_.buffers[buffer];
+    if (planned.home != Home::host || owner_.schedule_.use_of(buffer).phase != 0) return;
+    const auto& [shape, strides] = sizes_of(buffer);
+    if (home.dtype() == planned.dtype && home.shape() == shape && has_strides(home, strides)) {
+      tensors_[buffer] = home;
+    }
   }
 
   /// A write in place must not show through another input, so such an input is copied first.
@@ -141,7 +151,7 @@ class Executable::Call {
         symbols_[action.binds.front().name()] = *operands[0].data<std::int64_t>();
         return {};
       case Kind::check:
-        if (!is_true(operands[0])) fail("{}", action.text);
+        if (!is_true(operands[0])) fail("{}{}", action.text, blaming(action.suspects));
         return {};
       case Kind::cond: {
         const bool holds = is_true(operands.front());
@@ -199,7 +209,8 @@ class Executable::Call {
 
   const Tensor& tensor_of(int buffer) {
     const Plan::Buffer& planned = plan_.buffers[buffer];
-    if (planned.home == Home::host && !tensors_[buffer].owner()) {
+    const bool is_there = tensors_[buffer].owner() || tensors_[buffer].raw_data() != nullptr;
+    if (planned.home == Home::host && !is_there) {
       const auto& [shape, strides] = sizes_of(buffer);
       tensors_[buffer] = host_.allocate(planned.dtype, shape, strides);
     }
@@ -239,8 +250,8 @@ Executable::Executable(Plan plan, Loader loader, std::vector<std::unique_ptr<Exe
       kernels_(plan_.kernels) {}
 
 std::vector<Tensor> Executable::run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
-                                    int threads) const {
-  return Call(*this, symbols, host, usable_threads(threads)).run(std::move(inputs));
+                                    int threads, const std::vector<Tensor>& homes) const {
+  return Call(*this, symbols, host, usable_threads(threads)).run(std::move(inputs), homes);
 }
 
 void Executable::load_all() const {

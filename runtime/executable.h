@@ -28,8 +28,9 @@ class Executable {
   void load_all() const;
 
   /// `symbols` has a value for each size that the caller gives, and gains those that are measured.
-  std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
-                          int threads) const;
+  /// An output is computed straight into its one of `homes` if that fits. They overlap nothing.
+  std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host, int threads,
+                          const std::vector<Tensor>& homes = {}) const;
 
  private:
   class Call;

@@ -9,9 +9,13 @@
 
 namespace tilestitch {
 
-void raise_if_set(const Fault& fault, const std::string& suspects) {
+std::string blaming(const std::vector<Origin>& suspects) {
+  return suspects.empty() ? "" : " (" + join(suspects, ", or ") + ")";
+}
+
+void raise_if_set(const Fault& fault, const std::vector<Origin>& suspects) {
   if (fault.kind == Fault::none) return;
-  const std::string where = suspects.empty() ? "" : " (" + suspects + ")";
+  const std::string where = blaming(suspects);
   if (fault.kind == Fault::division_by_zero) fail("integer division by zero{}", where);
   fail<IndexError>("index {} is out of bounds for a dimension of size {}{}", fault.index,
                    fault.extent, where);

@@ -7,6 +7,7 @@
 
 #include "base/sym.h"
 #include "runtime/threads.h"
+#include "tilestitch/origin.h"
 
 namespace tilestitch {
 
@@ -19,8 +20,11 @@ struct Fault {
   std::int64_t extent = 0;
 };
 
+/// What ends a message about one of these calls: " (a, or b)", or nothing.
+std::string blaming(const std::vector<Origin>& suspects);
+
 /// Throws the exception that `fault` stands for, if any, and names the `suspects`.
-void raise_if_set(const Fault& fault, const std::string& suspects);
+void raise_if_set(const Fault& fault, const std::vector<Origin>& suspects);
 
 /// A kernel runs its tasks from `first` up to `last`. `scratch` is the calling thread's alone.
 using KernelEntry = void (*)(void* const* buffers, const std::int64_t* sizes, std::int64_t first,

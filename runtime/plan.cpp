@@ -24,9 +24,13 @@ Bindings bind_size_parameters(const std::vector<std::int64_t>& sizes) {
   return bindings;
 }
 
+std::string to_string(Plan::Action::Kind kind) {
+  constexpr std::array kNames{"extern", "measure", "check", "cond", "loop"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
 std::string to_string(const Plan& plan) {
   constexpr std::array kHomes{"input", "constant", "arena", "host", "result"};
-  constexpr std::array kActions{"extern", "measure", "check", "cond", "loop"};
   const auto names = [](const std::vector<int>& buffers) {
     return join(buffers, ", ", [](int buffer) { return fmt::format("b{}", buffer); });
   };
@@ -40,8 +44,8 @@ std::string to_string(const Plan& plan) {
   }
   for (const Plan::Step& step : plan.steps) {
     if (const auto* action = std::get_if<Plan::Action>(&step)) {
-      text += fmt::format("{} {}({}) -> {}\n", kActions.at(static_cast<std::size_t>(action->kind)),
-                          action->text, names(action->operands), names(action->results));
+      text += fmt::format("{} {}({}) -> {}\n", action->kind, action->text, names(action->operands),
+                          names(action->results));
       continue;
     }
     const auto& [label, launches] = std::get<Plan::Subgraph>(step);

@@ -33,8 +33,9 @@ struct Plan {
   struct Launch {
     int kernel = 0;
     std::vector<int> buffers;
-    Shape sizes;           ///< The kernel's size parameters, in terms of the program's symbols.
-    std::string suspects;  ///< The calls in the user's program that can make it report a fault.
+    Shape sizes;  ///< The kernel's size parameters, in terms of the program's symbols.
+    /// The calls in the user's program that can make it report a fault.
+    std::vector<Origin> suspects;
   };
 
   /// Launches that follow each other. Their kernels are compiled when they are first needed.
@@ -60,6 +61,7 @@ struct Plan {
     std::int64_t callee = 0;
     std::vector<int> bodies{};
     Shape binds{};  ///< The symbols that get their values here.
+    std::vector<Origin> suspects{};
   };
 
   /// An input that gets a new value when the steps are done. If `source` is the input's own
@@ -88,6 +90,7 @@ std::string size_parameter(std::size_t position);
 /// The bindings of a kernel's size parameters.
 Bindings bind_size_parameters(const std::vector<std::int64_t>& sizes);
 
+std::string to_string(Plan::Action::Kind kind);
 std::string to_string(const Plan& plan);
 
 }  // namespace tilestitch

@@ -64,6 +64,22 @@ Reach::Reach(const Tensor& tensor) {
   }
 }
 
+std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
+                                         const Sizes& positions) {
+  if (positions.empty()) return std::nullopt;
+  const std::vector<Reach> reaches(tensors.begin(), tensors.end());
+  for (const std::int64_t position : positions) {
+    const Tensor& tensor = tensors[position];
+    const auto meets = [&](const Reach& other) { return reaches[position].meets(other); };
+    bool is_shared = std::ranges::count_if(reaches, meets) > 1;
+    for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+      is_shared |= tensor.shape()[axis] > 1 && tensor.strides()[axis] == 0 && tensor.numel() > 0;
+    }
+    if (is_shared) return position;
+  }
+  return std::nullopt;
+}
+
 void copy_elements(const Tensor& from, const Tensor& to) {
   ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
   if (from.numel() == 0) return;

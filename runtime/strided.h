@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "tilestitch/tensor.h"
@@ -30,6 +31,10 @@ class Reach {
   std::intptr_t low_ = 0;
   std::intptr_t high_ = 0;
 };
+
+/// The first of these positions whose tensor repeats an element, or may share memory with another.
+std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
+                                         const Sizes& positions);
 
 /// Both have the same shape and dtype.
 void copy_elements(const Tensor& from, const Tensor& to);

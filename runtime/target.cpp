@@ -70,10 +70,14 @@ Target describe(std::string_view architecture, std::string_view cpu,
   return target;
 }
 
+std::string architecture_of(const std::string& triple) {
+  return triple.substr(0, triple.find('-'));
+}
+
 const Target& host() {
   static const Target target = [] {
-    const std::string triple = llvm::sys::getProcessTriple();
-    Target found = describe(triple.substr(0, triple.find('-')), host_cpu_name(), host_features());
+    Target found =
+        describe(architecture_of(llvm::sys::getProcessTriple()), host_cpu_name(), host_features());
     found.runs_here = true;
     return found;
   }();
@@ -89,10 +93,13 @@ Target find_target(std::string_view name) {
     fail("unknown target '{}'; the targets are: host, {}", name,
          join(named_targets(), ", ", &NamedTarget::name));
   }
-  Target target = describe(named->architecture, named->cpu, named->features);
-  target.runs_here =
-      target.triple == host().triple &&
-      std::ranges::all_of(target.features, [](const auto& needed) { return has(host(), needed); });
+  return adopt_target(describe(named->architecture, named->cpu, named->features));
+}
+
+Target adopt_target(const Target& theirs) {
+  Target target = describe(architecture_of(theirs.triple), theirs.cpu, theirs.features);
+  const auto is_met = [](const std::string& it) { return it[0] == '-' || has(host(), it); };
+  target.runs_here = target.triple == host().triple && std::ranges::all_of(target.features, is_met);
   return target;
 }
 
@@ -104,6 +111,20 @@ Target runnable_target(std::string_view name) {
 
 std::string to_string(const Target& target) {
   return fmt::format("{} {} {}", target.triple, target.cpu, join(target.features, ","));
+}
+
+std::string name_of(const Target& target) {
+  for (const NamedTarget& named : named_targets()) {
+    if (named.cpu == target.cpu && named.features == target.features)
+      return std::string(named.name);
+  }
+  return target.cpu;
+}
+
+std::vector<std::string> target_names() {
+  std::vector<std::string> names;
+  for (const NamedTarget& named : named_targets()) names.emplace_back(named.name);
+  return names;
 }
 
 std::string host_cpu_name() { return llvm::sys::getHostCPUName().str(); }

@@ -31,11 +31,19 @@ struct Target {
 
 /// "host", "x86-64", "x86-64-v3", "x86-64-v4" or "armv8-a".
 Target find_target(std::string_view name);
-/// The same, but it throws UserError if this CPU cannot run it.
+/// A target that another machine has described, with this one's caches.
+Target adopt_target(const Target& theirs);
+/// Like find_target(), but it throws UserError if this CPU cannot run it.
 Target runnable_target(std::string_view name);
 
 /// Everything about the target that changes generated machine code.
 std::string to_string(const Target& target);
+
+/// "x86-64-v3", or for a host its CPU's model.
+std::string name_of(const Target& target);
+
+/// All but "host".
+std::vector<std::string> target_names();
 
 /// The model of the CPU that this process runs on.
 std::string host_cpu_name();

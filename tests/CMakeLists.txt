@@ -8,8 +8,8 @@ add_executable(tilestitch_tests
   codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
   codegen/selection_test.cpp codegen/targets_test.cpp
   autotune/tuner_test.cpp
-  api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/symbolic_test.cpp
-  api/trace_test.cpp api/updates_test.cpp)
+  api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/plan_cache_test.cpp
+  api/saved_test.cpp api/symbolic_test.cpp api/trace_test.cpp api/updates_test.cpp)
 target_link_libraries(tilestitch_tests PRIVATE tilestitch::tilestitch tilestitch_internal)
 # Test code is not where the time goes when it runs, but it is when it builds.
 target_compile_options(tilestitch_tests PRIVATE -O0)

@@ -21,11 +21,6 @@ Seeds& seeds() {
   return *instance;
 }
 
-Tensor draw_seed() {
-  const std::scoped_lock lock(seeds().mutex);
-  return Tensor::from({}, Sizes{static_cast<std::int64_t>(seeds().generator())});
-}
-
 }  // namespace
 
 void manual_seed(std::uint64_t seed) {
@@ -90,6 +85,11 @@ std::optional<Bindings> Recording::bind(const Data& arguments) const {
     return std::nullopt;
   }
   return symbols;
+}
+
+Tensor draw_seed() {
+  const std::scoped_lock lock(seeds().mutex);
+  return Tensor::from({}, Sizes{static_cast<std::int64_t>(seeds().generator())});
 }
 
 std::vector<Tensor> tensors_of(const std::vector<Capture>& captures) {

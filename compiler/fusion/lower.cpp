@@ -104,7 +104,7 @@ class Planner {
       case Op::check:
         action.kind = Kind::check;
         action.text = node.get<std::string>("message");
-        if (node.origin) action.text += fmt::format(" ({})", *node.origin);
+        if (node.origin) action.suspects = {*node.origin};
         break;
       default: action.text = node.get<std::string>("name"); action.callee = node.integer("callee");
     }
@@ -139,9 +139,9 @@ class Planner {
       lowered_.kernels.push_back(std::move(planned));
     }
     ++lowered_.kernels[entry->second].launches;
-    open_subgraph().launches.push_back(
-        {entry->second, buffers_of(bound.buffers), bound.sizes,
-         join(bound.suspects, ", or ", [](const ir::OriginRef& origin) { return *origin; })});
+    Plan::Launch launch{entry->second, buffers_of(bound.buffers), bound.sizes, {}};
+    for (const ir::OriginRef& origin : bound.suspects) launch.suspects.push_back(*origin);
+    open_subgraph().launches.push_back(std::move(launch));
   }
 
   std::vector<int> buffers_of(const std::vector<Value>& roots) {

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/check.h"
 #include "compiler/ir/scanner.h"
 #include "compiler/ir/text.h"
@@ -27,7 +29,6 @@ class Parser {
 
   Graph graph() {
     if (nesting_ > kDeepestNesting) in_.error("the graphs are nested too deeply");
-    in_.end_line();
     while (in_.accept_word("symbol")) symbol();
     while (in_.accept_word("guard")) guard();
     while (!in_.accept_word("return")) node();
@@ -90,6 +91,7 @@ class Parser {
     std::vector<Type> types;
     if (in_.accept(':')) types = separated([&] { return type(); });
     graph_.origin = origin();
+    if (in_.peek() != '\n' && in_.peek() != '\0') in_.error("unexpected text in the node");
     try {
       if (names.size() != types.size()) fail("each result needs a name and a type");
       for (const auto& [name, elements] : data) attributes[name] = tensor(elements, types);
@@ -141,6 +143,7 @@ class Parser {
     if (in_.peek() == '[') return sizes();
     if (in_.at_float()) return as_double(in_.number());
     if (in_.accept('(')) {
+      in_.end_line();
       Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1).graph());
       in_.expect(')');
       return body;
@@ -222,15 +225,44 @@ class Parser {
   std::map<std::string, Value> values_;
 };
 
+Graph read_verified(Scanner& in, std::size_t start) {
+  Graph graph = Parser(in, 0).graph();
+  try {
+    verify(graph);
+  } catch (const UserError& error) {
+    in.error_at(start, fmt::format("in the graph that starts here: {}", error.what()));
+  }
+  return graph;
+}
+
 }  // namespace
 
-Graph parse_graph(std::string_view text) {
+std::vector<Entry> parse_entries(std::string_view text) {
   Scanner in(text);
   read_header(in);
-  Graph graph = Parser(in, 0).graph();
-  if (in.peek() != '\0') in.error("nothing may follow the return");
-  verify(graph);
-  return graph;
+  in.end_line();
+  std::vector<Entry> entries;
+  do {
+    const std::size_t start = in.mark();
+    std::string name = kMainEntry;
+    if (in.accept_word("entry")) {
+      name = in.quoted();
+      in.end_line();
+    } else if (!entries.empty()) {
+      in.error("nothing but another entry may follow the return");
+    }
+    if (std::ranges::count(entries, name, &Entry::name) > 0) {
+      in.error_at(start, fmt::format("the entry '{}' is defined twice", name));
+    }
+    entries.push_back({name, read_verified(in, start)});
+  } while (in.peek() != '\0');
+  return entries;
+}
+
+Graph parse_graph(std::string_view text) {
+  std::vector<Entry> entries = parse_entries(text);
+  if (entries.size() != 1) fail("the text has {} entries, not one", entries.size());
+  return std::move(entries[0].graph);
 }
 
 }  // namespace tilestitch::ir

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <unordered_map>
 
 #include "base/text.h"
 #include "compiler/ir/text.h"
@@ -32,34 +33,69 @@ std::string text_of(const Tensor& data) {
   return "{" + text + "}";
 }
 
-/// Everything but the first line.
-std::string statements_of(const Graph& graph) {
-  std::string text;
-  for (const auto& [name, typical] : graph.symbols) {
-    const bool is_measured = graph.measured.contains(name);
-    text += fmt::format("symbol {} = {}{}\n", name, typical, is_measured ? " measured" : "");
-  }
-  for (const Guard& guard : graph.guards) text += fmt::format("guard {}\n", guard);
-  for (const auto& node : graph.nodes()) {
-    if (!node->results.empty()) text += join(node->values(), ", ", name_of) + " = ";
-    text += definition_of(*node);
-    if (const OriginRef& origin = node->origin) {
-      text += fmt::format(" @ {} {} {} {}", text_of(origin->op), text_of(origin->name),
-                          text_of(origin->scope), text_of(origin->location));
-    }
-    text += '\n';
-  }
-  return text + fmt::format("return({})\n", join(graph.outputs, ", ", name_of));
+std::string text_of(const Origin& origin) {
+  return fmt::format("{} {} {} {}", text_of(origin.op), text_of(origin.name), text_of(origin.scope),
+                     text_of(origin.location));
 }
 
-std::string text_of(const Body& body) {
-  std::string text = "(\n";
-  for (const char c : statements_of(*body)) {
-    if (text.back() == '\n') text += "  ";
-    text += c;
+class Printer {
+ public:
+  /// With `origins` it prints an outline, and collects them there.
+  explicit Printer(std::vector<Origin>* origins = nullptr) : origins_(origins) {}
+
+  /// Everything but the first line.
+  std::string statements(const Graph& graph) {
+    std::string text;
+    for (const auto& [name, typical] : graph.symbols) {
+      text += fmt::format("symbol {} = {}{}\n", name, origins_ != nullptr ? 0 : typical,
+                          graph.measured.contains(name) ? " measured" : "");
+    }
+    for (const Guard& guard : graph.guards) text += fmt::format("guard {}\n", guard);
+    for (const auto& node : graph.nodes()) {
+      if (!node->results.empty()) text += join(node->values(), ", ", name_of) + " = ";
+      text += definition(*node);
+      if (node->origin) text += " @ " + show(*node->origin);
+      text += '\n';
+    }
+    return text + fmt::format("return({})\n", join(graph.outputs, ", ", name_of));
   }
-  return text + ")";
-}
+
+  std::string definition(const Node& node) {
+    std::string text = fmt::format("{}({})", node.op, join(node.operands, ", ", name_of));
+    for (const auto& [name, attribute] : node.attributes) {
+      text += fmt::format(" {}={}", name,
+                          std::visit([this](const auto& value) { return show(value); }, attribute));
+    }
+    return node.results.empty() ? text : fmt::format("{} : {}", text, join(node.results));
+  }
+
+ private:
+  template <class T>
+  std::string show(const T& value) {
+    return text_of(value);
+  }
+
+  std::string show(const Origin& origin) {
+    if (origins_ == nullptr) return text_of(origin);
+    const auto [entry, is_new] = numbers_.try_emplace(text_of(origin), numbers_.size());
+    if (is_new) origins_->push_back(origin);
+    return std::to_string(entry->second);
+  }
+
+  std::string show(const Body& body) {
+    std::string text = "(\n";
+    for (const char c : statements(*body)) {
+      if (text.back() == '\n') text += "  ";
+      text += c;
+    }
+    return text + ")";
+  }
+
+  std::vector<Origin>* origins_;
+  std::unordered_map<std::string, std::size_t> numbers_;
+};
+
+std::string header() { return fmt::format("tilestitch graph {}\n", kTextVersion); }
 
 }  // namespace
 
@@ -70,17 +106,23 @@ std::string float_text(double value) {
   return text;
 }
 
-std::string definition_of(const Node& node) {
-  std::string text = fmt::format("{}({})", node.op, join(node.operands, ", ", name_of));
-  for (const auto& [name, attribute] : node.attributes) {
-    text += fmt::format(" {}={}", name,
-                        std::visit([](const auto& value) { return text_of(value); }, attribute));
+std::string definition_of(const Node& node) { return Printer().definition(node); }
+
+std::string to_string(const Graph& graph) { return header() + Printer().statements(graph); }
+
+std::string print_entries(const std::vector<Entry>& entries) {
+  if (entries.size() == 1 && entries[0].name == kMainEntry) return to_string(entries[0].graph);
+  std::string text = header();
+  for (const auto& [name, graph] : entries) {
+    text += fmt::format("\nentry {}\n{}", text_of(name), Printer().statements(graph));
   }
-  return node.results.empty() ? text : fmt::format("{} : {}", text, join(node.results));
+  return text;
 }
 
-std::string to_string(const Graph& graph) {
-  return fmt::format("tilestitch graph {}\n{}", kTextVersion, statements_of(graph));
+Outline outline_of(const Graph& graph) {
+  Outline outline;
+  outline.text = Printer(&outline.origins).statements(graph);
+  return outline;
 }
 
 }  // namespace tilestitch::ir

@@ -67,6 +67,22 @@ std::vector<Value> inline_body(const Graph& body, Graph& target,
   return images[body.outputs];
 }
 
+Graph with_typical(const Graph& graph, const Bindings& sizes) {
+  Rewriter rewriter(graph);
+  for (const auto& node : graph.nodes()) rewriter.clone(*node);
+  Graph copy = rewriter.finish();
+  for (auto& [name, typical] : copy.symbols) {
+    if (sizes.contains(name)) typical = sizes.at(name);
+  }
+  for (const auto& node : copy.nodes()) {
+    for (auto& [name, attribute] : node->attributes) {
+      auto* body = std::get_if<Body>(&attribute);
+      if (body != nullptr) *body = std::make_shared<const Graph>(with_typical(**body, sizes));
+    }
+  }
+  return copy;
+}
+
 Attributes substituted(Attributes attributes, const Sym::Replacements& replacements,
                        const Graph& scope) {
   for (auto& [name, attribute] : attributes) {

@@ -45,6 +45,9 @@ Graph rewrite(const Graph& graph, const Rule& rule);
 std::vector<Value> inline_body(const Graph& body, Graph& target,
                                const std::vector<Value>& arguments);
 
+/// A copy that has other typical values for these symbols, in its bodies too.
+Graph with_typical(const Graph& graph, const Bindings& sizes);
+
 /// The attributes with symbols replaced, in bodies too. `scope` declares the new symbols.
 Attributes substituted(Attributes attributes, const Sym::Replacements& replacements,
                        const Graph& scope);

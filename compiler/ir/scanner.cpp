@@ -25,6 +25,9 @@ bool read_whole(std::string_view text, T& value, Base... base) {
 Scanner::Scanner(std::string_view text) : text_(text) {
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
+  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF")) {
+    error_at(0, "the text is UTF-16, but must be UTF-8");
+  }
 }
 
 std::size_t Scanner::mark() {
@@ -139,9 +142,9 @@ std::string Scanner::quoted() {
 
 void Scanner::error_at(std::size_t position, std::string_view cause) const {
   const std::string_view before = text_.substr(0, position);
-  const std::size_t line_start = before.rfind('\n') + 1;
-  fail("line {}, column {}: {}", std::ranges::count(before, '\n') + 1, position - line_start + 1,
-       cause);
+  const auto starts_character = [](char c) { return (c & 0xC0) != 0x80; };
+  fail("line {}, column {}: {}", std::ranges::count(before, '\n') + 1,
+       std::ranges::count_if(before.substr(before.rfind('\n') + 1), starts_character) + 1, cause);
 }
 
 }  // namespace tilestitch::ir

@@ -2,7 +2,20 @@
 
 #include <nanobind/nanobind.h>
 
+#include <map>
+#include <string>
+
+#include "tilestitch/log.h"
+#include "tilestitch/options.h"
+
 namespace tilestitch::python {
+
+/// By name, each option as a variable would spell it.
+using OptionTexts = std::map<std::string, std::string>;
+Options options_from(const OptionTexts& texts);
+
+/// Sends a message to a logging.Logger. The caller holds the GIL.
+void log_to(nanobind::handle logger, LogLevel level, const std::string& message);
 
 /// Sizes, values, graphs and their steps.
 void bind_graph(nanobind::module_& module);
@@ -12,6 +25,9 @@ void bind_operators(nanobind::module_& module);
 
 /// Compiling a graph, and running it.
 void bind_program(nanobind::module_& module);
+
+/// Saving and loading programs.
+void bind_saved(nanobind::module_& module);
 
 void bind_profile(nanobind::module_& module);
 

@@ -51,6 +51,11 @@ void bind_sizes(nb::module_& module) {
       .def("__repr__", [](const Sym& size) { return to_string(size); });
 }
 
+void require(Graph& graph, const Guard& guard) {
+  if (guard.proven() != true && std::ranges::count(graph.guards, guard) == 0)
+    graph.guards.push_back(guard);
+}
+
 void bind_graph_class(nb::module_& module) {
   nb::class_<ir::Type>(module, "Type")
       .def(nb::init<DType, Shape, bool>(), "dtype"_a, "shape"_a, "opaque"_a = false)
@@ -99,6 +104,20 @@ void bind_graph_class(nb::module_& module) {
           },
           "origin"_a.none())
       .def("input", ops::input)
+      .def("named_input",
+           [](Graph& graph, const ir::Type& type,
+              const std::map<std::string, std::variant<Sym, std::string>>& marks) {
+             ir::Attributes attributes{{"strides", contiguous_strides(type.shape)}};
+             for (const auto& mark : marks)
+               std::visit([&](const auto& it) { attributes[mark.first] = it; }, mark.second);
+             return graph.add(Op::input, {}, attributes, type);
+           })
+      .def("require_at_most",
+           [](Graph& graph, const Sym& a, const Sym& b) { require(graph, Guard::at_most(a, b)); })
+      .def("require_equal",
+           [](Graph& graph, const Sym& a, const Sym& b, bool outcome) {
+             require(graph, outcome ? Guard::equal(a, b) : Guard::equal(a, b).negated());
+           })
       .def("input_for", ops::input_for)
       .def("constant",
            [](Graph& graph, nb::handle tensor) {

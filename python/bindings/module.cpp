@@ -8,19 +8,13 @@
 namespace nb = nanobind;
 namespace ts = tilestitch;
 
-namespace {
-
-void log_in_python(ts::LogLevel level, const std::string& message) {
+void ts::python::log_to(nb::handle logger, LogLevel level, const std::string& message) {
   constexpr std::array kMethods{"debug", "info", "warning"};
-  const nb::gil_scoped_acquire gil;
-  const nb::object logger = nb::module_::import_("logging").attr("getLogger")("tilestitch");
   // A path in the message need not be UTF-8.
   const nb::object text =
       nb::bytes(message.data(), message.size()).attr("decode")("utf-8", "replace");
   logger.attr(kMethods.at(static_cast<std::size_t>(level)))("%s", text);
 }
-
-}  // namespace
 
 NB_MODULE(_core, module) {
   module.doc() = "The compiler behind the tilestitch package. Nothing here is public.";
@@ -44,9 +38,14 @@ NB_MODULE(_core, module) {
     return counts;
   });
 
-  ts::set_log_sink(log_in_python);
+  ts::set_log_sink([](ts::LogLevel level, const std::string& message) {
+    const nb::gil_scoped_acquire gil;
+    ts::python::log_to(nb::module_::import_("logging").attr("getLogger")("tilestitch"), level,
+                       message);
+  });
   ts::python::bind_graph(module);
   ts::python::bind_operators(module);
   ts::python::bind_program(module);
+  ts::python::bind_saved(module);
   ts::python::bind_profile(module);
 }

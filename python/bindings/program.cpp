@@ -9,7 +9,7 @@
 #include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/tensors.h"
-#include "runtime/disk_cache.h"
+#include "runtime/cache/disk_cache.h"
 #include "runtime/strided.h"
 
 namespace nb = nanobind;
@@ -137,12 +137,6 @@ bool any_overlap(const Objects& objects, const std::vector<std::size_t>& positio
   });
 }
 
-Settings settings_from(const std::map<std::string, std::string>& texts) {
-  Options options;
-  for (const auto& [name, text] : texts) set_option(options, name, text);
-  return resolve(options);
-}
-
 void bind_report(nb::module_& module) {
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("summary", &Report::Kernel::summary)
@@ -167,10 +161,16 @@ void bind_report(nb::module_& module) {
 
 }  // namespace
 
+Options options_from(const OptionTexts& texts) {
+  Options options;
+  for (const auto& [name, text] : texts) set_option(options, name, text);
+  return options;
+}
+
 void bind_program(nb::module_& module) {
   bind_report(module);
   nb::class_<Settings>(module, "Settings")
-      .def(nb::new_(&settings_from))
+      .def(nb::new_([](const OptionTexts& texts) { return resolve(options_from(texts)); }))
       .def_ro("freeze", &Settings::freeze)
       .def_prop_ro("allows_fallback",
                    [](const Settings& it) { return it.fallback == Policy::allow; })
@@ -179,29 +179,33 @@ void bind_program(nb::module_& module) {
   nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects>());
   nb::class_<DiskCache>(module, "DiskCache")
       .def(nb::init<const Settings&>())
-      .def("read", [](const DiskCache& cache, const std::string& key,
-                      const std::string& kind) { return cache.read(digest({key}), kind); })
-      .def("write", [](const DiskCache& cache, const std::string& key, const std::string& kind,
-                       const std::string& text) { cache.write(digest({key}), kind, text); });
+      .def("read_import",
+           [](const DiskCache& cache, const std::string& key) {
+             const auto found = cache.read(digest({key}), EntryKind::import);
+             return found ? std::optional(std::string(found->view)) : std::nullopt;
+           })
+      .def("write_import",
+           [](const DiskCache& cache, const std::string& key, const std::string& text) {
+             cache.write(digest({key}), EntryKind::import, text);
+           });
   nb::class_<Prepared>(module, "Prepared").def("__init__", join_prepared);
   using Preparation = CompiledGraph::Preparation;
   nb::class_<Preparation>(module, "Preparation")
-      .def_ro("weights", &Preparation::weights)
+      .def_prop_ro("weights", [](const Preparation& it) { return it.weights; })
       .def_prop_ro("recipe", [](const Preparation& it) { return to_string(it.recipe); })
       .def("run", prepare);
   nb::class_<CompiledGraph>(module, "Program")
       .def(
           "__init__",
           [](CompiledGraph* self, const ir::Graph& graph, Settings settings, int threads,
-             const CompiledGraph::Dumper& dumper) {
+             const Dumper& dumper) {
             settings.threads = threads;
             const nb::gil_scoped_release unlocked;
             new (self) CompiledGraph(ir::check_measured_sizes(graph), settings, dumper);
           },
           "graph"_a, "settings"_a, "threads"_a, "dumper"_a.none())
       .def_prop_ro("preparations", &CompiledGraph::preparations, nb::rv_policy::copy)
-      .def("report", &CompiledGraph::report, nb::rv_policy::copy,
-           nb::call_guard<nb::gil_scoped_release>())
+      .def("report", &CompiledGraph::report, nb::call_guard<nb::gil_scoped_release>())
       .def("run", run);
   module.def("sample", sample);
   module.def("any_overlap", any_overlap);

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <optional>
 
 #include "base/check.h"
 
@@ -32,16 +33,41 @@ const ExchangeApi& exchange_api(nb::handle object) {
   return *api;
 }
 
-DType dtype_from(nb::dlpack::dtype given) {
+nb::dlpack::dtype dlpack_dtype(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   constexpr std::array kCodes{Code::Bool, Code::UInt,  Code::Int,    Code::Int,   Code::Int,
                               Code::Int,  Code::Float, Code::Bfloat, Code::Float, Code::Float};
-  for (std::size_t i = 0; i < kCodes.size(); ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (given.code == static_cast<int>(kCodes.at(i)) && given.bits == 8 * size_of(dtype))
-      return dtype;
+  return {static_cast<std::uint8_t>(kCodes.at(static_cast<std::size_t>(dtype))),
+          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_from(nb::dlpack::dtype given) {
+  for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
+    if (given == dlpack_dtype(static_cast<DType>(i))) return static_cast<DType>(i);
   }
   fail("DLPack's dtype {} of {} bits is not supported", given.code, given.bits);
+}
+
+template <class... Access>
+std::optional<Tensor> import_as(nb::handle object) {
+  auto array = std::make_shared<nb::ndarray<Access...>>();
+  if (!nb::try_cast(object, *array, false)) return std::nullopt;
+  if (array->device_type() != nb::device::cpu::value) fail("an array is not in host memory");
+  const std::size_t rank = array->ndim();
+  return Tensor::borrow(const_cast<void*>(static_cast<const void*>(array->data())),
+                        dtype_from(array->dtype()),
+                        Sizes(array->shape_ptr(), array->shape_ptr() + rank),
+                        Sizes(array->stride_ptr(), array->stride_ptr() + rank), array);
+}
+
+template <class Framework>
+nb::object export_as(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return nb::cast(nb::ndarray<Framework>(tensor.raw_data(), shape.size(), shape.data(), owner,
+                                         tensor.strides().data(), dlpack_dtype(tensor.dtype()),
+                                         nb::device::cpu::value));
 }
 
 Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
@@ -71,6 +97,17 @@ Tensor hold_tensor(nb::handle object, bool opaque) {
 
 nb::object object_of(const Tensor& tensor) {
   return nb::borrow(static_cast<PyObject*>(tensor.owner().get()));
+}
+
+Tensor import_array(nb::handle object, bool is_written, const std::string& role) {
+  if (auto tensor = is_written ? import_as<>(object) : import_as<nb::ro>(object)) return *tensor;
+  if (is_written && import_as<nb::ro>(object)) fail("{} is read-only, but is written to", role);
+  fail("{} is a {}, which gives no array by DLPack", role, nb::inst_name(object).c_str());
+}
+
+nb::object export_array(const Tensor& tensor) {
+  return tensor.dtype() == DType::bf16 ? export_as<nb::array_api>(tensor)
+                                       : export_as<nb::numpy>(tensor);
 }
 
 }  // namespace tilestitch::python

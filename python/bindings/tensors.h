@@ -16,4 +16,11 @@ Tensor hold_tensor(nanobind::handle object, bool opaque = false);
 
 nanobind::object object_of(const Tensor& tensor);
 
+// These two take any library's arrays, by DLPack's slower and older protocol.
+
+/// `role` names it in errors.
+Tensor import_array(nanobind::handle object, bool is_written, const std::string& role);
+/// A NumPy array, unless NumPy lacks the dtype.
+nanobind::object export_array(const Tensor& tensor);
+
 }  // namespace tilestitch::python

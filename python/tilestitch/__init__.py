@@ -4,6 +4,7 @@ from tilestitch._core import BadIndexError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
 from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, Origin, explain
 from tilestitch._profile import KernelTime, Profile, measure_limits
+from tilestitch._saved import Program, export, load
 
 __all__ = [
     "BadIndexError",
@@ -16,8 +17,11 @@ __all__ = [
     "KernelTime",
     "Origin",
     "Profile",
+    "Program",
     "UserError",
     "explain",
+    "export",
+    "load",
     "measure_limits",
     "stats",
 ]

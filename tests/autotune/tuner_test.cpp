@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <limits>
 
@@ -49,6 +50,24 @@ TEST_CASE("each level measures more than the last, and none twice") {
   }
 }
 
+TEST_CASE("a process that may not compile takes the nearest tuning record") {
+  const Graph graph = large_product();
+  const TemporaryFolder cache;
+  const auto kernel_with = [&](int threads, Policy compile) {
+    const Options options{
+        .tune = Tune::quick, .compile = compile, .threads = threads, .cache_dir = cache.path()};
+    return CompiledGraph(graph, resolve(options)).report().kernels.at(0);
+  };
+  const Report::Kernel tuned = kernel_with(1, Policy::allow);
+  for (const std::string& path : cache.files()) {
+    if (path.ends_with(".plan")) std::filesystem::remove(path);
+  }
+  const Report::Kernel found = kernel_with(2, Policy::error);
+  CHECK(found.config == tuned.config);
+  CHECK(found.configs_measured == tuned.configs_measured);
+  CHECK(found.configs_measured >= 3);
+}
+
 TEST_CASE("a damaged cache is rebuilt") {
   const Graph graph = large_product();
   const TemporaryFolder cache;
@@ -87,13 +106,17 @@ TEST_CASE("the bench rejects a variant that is wrong or skips work") {
 }
 
 TEST_CASE("a tuning record of version 1 reads back") {
-  const std::string text = "tilestitch tuning 1\nfull b=2\na=1 inf\nb=2 0.00025\n";
+  const std::string text = "tilestitch tuning 1\nznver5 2\nfull b=2\na=1 inf\nb=2 0.00025\n";
   const autotune::TuningRecord record{
-      Tune::full, "b=2", {{"a=1", std::numeric_limits<double>::infinity()}, {"b=2", 0.00025}}};
+      "znver5",
+      2,
+      Tune::full,
+      "b=2",
+      {{"a=1", std::numeric_limits<double>::infinity()}, {"b=2", 0.00025}}};
   CHECK(autotune::parse_record(text) == record);
   CHECK(to_string(record) == text);
-  CHECK_FALSE(autotune::parse_record("tilestitch tuning 2\nfull b=2\nb=2 1\n"));
-  CHECK_FALSE(autotune::parse_record("tilestitch tuning 1\nfull b=2\nb=2 soon\n"));
+  CHECK_FALSE(autotune::parse_record("tilestitch tuning 2\nznver5 2\nfull b=2\nb=2 1\n"));
+  CHECK_FALSE(autotune::parse_record("tilestitch tuning 1\nznver5 2\nfull b=2\nb=2 soon\n"));
 }
 
 }  // namespace tilestitch::test

@@ -1,4 +1,4 @@
-#include "runtime/disk_cache.h"
+#include "runtime/cache/disk_cache.h"
 
 #include <atomic>
 #include <filesystem>
@@ -20,10 +20,10 @@ TEST_CASE("a cache entry comes back whole, or not at all") {
   const DiskCache cache = cache_in(folder.path() + "/new/cache");
   const Digest key = digest({"key"});
   const std::string content("two\nlines\0and a zero", 20);
-  CHECK_FALSE(cache.read(key, "object"));
-  cache.write(key, "object", content);
-  CHECK(cache.read(key, "object") == content);
-  CHECK_FALSE(cache.read(key, "tuning"));
+  CHECK_FALSE(cache.read(key, EntryKind::object));
+  cache.write(key, EntryKind::object, content);
+  CHECK(text_of(cache.read(key, EntryKind::object)) == content);
+  CHECK_FALSE(cache.read(key, EntryKind::tuning));
 
   REQUIRE(folder.files().size() == 1);
   const std::string path = folder.files()[0];
@@ -33,15 +33,15 @@ TEST_CASE("a cache entry comes back whole, or not at all") {
     flipped[i] ^= 1;
     for (const std::string& damaged : {flipped, good.substr(0, i)}) {
       std::ofstream(path) << damaged;
-      CHECK_FALSE(cache.read(key, "object"));
+      CHECK_FALSE(cache.read(key, EntryKind::object));
     }
   }
-  cache.write(key, "object", content);
-  CHECK(cache.read(key, "object") == content);
+  cache.write(key, EntryKind::object, content);
+  CHECK(text_of(cache.read(key, EntryKind::object)) == content);
 
   const Digest other = digest({"other"});
   std::filesystem::copy(path, folder.path() + "/new/cache/" + to_string(other) + ".object");
-  CHECK_FALSE(cache.read(other, "object"));
+  CHECK_FALSE(cache.read(other, EntryKind::object));
 }
 
 TEST_CASE("a reader never sees an entry half written") {
@@ -49,14 +49,14 @@ TEST_CASE("a reader never sees an entry half written") {
   const DiskCache cache = cache_in(folder.path());
   const Digest key = digest({"key"});
   const std::string content(1 << 18, 'x');
-  cache.write(key, "object", content);
+  cache.write(key, EntryKind::object, content);
   std::atomic<bool> done{false};
   std::jthread writer([&] {
-    for (int i = 0; i < 200; ++i) cache.write(key, "object", content);
+    for (int i = 0; i < 200; ++i) cache.write(key, EntryKind::object, content);
     done = true;
   });
   int misses = 0;
-  while (!done) misses += cache.read(key, "object") == content ? 0 : 1;
+  while (!done) misses += text_of(cache.read(key, EntryKind::object)) == content ? 0 : 1;
   writer.join();
   CHECK(misses == 0);
   CHECK(folder.files().size() == 1);
@@ -65,14 +65,14 @@ TEST_CASE("a reader never sees an entry half written") {
 TEST_CASE("a folder that cannot be used or trusted is left alone") {
   const TemporaryFolder folder;
   const Digest key = digest({"key"});
-  cache_in(folder.path()).write(key, "object", "code");
+  cache_in(folder.path()).write(key, EntryKind::object, "code");
 
   const DiskCache inside_a_file = cache_in(folder.files()[0] + "/cache");
-  inside_a_file.write(key, "object", "code");
-  CHECK_FALSE(inside_a_file.read(key, "object"));
+  inside_a_file.write(key, EntryKind::object, "code");
+  CHECK_FALSE(inside_a_file.read(key, EntryKind::object));
 
   std::filesystem::permissions(folder.path(), std::filesystem::perms::all);
-  CHECK_FALSE(cache_in(folder.path()).read(key, "object"));
+  CHECK_FALSE(cache_in(folder.path()).read(key, EntryKind::object));
 }
 
 TEST_CASE("layers are read in order, and neither written nor trusted blindly") {
@@ -81,21 +81,21 @@ TEST_CASE("layers are read in order, and neither written nor trusted blindly") {
   const std::string second = folder.path() + "/é";
   const Digest shared = digest({"shared"});
   const Digest deep = digest({"deep"});
-  cache_in(first).write(shared, "object", "first");
-  cache_in(second).write(shared, "object", "second");
-  cache_in(second).write(deep, "object", "deep");
+  cache_in(first).write(shared, EntryKind::object, "first");
+  cache_in(second).write(shared, EntryKind::object, "second");
+  cache_in(second).write(deep, EntryKind::object, "deep");
   const Settings settings =
       resolve({.cache_dir = folder.path() + "/top",
                .cache_layers = fmt::format("{}/missing::{}:{}", folder.path(), first, second)});
   const DiskCache cache(settings);
-  CHECK(cache.read(shared, "object") == "first");
-  CHECK(cache.read(deep, "object") == "deep");
-  cache.write(shared, "object", "top");
-  CHECK(cache.read(shared, "object") == "top");
-  CHECK(cache_in(first).read(shared, "object") == "first");
+  CHECK(text_of(cache.read(shared, EntryKind::object)) == "first");
+  CHECK(text_of(cache.read(deep, EntryKind::object)) == "deep");
+  cache.write(shared, EntryKind::object, "top");
+  CHECK(text_of(cache.read(shared, EntryKind::object)) == "top");
+  CHECK(text_of(cache_in(first).read(shared, EntryKind::object)) == "first");
   CHECK_FALSE(std::filesystem::exists(folder.path() + "/missing"));
   std::filesystem::permissions(second, std::filesystem::perms::all);
-  CHECK_FALSE(DiskCache(settings).read(deep, "object"));
+  CHECK_FALSE(DiskCache(settings).read(deep, EntryKind::object));
 }
 
 TEST_CASE("a full cache evicts what has gone unread for longest, and only its own files") {
@@ -108,17 +108,17 @@ TEST_CASE("a full cache evicts what has gone unread for longest, and only its ow
   for (const std::string& path : {foreign, draft}) std::ofstream(path) << "bytes";
 
   for (int i = 0; i < 60; ++i) {
-    cache.write(key(i), "object", std::string(50'000, 'x'));
+    cache.write(key(i), EntryKind::object, std::string(50'000, 'x'));
     std::uintmax_t bytes = 0;
     for (const std::string& path : folder.files()) {
       bytes += fs::file_size(path);
       fs::last_write_time(path, fs::last_write_time(path) - std::chrono::minutes(10));
     }
     CHECK(bytes <= 1 << 20);
-    CHECK(cache.read(key(0), "object"));
+    CHECK(cache.read(key(0), EntryKind::object));
   }
-  CHECK_FALSE(cache.read(key(1), "object"));
-  CHECK(cache.read(key(50), "object"));
+  CHECK_FALSE(cache.read(key(1), EntryKind::object));
+  CHECK(cache.read(key(50), EntryKind::object));
   CHECK(fs::exists(foreign));
   CHECK_FALSE(fs::exists(draft));
 }

@@ -7,7 +7,7 @@
 #include <random>
 #include <thread>
 
-#include "runtime/disk_cache.h"
+#include "runtime/cache/disk_cache.h"
 #include "tests/support/harness.h"
 #include "tilestitch/log.h"
 #include "tilestitch/stats.h"
@@ -68,17 +68,17 @@ TEST_CASE("a writer that is killed leaves a whole entry, and no claim") {
   const DiskCache cache(resolve({.cache_dir = folder.path()}));
   const Digest key = digest({"key"});
   const std::string content(1 << 20, 'x');
-  cache.write(key, "object", content);
+  cache.write(key, EntryKind::object, content);
   std::minstd_rand random(1);
   for (int round = 0; round < 30; ++round) {
     const pid_t child = spawn([&]() -> std::int64_t {
       const Claim claim = cache.claim(key);
-      for (;;) cache.write(key, "object", content);
+      for (;;) cache.write(key, EntryKind::object, content);
     });
     std::this_thread::sleep_for(std::chrono::microseconds(random() % 8000));
     kill(child, SIGKILL);
     status_of(child);
-    CHECK((cache.read(key, "object") == content));
+    CHECK((text_of(cache.read(key, EntryKind::object)) == content));
     CHECK(Claim(folder.path() + "/claims", key, {}).is_held());
   }
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "api/compiled_graph.h"
+#include "base/files.h"
 #include "codegen/config.h"
 #include "compiler/fusion/lower.h"
 #include "compiler/ops/elementwise.h"
@@ -43,6 +44,9 @@ class TemporaryFolder {
 };
 
 std::string read_file(const std::string& path);
+inline std::string text_of(const std::optional<Bytes>& bytes) {
+  return bytes ? std::string(bytes->view) : "(none)";
+}
 
 /// No tuning, and a cache that belongs to this process.
 Settings plain_settings();

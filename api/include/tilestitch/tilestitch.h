@@ -11,6 +11,7 @@
 #include "tilestitch/options.h"
 #include "tilestitch/origin.h"
 #include "tilestitch/profile.h"
+#include "tilestitch/program.h"
 #include "tilestitch/stats.h"
 #include "tilestitch/tensor.h"
 #include "tilestitch/trace.h"

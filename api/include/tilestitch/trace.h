@@ -14,7 +14,8 @@ namespace tilestitch {
 
 namespace detail {
 struct Recording;
-}
+struct Saver;
+}  // namespace detail
 
 /// The operators that a function ran, in order. It never changes, and copies share it.
 class TracedGraph {
@@ -46,6 +47,8 @@ class TracedGraph {
   const void* skeleton() const;
 
  private:
+  friend struct detail::Saver;
+
   bool fits(const detail::Data& arguments) const;
 
   std::shared_ptr<const detail::Recording> recording_;

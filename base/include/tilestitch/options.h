@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "tilestitch/log.h"
+
 namespace tilestitch {
 
 enum class Tune : std::uint8_t {
@@ -11,6 +13,9 @@ enum class Tune : std::uint8_t {
   quick,  ///< Measure a few candidates of the costliest kernels.
   full,   ///< Search until it stops paying.
 };
+
+/// "off", "quick" or "full".
+std::string to_string(Tune level);
 
 enum class Policy : std::uint8_t { allow, error };
 
@@ -30,14 +35,20 @@ struct Options {
   std::optional<std::string> target{};
   /// The most threads that one call uses. Default: 0, for as many as the process may use.
   std::optional<int> threads{};
+  /// The most kernels that are compiled at once. Default: 0, for as many as `threads`.
+  std::optional<int> jobs{};
   /// Where compiled kernels and tuning records are kept. Default: under XDG_CACHE_HOME.
   std::optional<std::string> cache_dir{};
   /// The most MiB that the cache may take, or 0 for no limit. Default: 1024.
   std::optional<int> cache_size{};
-  /// Folders, parted by colons, that are read when the cache lacks an entry, and never written.
+  /// Folders or bundles, parted by colons, that are read when the cache lacks an entry.
   std::optional<std::string> cache_layers{};
   /// A folder that receives each stage's IR, the generated source and the time per pass.
   std::optional<std::string> dump{};
+  /// A folder that receives the graphs and sizes that are met, for `tilestitch warm`.
+  std::optional<std::string> record{};
+  /// Gets this program's messages, in place of the process's sink. It has no variable.
+  LogSink log{};
 };
 
 }  // namespace tilestitch

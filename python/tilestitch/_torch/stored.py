@@ -16,7 +16,6 @@ from tilestitch._torch import host
 from tilestitch._torch.direct import Backward, Direct
 from tilestitch._torch.translation import Translation
 
-_KIND = "import"
 _HEADER = "tilestitch import 2\n"
 _RECORDS = {
     kind.__name__: kind
@@ -128,7 +127,7 @@ class StoredGraph:
         return self._key is not None
 
     def load(self) -> Direct | None:
-        entry = self._cache.read(self._key, _KIND) if self._key else None
+        entry = self._cache.read_import(self._key) if self._key else None
         if entry is None or not entry.startswith(_HEADER):
             return None
         direct: Direct = json.loads(entry.removeprefix(_HEADER), object_hook=_decode)
@@ -141,4 +140,4 @@ class StoredGraph:
             text = json.dumps(direct, default=_encode)
         except TypeError:  # It holds a tensor or a function of this process.
             return
-        self._cache.write(self._key, _KIND, _HEADER + text)
+        self._cache.write_import(self._key, _HEADER + text)

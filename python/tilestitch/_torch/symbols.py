@@ -142,18 +142,18 @@ class Symbols:
     def size(self, scalar: Any) -> Size | None:
         if isinstance(scalar, int):
             return Size(scalar)
-        return self._translate(scalar.node.expr) if isinstance(scalar, torch.SymInt) else None
+        return self.translate(scalar.node.expr) if isinstance(scalar, torch.SymInt) else None
 
     def shape(self, scalars: Sequence[Any]) -> list[Size] | None:
         sizes = [size for size in map(self.size, scalars) if size is not None]
         return sizes if len(sizes) == len(scalars) else None
 
-    def _translate(self, expr: sympy.Expr) -> Size | None:
+    def translate(self, expr: sympy.Expr) -> Size | None:
         if isinstance(expr, sympy.Integer):
             return Size(int(expr))
         if isinstance(expr, sympy.Symbol):
             return self.sizes.get(expr.name)
-        parts = [part for part in map(self._translate, expr.args) if part is not None]
+        parts = [part for part in map(self.translate, expr.args) if part is not None]
         if len(parts) != len(expr.args):
             return None
         if type(expr) in _FOLDS:

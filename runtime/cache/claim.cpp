@@ -1,4 +1,4 @@
-#include "runtime/claim.h"
+#include "runtime/cache/claim.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

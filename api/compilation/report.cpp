@@ -1,4 +1,4 @@
-#include "api/report.h"
+#include "api/compilation/report.h"
 
 #include "base/text.h"
 

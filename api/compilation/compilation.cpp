@@ -1,0 +1,147 @@
+#include "api/compilation/compilation.h"
+
+#include <algorithm>
+
+#include "base/logging.h"
+#include "base/text.h"
+
+namespace tilestitch {
+
+Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
+                         std::optional<Warming> warming)
+    : settings_(settings),
+      warming_(warming),
+      plans_(graph, settings),
+      occasion_(plans_.wanted()),
+      dump_(settings.dump) {
+  if (!warming) runnable_target(settings.target);
+  const auto stored = find_stored(dumper);
+  if (stored) occasion_ = stored->occasion;
+  // With compile="error" the configs are whatever could be found, and no result of tuning.
+  should_store_plan_ =
+      stored ? warming && !occasion_.is_warmed : !dumper && settings.compile == Policy::allow;
+  occasion_.is_warmed |= warming.has_value();
+  store_.emplace(settings, occasion_.target);
+  if (stored) {
+    blueprint_ = plans_.open(*stored);
+    return;
+  }
+  Planned planned = run_pipeline(graph, settings.freeze, occasion_.target, dump_, dumper);
+  blueprint_ = std::move(planned.blueprint);
+  planned_ = std::move(planned.kernels);
+  tuners_.resize(planned_.size());
+  // A preparation may never run, if another program has done its work. It must not hold the plan
+  // up.
+  for (int part = 0; part < std::ssize(planned_); ++part) {
+    if (!blueprint_.parts[part].is_preparation) continue;
+    for (int id = 0; id < std::ssize(planned_[part].all); ++id) choose(part, id);
+  }
+}
+
+std::optional<PlanCache::Stored> Compilation::find_stored(const Dumper& dumper) const {
+  if (dumper || dump_.enabled()) return std::nullopt;  // They are there to watch the passes.
+  const Occasion& wanted = plans_.wanted();
+  std::optional<PlanCache::Stored> found;
+  for (const PlanCache::Stored& stored : warming_ ? plans_.all() : plans_.usable()) {
+    const Occasion& it = stored.occasion;
+    if (!warming_) return stored;
+    const bool fits =
+        is_same_machine(it, wanted) && it.sizes == wanted.sizes && it.level >= wanted.level;
+    if (fits && (!found || it.is_warmed)) found = stored;
+  }
+  return found;
+}
+
+std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
+                                           const std::vector<int>& ids) {
+  const std::scoped_lock lock(mutex_);
+  const Stopwatch stopwatch;
+  const auto log = [&](const std::string& text) {
+    write_log(LogLevel::info, fmt::format("{}: {}", label, text), settings_.log);
+  };
+  log(fmt::format("compiling {} kernel(s)", ids.size()));
+  const Blueprint::Kernel* kernels = &blueprint_.kernels[blueprint_.parts[part].first_kernel];
+  const auto tune = [&] {
+    std::vector<codegen::CpuSource> sources;
+    for (const int id : ids) {
+      choose(part, id);
+      sources.push_back(kernels[id].source());
+    }
+    return sources;
+  };
+  const auto sources = dump_.stage("tune.txt", tune, [&](const auto& /*sources*/) {
+    return join(ids, "\n", [&](int id) { return kernels[id].described.config; });
+  });
+  auto ready = dump_.stage(
+      "compile.txt", [&] { return store_->load(sources); },
+      [&](const auto& /*kernels*/) { return to_string(store_->target()); });
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const auto& [described, division, flops, bytes] = kernels[ids[i]];
+    ready[i].name = fmt::format("{} ({})", described.summary, described.config);
+    ready[i].flops = flops;
+    ready[i].bytes = bytes;
+  }
+  store_plan_if_complete();
+  log(fmt::format("compiled in {:.2f} s", stopwatch.seconds()));
+  return ready;
+}
+
+void Compilation::store_all(const Progress& progress) {
+  const std::scoped_lock lock(mutex_);
+  const bool tunes =
+      !planned_.empty() && occasion_.level != Tune::off && occasion_.target.runs_here;
+  const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
+  double done = 0;
+  for (int part = 0; part < std::ssize(planned_); ++part) {
+    for (int id = 0; id < std::ssize(planned_[part].all); ++id) {
+      choose(part, id);
+      if (part == 0) progress(done += tuning * tuners_[0]->share_of(id));
+    }
+  }
+  const std::vector<Blueprint::Kernel>& kernels = blueprint_.kernels;
+  std::vector<codegen::CpuSource> batch;
+  for (std::size_t i = 1; i <= kernels.size(); ++i) {
+    batch.push_back(kernels[i - 1].source());
+    if (std::ssize(batch) < 4 * store_->jobs() && i < kernels.size()) continue;
+    store_->store(std::exchange(batch, {}));
+    progress(tuning + (1 - tuning) * static_cast<double>(i) / static_cast<double>(kernels.size()));
+  }
+  store_plan_if_complete();
+}
+
+void Compilation::choose(int part, int id) {
+  const Blueprint::Part& owner = blueprint_.parts[part];
+  Blueprint::Kernel& kernel = blueprint_.kernels[owner.first_kernel + id];
+  if (kernel.is_chosen()) return;
+  if (!tuners_[part]) {
+    const bool tunes = !owner.is_preparation && occasion_.target.runs_here;
+    const auto parts =
+        std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
+    const autotune::Circumstances circumstances{
+        tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
+        warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
+    tuners_[part].emplace(planned_[part].all, circumstances, *store_);
+  }
+  const fusion::PlannedKernel& planned = planned_[part].all[id];
+  const autotune::Choice choice = tuners_[part]->choose(id);
+  if (choice.ran_out_of_time) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
+  auto [text, division] = codegen::emit_cpu(planned.kernel, choice.config, store_->target());
+  dump_.write(fmt::format("{}{}.cpp", owner.is_preparation ? "preparation" : "kernel",
+                          owner.first_kernel + id),
+              text);
+  kernel = {{summary_of(planned.kernel), to_string(choice.config), choice.measured,
+             planned.launches, std::move(text), planned.origins},
+            division,
+            flops_of(planned.kernel),
+            traffic_of(planned.kernel)};
+}
+
+void Compilation::store_plan_if_complete() {
+  if (should_store_plan_ &&
+      std::ranges::all_of(blueprint_.kernels, &Blueprint::Kernel::is_chosen)) {
+    plans_.store(occasion_, blueprint_);
+    should_store_plan_ = false;
+  }
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/compilation/pipeline.h"
+#include "api/compilation/plan_cache.h"
+#include "autotune/tuner.h"
+
+namespace tilestitch {
+
+/// Takes one graph to machine code: by a blueprint from the cache, or else through the pipeline
+/// and the tuner. Kernels are tuned and compiled when they are first asked for.
+class Compilation {
+ public:
+  /// Compiling ahead of time, for exactly these settings. This CPU need not run the target.
+  struct Warming {
+    double seconds = std::numeric_limits<double>::infinity();  ///< For tuning.
+  };
+  /// Gets the part that is done, from 0 to 1.
+  using Progress = std::function<void(double)>;
+
+  Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr,
+              std::optional<Warming> warming = std::nullopt);
+
+  const Blueprint& blueprint() const { return blueprint_; }
+  const Occasion& occasion() const { return occasion_; }
+  const Digest& family() const { return plans_.family(); }
+
+  /// The kernels of a part's plan that the subgraph with that label needs. It is thread-safe.
+  std::vector<ReadyKernel> load(int part, const std::string& label, const std::vector<int>& ids);
+  /// Chooses every kernel, and puts it in the disk cache.
+  void store_all(const Progress& progress);
+
+ private:
+  std::optional<PlanCache::Stored> find_stored(const Dumper& dumper) const;
+  void choose(int part, int id);
+  void store_plan_if_complete();
+
+  Settings settings_;
+  std::optional<Warming> warming_;
+  PlanCache plans_;
+  Occasion occasion_;
+  std::optional<codegen::KernelStore> store_;
+  Dump dump_;
+  Blueprint blueprint_;
+  bool should_store_plan_ = false;
+
+  /// By part. These are empty if the blueprint came from the cache.
+  std::vector<Planned::Kernels> planned_;
+  std::vector<std::optional<autotune::Tuner>> tuners_;
+  std::mutex mutex_;
+};
+
+}  // namespace tilestitch

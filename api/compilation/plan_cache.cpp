@@ -1,0 +1,92 @@
+#include "api/compilation/plan_cache.h"
+
+#include <algorithm>
+
+#include "api/compilation/archive.h"
+#include "api/source_digest.h"
+#include "base/text.h"
+
+namespace tilestitch {
+namespace {
+
+constexpr std::string_view kHeader = "tilestitch plan 1\n";
+
+/// The highest is the fastest.
+auto merit_of(const Target& target) {
+  const auto is_on = [](const std::string& feature) { return feature[0] == '+'; };
+  return std::tuple(target.vector_bytes, target.multiplies_pairs, target.cpu == host_cpu_name(),
+                    std::ranges::count_if(target.features, is_on));
+}
+
+}  // namespace
+
+PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
+    : cache_(settings),
+      may_compile_(settings.compile == Policy::allow),
+      takes_any_target_(settings.target == "host"),
+      wanted_{find_target(settings.target), host_cpu_name(), usable_threads(settings.threads),
+              settings.tune, graph.symbols} {
+  ir::Outline outline = ir::outline_of(graph);
+  family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
+  origins_ = std::move(outline.origins);
+}
+
+std::vector<PlanCache::Stored> PlanCache::all() const {
+  std::vector<Stored> found;
+  for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
+    const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
+    found.push_back({unarchive_occasion(bytes.view), bytes});
+  }
+  return found;
+}
+
+bool PlanCache::accepts(const Occasion& it) const {
+  if (!it.target.runs_here || (!takes_any_target_ && !is_same_target(it, wanted_))) return false;
+  if (!may_compile_) return true;
+  // Whoever warms wants no first call to compile, unless the process itself asks for more.
+  if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
+  return is_same_machine(it, wanted_) && it.level >= wanted_.level &&
+         distance_between(it.sizes, wanted_.sizes) <= 1;
+}
+
+std::vector<PlanCache::Stored> PlanCache::usable() const {
+  std::vector<Stored> found = all();
+  std::erase_if(found, [&](const Stored& it) { return !accepts(it.occasion); });
+  std::ranges::stable_sort(found, std::greater{}, [&](const Stored& stored) {
+    const Occasion& it = stored.occasion;
+    return std::tuple(merit_of(it.target), -distance_between(it.sizes, wanted_.sizes),
+                      it.cpu == wanted_.cpu, -std::abs(it.threads - wanted_.threads), it.level);
+  });
+  if (found.empty()) return found;
+  const Occasion best = found.front().occasion;
+  std::erase_if(found, [&](const Stored& it) { return !is_same_target(it.occasion, best); });
+  return found;
+}
+
+Blueprint PlanCache::open(const Stored& stored) const {
+  return unarchive_blueprint(stored.bytes.view, origins_);
+}
+
+void PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
+  // Without the level, so that a better tuned one replaces it.
+  const std::string member =
+      fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
+                  sizes_text(occasion.sizes), occasion.is_warmed);
+  cache_.write(member_key(family_, member), EntryKind::plan,
+               fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
+}
+
+bool is_same_target(const Occasion& a, const Occasion& b) {
+  return to_string(a.target) == to_string(b.target);
+}
+
+bool is_same_machine(const Occasion& a, const Occasion& b) {
+  return is_same_target(a, b) && a.cpu == b.cpu && a.threads == b.threads;
+}
+
+std::string describe_plan_entry(std::string_view content) {
+  content.remove_prefix(content.find('\n') + 1);
+  return std::string(content.substr(0, content.find('\n')));
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <concepts>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tilestitch/options.h"
+#include "tilestitch/trace.h"
+
+// Programs in files: a graph in `model.tsg`, and its weights beside it in `model.safetensors`.
+namespace tilestitch {
+
+namespace detail {
+class LoadedProgram;
+}
+
+/// The tensors that a program updates, such as a KV cache, by name. Each caller has its own.
+using State = std::map<std::string, Tensor>;
+
+/// An argument or a result of a program.
+struct Port {
+  std::string name;
+  TensorType type;
+  bool is_written = false;  ///< True of the results, and of arguments that are updated in place.
+};
+
+/// One entry point of a loaded program. Copies, and its other entry points, share its weights and
+/// its code. Any number of threads may call it, each with a State of its own.
+class Program {
+ public:
+  std::vector<std::string> entries() const;
+  Program entry(const std::string& name) const;
+
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
+
+  /// As it was when the program was saved. It serves every entry point.
+  State new_state() const;
+
+  /// Reads the inputs where they lie, and updates the state in place. It writes the results to
+  /// `outputs` if there are any, and otherwise to new row-major tensors.
+  std::vector<Tensor> run(const std::vector<Tensor>& inputs, const State& state = {},
+                          const std::vector<Tensor>& outputs = {}) const;
+
+  template <std::same_as<Tensor>... Inputs>
+  std::vector<Tensor> operator()(const Inputs&... inputs) const {
+    return run({inputs...});
+  }
+
+  /// Does now, for every entry point, what first calls would: it loads the kernels and the weights.
+  void preload() const;
+
+ private:
+  friend Program load(const std::filesystem::path& path, const Options& options);
+  Program(std::shared_ptr<const detail::LoadedProgram> loaded, std::string entry);
+
+  std::shared_ptr<const detail::LoadedProgram> loaded_;
+  std::string entry_;
+};
+
+/// Gives the entry point "main", or the only one. `freeze` is on unless `options` turns it off.
+Program load(const std::filesystem::path& path, const Options& options = {});
+
+/// The saved program takes the tensors among the function's arguments and then its integers, each
+/// as an i64 of rank 0, and returns its results likewise. Captured tensors become its weights, or
+/// its state if any entry point updates them.
+void save(const std::filesystem::path& path, const TracedGraph& graph);
+void save(const std::filesystem::path& path, const std::map<std::string, TracedGraph>& entries);
+
+}  // namespace tilestitch

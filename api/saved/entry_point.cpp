@@ -1,0 +1,130 @@
+#include "api/saved/entry_point.h"
+
+#include <algorithm>
+
+#include "api/compilation/plan_cache.h"
+#include "api/tracer/recording.h"
+#include "base/check.h"
+#include "compiler/ir/rewriter.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+
+EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
+                       const formats::NamedTensors& weights, FrozenWeights& frozen)
+    : entry_(std::move(entry)), signature_(entry_.graph), settings_(settings), frozen_(frozen) {
+  for (const ir::Value& input : graph().inputs()) {
+    const Role role = role_of(input);
+    if (role != Role::weight && is_updated(input)) updated_.push_back(std::ssize(roles_));
+    roles_.push_back(role);
+    weights_.push_back(role == Role::weight ? weights.at(name_of(input)) : Tensor());
+  }
+}
+
+bool EntryPoint::updates(ir::Value input) const {
+  return std::ranges::any_of(updated_,
+                             [&](std::int64_t i) { return graph().inputs()[i] == input; });
+}
+
+std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
+                                    const std::vector<Tensor>& outputs) const {
+  Bindings symbols = signature_.bind(arguments);
+  std::vector<Tensor> inputs = all_inputs(arguments, state);
+  if (const auto shared = find_overlap(inputs, updated_)) {
+    fail("'{}' is updated in place, but overlaps itself or another input",
+         name_of(graph().inputs()[*shared]));
+  }
+  std::vector<Tensor> homes = outputs;
+  if (!outputs.empty()) {
+    expect_fit(outputs, symbols);
+    if (const auto shared = find_overlap(outputs, all_axes(std::ssize(outputs)))) {
+      fail("output {} overlaps itself or another", *shared);
+    }
+    // One that overlaps an input is written when nothing reads that any more.
+    for (Tensor& home : homes) {
+      const auto meets = [reach = Reach(home)](const Tensor& it) { return reach.meets(Reach(it)); };
+      if (std::ranges::any_of(inputs, meets)) home = {};
+    }
+  }
+  const auto distance = [&](const Variant& it) { return distance_between(it.sizes, symbols); };
+  const Variant& variant = loaded(*std::ranges::min_element(variants(), {}, distance));
+  Host host;
+  std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
+                                                      host, settings_.threads, homes);
+  if (outputs.empty()) return results;
+  expect_fit(outputs, symbols);  // Now with the sizes that depend on data.
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (results[i].raw_data() != outputs[i].raw_data()) copy_elements(results[i], outputs[i]);
+  }
+  return outputs;
+}
+
+void EntryPoint::preload() const {
+  for (Variant& variant : variants()) loaded(variant).compiled->report();
+}
+
+std::list<EntryPoint::Variant>& EntryPoint::variants() const {
+  std::call_once(listed_, [&] {
+    std::set<Bindings> points;
+    if (!graph().symbols.empty()) {
+      for (const auto& stored : PlanCache(graph(), settings_).usable())
+        points.insert(stored.occasion.sizes);
+    }
+    if (points.empty()) points.insert(graph().symbols);
+    for (const Bindings& sizes : points) variants_.emplace_back().sizes = sizes;
+  });
+  return variants_;
+}
+
+const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
+  const std::scoped_lock lock(variant.mutex);
+  if (variant.compiled) return variant;
+  auto compiled =
+      std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes), settings_);
+  variant.prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
+  variant.compiled = std::move(compiled);
+  return variant;
+}
+
+std::vector<Tensor> EntryPoint::all_inputs(const std::vector<Tensor>& arguments,
+                                           const State& state) const {
+  std::vector<Tensor> inputs = weights_;
+  auto argument = arguments.begin();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (roles_[i] == Role::argument) inputs[i] = *argument++;
+    if (roles_[i] == Role::seed) inputs[i] = detail::draw_seed();
+    if (roles_[i] != Role::state) continue;
+    const ir::Value input = graph().inputs()[i];
+    const auto found = state.find(name_of(input));
+    if (found == state.end()) {
+      fail("the program needs the state '{}': pass it what new_state() makes", name_of(input));
+    }
+    inputs[i] = found->second;
+    if (input.type() != ir::Type{inputs[i].dtype(), to_shape(inputs[i].shape())}) {
+      fail("the state '{}' is {}, but must be {}", found->first, describe(inputs[i]), input.type());
+    }
+  }
+  return inputs;
+}
+
+void EntryPoint::expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const {
+  if (outputs.size() != graph().outputs.size()) {
+    fail("the program has {} output(s), but got {}", graph().outputs.size(), outputs.size());
+  }
+  Sym::Replacements known(symbols.begin(), symbols.end());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const ir::Type type{graph().outputs[i].dtype(), substitute(graph().outputs[i].shape(), known)};
+    const auto fits = [](const Sym& size, std::int64_t given) {
+      return !size.is_constant() || size == given;
+    };
+    const bool has_memory =
+        outputs[i].raw_data() != nullptr || std::ranges::count(outputs[i].shape(), 0) > 0;
+    if (!has_memory) fail("output {} has no memory", i);
+    if (outputs[i].dtype() != type.dtype ||
+        !std::ranges::equal(type.shape, outputs[i].shape(), fits)) {
+      fail("output {} is {}, but must be {}", i, describe(outputs[i]), type);
+    }
+  }
+}
+
+}  // namespace tilestitch

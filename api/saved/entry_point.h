@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "api/frozen_weights.h"
+#include "api/saved/signature.h"
+#include "compiler/ir/text.h"
+#include "formats/safetensors.h"
+#include "tilestitch/program.h"
+
+namespace tilestitch {
+
+/// One graph of a loaded program. It has a variant for each set of sizes that the cache has a plan
+/// for. Any of them serves any sizes, and a call takes the nearest.
+class EntryPoint {
+ public:
+  EntryPoint(ir::Entry entry, const Settings& settings, const formats::NamedTensors& weights,
+             FrozenWeights& frozen);
+
+  const std::string& name() const { return entry_.name; }
+  const ir::Graph& graph() const { return entry_.graph; }
+  const Signature& signature() const { return signature_; }
+  /// Whether a call writes to this one of the graph's inputs.
+  bool updates(ir::Value input) const;
+
+  std::vector<Tensor> run(const std::vector<Tensor>& arguments, const State& state,
+                          const std::vector<Tensor>& outputs) const;
+  void preload() const;
+
+ private:
+  struct Variant {
+    Bindings sizes;
+    std::mutex mutex{};
+    std::unique_ptr<CompiledGraph> compiled{};
+    std::vector<Tensor> prepared{};
+  };
+
+  std::list<Variant>& variants() const;
+  const Variant& loaded(Variant& variant) const;
+  std::vector<Tensor> all_inputs(const std::vector<Tensor>& arguments, const State& state) const;
+  void expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const;
+
+  ir::Entry entry_;
+  Signature signature_;
+  const Settings& settings_;
+  FrozenWeights& frozen_;
+  std::vector<Role> roles_;      ///< By input.
+  std::vector<Tensor> weights_;  ///< By input, with placeholders for the others.
+  Sizes updated_;                ///< Positions among the inputs.
+
+  mutable std::once_flag listed_;
+  mutable std::list<Variant> variants_;
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <list>
+
+#include "api/saved/entry_point.h"
+
+namespace tilestitch::detail {
+
+/// What the entry points of a Program share.
+class LoadedProgram {
+ public:
+  LoadedProgram(const std::filesystem::path& path, const Options& options);
+
+  const std::list<EntryPoint>& entries() const { return entries_; }
+  /// An empty name means "main", or the only one.
+  const EntryPoint& entry(const std::string& name) const;
+  State new_state() const;
+
+ private:
+  Settings settings_;
+  formats::NamedTensors weights_;
+  FrozenWeights frozen_;
+  std::list<EntryPoint> entries_;
+};
+
+/// Loaded programs are frozen, unless the caller says otherwise.
+Settings settings_for_loading(Options options);
+
+}  // namespace tilestitch::detail

@@ -1,0 +1,87 @@
+#include "api/saved/packed_files.h"
+
+#include "api/source_digest.h"
+#include "base/number.h"
+#include "base/text.h"
+#include "formats/stored_tensor.h"
+#include "runtime/memory.h"
+
+namespace tilestitch {
+namespace {
+
+constexpr std::int64_t kFewestBytes = 1 << 16;
+
+/// Where each result starts in the file, and then where the last one ends.
+Sizes offsets_of(const Packing& packing) {
+  const Plan& plan = packing.preparation.executable->plan();
+  Sizes offsets{0};
+  for (const int output : plan.outputs) {
+    const Plan::Buffer& it = plan.buffers[output];
+    const std::int64_t bytes = element_count(it.shape).constant() * bytes_of(it.dtype);
+    offsets.push_back(offsets.back() + round_up(bytes, kAlignment));
+  }
+  return offsets;
+}
+
+/// It covers every byte of the weights: a file's name and date could go with other numbers.
+Digest key_of(const Packing& packing) {
+  const auto content = [](const Tensor& it) {
+    return digest({formats::bytes_of_elements(it).view});
+  };
+  return digest(
+      {source_digest(), to_string(packing.preparation.recipe), join(packing.weights, "", content)});
+}
+
+void try_to_map(const Packing& packing, const Digest& key, const DiskCache& cache) {
+  const auto file = cache.read(key, EntryKind::weights);
+  if (!file) return;
+  const Plan& plan = packing.preparation.executable->plan();
+  const Sizes offsets = offsets_of(packing);
+  packing.results.clear();
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+    const Plan::Buffer& it = plan.buffers[plan.outputs[i]];
+    packing.results.push_back(
+        formats::tensor_over(file->part(offsets[i]), it.dtype, evaluate(it.shape, {})));
+  }
+}
+
+void pack_and_map(const Packing& packing, const Digest& key, const DiskCache& cache, int threads) {
+  const Claim claim = cache.claim(key);
+  try_to_map(packing, key, cache);
+  if (!packing.results.empty()) return;
+  packing.results = packing.preparation.run(packing.weights, threads);
+  std::string content;
+  for (const Tensor& result : packing.results) {
+    content += formats::bytes_of_elements(result).view;
+    content.resize(round_up(std::ssize(content), kAlignment));
+  }
+  if (cache.write(key, EntryKind::weights, content)) try_to_map(packing, key, cache);
+}
+
+}  // namespace
+
+void map_packed_files(const std::vector<Packing>& packings, const DiskCache& cache, int threads) {
+  std::vector<const Packing*> large;
+  std::int64_t total = 0;
+  for (const Packing& packing : packings) {
+    const std::int64_t bytes = offsets_of(packing).back();
+    if (bytes < kFewestBytes) continue;
+    large.push_back(&packing);
+    total += bytes;
+  }
+  if (!cache.can_hold(total)) {
+    return cache.warn(fmt::format(
+        "{} MiB of packed weights are too many for cache_size, so each process packs its own",
+        total >> 20));
+  }
+  std::vector<Digest> keys(large.size());
+  parallel_for(static_cast<int>(large.size()), threads, [&](int i) {
+    keys[i] = key_of(*large[i]);
+    try_to_map(*large[i], keys[i], cache);
+  });
+  for (std::size_t i = 0; i < large.size(); ++i) {
+    if (large[i]->results.empty()) pack_and_map(*large[i], keys[i], cache, threads);
+  }
+}
+
+}  // namespace tilestitch

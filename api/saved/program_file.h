@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <vector>
+
+#include "base/check.h"
+#include "compiler/ir/text.h"
+#include "formats/safetensors.h"
+
+// The two files of a saved program. Errors are UserErrors that name the file.
+namespace tilestitch {
+
+std::filesystem::path weights_path_of(const std::filesystem::path& graph_path);
+
+/// The graphs just as the file has them.
+std::vector<ir::Entry> read_entries(const std::filesystem::path& path);
+/// The graphs as load() compiles them: they check the sizes that they measure, and return new
+/// tensors.
+std::vector<ir::Entry> read_program(const std::filesystem::path& path);
+
+/// An empty name means "main", or the only one.
+template <class Entries, class NameOf>
+const auto& choose_entry(const Entries& entries, const std::string& name, NameOf name_of) {
+  if (name.empty() && entries.size() == 1) return entries.front();
+  const auto found = std::ranges::find(entries, name.empty() ? ir::kMainEntry : name, name_of);
+  if (found != entries.end()) return *found;
+  fail("{}; the entry points are: {}",
+       name.empty() ? "choose an entry point" : fmt::format("there is no entry point '{}'", name),
+       join(entries, ", ", name_of));
+}
+
+/// The weights that the entries name, and the state that does not start as zeros. Each is checked
+/// against its graphs.
+formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
+                                   const std::vector<ir::Entry>& entries);
+
+/// An entry on its way to a file.
+struct UnsavedEntry {
+  std::string name;
+  const ir::Graph* graph = nullptr;
+  /// By position, the tensor of each input that the program holds itself. Entries share the ones
+  /// that are the same memory, and what any entry updates becomes state.
+  std::map<int, Tensor> held;
+};
+
+/// Refuses a graph that needs its host to run an operator.
+void write_program(const std::filesystem::path& path, const std::vector<UnsavedEntry>& entries);
+
+}  // namespace tilestitch

@@ -1,0 +1,72 @@
+#include "api/saved/program_file.h"
+#include "api/saved/signature.h"
+#include "base/check.h"
+#include "compiler/ops/sources.h"
+#include "compiler/passes/passes.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+namespace {
+
+ir::Graph as_loaded(const ir::Graph& saved) {
+  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
+  for (const auto& node : graph.nodes()) {
+    if (node->op != ir::Op::input) continue;
+    if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
+      node->attributes["state"] = Sym(1);
+    }
+    if (role_of(node->value()) != Role::weight) node->attributes.erase("weight");
+  }
+  for (ir::Value& output : graph.outputs) {
+    output = ops::copy(output, contiguous_strides(output.shape()));
+  }
+  return graph;
+}
+
+}  // namespace
+
+std::filesystem::path weights_path_of(const std::filesystem::path& graph_path) {
+  return std::filesystem::path(graph_path).replace_extension(".safetensors");
+}
+
+std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
+  const Bytes text = load_file(path);
+  try {
+    return ir::parse_entries(text.view);
+  } catch (const UserError& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
+  std::vector<ir::Entry> entries = read_entries(path);
+  for (auto& [name, graph] : entries) graph = as_loaded(graph);
+  return entries;
+}
+
+formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
+                                   const std::vector<ir::Entry>& entries) {
+  const std::string path = weights_path_of(graph_path);
+  std::optional<formats::NamedTensors> file;
+  formats::NamedTensors used;
+  for (const ir::Entry& entry : entries) {
+    for (const ir::Value& input : entry.graph.inputs()) {
+      const Role role = role_of(input);
+      if (role != Role::weight && (role != Role::state || input.node->has("zeros"))) continue;
+      if (!file) file = formats::read_safetensors(path);
+      const std::string name = name_of(input);
+      const auto found = file->find(name);
+      if (found == file->end()) {
+        fail("the weights in '{}' do not match the graph: '{}' is missing", path, name);
+      }
+      const Tensor& tensor = used[name] = found->second;
+      if (input.type() != ir::Type{tensor.dtype(), to_shape(tensor.shape())}) {
+        fail("the weights in '{}' do not match the graph: '{}' is {}, but must be {}", path, name,
+             describe(tensor), input.type());
+      }
+    }
+  }
+  return used;
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,136 @@
+#include "api/saved/signature.h"
+
+#include <algorithm>
+
+#include "api/compilation/occasion.h"
+#include "base/check.h"
+#include "compiler/ir/conditions.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+namespace {
+
+bool mentions_any(const Sym& size, const std::set<std::string>& names) {
+  bool found = false;
+  size.for_each_atom([&](const Atom& atom) { found |= names.contains(atom.name); });
+  return found;
+}
+
+/// The graph's own guards, and what keeps its views within their operands. A branch that is not
+/// taken may ask the impossible, so bodies are left out.
+std::vector<Guard> guards_of(const ir::Graph& graph) {
+  std::vector<Guard> guards = graph.guards;
+  std::set<std::string> seen;
+  for (const auto& node : graph.nodes()) {
+    for (Guard guard : conditions_of(*node)) {
+      if (graph.depends_on_data(guard.difference)) continue;
+      // A view that turns out empty reaches nothing.
+      if (node->family() == ir::Family::view && guard.relation == Guard::Relation::at_most) {
+        const Sym count = element_count(node->type().shape);
+        if (!graph.depends_on_data(count))
+          guard.difference = min(guard.difference, max(count, -count));
+      }
+      if (guard.proven() != true && seen.insert(to_string(guard)).second) guards.push_back(guard);
+    }
+  }
+  return guards;
+}
+
+}  // namespace
+
+Role role_of(ir::Value input) {
+  const ir::Node& node = *input.node;
+  if (node.has("seed")) return Role::seed;
+  if (node.has("state")) return Role::state;
+  return node.has("weight") && node.has("name") ? Role::weight : Role::argument;
+}
+
+std::string name_of(ir::Value input) {
+  if (input.node->has("name")) return input.node->get<std::string>("name");
+  const auto& inputs = input.graph().inputs();
+  return fmt::format("input_{}", std::ranges::find(inputs, input) - inputs.begin());
+}
+
+bool is_updated(ir::Value input) {
+  return std::ranges::any_of(input.graph().nodes(), [&](const auto& node) {
+    return node->op == ir::Op::update && node->operands[0] == input;
+  });
+}
+
+Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {
+  for (const ir::Value& input : graph.inputs()) {
+    if (role_of(input) != Role::argument) continue;
+    const auto position = static_cast<int>(arguments_.size());
+    arguments_.push_back(input);
+    for (int axis = 0; axis < input.rank(); ++axis)
+      clues_.push_back({position, axis, input.size(axis)});
+    if (!input.node->has("size")) continue;
+    if (input.type() != ir::Type{DType::i64})
+      fail("'{}' is a size, so it must be an i64[]", name_of(input));
+    clues_.push_back({position, kItsValue, input.node->get<Sym>("size")});
+  }
+  std::set<std::string> open;
+  for (const auto& [name, typical] : graph.symbols) {
+    if (!graph.measured.contains(name)) open.insert(name);
+  }
+  while (!open.empty()) {
+    if (!solve_one(open)) fail("no argument tells the size '{}'", *open.begin());
+  }
+}
+
+bool Signature::solve_one(std::set<std::string>& open) {
+  for (const Clue& clue : clues_) {
+    for (const auto& [factor, atoms] : clue.size.terms()) {
+      if (atoms.size() != 1 || !open.contains(atoms[0]->name)) continue;
+      const Sym rest = clue.size - Sym::symbol(atoms[0]->name) * factor;
+      if (mentions_any(rest, open)) continue;
+      solutions_.push_back({atoms[0]->name, clue, factor, rest});
+      open.erase(atoms[0]->name);
+      return true;
+    }
+  }
+  return false;
+}
+
+Bindings Signature::bind(const std::vector<Tensor>& given) const {
+  if (given.size() != arguments_.size()) {
+    fail("the program takes {} input(s) ({}), but got {}", arguments_.size(),
+         join(arguments_, ", ", [](ir::Value it) { return name_of(it); }), given.size());
+  }
+  const auto refuse = [&](int i, const std::string& note) {
+    fail("the input '{}' is {}, but must be {}{}", name_of(arguments_[i]), describe(given[i]),
+         arguments_[i].type(), note);
+  };
+  for (int i = 0; i < std::ssize(given); ++i) {
+    if (given[i].dtype() != arguments_[i].dtype() ||
+        std::ssize(given[i].shape()) != arguments_[i].rank()) {
+      refuse(i, "");
+    }
+    if (given[i].raw_data() == nullptr && given[i].shape().empty()) refuse(i, ", with memory");
+  }
+  const auto read = [&](const Clue& clue) {
+    const Tensor& tensor = given[clue.argument];
+    return clue.axis == kItsValue ? *tensor.data<std::int64_t>() : tensor.shape()[clue.axis];
+  };
+  Bindings symbols;
+  for (const auto& [symbol, clue, factor, rest] : solutions_) {
+    symbols[symbol] = std::max<std::int64_t>((read(clue) - rest.evaluate(symbols)) / factor, 0);
+  }
+  for (const Clue& clue : clues_) {
+    if (clue.size.evaluate(symbols) == read(clue)) continue;
+    const std::string note = clue.size.is_constant() ? "" : ", where " + sizes_text(symbols);
+    if (clue.axis != kItsValue) refuse(clue.argument, note);
+    fail("the input '{}' is {}, but must be {}{}", name_of(arguments_[clue.argument]), read(clue),
+         clue.size, note);
+  }
+  expect_allowed(symbols);
+  return symbols;
+}
+
+void Signature::expect_allowed(const Bindings& symbols) const {
+  for (const Guard& guard : guards_) {
+    if (!guard.holds(symbols)) fail("the program needs {}, but {}", guard, sizes_text(symbols));
+  }
+}
+
+}  // namespace tilestitch

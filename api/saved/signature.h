@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/ir/graph.h"
+
+namespace tilestitch {
+
+/// Who brings an input of a saved graph.
+enum class Role : std::uint8_t { argument, weight, state, seed };
+
+Role role_of(ir::Value input);
+/// Its own, or else one made from its position.
+std::string name_of(ir::Value input);
+bool is_updated(ir::Value input);
+
+/// What a saved graph asks of its caller.
+class Signature {
+ public:
+  /// Throws UserError if the arguments would leave a symbol open.
+  explicit Signature(const ir::Graph& graph);
+
+  const std::vector<ir::Value>& arguments() const { return arguments_; }
+
+  /// The values of the symbols. Throws UserError if the graph does not hold for these tensors.
+  Bindings bind(const std::vector<Tensor>& given) const;
+  /// Throws UserError if the graph does not hold for these sizes.
+  void expect_allowed(const Bindings& symbols) const;
+
+ private:
+  static constexpr int kItsValue = -1;
+
+  /// One number that a call brings: a size of an argument, or the value of an integer.
+  struct Clue {
+    int argument = 0;
+    int axis = kItsValue;
+    Sym size;
+  };
+  /// The clue is `factor * symbol + rest`, and `rest` has only earlier symbols.
+  struct Solution {
+    std::string symbol;
+    Clue clue;
+    std::int64_t factor = 1;
+    Sym rest;
+  };
+
+  bool solve_one(std::set<std::string>& open);
+
+  std::vector<ir::Value> arguments_;
+  std::vector<Clue> clues_;
+  std::vector<Solution> solutions_;
+  std::vector<Guard> guards_;
+};
+
+}  // namespace tilestitch

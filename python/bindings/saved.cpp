@@ -1,0 +1,102 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/saved/program_file.h"
+#include "python/bindings/bindings.h"
+#include "python/bindings/tensors.h"
+#include "tilestitch/program.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilestitch::python {
+namespace {
+
+using Objects = std::vector<nb::object>;
+using NamedObjects = std::map<std::string, nb::object>;
+
+std::vector<std::pair<std::string, std::string>> described(const std::vector<Port>& ports) {
+  std::vector<std::pair<std::string, std::string>> texts;
+  texts.reserve(ports.size());
+  for (const Port& it : ports) texts.emplace_back(it.name, to_string(it.type));
+  return texts;
+}
+
+/// The program refuses a wrong count, with the better message.
+std::vector<Tensor> import_all(const Objects& objects, const std::vector<Port>& ports) {
+  std::vector<Tensor> tensors(objects.size());
+  for (std::size_t i = 0; i < std::min(objects.size(), ports.size()); ++i) {
+    tensors[i] = import_array(objects[i], ports[i].is_written, "'" + ports[i].name + "'");
+  }
+  return tensors;
+}
+
+Objects run(const Program& program, const Objects& inputs, const NamedObjects& state,
+            const Objects& outputs) {
+  const std::vector<Tensor> arguments = import_all(inputs, program.inputs());
+  const auto homes =
+      outputs.empty() ? std::vector<Tensor>{} : import_all(outputs, program.outputs());
+  State tensors;
+  for (const auto& [name, object] : state)
+    tensors[name] = import_array(object, true, "the state '" + name + "'");
+  std::vector<Tensor> results;
+  {
+    const nb::gil_scoped_release unlocked;
+    results = program.run(arguments, tensors, homes);
+  }
+  if (!outputs.empty()) return outputs;
+  Objects arrays;
+  for (const Tensor& it : results) arrays.push_back(export_array(it));
+  return arrays;
+}
+
+Program load_with(const std::filesystem::path& path, const OptionTexts& texts, nb::handle logger) {
+  Options options = options_from(texts);
+  if (!logger.is_none()) {
+    options.log = [held = hold_tensor(logger, true)](LogLevel level, const std::string& message) {
+      const nb::gil_scoped_acquire gil;
+      log_to(object_of(held), level, message);
+    };
+  }
+  const nb::gil_scoped_release unlocked;
+  return load(path, options);
+}
+
+using Unsaved = std::tuple<std::string, const ir::Graph*, std::map<int, nb::object>>;
+
+void save_entries(const std::filesystem::path& path, const std::vector<Unsaved>& given) {
+  std::vector<UnsavedEntry> entries;
+  for (const auto& [name, graph, held] : given) {
+    entries.push_back({name, graph, {}});
+    for (const auto& [position, object] : held)
+      entries.back().held[position] = borrow_tensor(object);
+  }
+  const nb::gil_scoped_release unlocked;
+  write_program(path, entries);
+}
+
+}  // namespace
+
+void bind_saved(nb::module_& module) {
+  nb::class_<Program>(module, "LoadedProgram")
+      .def("entries", &Program::entries)
+      .def("entry", &Program::entry)
+      .def("inputs", [](const Program& it) { return described(it.inputs()); })
+      .def("outputs", [](const Program& it) { return described(it.outputs()); })
+      .def("new_state",
+           [](const Program& it) {
+             NamedObjects state;
+             for (const auto& [name, tensor] : it.new_state()) state[name] = export_array(tensor);
+             return state;
+           })
+      .def("preload", &Program::preload, nb::call_guard<nb::gil_scoped_release>())
+      .def("run", run);
+  module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
+  module.def("save", save_entries);
+}
+
+}  // namespace tilestitch::python

@@ -1,0 +1,91 @@
+"""Programs in files: a graph in ``model.tsg``, and its weights in ``model.safetensors``."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilestitch import _core
+
+Path = str | os.PathLike[str]
+
+
+def export(
+    module: Any,
+    example_args: Any = None,
+    path: Path | None = None,
+    dynamic_shapes: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Saves a module as a program that runs without PyTorch.
+
+    The examples and ``dynamic_shapes`` are those of ``torch.export.export``. What that returns may
+    stand in place of the module, and so may a dict of such programs, which names entry points that
+    share their weights. These need no examples: ``export(exported, "model.tsg")``.
+    """
+    from tilestitch._torch.export import save  # noqa: PLC0415 (importing torch is slow)
+
+    if path is None and isinstance(example_args, str | os.PathLike):
+        example_args, path = None, example_args
+    if path is None:
+        raise _core.UserError("export needs a path, such as 'model.tsg'")
+    save(module, example_args, example_kwargs, dynamic_shapes, path)
+
+
+def _as_array(value: Any) -> Any:
+    if hasattr(value, "resolve_neg"):  # DLPack knows nothing of PyTorch's gradients and lazy signs.
+        return value.detach().resolve_neg()
+    if hasattr(value, "__dlpack__"):
+        return value
+    import numpy as np  # noqa: PLC0415 (a torch.compile user should not wait for it)
+
+    return np.asarray(value) if isinstance(value, int | np.generic) else value
+
+
+class Program:
+    """One entry point of a loaded program. Any number of threads may call it."""
+
+    def __init__(self, loaded: _core.LoadedProgram) -> None:
+        self._loaded = loaded
+
+    def __call__(
+        self, *arrays: Any, state: Mapping[str, Any] | None = None, out: Sequence[Any] = ()
+    ) -> tuple[Any, ...]:
+        """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``."""
+        if not isinstance(out, list | tuple):
+            raise _core.UserError("'out' must be a tuple, with an array for each output")
+        held = {name: _as_array(it) for name, it in (state or {}).items()}
+        results = self._loaded.run([*map(_as_array, arrays)], held, [*map(_as_array, out)])
+        return tuple(out or results)
+
+    @property
+    def entries(self) -> list[str]:
+        return self._loaded.entries()
+
+    def entry(self, name: str) -> "Program":
+        """Another entry point, which shares the weights."""
+        return Program(self._loaded.entry(name))
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """Their names and types, in order: ``{"ids": "i64[batch, length]"}``."""
+        return dict(self._loaded.inputs())
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return dict(self._loaded.outputs())
+
+    def new_state(self) -> dict[str, Any]:
+        """The buffers that the program updates, as they were saved. Each caller has its own."""
+        return self._loaded.new_state()
+
+    def preload(self) -> None:
+        """Does now, for every entry point, what first calls would."""
+        self._loaded.preload()
+
+
+def load(path: Path, *, log: logging.Logger | None = None, **options: Any) -> Program:
+    """Never imports PyTorch. It gives the entry point "main", or the only one."""
+    texts = {name: str(value) for name, value in options.items() if value is not None}
+    return Program(_core.load(path, texts, log))

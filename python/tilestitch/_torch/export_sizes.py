@@ -1,0 +1,136 @@
+"""The symbolic sizes of an exported program: their names, and what it assumes of them."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.value_ranges import bound_sympy
+
+from tilestitch import _core
+from tilestitch._core import Size
+from tilestitch._torch.importer import example_of
+from tilestitch._torch.symbols import Symbols
+
+#: Those that the graph's text can hold, where "inf" and "nan" are numbers.
+_NAME = re.compile(r"(?!(inf|infinity|nan|measured\d+|u\d+)$)[a-z_]\w*$", re.ASCII | re.IGNORECASE)
+
+
+def _arguments(program: ExportedProgram) -> dict[str, Any]:
+    """By name, the example of each of the user's inputs."""
+    nodes = program.graph.find_nodes(op="placeholder")
+    specs = zip(nodes, program.graph_signature.input_specs, strict=True)
+    return {
+        node.name: example_of(node) for node, spec in specs if spec.kind == InputKind.USER_INPUT
+    }
+
+
+def _sizes_of(example: Any) -> dict[int | None, torch.SymInt]:
+    sizes = enumerate(example.shape) if isinstance(example, torch.Tensor) else [(None, example)]
+    return {axis: it for axis, it in sizes if isinstance(it, torch.SymInt)}
+
+
+def _named_dims(program: ExportedProgram, dynamic_shapes: Any) -> Iterator[tuple[int, int, str]]:
+    """The position of an input, its axis, and the name that the user gave that."""
+    args, kwargs = program.example_inputs
+    if isinstance(dynamic_shapes, dict):
+        names = [*inspect.signature(program.module().forward).parameters][: len(args)]
+        dynamic_shapes = [dynamic_shapes.get(name) for name in [*names, *kwargs]]
+    if not isinstance(dynamic_shapes, list | tuple):
+        return
+    position = 0
+    for example, spec in zip([*args, *kwargs.values()], dynamic_shapes, strict=False):
+        leaves, structure = pytree.tree_flatten(example)
+        try:
+            specs = structure.flatten_up_to(spec)
+        except (ValueError, TypeError):
+            specs = []
+        for i, dims in enumerate(specs):
+            listed = enumerate(dims) if isinstance(dims, list | tuple) else ()
+            for axis, dim in dims.items() if isinstance(dims, dict) else listed:
+                if name := getattr(getattr(dim, "root", dim), "__name__", None):
+                    yield position + i, axis, name
+        position += len(leaves)
+
+
+class ExportedSizes:
+    def __init__(
+        self, program: ExportedProgram, captured: ExportedProgram, dynamic_shapes: Any
+    ) -> None:
+        self._program = program
+        self.symbols = Symbols()
+        named = _named_dims(captured, dynamic_shapes) if dynamic_shapes else ()
+        wishes = {(position, axis): name for position, axis, name in named}
+        places = [
+            (
+                wishes.get((position, axis or 0), ""),
+                name if axis is None else f"{name}_{axis}",
+                size,
+            )
+            for position, (name, example) in enumerate(_arguments(program).items())
+            for axis, size in _sizes_of(example).items()
+        ]
+        self._names: set[str] = set()
+        for wish, automatic, size in sorted(places, key=lambda it: not it[0]):
+            self._declare(size, wish if _NAME.match(wish) else automatic)
+
+    def _declare(self, size: torch.SymInt, name: str) -> None:
+        for symbol in sorted(size.node.expr.free_symbols, key=str):
+            if symbol.name in self.symbols.sizes:
+                continue
+            while name in self._names or not _NAME.match(name):
+                name = re.sub(r"\W", "_", name, flags=re.ASCII) + "_"
+            self._names.add(name)
+            typical = int(size.node.shape_env.backed_var_to_val[symbol])
+            self.symbols.sizes[symbol.name] = self.symbols.graph.symbol(name, typical)
+
+    def add_guards(self) -> None:
+        for expr, bounds in self._program.range_constraints.items():
+            size = self._size(expr)
+            if size is None:
+                continue
+            # PyTorch traces as if sizes were 2 or more, and then admits 0 and 1 as well.
+            if bounds.lower > 2:
+                self.symbols.graph.require_at_most(Size(int(bounds.lower)), size)
+            if isinstance(bounds.upper, sympy.Integer):
+                self.symbols.graph.require_at_most(size, Size(int(bounds.upper)))
+        for guard in self._assumptions():
+            self._require(guard)
+
+    def _assumptions(self) -> list[sympy.Basic]:
+        """What tracing relied on, beyond the ranges."""
+        sizes = [
+            it
+            for example in _arguments(self._program).values()
+            for it in _sizes_of(example).values()
+        ]
+        if not sizes:
+            return []
+        shapes = sizes[0].node.shape_env
+        guards = [shapes.replace(it.expr) for it in shapes.guards]
+        return [it for it in guards if bound_sympy(it, shapes.var_to_range).lower is not sympy.true]
+
+    def _require(self, guard: Any) -> None:
+        if isinstance(guard, sympy.And):
+            for part in guard.args:
+                self._require(part)
+            return
+        is_relation = isinstance(guard, sympy.Rel)
+        left, right = map(self._size, guard.args) if is_relation else (None, None)
+        if left is None or right is None:
+            raise _core.UserError(f"the program holds only if {guard}, which a file cannot say")
+        graph = self.symbols.graph
+        if guard.rel_op in ("==", "!="):
+            graph.require_equal(left, right, guard.rel_op == "==")
+        else:
+            low, high = (left, right) if guard.rel_op[0] == "<" else (right, left)
+            graph.require_at_most(low if guard.rel_op[-1] == "=" else low + Size(1), high)
+
+    def _size(self, expr: sympy.Expr) -> Size | None:
+        size = self.symbols.translate(expr)
+        return None if size is None or self.symbols.graph.depends_on_data(size) else size

@@ -1,0 +1,64 @@
+#include "runtime/cache/bundle.h"
+
+#include <sstream>
+
+#include "base/check.h"
+#include "base/number.h"
+
+namespace tilestitch {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr std::string_view kTitle = "tilestitch bundle";
+/// Lines are this long and entries are padded to it, so that weights can be used where they lie.
+constexpr std::int64_t kBlock = 64;
+
+std::string line_of(std::string_view text) { return fmt::format("{:<{}}\n", text, kBlock - 1); }
+
+}  // namespace
+
+Bundle read_bundle(const std::string& path) {
+  const Bytes file = load_file(path);
+  if (!file.view.starts_with(kTitle)) fail("'{}' is not a bundle", path);
+  const auto size = std::ssize(file.view);
+  const auto line_at = [&](std::int64_t start) {
+    if (start + kBlock > size) fail("the bundle '{}' is cut short", path);
+    return std::istringstream(std::string(file.view.substr(start, kBlock)));
+  };
+  std::string word;
+  int version = 0;
+  std::int64_t count = -1;
+  line_at(0) >> word >> word >> version >> count;
+  if (version != kFormatVersion) {
+    fail("the bundle '{}' has format version {}, but this release reads only {}", path, version,
+         kFormatVersion);
+  }
+  Bundle entries;
+  std::int64_t at = kBlock;
+  for (; count > 0; --count) {
+    std::int64_t bytes = -1;
+    line_at(at) >> word >> bytes;
+    const auto name = parse_entry_name(word);
+    if (!name || bytes < 0) fail("the bundle '{}' has no cache entry's name at byte {}", path, at);
+    at += kBlock;
+    if (bytes > size - at) fail("the bundle '{}' is cut short", path);
+    entries[*name] = file.part(at, bytes);
+    at += round_up(bytes, kBlock);
+  }
+  if (count != 0 || at < size) fail("the bundle '{}' has the wrong count of entries", path);
+  return entries;
+}
+
+void write_bundle(const std::string& path, const Bundle& entries) {
+  Draft draft(path);
+  draft.write(line_of(fmt::format("{} {} {}", kTitle, kFormatVersion, entries.size())));
+  for (const auto& [name, file] : entries) {
+    const auto bytes = std::ssize(file.view);
+    draft.write(line_of(fmt::format("{} {}", name, bytes)));
+    draft.write(file.view);
+    draft.write(std::string(round_up(bytes, kBlock) - bytes, '\0'));
+  }
+  draft.publish();
+}
+
+}  // namespace tilestitch

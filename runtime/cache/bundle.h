@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "runtime/cache/entry.h"
+
+namespace tilestitch {
+
+/// Cache entries in one file, each with its header. docs/cache.md has the format.
+using Bundle = std::map<EntryName, Bytes>;
+
+/// Throws UserError if it is no whole bundle. It does not look into the entries.
+Bundle read_bundle(const std::string& path);
+
+void write_bundle(const std::string& path, const Bundle& entries);
+
+}  // namespace tilestitch

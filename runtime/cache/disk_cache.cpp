@@ -1,0 +1,147 @@
+#include "runtime/cache/disk_cache.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <set>
+#include <sstream>
+
+#include "base/check.h"
+#include "base/logging.h"
+#include "runtime/cache/eviction.h"
+
+namespace tilestitch {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+std::string path_of(const std::string& folder, const EntryName& name) {
+  return fmt::format("{}/{}", folder, name);
+}
+
+/// Makes the folder if it is missing. Returns why it cannot be used, if it cannot.
+std::optional<std::string> prepare(std::string folder) {
+  if (folder.empty()) return "none of TILESTITCH_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
+  while (folder.size() > 1 && folder.back() == '/') folder.pop_back();
+  std::error_code ignored;  // mkdir() reports it.
+  std::filesystem::create_directories(std::filesystem::path(folder).parent_path(), ignored);
+  // Private from its first moment, or a racing process could find it open to others.
+  if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) return last_error();
+  return reason_to_distrust(folder + "/");
+}
+
+}  // namespace
+
+std::optional<std::string> reason_to_distrust(const std::string& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return last_error();
+  const bool trusted_owner = status.st_uid == geteuid() || status.st_uid == 0;
+  if (!trusted_owner || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return "other users can write to it, and its entries are machine code";
+  }
+  return access(path.c_str(), R_OK) == 0 ? std::nullopt : std::optional(last_error());
+}
+
+std::vector<std::string> layers_of(const Settings& settings) {
+  std::vector<std::string> paths;
+  std::istringstream list(settings.cache_layers);
+  for (std::string path; std::getline(list, path, ':');) {
+    if (!path.empty()) paths.push_back(path);
+  }
+  return paths;
+}
+
+DiskCache::DiskCache(const Settings& settings)
+    : folder_(settings.cache_dir),
+      refusal_(prepare(folder_)),
+      most_bytes_(std::int64_t{settings.cache_size} << 20),
+      log_(settings.log) {
+  refusal_ ? warn(*refusal_) : layers_.push_back({folder_});
+  for (const std::string& path : layers_of(settings)) add_layer(path);
+}
+
+void DiskCache::add_layer(const std::string& path) {
+  try {
+    if (const auto reason = reason_to_distrust(path)) fail("{}", *reason);
+    layers_.push_back(std::filesystem::is_directory(path) ? Layer{.folder = path}
+                                                          : Layer{.bundle = read_bundle(path)});
+  } catch (const std::runtime_error& error) {
+    warn_once("layer " + path,
+              fmt::format("the cache layer '{}' is not used: {}", path, error.what()), log_);
+  }
+}
+
+std::optional<Bytes> DiskCache::read(const Digest& key, EntryKind kind) const {
+  const EntryName name{key, kind};
+  for (const auto& [folder, bundle] : layers_) {
+    std::optional<Bytes> file;
+    if (!folder.empty()) file = try_load_file(path_of(folder, name));
+    if (bundle.contains(name)) file = bundle.at(name);
+    // A bad entry stays where it is: the rebuilt one replaces it, and a read error deletes nothing.
+    auto content = file ? content_of(key, *file) : std::nullopt;
+    if (!content) continue;
+    // Eviction goes by this time, as many file systems do not note reads.
+    if (folder == folder_) utimensat(AT_FDCWD, path_of(folder, name).c_str(), nullptr, 0);
+    return content;
+  }
+  return std::nullopt;
+}
+
+std::vector<Bytes> DiskCache::read_family(const Digest& family, EntryKind kind) const {
+  std::set<Digest> keys;
+  const auto consider = [&](const std::optional<EntryName>& name) {
+    if (name && name->kind == kind && is_same_family(name->key, family)) keys.insert(name->key);
+  };
+  const std::string start = to_string(family).substr(0, 8);
+  for (const auto& [folder, bundle] : layers_) {
+    for (const auto& [name, file] : bundle) consider(name);
+    for (const std::string& name : names_in(folder)) {
+      if (name.starts_with(start)) consider(parse_entry_name(name));
+    }
+  }
+  std::vector<Bytes> members;
+  for (const Digest& key : keys) {
+    if (auto content = read(key, kind)) members.push_back(*std::move(content));
+  }
+  return members;
+}
+
+bool DiskCache::write(const Digest& key, EntryKind kind, std::string_view content) const {
+  if (refusal_) return false;
+  const std::string header = header_for(key, content);
+  if (most_bytes_ != 0) make_room(folder_, std::ssize(header) + std::ssize(content), most_bytes_);
+  try {
+    Draft draft(path_of(folder_, {key, kind}), Draft::Kind::cache_entry);
+    draft.write(header);
+    draft.write(content);
+    draft.publish();
+    return true;
+  } catch (const UserError& error) {
+    warn(error.what());
+    return false;
+  }
+}
+
+Claim DiskCache::claim(const Digest& key) const {
+  if (refusal_) return {};
+  return {folder_ + "/claims", key, std::chrono::minutes(1)};
+}
+
+bool DiskCache::can_hold(std::int64_t bytes) const {
+  return most_bytes_ == 0 || bytes <= most_bytes_ / 4 * 3;
+}
+
+void DiskCache::expect_writable() const {
+  if (refusal_ || access(folder_.c_str(), W_OK) != 0) {
+    fail("the cache '{}' cannot be written: {}", folder_, refusal_.value_or(last_error()));
+  }
+}
+
+void DiskCache::warn(std::string_view reason) const {
+  warn_once("cache " + folder_,
+            fmt::format("work is not saved in the cache '{}': {}", folder_, reason), log_);
+}
+
+}  // namespace tilestitch

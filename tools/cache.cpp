@@ -1,0 +1,157 @@
+#include <algorithm>
+
+#include "api/compilation/plan_cache.h"
+#include "base/check.h"
+#include "runtime/cache/eviction.h"
+#include "tools/commands.h"
+
+namespace tilestitch::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string size_text(std::int64_t bytes) {
+  const double kibibytes = static_cast<double>(bytes) / 1024;
+  return kibibytes < 1024 ? fmt::format("{:.1f} KiB", kibibytes)
+                          : fmt::format("{:.1f} MiB", kibibytes / 1024);
+}
+
+std::string age_text(fs::file_time_type time) {
+  const auto minutes =
+      std::chrono::duration_cast<std::chrono::minutes>(fs::file_time_type::clock::now() - time)
+          .count();
+  if (minutes < 120) return fmt::format("{} min", minutes);
+  return minutes < 48 * 60 ? fmt::format("{} h", minutes / 60)
+                           : fmt::format("{} days", minutes / (24 * 60));
+}
+
+std::string totals_of(const Bundle& entries) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, file] : entries) bytes += std::ssize(file.view);
+  return fmt::format("{} entries, {}", entries.size(), size_text(bytes));
+}
+
+/// A folder that does not exist yet is an empty cache.
+void expect_trusted(const std::string& path) {
+  const auto reason = fs::exists(path) ? reason_to_distrust(path) : std::nullopt;
+  if (reason) fail("the cache '{}' is not used: {}", path, *reason);
+}
+
+/// Of a folder or a bundle. A file that cannot be read has no bytes.
+Bundle entries_in(const std::string& path) {
+  if (fs::is_regular_file(path)) return read_bundle(path);
+  Bundle entries;
+  for (const EntryFile& it : list_entries(path))
+    entries[it.name] = try_load_file(it.path).value_or(Bytes{});
+  return entries;
+}
+
+/// The writable folder, and then the layers.
+Words places_of(const Settings& settings) {
+  Words places = layers_of(settings);
+  for (const std::string& it : places) {
+    if (!fs::exists(it)) fail("the cache layer '{}' does not exist", it);
+  }
+  places.insert(places.begin(), settings.cache_dir);
+  std::ranges::for_each(places, expect_trusted);
+  return places;
+}
+
+void list_one(const EntryName& name, std::int64_t bytes, const std::string& age,
+              const Bytes& file) {
+  const auto plan = name.kind == EntryKind::plan ? content_of(name.key, file) : std::nullopt;
+  fmt::print("{:<41} {:>10} {:>8}{}\n", name, size_text(bytes), age,
+             plan ? "  " + describe_plan_entry(plan->view) : "");
+}
+
+}  // namespace
+
+std::string cache_totals(const std::string& folder) {
+  const std::vector<EntryFile> entries = list_entries(folder);
+  std::int64_t bytes = 0;
+  for (const EntryFile& it : entries) bytes += it.bytes;
+  return fmt::format("{} entries, {}", entries.size(), size_text(bytes));
+}
+
+void list_cache(const Options& options) {
+  for (const std::string& place : places_of(resolve(options))) {
+    Bundle entries = entries_in(place);
+    for (const EntryFile& it : list_entries(place))
+      list_one(it.name, it.bytes, age_text(it.used), entries[it.name]);
+    for (const auto& [name, file] : fs::is_regular_file(place) ? entries : Bundle{})
+      list_one(name, std::ssize(file.view), "", file);
+    fmt::print("{} has {}\n", place, totals_of(entries));
+  }
+}
+
+int verify_cache(bool removes, const Options& options) {
+  const Settings settings = resolve(options);
+  int checked = 0;
+  int damaged = 0;
+  int removed = 0;
+  for (const std::string& place : places_of(settings)) {
+    for (const auto& [name, file] : entries_in(place)) {
+      ++checked;
+      if (content_of(name.key, file)) continue;
+      ++damaged;
+      fmt::print("damaged: {}/{}\n", place, name);
+      if (removes && place == settings.cache_dir)
+        removed += fs::remove(fs::path(place) / to_string(name)) ? 1 : 0;
+    }
+  }
+  fmt::print("{} entries checked, {} damaged{}\n", checked, damaged,
+             removes ? fmt::format(", {} removed", removed) : "");
+  return damaged == removed ? 0 : 1;
+}
+
+void prune_cache_to(std::optional<int> mebibytes, const Options& options) {
+  const Settings settings = resolve(options);
+  expect_trusted(settings.cache_dir);
+  const std::string before = cache_totals(settings.cache_dir);
+  const bool has_limit = mebibytes || settings.cache_size != 0;
+  prune_cache(settings.cache_dir,
+              has_limit ? std::int64_t{mebibytes.value_or(settings.cache_size)} << 20 : INT64_MAX);
+  fmt::print("{} had {}, and now has {}\n", settings.cache_dir, before,
+             cache_totals(settings.cache_dir));
+}
+
+void pack_cache(const std::string& path, bool with_weights, const Options& options) {
+  const Settings settings = resolve(options);
+  Bundle bundle;
+  for (const std::string& place : places_of(settings)) {
+    for (const auto& [name, file] : entries_in(place)) {
+      if (name.kind == EntryKind::weights && !with_weights) continue;
+      if (content_of(name.key, file)) {
+        bundle.emplace(name, file);
+      } else {
+        fmt::print(stderr, "tilestitch: warning: left out the damaged {}/{}\n", place, name);
+      }
+    }
+  }
+  if (bundle.empty()) fail("the cache '{}' has nothing to pack", settings.cache_dir);
+  write_bundle(path, bundle);
+  fmt::print("{} has {}\n", path, totals_of(bundle));
+}
+
+void unpack_cache(const std::string& path, const Options& options) {
+  const Settings settings = resolve(options);
+  const Bundle bundle = read_bundle(path);
+  std::vector<std::pair<EntryName, Bytes>> contents;
+  std::int64_t bytes = 0;
+  for (const auto& [name, file] : bundle) {
+    const auto content = content_of(name.key, file);
+    if (!content) fail("the bundle '{}' is damaged in {}, so nothing was unpacked", path, name);
+    contents.emplace_back(name, *content);
+    bytes += std::ssize(file.view);
+  }
+  const DiskCache cache(settings);
+  cache.expect_writable();
+  if (!cache.can_hold(bytes)) fail("the bundle's {} need a larger cache_size", size_text(bytes));
+  for (const auto& [name, content] : contents) {
+    if (!cache.write(name.key, name.kind, content.view))
+      fail("the cache '{}' took only a part of the bundle", settings.cache_dir);
+  }
+  fmt::print("unpacked {} into {}\n", totals_of(bundle), settings.cache_dir);
+}
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,87 @@
+#include <dlfcn.h>
+#include <link.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "codegen/clang.h"
+#include "codegen/nvrtc.h"
+#include "runtime/cache/disk_cache.h"
+#include "runtime/threads.h"
+#include "tools/commands.h"
+
+namespace tilestitch::tools {
+namespace {
+
+void show(std::string_view what, std::string_view text) { fmt::print("{:<12} {}\n", what, text); }
+
+void* open_any(const Words& names) {
+  for (const std::string& name : names) {
+    if (void* library = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
+  }
+  return nullptr;
+}
+
+std::string place_of(void* library) {
+  link_map* loaded = nullptr;
+  const bool is_found =
+      library != nullptr && dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0;
+  return is_found ? loaded->l_name : "not found";
+}
+
+/// Each function of the CUDA driver returns 0 on success.
+template <class... Args>
+bool ask(void* driver, const char* name, Args... args) {
+  void* function = driver != nullptr ? dlsym(driver, name) : nullptr;
+  return function != nullptr && reinterpret_cast<int (*)(Args...)>(function)(args...) == 0;
+}
+
+std::string gpus(void* driver) {
+  int count = 0;
+  if (!ask(driver, "cuInit", 0U) || !ask(driver, "cuDeviceGetCount", &count) || count == 0)
+    return "none";
+  Words names;
+  for (int ordinal = 0, device = 0; ordinal < count; ++ordinal) {
+    std::array<char, 256> name{};
+    ask(driver, "cuDeviceGet", &device, ordinal);
+    ask(driver, "cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
+    names.emplace_back(name.data());
+  }
+  return join(names);
+}
+
+}  // namespace
+
+void info(const Options& options) {
+  const Target host = find_target("host");
+  Words runnable = target_names();
+  std::erase_if(runnable, [](const std::string& it) { return !find_target(it).runs_here; });
+  show("tilestitch", TILESTITCH_VERSION);
+  show("CPU",
+       fmt::format("{}, {} thread(s), {}-bit vectors{}", host.cpu, usable_threads(0),
+                   8 * host.vector_bytes, host.multiplies_pairs ? ", bf16 dot products" : ""));
+  show("CPU caches", fmt::format("L1 {} KiB, L2 {} KiB, L3 {} KiB", host.l1_bytes >> 10,
+                                 host.l2_bytes >> 10, host.l3_bytes >> 10));
+  show("targets", "host, " + join(runnable));
+  void* driver = open_any({"libcuda.so.1"});
+  show("GPU", gpus(driver));
+  show("compiler", codegen::clang_version());
+  show("oneTBB", place_of(open_any({"libtbb.so.12"})));
+  show("CUDA driver", place_of(driver));
+  show("NVRTC", place_of(codegen::nvrtc_library()));
+  show("NCCL", place_of(open_any({"libnccl.so.2"})));
+  show("MPI", place_of(open_any({"libmpi.so.40"})));
+
+  const Settings settings = resolve(options);
+  const auto state_of = [](const std::string& path) {
+    if (const auto reason = reason_to_distrust(path)) return fmt::format("{} ({})", path, *reason);
+    return std::filesystem::is_directory(path) ? fmt::format("{} ({})", path, cache_totals(path))
+                                               : path;
+  };
+  show("cache", state_of(settings.cache_dir));
+  show("cache size",
+       settings.cache_size == 0 ? "no limit" : fmt::format("at most {} MiB", settings.cache_size));
+  for (const std::string& layer : layers_of(settings)) show("cache layer", state_of(layer));
+}
+
+}  // namespace tilestitch::tools

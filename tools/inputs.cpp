@@ -1,0 +1,76 @@
+#include "tools/inputs.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/check.h"
+#include "formats/npy.h"
+#include "runtime/plan.h"
+#include "tools/dims.h"
+
+namespace tilestitch::tools {
+namespace {
+
+formats::NamedTensors read_files(const Words& files, const Words& names) {
+  formats::NamedTensors given;
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    if (std::ranges::count(names, name) == 0)
+      fail("there is no input '{}'; the inputs are: {}", name, join(names));
+    if (!given.emplace(name, tensor).second) fail("the input '{}' is given twice", name);
+  };
+  for (const std::string& file : files) {
+    const std::size_t equals = file.find('=');
+    if (equals != std::string::npos && !std::filesystem::exists(file)) {
+      add(file.substr(0, equals), formats::read_npy(file.substr(equals + 1)));
+    } else if (file.ends_with(".safetensors")) {
+      for (const auto& [name, tensor] : formats::read_safetensors(file)) add(name, tensor.clone());
+    } else {
+      const auto next = std::ranges::find_if(names, [&](auto& it) { return !given.contains(it); });
+      if (next == names.end()) fail("'{}' is one too many for the inputs: {}", file, join(names));
+      add(*next, formats::read_npy(file));
+    }
+  }
+  return given;
+}
+
+/// Integers are 0 or 1, which suits indices and masks alike.
+Tensor random_tensor(const Sizes& shape, DType dtype, std::mt19937& generator) {
+  Tensor tensor = Tensor::empty(shape, dtype);
+  std::normal_distribution<double> normal;
+  for (std::int64_t i = 0; i < tensor.numel(); ++i) {
+    const double number = normal(generator);
+    write_element(tensor.raw_data(), dtype, i, is_float(dtype) ? number : number > 0 ? 1.0 : 0.0);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, const Words& dims) {
+  const std::vector<ir::Value>& arguments = entry.signature().arguments();
+  Words names;
+  for (const ir::Value& it : arguments) names.push_back(name_of(it));
+  const formats::NamedTensors given = read_files(files, names);
+
+  Bindings symbols = single_sizes(dims, entry.graph());
+  Shape all;
+  for (const auto& [name, size] : symbols) all.push_back(Sym::symbol(name));
+  for (const ir::Value& it : arguments) {
+    if (given.contains(name_of(it))) measure_sizes(all, it.shape(), given.at(name_of(it)), symbols);
+  }
+  if (given.size() < arguments.size()) entry.signature().expect_allowed(symbols);
+  std::mt19937 generator(0);
+  std::vector<Tensor> inputs;
+  for (const ir::Value& it : arguments) {
+    if (given.contains(name_of(it))) {
+      inputs.push_back(given.at(name_of(it)));
+    } else if (it.node->has("size")) {
+      inputs.push_back(Tensor::from({}, Sizes{it.node->get<Sym>("size").evaluate(symbols)}));
+    } else {
+      inputs.push_back(random_tensor(evaluate(it.shape(), symbols), it.dtype(), generator));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "base/settings.h"
+#include "compiler/ir/text.h"
+#include "tools/commands.h"
+
+namespace tilestitch::tools {
+
+/// One entry point of one graph, at one set of sizes, for one target.
+struct Job {
+  std::filesystem::path path;
+  std::shared_ptr<const std::vector<ir::Entry>> entries;
+  const ir::Entry* entry = nullptr;
+  Bindings sizes;  ///< Those that were asked for. The others are the graph's typical ones.
+  Settings settings;
+  bool is_recorded = false;
+  bool level_was_given = false;
+};
+
+/// "model.tsg decode batch=8 for x86-64-v3"
+std::string to_string(const Job& job);
+
+/// Reads every file first, so that a mistake shows before any time is spent.
+std::vector<Job> jobs_for(const WarmArguments& arguments, const Options& options);
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,116 @@
+#include "tools/manifest.h"
+
+#include <toml++/toml.h>
+
+#include "base/check.h"
+#include "base/files.h"
+#include "base/settings.h"
+#include "runtime/target.h"
+
+namespace tilestitch::tools {
+namespace {
+
+constexpr int kFormatVersion = 1;
+
+/// Gives what `read` refuses the place of the node.
+template <class Read>
+void at(const toml::source_region& place, const Read& read) {
+  try {
+    read();
+  } catch (const UserError& error) {
+    throw toml::parse_error(error.what(), place);
+  }
+}
+
+/// A value, or each of an array's, as it would be spelled in a flag.
+template <class Take>
+void for_each_word(const toml::node& node, const Take& take) {
+  if (const toml::array* items = node.as_array()) {
+    at(node.source(), [&] { items->empty() ? fail("the list is empty") : void(); });
+    for (const toml::node& item : *items) for_each_word(item, take);
+    return;
+  }
+  at(node.source(), [&] {
+    if (node.is_string()) return take(node.ref<std::string>());
+    if (node.is_integer()) return take(std::to_string(node.ref<std::int64_t>()));
+    if (node.is_boolean()) return take(node.ref<bool>() ? "true" : "false");
+    fail("expected a string, a whole number, true or false");
+  });
+}
+
+SizeLists read_dims(const toml::node& node) {
+  if (!node.is_table()) fail("'dims' must be a table, such as {{ batch = [1, 8] }}");
+  SizeLists dims;
+  for (const auto& [name, sizes] : *node.as_table()) {
+    Sizes& all = dims[std::string(name)];
+    for_each_word(sizes, [&](const std::string& word) {
+      std::ranges::copy(parse_sizes(word), std::back_inserter(all));
+    });
+  }
+  return dims;
+}
+
+void read_field(std::string_view key, const toml::node& value, Order& order) {
+  if (key == "path") {
+    if (!value.is_string()) fail("'path' must be a string");
+    order.path = value.ref<std::string>();
+  } else if (key == "dims") {
+    order.dims = read_dims(value);
+  } else if (key == "targets") {
+    for_each_word(value,
+                  [&](const std::string& name) { find_target(order.targets.emplace_back(name)); });
+  } else if (key == "tune" || key == "freeze") {
+    if (value.is_array()) fail("'{}' takes one value", key);
+    for_each_word(value, [&](const std::string& word) { set_option(order.options, key, word); });
+  } else if (key == "recorded") {
+    if (!value.is_boolean()) fail("'recorded' must be true or false");
+    order.is_recorded = value.ref<bool>();
+  } else {
+    fail("unknown key '{}'; the keys are: path, dims, targets, tune, freeze, recorded", key);
+  }
+}
+
+void expect_version(const toml::table& root) {
+  const toml::node* version = root.get("version");
+  at(version != nullptr ? version->source() : root.source(), [&] {
+    if (version == nullptr || !version->is_integer())
+      fail("a manifest starts with 'version = {}'", kFormatVersion);
+    if (version->ref<std::int64_t>() == kFormatVersion) return;
+    fail("the format version is {}, but this release reads only {}", version->ref<std::int64_t>(),
+         kFormatVersion);
+  });
+}
+
+std::vector<Order> read_orders(const toml::table& root) {
+  expect_version(root);
+  for (const auto& item : root) {
+    if (item.first == "version" || (item.first == "graph" && item.second.is_array_of_tables()))
+      continue;
+    at(item.first.source(), [&] { fail("expected [[graph]], but found '{}'", item.first.str()); });
+  }
+  at(root.source(), [&] { root.contains("graph") ? void() : fail("it has no [[graph]]"); });
+  std::vector<Order> orders;
+  for (const toml::node& graph : *root.get_as<toml::array>("graph")) {
+    Order& order = orders.emplace_back();
+    for (const auto& item : *graph.as_table()) {
+      at(item.first.source(), [&] { read_field(item.first, item.second, order); });
+    }
+    at(graph.source(), [&] { order.path.empty() ? fail("this graph has no 'path'") : void(); });
+  }
+  return orders;
+}
+
+}  // namespace
+
+std::vector<Order> read_manifest(const std::filesystem::path& path) {
+  try {
+    std::vector<Order> orders = read_orders(toml::parse(load_file(path).view));
+    for (Order& order : orders) order.path = path.parent_path() / order.path;
+    return orders;
+  } catch (const toml::parse_error& error) {
+    const auto [line, column] = error.source().begin;
+    fail("{}: line {}, column {}: {}", path.string(), line, column, error.description());
+  }
+}
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,154 @@
+#include "tools/picture.h"
+
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+
+#include "api/saved/signature.h"
+#include "base/check.h"
+#include "base/files.h"
+
+namespace tilestitch::tools {
+namespace {
+
+/// Names are users' text, in which Graphviz must find no escapes and no entities.
+std::string label_of(const std::vector<std::string>& lines) {
+  constexpr std::size_t kLongest = 200;
+  std::string label;
+  for (const std::string& line : lines) {
+    if (line.empty()) continue;
+    if (!label.empty()) label += "\\n";
+    for (const char c : fmt::format("{:.{}}", line, kLongest)) {
+      if (c == '"' || c == '\\') label += '\\';
+      label += c == '&' ? "&amp;" : std::string(1, static_cast<unsigned char>(c) < ' ' ? ' ' : c);
+    }
+  }
+  return "label=\"" + label + '"';
+}
+
+class Drawing {
+ public:
+  Drawing(const ir::Graph& graph, const Blueprint& blueprint) : blueprint_(blueprint) {
+    const Plan& plan = blueprint.parts[0].plan;
+    Makers makers;
+    for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
+      const ir::Value input = graph.inputs()[i];
+      if (!input.node->has("weight"))
+        makers[plan.inputs[i]] = add_node("shape=oval", {name_of(input)});
+    }
+    add_steps(0, makers);
+    for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {fmt::format("output_{}", i)}),
+              makers);
+    }
+  }
+
+  std::string text() const {
+    return "digraph plan {\nnode [shape=box fontname=sans fontsize=10]\n"
+           "edge [fontname=sans fontsize=9 color=gray40]\nfontname=sans\n" +
+           nodes_ + edges_ + "}\n";
+  }
+
+ private:
+  /// By buffer, the node that wrote it last.
+  using Makers = std::map<int, int>;
+
+  int add_node(std::string_view look, const std::vector<std::string>& lines) {
+    nodes_ += fmt::format("n{} [{} {}]\n", count_, look, label_of(lines));
+    return count_++;
+  }
+
+  void open_frame(const std::string& title) {
+    nodes_ += fmt::format("subgraph cluster{} {{\n{}\n", count_++, label_of({title}));
+  }
+
+  /// The first node to touch a buffer is the one that makes it.
+  void connect(const Plan& plan, const std::vector<int>& buffers, int node, Makers& makers) {
+    for (const int id : buffers) {
+      const Plan::Buffer& buffer = plan.buffers[id];
+      const bool is_given =
+          buffer.home == Plan::Buffer::Home::input || buffer.home == Plan::Buffer::Home::constant;
+      if (!makers.contains(id) && !is_given) makers[id] = node;
+      if (!makers.contains(id) || makers[id] == node) continue;
+      edges_ +=
+          fmt::format("n{} -> n{} [{}]\n", makers[id], node,
+                      label_of({to_string(ir::Type{buffer.dtype, buffer.shape, buffer.opaque})}));
+    }
+  }
+
+  void add_steps(int position, Makers& makers) {
+    const Blueprint::Part& part = blueprint_.parts[position];
+    for (const Plan::Step& step : part.plan.steps) {
+      if (const auto* action = std::get_if<Plan::Action>(&step)) {
+        add_action(part, *action, makers);
+        continue;
+      }
+      const auto& [label, launches] = std::get<Plan::Subgraph>(step);
+      open_frame(label);
+      for (const Plan::Launch& launch : launches) {
+        const int id = part.first_kernel + launch.kernel;
+        const Report::Kernel& it = blueprint_.kernels[id].described;
+        const int node = add_node("style=filled fillcolor=lightblue",
+                                  {fmt::format("kernel {}: {}", id, it.summary), it.config});
+        connect(part.plan, launch.buffers, node, makers);
+      }
+      nodes_ += "}\n";
+    }
+  }
+
+  void add_action(const Blueprint::Part& part, const Plan::Action& action, Makers& makers) {
+    const int node =
+        add_node("style=filled fillcolor=orange", {to_string(action.kind), action.text});
+    connect(part.plan, action.operands, node, makers);
+    connect(part.plan, action.results, node, makers);
+    for (const int body : action.bodies) {
+      Makers inner;
+      for (const int input : blueprint_.parts[part.bodies[body]].plan.inputs) inner[input] = node;
+      open_frame(fmt::format("body {}", body - action.bodies.front()));
+      add_steps(part.bodies[body], inner);
+      nodes_ += "}\n";
+    }
+  }
+
+  const Blueprint& blueprint_;
+  std::string nodes_;
+  std::string edges_;
+  int count_ = 0;
+};
+
+void render(const std::string& text, const std::string& format, const std::string& path) {
+  const int input = memfd_create("plan", MFD_CLOEXEC);
+  if (pwrite(input, text.data(), text.size(), 0) != std::ssize(text))
+    fail<Error>("cannot pass the picture to Graphviz");
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+  std::array<std::string, 3> words{"dot", "-T" + format, "-o" + path};
+  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data()};
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, "dot", &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  close(input);
+  if (error != 0) fail("a .{} picture needs Graphviz's 'dot'; a .dot file needs nothing", format);
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (status != 0) fail("Graphviz could not draw '{}'", path);
+}
+
+}  // namespace
+
+void draw(const ir::Graph& graph, const Blueprint& blueprint, const std::string& path) {
+  const std::string ending = std::filesystem::path(path).extension();
+  const std::string text = Drawing(graph, blueprint).text();
+  if (ending == ".dot") return save_file(path, text);
+  if (ending != ".svg" && ending != ".png" && ending != ".pdf") {
+    fail("--picture {}: it must end in .dot, .svg, .png or .pdf", path);
+  }
+  render(text, ending.substr(1), path);
+}
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "api/saved/loaded_program.h"
+#include "base/check.h"
+#include "formats/npy.h"
+#include "runtime/strided.h"
+#include "tilestitch/profile.h"
+#include "tilestitch/stats.h"
+#include "tools/inputs.h"
+
+namespace tilestitch::tools {
+namespace {
+
+std::string first_elements(const Tensor& tensor) {
+  constexpr std::int64_t kShown = 6;
+  std::string text;
+  for (std::int64_t i = 0; i < std::min(tensor.numel(), kShown); ++i) {
+    const Number it = read_element(tensor.raw_data(), tensor.dtype(), i);
+    text += is_float(tensor.dtype()) ? fmt::format(" {:.5g}", as_double(it))
+                                     : fmt::format(" {}", std::get<std::int64_t>(it));
+  }
+  return tensor.numel() > kShown ? text + " ..." : text;
+}
+
+void expect_can_hold(const std::string& path, std::size_t outputs) {
+  if (path.empty() || path.ends_with(".safetensors")) return;
+  if (!path.ends_with(".npy")) fail("--output {}: it must end in .safetensors or .npy", path);
+  if (outputs != 1) fail("--output {}: a .npy file holds one array, not {}", path, outputs);
+}
+
+void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {
+  if (path.ends_with(".npy")) return formats::write_npy(path, outputs.front());
+  formats::NamedTensors named;
+  for (const Tensor& it : outputs) named.emplace(fmt::format("output_{}", named.size()), it);
+  Draft file(path);
+  formats::write_safetensors(file, named);
+  file.publish();
+}
+
+}  // namespace
+
+void run(const Subject& subject, const RunArguments& arguments, const Options& options) {
+  const Stopwatch since_start;
+  const detail::LoadedProgram program(subject.path, options);
+  const EntryPoint& entry = program.entry(subject.entry);
+  expect_can_hold(arguments.output, entry.graph().outputs.size());
+  const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, subject.dims);
+  const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});
+  const double first = since_start.seconds();
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    fmt::print("output_{}: {}{}\n", i, describe(outputs[i]), first_elements(outputs[i]));
+  }
+  fmt::print("first result after {:.1f} ms, with {} kernel(s) compiled\n", 1e3 * first,
+             stats().kernels_compiled);
+  if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
+
+  const auto time_a_call = [&] {
+    const State state = program.new_state();
+    const Stopwatch stopwatch;
+    entry.run(inputs, state, {});
+    return 1e3 * stopwatch.seconds();
+  };
+  if (std::vector<double> times(arguments.repeat); !times.empty()) {
+    std::ranges::generate(times, time_a_call);
+    std::ranges::sort(times);
+    fmt::print("{} more call(s): median {:.4g} ms, from {:.4g} to {:.4g}\n", times.size(),
+               times[times.size() / 2], times.front(), times.back());
+  }
+  if (!arguments.profile && arguments.trace.empty()) return;
+  Profile profile;
+  time_a_call();
+  profile.stop();
+  if (arguments.profile) fmt::print("{}", profile.table(measure_limits(options)));
+  if (!arguments.trace.empty()) save_file(arguments.trace, profile.chrome_trace());
+}
+
+}  // namespace tilestitch::tools

@@ -1,0 +1,186 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "api/compilation/compilation.h"
+#include "api/frozen_weights.h"
+#include "api/saved/program_file.h"
+#include "api/saved/signature.h"
+#include "base/check.h"
+#include "compiler/ir/rewriter.h"
+#include "tilestitch/stats.h"
+#include "tools/jobs.h"
+#include "tools/progress.h"
+
+namespace tilestitch::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+double parse_seconds(const std::string& text) {
+  if (text.empty()) return Compilation::Warming{}.seconds;
+  const std::map<std::string, double> units{{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+  char* end = nullptr;
+  const double count = std::strtod(text.c_str(), &end);
+  if (end == text.c_str() || !(count >= 0) || !units.contains(end)) {
+    fail("--budget is '{}', but must be a time such as 90s, 10m or 2h", text);
+  }
+  return count * units.at(end);
+}
+
+/// Each result reaches the cache whole as soon as it is there, so nothing needs saving here.
+void stop_at_once(int signal) {
+  constexpr std::string_view kNote =
+      "\ntilestitch: stopped. Finished work is in the cache, and the same command goes on from "
+      "it.\n";
+  std::ignore = write(STDERR_FILENO, kNote.data(), kNote.size());
+  _exit(128 + signal);
+}
+
+Json json_of(const Job& job) {
+  return {{"graph", job.path.string()},
+          {"entry", job.entry->name},
+          {"sizes", std::map<std::string, std::int64_t>(job.sizes.begin(), job.sizes.end())},
+          {"target", job.settings.target}};
+}
+
+void print(const Json& summary) {
+  fmt::print("{}\n", summary.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+/// What a process with compile="error" would not find.
+Words missing_for(const Job& job) {
+  Settings settings = job.settings;
+  settings.compile = Policy::error;
+  const PlanCache plans(ir::with_typical(job.entry->graph, job.sizes), settings);
+  const bool runs_here = plans.wanted().target.runs_here;
+  Words missing{"its plan"};
+  for (const PlanCache::Stored& stored : runs_here ? plans.usable() : plans.all()) {
+    const Occasion& it = stored.occasion;
+    if (distance_between(it.sizes, job.sizes) != 0 ||
+        (!runs_here && !is_same_target(it, plans.wanted())))
+      continue;
+    if (job.level_was_given && it.level < settings.tune) {
+      missing = {fmt::format("tuning at the level '{}'", settings.tune)};
+      continue;
+    }
+    missing.clear();
+    const codegen::KernelStore store(settings, it.target);
+    for (const Blueprint::Kernel& kernel : plans.open(stored).kernels) {
+      if (!store.is_stored(kernel.source()))
+        missing.push_back("the kernel " + kernel.described.summary);
+    }
+    break;
+  }
+  return missing;
+}
+
+int check(const std::vector<Job>& jobs, bool as_json) {
+  Json rows = Json::array();
+  std::size_t incomplete = 0;
+  for (const Job& job : jobs) {
+    const Words missing = missing_for(job);
+    incomplete += missing.empty() ? 0 : 1;
+    rows.emplace_back(json_of(job))["missing"] = missing;
+    for (const std::string& it : as_json ? Words{} : missing) fmt::print("{} lacks {}\n", job, it);
+  }
+  as_json ? print({{"version", 1}, {"plans", rows}, {"complete", incomplete == 0}})
+          : fmt::print("{} of {} plan(s) are complete\n", jobs.size() - incomplete, jobs.size());
+  return incomplete == 0 ? 0 : 1;
+}
+
+/// So that no start on this machine has to. A graph may be warmed without its weights.
+void pack_weights(const Job& job, const ir::Graph& graph) {
+  if (job.is_recorded || !job.settings.freeze ||
+      !std::filesystem::exists(weights_path_of(job.path)))
+    return;
+  const formats::NamedTensors weights = read_weights(job.path, *job.entries);
+  std::vector<Tensor> inputs;
+  for (const ir::Value& it : graph.inputs()) {
+    inputs.push_back(role_of(it) == Role::weight ? weights.at(name_of(it)) : Tensor());
+  }
+  FrozenWeights(job.settings)
+      .prepared_for(CompiledGraph(graph, job.settings), inputs, job.settings.threads);
+}
+
+Json warm_one(const Job& job, double seconds, Progress& progress) {
+  const Stats before = stats();
+  const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
+  Compilation compilation(graph, job.settings, nullptr, Compilation::Warming{seconds});
+  compilation.store_all([&](double part) { progress.advance(part); });
+  const Occasion& occasion = compilation.occasion();
+  if (occasion.target.runs_here) pack_weights(job, graph);
+  Json row = json_of(job);
+  row["kernels"] = compilation.blueprint().kernels.size();
+  row["kernels_compiled"] = stats().kernels_compiled - before.kernels_compiled;
+  row["configs_measured"] = stats().configs_measured - before.configs_measured;
+  row["tuned"] = occasion.target.runs_here && job.settings.tune != Tune::off;
+  row["note"] = !occasion.target.runs_here ? "untuned, as this machine cannot run the target"
+                : occasion.level < job.settings.tune ? "tuned until the time ran out"
+                                                     : fmt::format("tune {}", occasion.level);
+  if (row["kernels_compiled"] == 0) progress.discount();
+  return row;
+}
+
+Json warm_all(const std::vector<Job>& jobs, double budget, const Stopwatch& stopwatch) {
+  const auto tunes = [](const Job& it) { return find_target(it.settings.target).runs_here; };
+  Progress progress(jobs.size());
+  Json rows = Json::array();
+  for (auto job = jobs.begin(); job != jobs.end(); ++job) {
+    progress.start(to_string(*job));
+    const auto sharers =
+        std::max<double>(1, static_cast<double>(std::count_if(job, jobs.end(), tunes)));
+    rows.push_back(warm_one(*job, std::max(budget - stopwatch.seconds(), 0.0) / sharers, progress));
+  }
+  return rows;
+}
+
+}  // namespace
+
+int warm(const WarmArguments& arguments, const Options& options) {
+  const Stopwatch stopwatch;
+  const double budget = parse_seconds(arguments.budget);
+  std::vector<Job> jobs = jobs_for(arguments, options);
+  if (arguments.check) return check(jobs, arguments.json);
+  for (Job& job : jobs) {
+    // A service's variables may be set here too.
+    job.settings.compile = Policy::allow;
+    job.settings.record.clear();
+  }
+  const Settings& settings = jobs.front().settings;
+  DiskCache(settings).expect_writable();
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, stop_at_once);
+
+  const Json rows = warm_all(jobs, budget, stopwatch);
+  // The cache never fails a program, but here a full disk or an eviction must not go unnoticed.
+  const auto is_lost = [](Job job) {
+    return job.level_was_given = false, !missing_for(job).empty();
+  };
+  if (const auto lost = std::ranges::find_if(jobs, is_lost); lost != jobs.end()) {
+    fail("the cache '{}' has not kept {}: it is full, or cache_size is too small",
+         settings.cache_dir, *lost);
+  }
+  const Stats total = stats();
+  if (arguments.json) {
+    print({{"version", 1},
+           {"plans", rows},
+           {"kernels_compiled", total.kernels_compiled},
+           {"configs_measured", total.configs_measured},
+           {"seconds", stopwatch.seconds()},
+           {"cache", settings.cache_dir}});
+    return 0;
+  }
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    fmt::print("{}: {} kernel(s), {}\n", jobs[i], rows[i]["kernels"].get<int>(),
+               rows[i]["note"].get<std::string>());
+  }
+  fmt::print(
+      "{} plan(s) warmed in {:.1f} s: {} kernel(s) compiled, {} config(s) measured\n{} has {}\n",
+      jobs.size(), stopwatch.seconds(), total.kernels_compiled, total.configs_measured,
+      settings.cache_dir, cache_totals(settings.cache_dir));
+  return 0;
+}
+
+}  // namespace tilestitch::tools
