@@ -133,9 +133,18 @@ Sym traffic_of(const Kernel& kernel) {
       if (buffer != Instruction::kNone) touched[buffer] += points;
     }
   }
-  if (kernel.anchor) {
-    for (const auto& it : kernel.anchor->operands)
-      touched[it.buffer] = kernel.buffers[it.buffer].elements;
+  if (const auto& anchor = kernel.anchor) {
+    const Shape outer = extents_of(kernel.outer);
+    const Sym batch = element_count({outer.begin(), outer.end() - 2});
+    const Sym& rows = outer.end()[-2];
+    const Sym& depth = anchor->depth;
+    const Sym& keys = anchor->keys;
+    const Shape sizes = anchor->op == ir::Op::attention
+                            ? Shape{rows * depth, keys * depth, keys * outer.back(), rows * keys}
+                            : Shape{rows * depth, depth * outer.back()};
+    for (std::size_t i = 0; i < anchor->operands.size(); ++i) {
+      touched[anchor->operands[i].buffer] += batch * sizes[i];
+    }
   }
   Sym bytes = 0;
   for (std::size_t i = 0; i < touched.size(); ++i) {

@@ -166,15 +166,16 @@ def test_other_dtypes_and_lazy_tensors(path, dtype):
 
 @pytest.mark.parametrize("through_a_file", [False, True])
 def test_what_tracing_assumed_is_checked(path, through_a_file):
-    module = Function(lambda x: x + 1 if x.size(0) % 3 == 0 else x - 1)
+    module = Function(lambda x: x + 1 if x.size(0) % 3 == 0 and x.size(0) % 5 < 3 else x - 1)
     exported = torch.export.export(module, (torch.ones(6),), dynamic_shapes=(({0: Dim.AUTO},),))
     if through_a_file:
         torch.export.save(exported, path.with_suffix(".pt2"))
         exported = torch.export.load(path.with_suffix(".pt2"))
     tilestitch.export(exported, path)
-    check_program(tilestitch.load(path), module, torch.ones(9))
-    with pytest.raises(tilestitch.UserError):
-        tilestitch.load(path)(torch.ones(7))
+    check_program(tilestitch.load(path), module, torch.ones(12))
+    for size in (7, 18):
+        with pytest.raises(tilestitch.UserError, match="needs"):
+            tilestitch.load(path)(torch.ones(size))
 
 
 def test_sizes_that_depend_on_data_and_branches(path):

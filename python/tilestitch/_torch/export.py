@@ -55,6 +55,18 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         return program.run_decompositions({**kept, **decompositions()})
 
 
+def _updated_inputs(program: ExportedProgram) -> dict[int, Node]:
+    """By the position of an output, the input whose new value it is."""
+    signature = program.graph_signature
+    specs = zip(program.graph.find_nodes(op="placeholder"), signature.input_specs, strict=True)
+    inputs = {(it.kind == InputKind.USER_INPUT, it.target or node.name): node for node, it in specs}
+    return {
+        position: inputs[it.kind == OutputKind.USER_INPUT_MUTATION, str(it.target)]
+        for position, it in enumerate(signature.output_specs)
+        if it.kind in _UPDATES
+    }
+
+
 class _Exporter(Importer):
     def __init__(self, captured: ExportedProgram, dynamic_shapes: Any) -> None:
         self._program = _decomposed(captured)
@@ -63,8 +75,7 @@ class _Exporter(Importer):
         #: By position among the inputs, the weights and the state.
         self.held: dict[int, torch.Tensor] = {}
         self._input_count = 0
-        #: By whether the caller brings it, and its name.
-        self._targets: dict[tuple[bool, str], Value] = {}
+        self._updated = _updated_inputs(self._program)
         self._refused: list[str] = []
         self._seed: Value | None = None
         self._streams = 0
@@ -85,12 +96,10 @@ class _Exporter(Importer):
             raise _core.UserError(
                 f"a saved program runs without PyTorch, which these need:\n  {listed}"
             )
-        for item, spec in zip(outputs, signature.output_specs, strict=True):
+        for position, (item, spec) in enumerate(zip(outputs, signature.output_specs, strict=True)):
             content = self._lowered[item] if isinstance(item, Node) else item
-            if spec.kind in _UPDATES:
-                target = self._targets[
-                    spec.kind == OutputKind.USER_INPUT_MUTATION, str(spec.target)
-                ]
+            if position in self._updated:
+                target = self._lowered[self._updated[position]]
                 _core.update(target, _core.expand(_core.cast(content, target.dtype), target.shape))
             elif spec.kind == OutputKind.USER_OUTPUT and content is not None:
                 self.graph.add_output(self._as_value(content))
@@ -103,8 +112,7 @@ class _Exporter(Importer):
         if spec.kind != InputKind.USER_INPUT:
             return self._add_held(node, str(spec.target))
         if isinstance(example, torch.Tensor):
-            value = self._named_input(node.name, self.layout_of(example)[0])
-            return self._targets.setdefault((True, node.name), value)
+            return self._named_input(node.name, self.layout_of(example)[0])
         example = getattr(spec.arg, "value", example)
         if isinstance(example, bool) or not isinstance(example, int | torch.SymInt):
             return example  # The graph holds for this one value, and does not read it.
@@ -114,8 +122,7 @@ class _Exporter(Importer):
         return size
 
     def _add_held(self, node: Node, name: str) -> Value | None:
-        is_updated = any(it.target == name for it in self._program.graph_signature.output_specs)
-        if not node.users and not is_updated:
+        if not node.users and not self.is_updated(node):
             return None
         kind = self.layout_of(example_of(node))[0]
         known = (
@@ -127,7 +134,7 @@ class _Exporter(Importer):
         if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
             raise CannotLowerError("it has no data")
         self.held[self._input_count] = tensor.detach().resolve_neg()
-        return self._targets.setdefault((False, name), self._named_input(name, kind))
+        return self._named_input(name, kind)
 
     def _named_input(self, name: str, kind: Type, **marks: Size) -> Value:
         self._input_count += 1
@@ -142,6 +149,9 @@ class _Exporter(Importer):
             raise _core.UserError(f"a saved program cannot return a {type(content).__name__}")
         dtypes = {bool: DType.bool, int: DType.i64, float: DType.f64}
         return self.graph.literal(content, dtypes[type(content)])
+
+    def is_updated(self, node: Node) -> bool:
+        return node in self._updated.values()
 
     def random_key(self) -> Value:
         if self._seed is None:

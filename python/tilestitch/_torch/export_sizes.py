@@ -1,5 +1,6 @@
 """The symbolic sizes of an exported program: their names, and what it assumes of them."""
 
+import functools
 import inspect
 import re
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from tilestitch import _core
@@ -99,8 +101,12 @@ class ExportedSizes:
                 self.symbols.graph.require_at_most(Size(int(bounds.lower)), size)
             if isinstance(bounds.upper, sympy.Integer):
                 self.symbols.graph.require_at_most(size, Size(int(bounds.upper)))
-        for guard in self._assumptions():
-            self._require(guard)
+        for guard in map(sympy.to_nnf, self._assumptions()):
+            for part in sympy.And.make_args(guard):
+                if isinstance(part, sympy.Rel) and part.rel_op in ("==", "!="):
+                    self.symbols.graph.require_equal(*self._sides(part), part.rel_op == "==")
+                else:
+                    self.symbols.graph.require_at_most(self._excess(part), Size(0))
 
     def _assumptions(self) -> list[sympy.Basic]:
         """What tracing relied on, beyond the ranges."""
@@ -113,23 +119,27 @@ class ExportedSizes:
             return []
         shapes = sizes[0].node.shape_env
         guards = [shapes.replace(it.expr) for it in shapes.guards]
+        # This one only ever chooses strides, and our values have none.
+        guards = [it for it in guards if not it.has(IsNonOverlappingAndDenseIndicator)]
         return [it for it in guards if bound_sympy(it, shapes.var_to_range).lower is not sympy.true]
 
-    def _require(self, guard: Any) -> None:
-        if isinstance(guard, sympy.And):
-            for part in guard.args:
-                self._require(part)
-            return
-        is_relation = isinstance(guard, sympy.Rel)
-        left, right = map(self._size, guard.args) if is_relation else (None, None)
+    def _excess(self, condition: Any) -> Size:
+        """It is at most 0 just if the condition holds."""
+        if isinstance(condition, sympy.And | sympy.Or):
+            fold = Size.max if isinstance(condition, sympy.And) else Size.min
+            return functools.reduce(fold, map(self._excess, condition.args))
+        left, right = self._sides(condition)
+        over, under, one = left - right, right - left, Size(1)
+        excesses = {"<=": over, ">=": under, "<": over + one, ">": under + one}
+        excesses |= {"==": over.max(under), "!=": over.min(under) + one}
+        return excesses[condition.rel_op]
+
+    def _sides(self, relation: Any) -> tuple[Size, Size]:
+        is_relation = isinstance(relation, sympy.Rel)
+        left, right = map(self._size, relation.args) if is_relation else (None, None)
         if left is None or right is None:
-            raise _core.UserError(f"the program holds only if {guard}, which a file cannot say")
-        graph = self.symbols.graph
-        if guard.rel_op in ("==", "!="):
-            graph.require_equal(left, right, guard.rel_op == "==")
-        else:
-            low, high = (left, right) if guard.rel_op[0] == "<" else (right, left)
-            graph.require_at_most(low if guard.rel_op[-1] == "=" else low + Size(1), high)
+            raise _core.UserError(f"the program holds only if {relation}, which a file cannot say")
+        return left, right
 
     def _size(self, expr: sympy.Expr) -> Size | None:
         size = self.symbols.translate(expr)
