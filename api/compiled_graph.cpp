@@ -45,10 +45,11 @@ std::unique_ptr<Executable> CompiledGraph::executable_for(int part) const {
   return std::make_unique<Executable>(planned.plan, loader, std::move(bodies));
 }
 
-std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, int threads) const {
+std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, int threads,
+                                                    const std::vector<Tensor>& homes) const {
   Host host;
   Bindings none;
-  return executable->run(std::move(given), none, host, threads);
+  return executable->run(std::move(given), none, host, threads, homes);
 }
 
 std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,

@@ -26,7 +26,8 @@ class CompiledGraph {
     std::shared_ptr<const Executable> executable;
 
     /// The caller decides how long the result holds.
-    std::vector<Tensor> run(std::vector<Tensor> given, int threads) const;
+    std::vector<Tensor> run(std::vector<Tensor> given, int threads,
+                            const std::vector<Tensor>& homes = {}) const;
   };
 
   const std::vector<Preparation>& preparations() const { return preparations_; }

@@ -14,7 +14,7 @@ struct Packing {
 };
 
 /// Fills in the results from files in the cache, and writes those that are missing. It leaves the
-/// ones that are too small to be worth a file.
+/// ones that are too small to be worth a file, or that cannot be written.
 void map_packed_files(const std::vector<Packing>& packings, const DiskCache& cache, int threads);
 
 }  // namespace tilestitch
