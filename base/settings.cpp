@@ -25,6 +25,7 @@ void for_each_option(Visit visit) {
   visit("target", &O::target, &S::target, "host, x86-64, x86-64-v3, x86-64-v4 or armv8-a");
   visit("threads", &O::threads, &S::threads, "the most threads for one call; 0 for all");
   visit("jobs", &O::jobs, &S::jobs, "the most kernels to compile at once; 0 follows threads");
+  visit("timeout", &O::timeout, &S::timeout, "the most seconds to wait for other ranks");
   visit("cache_dir", &O::cache_dir, &S::cache_dir, "the cache's folder");
   visit("cache_size", &O::cache_size, &S::cache_size, "the cache's most MiB; 0 for no limit");
   visit("cache_layers", &O::cache_layers, &S::cache_layers, "read-only caches, parted by ':'");
@@ -124,6 +125,7 @@ Settings resolve(const Options& options) {
         std::pair("cache_size", settings.cache_size)}) {
     if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
   }
+  if (settings.timeout < 1) fail("option 'timeout' is {}, but must be 1 or more", settings.timeout);
   if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir();
   settings.log = options.log;
   return settings;

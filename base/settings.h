@@ -18,6 +18,7 @@ struct Settings {
   std::string target = "host";
   int threads = 0;
   int jobs = 0;
+  int timeout = 300;
   std::string cache_dir;  ///< Empty when the environment names no home: nothing is cached.
   int cache_size = 1024;
   std::string cache_layers;

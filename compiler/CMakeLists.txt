@@ -11,4 +11,6 @@ tilestitch_layer(compiler
   passes/partition.cpp passes/simplify.cpp passes/split_reductions.cpp passes/vector_products.cpp
   fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/interleave.cpp fusion/kernel.cpp
   fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/roots.cpp
+  spmd/candidates.cpp spmd/expand.cpp spmd/local_moves.cpp spmd/local_nodes.cpp spmd/moves.cpp
+  spmd/propagate.cpp spmd/rank.cpp spmd/rules.cpp spmd/sharding.cpp spmd/traffic.cpp
   USES runtime)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/check.h"
+#include "runtime/comm/communicator.h"
 #include "runtime/launch_log.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
@@ -118,6 +119,7 @@ class Executable::Call {
       LaunchLog::add(entry);
     }
     release(step.buffers);
+    for (const auto& [buffer, pending] : pending_) pending.make_progress();
     ++time_;
   }
 
@@ -158,11 +160,24 @@ class Executable::Call {
         operands.erase(operands.begin());
         return run_body(holds ? 0 : 1);
       }
+      case Kind::start: return {start(action, operands[0])};
+      case Kind::await:
+        pending_.at(action.operands[0]).wait();
+        pending_.erase(action.operands[0]);
+        return operands;
       case Kind::loop: break;
     }
     while (is_true(run_body(0).front())) std::ranges::move(run_body(1), operands.begin());
     operands.resize(action.results.size());
     return operands;
+  }
+
+  Tensor start(const Plan::Action& action, const Tensor& operand) {
+    if (host_.communicator == nullptr) fail("{} needs a mesh to run on", action.text);
+    Communicator::Pending& pending = pending_[action.results[0]];
+    pending =
+        host_.communicator->start(action.exchange, operand, action.text + blaming(action.suspects));
+    return pending.result();
   }
 
   /// Takes a tensor from outside, which kernels must be able to trust.
@@ -238,6 +253,7 @@ class Executable::Call {
   std::vector<Phase> phases_;
   std::vector<Tensor> tensors_;
   std::vector<void*> addresses_;
+  std::map<int, Communicator::Pending> pending_;  ///< By the buffer of the result.
   std::size_t step_ = 0;
   int time_ = 0;
 };

@@ -10,6 +10,8 @@
 
 namespace tilestitch {
 
+struct Communicator;
+
 /// The side that calls a program. It owns the memory that leaves the program, and runs the
 /// operators that were not lowered. This base class is a plain C++ caller.
 class Host {
@@ -22,6 +24,9 @@ class Host {
                                    const Bindings& symbols);
   /// Calls `launches`, within a profiler's range if it has one.
   virtual void run_subgraph(const std::string& label, const std::function<void()>& launches);
+
+  /// Only the rank of a sharded program has one.
+  const Communicator* communicator = nullptr;
 };
 
 }  // namespace tilestitch

@@ -25,7 +25,7 @@ Bindings bind_size_parameters(const std::vector<std::int64_t>& sizes) {
 }
 
 std::string to_string(Plan::Action::Kind kind) {
-  constexpr std::array kNames{"extern", "measure", "check", "cond", "loop"};
+  constexpr std::array kNames{"extern", "measure", "check", "cond", "loop", "start", "await"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "runtime/comm/collective.h"
 #include "runtime/launch.h"
 #include "tilestitch/tensor.h"
 
@@ -52,6 +53,8 @@ struct Plan {
       check,     ///< Throws `text` unless the operand is true.
       cond,      ///< The first operand chooses between two bodies, which take the others.
       loop,      ///< Runs the second body on its own results, while the first returns true.
+      start,     ///< Starts `exchange`. Nothing but an await may read its result.
+      await,     ///< Returns its operand, once the collective has filled that.
     };
 
     Kind kind = Kind::external;
@@ -62,6 +65,7 @@ struct Plan {
     std::vector<int> bodies{};
     Shape binds{};  ///< The symbols that get their values here.
     std::vector<Origin> suspects{};
+    Exchange exchange{};
   };
 
   /// An input that gets a new value when the steps are done. If `source` is the input's own

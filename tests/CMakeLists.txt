@@ -2,14 +2,15 @@ find_package(Catch2 REQUIRED)
 
 add_executable(tilestitch_tests
   support/harness.cpp support/random_graph.cpp
-  base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
+  base/layout_test.cpp base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
   runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/shared_cache_test.cpp
-  compiler/fusion_test.cpp compiler/passes_test.cpp compiler/text_test.cpp
+  compiler/fusion_test.cpp compiler/passes_test.cpp compiler/spmd_test.cpp compiler/text_test.cpp
   codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
   codegen/selection_test.cpp codegen/targets_test.cpp
   autotune/tuner_test.cpp
   api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/plan_cache_test.cpp
-  api/saved_test.cpp api/symbolic_test.cpp api/trace_test.cpp api/updates_test.cpp)
+  api/saved_test.cpp api/spmd_test.cpp api/symbolic_test.cpp
+  api/trace_test.cpp api/updates_test.cpp)
 target_link_libraries(tilestitch_tests PRIVATE tilestitch::tilestitch tilestitch_internal)
 # Test code is not where the time goes when it runs, but it is when it builds.
 target_compile_options(tilestitch_tests PRIVATE -O0)

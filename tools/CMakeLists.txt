@@ -1,6 +1,6 @@
 add_executable(tilestitch_command
-  cache.cpp dims.cpp explain.cpp info.cpp inputs.cpp jobs.cpp main.cpp manifest.cpp picture.cpp
-  progress.cpp run.cpp warm.cpp)
+  cache.cpp dims.cpp explain.cpp info.cpp inputs.cpp jobs.cpp main.cpp manifest.cpp mesh.cpp
+  picture.cpp progress.cpp run.cpp warm.cpp)
 target_link_libraries(tilestitch_command PRIVATE
   tilestitch::tilestitch tilestitch_internal CLI11::CLI11 nlohmann_json::nlohmann_json
   ${CMAKE_DL_LIBS})

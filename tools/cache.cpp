@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/compilation/plan_cache.h"
+#include "autotune/record.h"
 #include "base/check.h"
 #include "runtime/cache/eviction.h"
 #include "tools/commands.h"
@@ -64,6 +65,19 @@ void list_one(const EntryName& name, std::int64_t bytes, const std::string& age,
              plan ? "  " + describe_plan_entry(plan->view) : "");
 }
 
+/// How well tuned an entry is. One key can have better and worse ones.
+Tune level_of(EntryKind kind, const Bytes& content) {
+  if (kind == EntryKind::tuning)
+    return autotune::parse_record(std::string(content.view))
+        .value_or(autotune::TuningRecord{})
+        .level;
+  const std::string text = kind == EntryKind::plan ? describe_plan_entry(content.view) : "";
+  for (const Tune level : {Tune::full, Tune::quick}) {
+    if (text.find(fmt::format(", tune {},", level)) != std::string::npos) return level;
+  }
+  return Tune::off;
+}
+
 }  // namespace
 
 std::string cache_totals(const std::string& folder) {
@@ -86,6 +100,8 @@ void list_cache(const Options& options) {
 
 int verify_cache(bool removes, const Options& options) {
   const Settings settings = resolve(options);
+  if (!fs::exists(settings.cache_dir) && layers_of(settings).empty())
+    fail("there is no cache '{}'", settings.cache_dir);
   int checked = 0;
   int damaged = 0;
   int removed = 0;
@@ -147,7 +163,12 @@ void unpack_cache(const std::string& path, const Options& options) {
   const DiskCache cache(settings);
   cache.expect_writable();
   if (!cache.can_hold(bytes)) fail("the bundle's {} need a larger cache_size", size_text(bytes));
+  Settings writable = settings;
+  writable.cache_layers.clear();
+  const DiskCache own(writable);
   for (const auto& [name, content] : contents) {
+    const auto old = own.read(name.key, name.kind);
+    if (old && level_of(name.kind, *old) > level_of(name.kind, content)) continue;
     if (!cache.write(name.key, name.kind, content.view))
       fail("the cache '{}' took only a part of the bundle", settings.cache_dir);
   }

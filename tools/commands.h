@@ -11,7 +11,13 @@ namespace tilestitch::tools {
 
 using Words = std::vector<std::string>;
 
+struct MeshArguments {
+  std::string shape;
+  Words placed;
+};
+
 struct WarmArguments {
+  MeshArguments mesh;
   Words paths;
   Words dims;
   Words targets;
@@ -37,7 +43,8 @@ struct RunArguments {
 };
 void run(const Subject& subject, const RunArguments& arguments, const Options& options);
 
-void explain(const Subject& subject, const std::string& picture, const Options& options);
+void explain(const Subject& subject, const MeshArguments& mesh, const std::string& picture,
+             const Options& options);
 
 void info(const Options& options);
 

@@ -5,14 +5,26 @@
 #include "compiler/ir/rewriter.h"
 #include "tools/commands.h"
 #include "tools/dims.h"
+#include "tools/mesh.h"
 #include "tools/picture.h"
 
 namespace tilestitch::tools {
 
-void explain(const Subject& subject, const std::string& picture, const Options& options) {
+void explain(const Subject& subject, const MeshArguments& mesh, const std::string& picture,
+             const Options& options) {
   const std::vector<ir::Entry> entries = read_program(subject.path);
   const ir::Entry& entry = choose_entry(entries, subject.entry, &ir::Entry::name);
-  const ir::Graph graph = ir::with_typical(entry.graph, single_sizes(subject.dims, entry.graph));
+  const Bindings sizes = single_sizes(subject.dims, entry.graph);
+  if (!subject.dims.empty()) Signature(entry.graph).expect_allowed(sizes);
+  sharding::Expansion::Local first_rank{ir::with_typical(entry.graph, sizes), {}};
+  const NamedPlacements placed = parse_placed(mesh);
+  if (const Sizes shape = parse_mesh(mesh.shape); !shape.empty()) {
+    expect_each_matches(placed, entries);
+    const sharding::Expansion expansion(first_rank.graph,
+                                        request_for(first_rank.graph, shape, placed));
+    first_rank = expansion.for_rank(Sizes(shape.size(), 0));
+  }
+  const ir::Graph& graph = first_rank.graph;
   const Settings settings = detail::settings_for_loading(options);
   const bool runs_here = find_target(settings.target).runs_here;
   Compilation compilation(graph, settings, nullptr,
@@ -26,6 +38,7 @@ void explain(const Subject& subject, const std::string& picture, const Options& 
   for (const ir::Value& it : graph.outputs) fmt::print("returns {}\n", it.type());
   Report report = report_on(compilation.blueprint());
   report.breaks = ir::breaks_of(graph);
+  report.collectives = first_rank.messages;
   fmt::print("{}", report);
   if (!picture.empty()) draw(graph, compilation.blueprint(), picture);
 }

@@ -7,6 +7,7 @@
 #include "codegen/clang.h"
 #include "codegen/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
+#include "runtime/comm/mpi.h"
 #include "runtime/threads.h"
 #include "tools/commands.h"
 
@@ -70,7 +71,7 @@ void info(const Options& options) {
   show("CUDA driver", place_of(driver));
   show("NVRTC", place_of(codegen::nvrtc_library()));
   show("NCCL", place_of(open_any({"libnccl.so.2"})));
-  show("MPI", place_of(open_any({"libmpi.so.40"})));
+  show("MPI", place_of(mpi::library()));
 
   const Settings settings = resolve(options);
   const auto state_of = [](const std::string& path) {

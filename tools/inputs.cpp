@@ -5,7 +5,6 @@
 
 #include "base/check.h"
 #include "formats/npy.h"
-#include "runtime/plan.h"
 #include "tools/dims.h"
 
 namespace tilestitch::tools {
@@ -53,10 +52,14 @@ std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, cons
   const formats::NamedTensors given = read_files(files, names);
 
   Bindings symbols = single_sizes(dims, entry.graph());
-  Shape all;
-  for (const auto& [name, size] : symbols) all.push_back(Sym::symbol(name));
-  for (const ir::Value& it : arguments) {
-    if (given.contains(name_of(it))) measure_sizes(all, it.shape(), given.at(name_of(it)), symbols);
+  std::vector<Tensor> known;
+  known.reserve(names.size());
+  for (const std::string& name : names)
+    known.push_back(given.contains(name) ? given.at(name) : Tensor());
+  for (const auto& [name, size] : entry.signature().infer(known)) {
+    if (parse_dims(dims).contains(name) && symbols[name] != size)
+      fail("--dim says {}={}, but the inputs have {}", name, symbols[name], size);
+    symbols[name] = size;
   }
   if (given.size() < arguments.size()) entry.signature().expect_allowed(symbols);
   std::mt19937 generator(0);

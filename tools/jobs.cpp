@@ -1,5 +1,7 @@
 #include "tools/jobs.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <sstream>
 
@@ -7,7 +9,9 @@
 #include "api/saved/loaded_program.h"
 #include "api/saved/program_file.h"
 #include "base/check.h"
+#include "compiler/ir/rewriter.h"
 #include "tools/manifest.h"
+#include "tools/mesh.h"
 
 namespace tilestitch::tools {
 namespace {
@@ -16,7 +20,8 @@ namespace fs = std::filesystem;
 
 std::vector<Order> orders_in(const fs::path& path) {
   if (!fs::is_directory(path)) {
-    return path.extension() == ".toml" ? read_manifest(path) : std::vector<Order>{{path}};
+    return strcasecmp(path.extension().c_str(), ".toml") == 0 ? read_manifest(path)
+                                                              : std::vector<Order>{{path}};
   }
   std::set<fs::path> manifests;
   for (const fs::path& it : fs::directory_iterator(path)) {
@@ -43,6 +48,8 @@ class Lister {
   Lister(const WarmArguments& arguments, Options options)
       : dims_(parse_dims(arguments.dims)),
         targets_(split_at_commas(arguments.targets)),
+        mesh_(parse_mesh(arguments.mesh.shape)),
+        placed_(parse_placed(arguments.mesh)),
         options_(std::move(options)) {
     if (!arguments.budget.empty()) options_.tune = options_.tune.value_or(Tune::full);
   }
@@ -60,6 +67,7 @@ class Lister {
       if (!symbols.contains(name)) refuse_unknown_size(name, symbols);
     }
     symbols_.merge(symbols);
+    if (!order.is_recorded) expect_each_matches(placed_, *entries);
 
     // A flag beats the manifest.
     for (const auto& [name, sizes] : dims_) order.dims[name] = sizes;
@@ -92,16 +100,43 @@ class Lister {
   void add_sizes(Job job, const ir::Entry& entry, const SizeLists& dims) {
     job.entry = &entry;
     const auto signature = job.is_recorded ? std::nullopt : std::optional<Signature>(entry.graph);
-    for (Bindings& sizes : combinations(dims, entry.graph)) {
+    std::vector<Bindings> points = combinations(dims, entry.graph);
+    std::size_t refused = 0;
+    for (Bindings& sizes : points) {
       job.sizes = sizes;
       sizes.insert(entry.graph.symbols.begin(), entry.graph.symbols.end());
-      if (signature) signature->expect_allowed(sizes);
+      try {
+        if (signature) signature->expect_allowed(sizes);
+        add_ranks(job);
+      } catch (const UserError& error) {
+        if (++refused == points.size()) throw;
+        fmt::print(stderr, "tilestitch: warning: skipped {}: {}\n", job, error.what());
+      }
+    }
+  }
+
+  /// With a mesh, a job for each rank whose graph is not like an earlier one's.
+  void add_ranks(Job job) {
+    if (mesh_.empty() || job.is_recorded) return jobs_.push_back(std::move(job));
+    const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
+    const sharding::Expansion expansion(graph, request_for(graph, mesh_, placed_));
+    std::set<Digest> seen;
+    const std::string name = job.entry->name;
+    for (std::int64_t rank = 0; rank < ranks_in(mesh_); ++rank) {
+      ir::Graph local = expansion.for_rank(coordinate_of(rank, mesh_)).graph;
+      if (!seen.insert(digest({ir::outline_of(local).text})).second) continue;
+      const auto own = std::make_shared<std::vector<ir::Entry>>();
+      job.entry = &own->emplace_back(ir::Entry{name, std::move(local)});
+      job.entries = own;
+      job.rank = rank;
       jobs_.push_back(job);
     }
   }
 
   SizeLists dims_;
   Words targets_;
+  Sizes mesh_;
+  NamedPlacements placed_;
   Options options_;
   std::map<std::pair<fs::path, bool>, std::shared_ptr<const std::vector<ir::Entry>>> files_;
   Bindings symbols_;
@@ -112,7 +147,8 @@ class Lister {
 
 std::string to_string(const Job& job) {
   std::string text = job.path.filename();
-  if (job.entries->size() > 1) text += " " + job.entry->name;
+  if (job.entry->name != ir::kMainEntry) text += " " + job.entry->name;
+  if (job.rank) text += fmt::format(" rank {}", *job.rank);
   if (!job.sizes.empty()) text += " " + sizes_text(job.sizes);
   return fmt::format("{} for {}", text, job.settings.target);
 }

@@ -18,6 +18,7 @@ struct Job {
   Settings settings;
   bool is_recorded = false;
   bool level_was_given = false;
+  std::optional<std::int64_t> rank{};  ///< Of a mesh. The entry is then that rank's graph.
 };
 
 /// "model.tsg decode batch=8 for x86-64-v3"

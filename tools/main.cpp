@@ -64,6 +64,12 @@ class CommandLine {
     add_repeatable(command, "--dim", subject_.dims, "A size, such as batch=8");
   }
 
+  void add_mesh(CLI::App& command) {
+    command.add_option("--mesh", warming_.mesh.shape, "Shard the program over a mesh, such as 2x4");
+    add_repeatable(command, "--place", warming_.mesh.placed,
+                   "How tensors lie on it: '*.up.weight=R,S(0)'");
+  }
+
   void add_warm() {
     CLI::App& command = add(app_, "warm", "Compile and tune ahead of time, into the cache");
     command
@@ -74,6 +80,7 @@ class CommandLine {
                    "Sizes to tune for: batch=1,8,32 or length=16..512 or n=8..32:8");
     add_repeatable(command, "--target", warming_.targets,
                    "host, x86-64, x86-64-v3, x86-64-v4 or armv8-a; several may be given");
+    add_mesh(command);
     command.add_option("--budget", warming_.budget, "Tune for about this long: 90s, 10m or 2h");
     command.add_flag("--check", warming_.check,
                      "Only list what is missing, and fail if anything is");
@@ -89,7 +96,7 @@ class CommandLine {
     command.add_option("--output", running_.output,
                        "Write the results to a .safetensors or .npy file");
     command.add_option("--repeat", running_.repeat, "Time this many more calls")
-        ->check(CLI::NonNegativeNumber);
+        ->check(CLI::Range(0, 1 << 30));
     command.add_flag("--profile", running_.profile, "Print each kernel's time");
     command.add_option("--trace", running_.trace, "Write a Chrome trace to this file");
     command.callback([this] { run(subject_, running_, options_); });
@@ -100,7 +107,8 @@ class CommandLine {
     add_subject(command);
     command.add_option("--picture", file_,
                        "Draw the plan: a .dot file, or with Graphviz .svg, .png or .pdf");
-    command.callback([this] { explain(subject_, file_, options_); });
+    add_mesh(command);
+    command.callback([this] { explain(subject_, warming_.mesh, file_, options_); });
   }
 
   void add_cache() {
@@ -113,7 +121,7 @@ class CommandLine {
     add(cache, "prune", "Remove the least recently used entries", kCacheOptions)
         .callback([this] { prune_cache_to(mebibytes_, options_); })
         ->add_option("--to", mebibytes_, "The MiB to keep; by default the cache's size")
-        ->check(CLI::NonNegativeNumber);
+        ->check(CLI::Range(0, 1 << 30));
     CLI::App& pack = add(cache, "pack", "Put the cache into one file", kCacheOptions);
     pack.add_option("file", file_, "The bundle to write")->required();
     pack.add_flag("--with-weights", with_weights_, "Include the packed weights");

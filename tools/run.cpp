@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/saved/loaded_program.h"
+#include "api/saved/program_file.h"
 #include "base/check.h"
 #include "formats/npy.h"
 #include "runtime/strided.h"
@@ -43,6 +44,10 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   const Stopwatch since_start;
   const detail::LoadedProgram program(subject.path, options);
   const EntryPoint& entry = program.entry(subject.entry);
+  if (std::error_code none;
+      std::filesystem::equivalent(arguments.output, weights_path_of(subject.path), none)) {
+    fail("--output {}: that is the program's weights", arguments.output);
+  }
   expect_can_hold(arguments.output, entry.graph().outputs.size());
   const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, subject.dims);
   const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});

@@ -52,27 +52,19 @@ void print(const Json& summary) {
 
 /// What a process with compile="error" would not find.
 Words missing_for(const Job& job) {
-  Settings settings = job.settings;
-  settings.compile = Policy::error;
-  const PlanCache plans(ir::with_typical(job.entry->graph, job.sizes), settings);
-  const bool runs_here = plans.wanted().target.runs_here;
+  const PlanCache plans(ir::with_typical(job.entry->graph, job.sizes), job.settings);
   Words missing{"its plan"};
-  for (const PlanCache::Stored& stored : runs_here ? plans.usable() : plans.all()) {
+  for (const PlanCache::Stored& stored : plans.all()) {
     const Occasion& it = stored.occasion;
-    if (distance_between(it.sizes, job.sizes) != 0 ||
-        (!runs_here && !is_same_target(it, plans.wanted())))
-      continue;
-    if (job.level_was_given && it.level < settings.tune) {
-      missing = {fmt::format("tuning at the level '{}'", settings.tune)};
-      continue;
+    const bool serves =
+        job.settings.target == "host" ? it.target.runs_here : is_same_target(it, plans.wanted());
+    if (!serves || distance_between(it.sizes, job.sizes) != 0) continue;
+    missing = plans.missing_kernels(stored);
+    for (std::string& kernel : missing) kernel.insert(0, "the kernel ");
+    if (job.level_was_given && it.level < plans.wanted().level) {
+      missing.push_back(fmt::format("tuning at the level '{}'", job.settings.tune));
     }
-    missing.clear();
-    const codegen::KernelStore store(settings, it.target);
-    for (const Blueprint::Kernel& kernel : plans.open(stored).kernels) {
-      if (!store.is_stored(kernel.source()))
-        missing.push_back("the kernel " + kernel.described.summary);
-    }
-    break;
+    if (missing.empty()) break;
   }
   return missing;
 }
@@ -93,7 +85,7 @@ int check(const std::vector<Job>& jobs, bool as_json) {
 
 /// So that no start on this machine has to. A graph may be warmed without its weights.
 void pack_weights(const Job& job, const ir::Graph& graph) {
-  if (job.is_recorded || !job.settings.freeze ||
+  if (job.is_recorded || job.rank || !job.settings.freeze ||
       !std::filesystem::exists(weights_path_of(job.path)))
     return;
   const formats::NamedTensors weights = read_weights(job.path, *job.entries);

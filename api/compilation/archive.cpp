@@ -111,8 +111,10 @@ class Archive {
   void transfer(Plan::Update& update) { (*this)(update.input, update.source); }
 
   void transfer(Plan::Action& action) {
-    auto& [kind, text, operands, results, callee, bodies, binds, suspects] = action;
+    auto& [kind, text, operands, results, callee, bodies, binds, suspects, exchange] = action;
+    auto& [collective, combiner, mesh_axis] = exchange;
     (*this)(kind, text, operands, results, callee, bodies, binds, suspects);
+    (*this)(collective, combiner, mesh_axis);
   }
 
   void transfer(Plan::Step& step) {

@@ -88,8 +88,7 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
 
 void Compilation::store_all(const Progress& progress) {
   const std::scoped_lock lock(mutex_);
-  const bool tunes =
-      !planned_.empty() && occasion_.level != Tune::off && occasion_.target.runs_here;
+  const bool tunes = !planned_.empty() && occasion_.level != Tune::off;
   const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
   double done = 0;
   for (int part = 0; part < std::ssize(planned_); ++part) {
@@ -137,11 +136,19 @@ void Compilation::choose(int part, int id) {
 }
 
 void Compilation::store_plan_if_complete() {
-  if (should_store_plan_ &&
-      std::ranges::all_of(blueprint_.kernels, &Blueprint::Kernel::is_chosen)) {
-    plans_.store(occasion_, blueprint_);
-    should_store_plan_ = false;
+  if (!should_store_plan_ ||
+      !std::ranges::all_of(blueprint_.kernels, &Blueprint::Kernel::is_chosen))
+    return;
+  should_store_plan_ = false;
+  // This process may have found the weights packed, but the next one to use the plan may not.
+  std::vector<codegen::CpuSource> unused;
+  for (const auto& [plan, first, bodies, is_preparation] : blueprint_.parts) {
+    for (int id = first; is_preparation && id < first + plan.kernels; ++id) {
+      if (!store_->is_stored(blueprint_.kernels[id].source()))
+        unused.push_back(blueprint_.kernels[id].source());
+    }
   }
+  if (plans_.store(occasion_, blueprint_)) store_->store(unused);
 }
 
 }  // namespace tilestitch

@@ -5,6 +5,7 @@
 #include "api/compilation/archive.h"
 #include "api/source_digest.h"
 #include "base/text.h"
+#include "codegen/kernel_store.h"
 
 namespace tilestitch {
 namespace {
@@ -21,11 +22,11 @@ auto merit_of(const Target& target) {
 }  // namespace
 
 PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
-    : cache_(settings),
-      may_compile_(settings.compile == Policy::allow),
-      takes_any_target_(settings.target == "host"),
+    : settings_(settings),
+      cache_(settings),
       wanted_{find_target(settings.target), host_cpu_name(), usable_threads(settings.threads),
               settings.tune, graph.symbols} {
+  if (!wanted_.target.runs_here) wanted_.level = Tune::off;
   ir::Outline outline = ir::outline_of(graph);
   family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
   origins_ = std::move(outline.origins);
@@ -41,8 +42,9 @@ std::vector<PlanCache::Stored> PlanCache::all() const {
 }
 
 bool PlanCache::accepts(const Occasion& it) const {
-  if (!it.target.runs_here || (!takes_any_target_ && !is_same_target(it, wanted_))) return false;
-  if (!may_compile_) return true;
+  if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
+    return false;
+  if (!may_compile()) return true;
   // Whoever warms wants no first call to compile, unless the process itself asks for more.
   if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
   return is_same_machine(it, wanted_) && it.level >= wanted_.level &&
@@ -52,6 +54,12 @@ bool PlanCache::accepts(const Occasion& it) const {
 std::vector<PlanCache::Stored> PlanCache::usable() const {
   std::vector<Stored> found = all();
   std::erase_if(found, [&](const Stored& it) { return !accepts(it.occasion); });
+  // One that lacks a kernel would fail, and so must not hide one that does not.
+  if (!may_compile() && found.size() > 1) {
+    std::vector<Stored> whole = found;
+    std::erase_if(whole, [&](const Stored& it) { return !missing_kernels(it).empty(); });
+    if (!whole.empty()) found = std::move(whole);
+  }
   std::ranges::stable_sort(found, std::greater{}, [&](const Stored& stored) {
     const Occasion& it = stored.occasion;
     return std::tuple(merit_of(it.target), -distance_between(it.sizes, wanted_.sizes),
@@ -67,13 +75,23 @@ Blueprint PlanCache::open(const Stored& stored) const {
   return unarchive_blueprint(stored.bytes.view, origins_);
 }
 
-void PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
+std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const {
+  const codegen::KernelStore store(settings_, stored.occasion.target);
+  std::vector<std::string> summaries;
+  for (const Blueprint::Kernel& kernel : open(stored).kernels) {
+    if (!store.is_stored(kernel.source())) summaries.push_back(kernel.described.summary);
+  }
+  return summaries;
+}
+
+bool PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
   // Without the level, so that a better tuned one replaces it.
   const std::string member =
       fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
                   sizes_text(occasion.sizes), occasion.is_warmed);
-  cache_.write(member_key(family_, member), EntryKind::plan,
-               fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
+  return cache_.write(
+      member_key(family_, member), EntryKind::plan,
+      fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
 }
 
 bool is_same_target(const Occasion& a, const Occasion& b) {

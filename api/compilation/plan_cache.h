@@ -30,14 +30,17 @@ class PlanCache {
   std::vector<Stored> usable() const;
 
   Blueprint open(const Stored& stored) const;
-  void store(const Occasion& occasion, const Blueprint& blueprint) const;
+  /// The summaries of those that the cache has no machine code for.
+  std::vector<std::string> missing_kernels(const Stored& stored) const;
+  /// Returns whether the cache took it.
+  bool store(const Occasion& occasion, const Blueprint& blueprint) const;
 
  private:
   bool accepts(const Occasion& occasion) const;
+  bool may_compile() const { return settings_.compile == Policy::allow; }
 
+  Settings settings_;
   DiskCache cache_;
-  bool may_compile_;
-  bool takes_any_target_;
   Occasion wanted_;
   Digest family_;
   std::vector<Origin> origins_;

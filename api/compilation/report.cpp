@@ -18,6 +18,10 @@ std::string to_string(const Report& report) {
     for (const Origin& origin : kernel.origins) text += fmt::format("  for {}\n", origin);
   }
   for (const ir::Break& it : report.breaks) text += fmt::format("break at {}\n", it);
+  for (const auto& [kind, mesh_axis, bytes, causes] : report.collectives) {
+    text += fmt::format("{} along mesh axis {}, {} bytes:\n  {}\n", kind, mesh_axis, bytes,
+                        join(causes, "\n  "));
+  }
   return text;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compiler/passes/partition.h"
+#include "compiler/spmd/traffic.h"
 
 namespace tilestitch {
 
@@ -25,6 +26,7 @@ struct Report {
   std::vector<Kernel> kernels;
   std::vector<Subgraph> subgraphs;
   std::vector<ir::Break> breaks;
+  std::vector<sharding::Message> collectives;
 };
 
 std::string to_string(const Report& report);

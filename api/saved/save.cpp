@@ -21,12 +21,6 @@ namespace {
 /// Its integer arguments and results become tensors.
 ir::Graph with_tensors_only(const detail::Recording& recording) {
   ir::Graph graph = ir::with_typical(recording.graph, {});
-  auto capture = -static_cast<std::int64_t>(recording.tensor_arguments());
-  for (const auto& node : graph.nodes()) {
-    if (node->op != ir::Op::input) continue;
-    if (capture >= 0 && !recording.captures[capture].tensor) node->attributes["seed"] = Sym(1);
-    ++capture;
-  }
   std::size_t arguments = recording.tensor_arguments();
   for (const Sym& size : recording.integer_arguments) {
     const std::string name = fmt::format("argument_{}", arguments++);

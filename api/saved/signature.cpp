@@ -69,27 +69,58 @@ Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {
       fail("'{}' is a size, so it must be an i64[]", name_of(input));
     clues_.push_back({position, kItsValue, input.node->get<Sym>("size")});
   }
-  std::set<std::string> open;
   for (const auto& [name, typical] : graph.symbols) {
-    if (!graph.measured.contains(name)) open.insert(name);
+    if (!graph.measured.contains(name)) symbols_.insert(name);
   }
-  while (!open.empty()) {
-    if (!solve_one(open)) fail("no argument tells the size '{}'", *open.begin());
+  solutions_ = solve(clues_);
+  for (const std::string& name : symbols_) {
+    if (std::ranges::count(solutions_, name, &Solution::symbol) == 0)
+      fail("no argument tells the size '{}'", name);
   }
 }
 
-bool Signature::solve_one(std::set<std::string>& open) {
-  for (const Clue& clue : clues_) {
-    for (const auto& [factor, atoms] : clue.size.terms()) {
-      if (atoms.size() != 1 || !open.contains(atoms[0]->name)) continue;
-      const Sym rest = clue.size - Sym::symbol(atoms[0]->name) * factor;
-      if (mentions_any(rest, open)) continue;
-      solutions_.push_back({atoms[0]->name, clue, factor, rest});
-      open.erase(atoms[0]->name);
-      return true;
+std::vector<Signature::Solution> Signature::solve(const std::vector<Clue>& clues) const {
+  std::set<std::string> open = symbols_;
+  std::vector<Solution> solutions;
+  for (std::size_t round = 0; round < symbols_.size(); ++round) {
+    for (const Clue& clue : clues) {
+      for (const auto& [factor, atoms] : clue.size.terms()) {
+        if (atoms.size() != 1 || !open.contains(atoms[0]->name)) continue;
+        const Sym rest = clue.size - Sym::symbol(atoms[0]->name) * factor;
+        if (mentions_any(rest, open)) continue;
+        solutions.push_back({atoms[0]->name, clue, factor, rest});
+        open.erase(atoms[0]->name);
+      }
     }
   }
-  return false;
+  return solutions;
+}
+
+std::int64_t Signature::read(const Clue& clue, const std::vector<Tensor>& given) {
+  const Tensor& tensor = given[clue.argument];
+  return clue.axis == kItsValue ? *tensor.data<std::int64_t>() : tensor.shape()[clue.axis];
+}
+
+Bindings Signature::apply(const std::vector<Solution>& solutions,
+                          const std::vector<Tensor>& given) {
+  Bindings symbols;
+  for (const auto& [symbol, clue, factor, rest] : solutions) {
+    symbols[symbol] =
+        std::max<std::int64_t>((read(clue, given) - rest.evaluate(symbols)) / factor, 0);
+  }
+  return symbols;
+}
+
+bool Signature::fits(int argument, const Tensor& tensor) const {
+  const ir::Value input = arguments_[argument];
+  return tensor.dtype() == input.dtype() && std::ssize(tensor.shape()) == input.rank() &&
+         (tensor.raw_data() != nullptr || input.rank() > 0);
+}
+
+Bindings Signature::infer(const std::vector<Tensor>& given) const {
+  std::vector<Clue> clues = clues_;
+  std::erase_if(clues, [&](const Clue& it) { return !fits(it.argument, given.at(it.argument)); });
+  return apply(solve(clues), given);
 }
 
 Bindings Signature::bind(const std::vector<Tensor>& given) const {
@@ -102,26 +133,17 @@ Bindings Signature::bind(const std::vector<Tensor>& given) const {
          arguments_[i].type(), note);
   };
   for (int i = 0; i < std::ssize(given); ++i) {
-    if (given[i].dtype() != arguments_[i].dtype() ||
-        std::ssize(given[i].shape()) != arguments_[i].rank()) {
-      refuse(i, "");
-    }
-    if (given[i].raw_data() == nullptr && given[i].shape().empty()) refuse(i, ", with memory");
+    if (!fits(i, given[i])) refuse(i, "");
   }
-  const auto read = [&](const Clue& clue) {
-    const Tensor& tensor = given[clue.argument];
-    return clue.axis == kItsValue ? *tensor.data<std::int64_t>() : tensor.shape()[clue.axis];
-  };
-  Bindings symbols;
-  for (const auto& [symbol, clue, factor, rest] : solutions_) {
-    symbols[symbol] = std::max<std::int64_t>((read(clue) - rest.evaluate(symbols)) / factor, 0);
-  }
+  const Bindings symbols = apply(solutions_, given);
   for (const Clue& clue : clues_) {
-    if (clue.size.evaluate(symbols) == read(clue)) continue;
+    const std::int64_t found = read(clue, given);
+    if (clue.size.evaluate(symbols) == found) continue;
     const std::string note = clue.size.is_constant() ? "" : ", where " + sizes_text(symbols);
     if (clue.axis != kItsValue) refuse(clue.argument, note);
-    fail("the input '{}' is {}, but must be {}{}", name_of(arguments_[clue.argument]), read(clue),
-         clue.size, note);
+    fail("the input '{}' is {}, but must be {}", name_of(arguments_[clue.argument]), found,
+         found < 0 && !clue.size.is_constant() ? "a size, and so not negative"
+                                               : to_string(clue.size) + note);
   }
   expect_allowed(symbols);
   return symbols;

@@ -25,6 +25,8 @@ class Signature {
 
   /// The values of the symbols. Throws UserError if the graph does not hold for these tensors.
   Bindings bind(const std::vector<Tensor>& given) const;
+  /// The symbols that some of the arguments tell. The others are placeholders, or do not fit.
+  Bindings infer(const std::vector<Tensor>& given) const;
   /// Throws UserError if the graph does not hold for these sizes.
   void expect_allowed(const Bindings& symbols) const;
 
@@ -45,8 +47,13 @@ class Signature {
     Sym rest;
   };
 
-  bool solve_one(std::set<std::string>& open);
+  /// As many of the symbols as these clues tell.
+  std::vector<Solution> solve(const std::vector<Clue>& clues) const;
+  static std::int64_t read(const Clue& clue, const std::vector<Tensor>& given);
+  static Bindings apply(const std::vector<Solution>& solutions, const std::vector<Tensor>& given);
+  bool fits(int argument, const Tensor& tensor) const;
 
+  std::set<std::string> symbols_;
   std::vector<ir::Value> arguments_;
   std::vector<Clue> clues_;
   std::vector<Solution> solutions_;

@@ -125,6 +125,10 @@ void write_program(const std::filesystem::path& path, const std::vector<UnsavedE
   Draft graph_file(path);
   graph_file.write(ir::print_entries(saved));
   if (const formats::NamedTensors tensors = holdings.to_write(); !tensors.empty()) {
+    if (!std::filesystem::exists(path) && std::filesystem::exists(weights_path_of(path))) {
+      fail("the weights of '{}' would replace '{}', which belongs to something else", path.string(),
+           weights_path_of(path).string());
+    }
     Draft weights_file(weights_path_of(path));
     formats::write_safetensors(weights_file, tensors);
     weights_file.publish();

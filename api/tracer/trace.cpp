@@ -190,7 +190,8 @@ ir::Value Trace::random_key() {
   if (seed == captures.end()) {
     seed = captures.insert(seed, {"random_seed", std::nullopt});
     const bool has_data = context_.options.mode == Mode::real;
-    outermost.add_input({DType::i64}, {{"strides", Shape{}}, {"name", seed->name}},
+    outermost.add_input({DType::i64},
+                        {{"strides", Shape{}}, {"name", seed->name}, {"seed", Sym(1)}},
                         has_data ? tensors_of({*seed}).front() : Tensor());
   }
   return ops::random_key(read(outermost.inputs_.end()[seed - captures.end()]),

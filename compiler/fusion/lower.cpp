@@ -100,6 +100,14 @@ class Planner {
     switch (node.op) {
       case Op::cond: with_bodies(Kind::cond, "then", "else"); break;
       case Op::while_loop: with_bodies(Kind::loop, "test", "body"); break;
+      case Op::await: action.kind = Kind::await; break;
+      case Op::collective:
+        action.kind = Kind::start;
+        action.exchange = node.exchange();
+        action.text = fmt::format("the {} along mesh axis {}", action.exchange.kind,
+                                  action.exchange.mesh_axis);
+        if (node.origin) action.suspects = {*node.origin};
+        break;
       case Op::measure: action.kind = Kind::measure; break;
       case Op::check:
         action.kind = Kind::check;

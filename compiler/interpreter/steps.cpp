@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "compiler/interpreter/interpreter.h"
+#include "runtime/comm/communicator.h"
 #include "runtime/plan.h"
 #include "runtime/strided.h"
 
@@ -46,6 +47,13 @@ std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands
     case Op::check:
       if (!is_true(operands[0])) fail("{}", node.get<std::string>("message"));
       return {};
+    case Op::collective: {
+      if (host.communicator == nullptr) fail("a collective needs a mesh to run on");
+      auto pending = host.communicator->start(node.exchange(), operands[0].clone(), "a collective");
+      pending.wait();
+      return {pending.result()};
+    }
+    case Op::await: return operands;
     case Op::external: return call_host(node, operands, symbols, host);
     default: return {interpret_node(node, operands, symbols)};
   }

@@ -45,6 +45,14 @@ Op Node::combiner() const {
   return *found;
 }
 
+Exchange Node::exchange() const {
+  const auto kind = find_collective(get<std::string>("kind"));
+  const auto with =
+      kind && reduces(*kind) ? find_combiner(get<std::string>("with")) : Combiner::add;
+  if (!kind || !with) fail("{}: there is no such kind or combiner", op);
+  return {*kind, *with, integer("mesh_axis")};
+}
+
 void Node::for_each_size(const std::function<void(const Sym&)>& visit) const {
   for (const Type& type : results) std::ranges::for_each(type.shape, visit);
   for (const auto& [name, attribute] : attributes) {

@@ -11,6 +11,7 @@
 #include "base/guard.h"
 #include "base/shape.h"
 #include "compiler/ir/op.h"
+#include "runtime/comm/collective.h"
 #include "tilestitch/origin.h"
 #include "tilestitch/tensor.h"
 
@@ -81,6 +82,8 @@ struct Node {
   Axes integers(std::string_view name) const;
   /// The elementwise operator that a reduce, scan or scatter combines with.
   Op combiner() const;
+  /// What a collective does.
+  Exchange exchange() const;
   /// The measured symbols that get their values when this step runs.
   Shape binds() const { return has("binds") ? get<Shape>("binds") : Shape{}; }
 

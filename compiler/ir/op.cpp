@@ -94,6 +94,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::measure, "measure", Family::step, 1, kIntegers, 0},
     {Op::check, "check", Family::step, 1, kBooleans, 0},
     {Op::update, "update", Family::step, 2, kAny, 0},
+    {Op::collective, "collective", Family::step, 1, kAny, 0},
+    {Op::await, "await", Family::step, 1, kAny, 0},
     {Op::external, "extern", Family::step, OpInfo::kVariadic, kAny, 0},
 });
 

@@ -89,6 +89,8 @@ class Rules {
         expect(x().type() == Type{DType::i64} && expect_measured(node_.binds()).size() == 1,
                "it gives one symbol the value of an i64 scalar");
         return {};
+      case Op::collective: return {collective()};
+      case Op::await: expect(x().op() == Op::collective, "it takes a collective"); return given;
       case Op::check:
         node_.get<std::string>("message");
         expect(x().rank() == 0, "the condition must be a scalar");
@@ -98,6 +100,23 @@ class Rules {
                "it takes an input and its new value");
         return {};
     }
+  }
+
+  Type collective() const {
+    const Exchange exchange = node_.exchange();
+    const std::int64_t ranks = node_.integer("ranks");
+    expect(
+        x().op() == Op::copy && x().node->get<Shape>("strides") == contiguous_strides(x().shape()),
+        "it takes a row-major copy");
+    expect(exchange.mesh_axis >= 0 && ranks > 0, "it needs a mesh axis with ranks");
+    Type type = x().type();
+    if (scatters(exchange.kind)) {
+      expect(x().rank() > 0 && x().size(0) == ranks, "it takes a block for each of {} ranks",
+             ranks);
+      type.shape.erase(type.shape.begin());
+    }
+    if (gathers(exchange.kind)) type.shape.insert(type.shape.begin(), ranks);
+    return type;
   }
 
   std::vector<Type> cond(const std::vector<Type>& given) const {

@@ -52,6 +52,11 @@ Value copy(Value x, Shape strides) {
   return x.graph().add(Op::copy, {x}, {{"strides", std::move(strides)}});
 }
 
+Value constrain(Value x, const std::string& placements) {
+  return x.graph().add(Op::copy, {x},
+                       {{"strides", contiguous_strides(x.shape())}, {"placements", placements}});
+}
+
 std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,
                             std::vector<Value> operands, std::vector<Type> results,
                             const std::vector<Shape>& strides, const Shape& binds) {

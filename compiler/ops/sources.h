@@ -36,6 +36,9 @@ Value iota(Graph& graph, const Shape& shape, std::int64_t axis);
 /// The same elements in memory of their own, laid out as the host expects them.
 Value copy(Value x, Shape strides);
 
+/// The same elements. In a sharded program they lie as the text of `placements` says.
+Value constrain(Value x, const std::string& placements);
+
 /// An operator that the host runs. `callee` tells it which, and `strides` has each result's. The
 /// measured symbols in `binds` take their values from the shapes of the results.
 std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,

@@ -11,15 +11,25 @@
 namespace tilestitch::ir {
 namespace {
 
+bool communicates(const Node& node) {
+  return node.op == Op::collective || node.op == Op::await || node.has("communicates");
+}
+
+bool awaits(const Node& node) { return node.op == Op::await || node.has("awaits"); }
+
 /// Subgraphs have the even levels, and the runs of steps between them the odd ones.
-/// A node takes the lowest level at which its operands are ready.
+/// A node takes the lowest level at which its operands are ready. But nothing moves
+/// ahead of a collective, and no wait for one moves ahead of anything: the work between them hides
+/// it.
 std::multimap<int, const Node*> by_level(const Graph& graph) {
   std::multimap<int, const Node*> levels;
   std::vector<int> level_of(graph.value_count());
   int step_level = 1;
   int fence = 0;  // A measured size is safe to use only after the checks that follow it.
+  int last_collective = 0;
+  int highest = 0;
   for (const auto& node : graph.nodes()) {
-    int level = 0;
+    int level = awaits(*node) ? highest : last_collective;
     for (const Value& operand : node->operands) level = std::max(level, level_of[operand.id()]);
     node->for_each_size([&](const Sym& size) {
       if (graph.depends_on_data(size)) level = std::max(level, fence);
@@ -29,11 +39,13 @@ std::multimap<int, const Node*> by_level(const Graph& graph) {
     } else if (node->is_step()) {
       level = step_level = std::max(step_level, level | 1);
       if (node->op == Op::check || node->has("binds")) fence = level;
+      if (communicates(*node)) last_collective = level;
     } else if (node->op == Op::input) {
       level = 0;
     } else {
       level += level % 2;
     }
+    if (node->op != Op::update) highest = std::max(highest, level);
     for (const Value& result : node->values()) level_of[result.id()] = level;
     levels.emplace(level, node.get());
   }
@@ -121,7 +133,7 @@ std::vector<Break> breaks_of(const Graph& graph) {
         std::ranges::move(breaks_of(**body), std::back_inserter(breaks));
       }
     }
-    if (node->op != Op::external) continue;
+    if (node->op != Op::external || communicates(*node)) continue;
     breaks.push_back({node->get<std::string>("name"),
                       node->has("reason") ? node->get<std::string>("reason") : "",
                       node->origin ? *node->origin : Origin{}});

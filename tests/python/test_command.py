@@ -325,3 +325,34 @@ def test_explain_draws_names_as_text():
     assert "reduce-add" in command("explain", "odd.tsg", "--picture", "plan.svg")
     texts = [it.text for it in ElementTree.parse("plan.svg").findall(".//{*}text")]
     assert {name, "subgraph_0", "output_0"} <= set(texts)
+
+
+def test_a_plan_without_its_kernels_does_not_hide_a_whole_one(model):
+    command("warm", model.path, "--tune", "off")
+    for it in Path("cache").glob("*.object"):
+        it.unlink()
+    command("warm", model.path, "--tune", "off", "--target", "x86-64,armv8-a")
+    model.check("--compile", "error")
+
+
+def test_unpacking_keeps_what_is_tuned_better():
+    command("warm", "sum.tsg", "--tune", "off", "--cache-dir", "other")
+    command("cache", "pack", "bundle", "--cache-dir", "other")
+    command("warm", "sum.tsg", "--tune", "full")
+    command("cache", "unpack", "bundle")
+    command("warm", "sum.tsg", "--tune", "full", "--check")
+
+
+def test_sizes_follow_the_inputs_and_those_that_cannot_be_are_skipped(model):
+    Path("two.tsg").write_text(
+        GRAPH.replace("rows,", "2*rows,").replace(
+            "%sum =", "%y = input() strides=[1] : i8[rows]\n%sum ="
+        )
+    )
+    np.save("x.npy", np.ones((6, 3), np.float32))
+    assert "f32[6, 1]" in command("run", "two.tsg", "--input", "x.npy")
+    assert "the inputs have 3" in command(
+        "run", "two.tsg", "--input", "x.npy", "--dim", "rows=4", status=1
+    )
+    assert "skipped" in command("warm", model.path, "--dim", "batch=1,1000")
+    assert "weights" in command(*model.run, model.path.with_suffix(".safetensors"), status=1)

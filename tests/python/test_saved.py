@@ -224,3 +224,48 @@ def test_a_program_has_its_own_log_and_says_what_is_no_array(path, caplog):
     assert {it.name for it in caplog.records if "torch" not in it.name} == {"service"}
     with pytest.raises(tilestitch.UserError, match="'input' is a list"):
         program([1.0, 2.0])
+
+
+def test_one_example_for_two_arguments_and_the_names_of_sizes(path):
+    class Model(nn.Module):
+        def forward(self, a, b, *, c):
+            return (a - 2 * b) / a.size(1) ** 0.5, c.squeeze()
+
+    x, last = torch.ones(3, 4), {-1: Dim("last")}
+    sizes = {"c": {0: Dim("rows", min=2)}, "a": last, "b": last}
+    tilestitch.export(Model(), (x,), path, sizes, example_kwargs={"c": x, "b": x})
+    program = tilestitch.load(path)
+    assert program.inputs == {"a": "f32[3, last]", "c": "f32[rows, 4]", "b": "f32[3, last]"}
+    assert program(x, x, 5 * x)[0].tolist() == [[-4.5] * 4] * 3
+    with pytest.raises(tilestitch.UserError, match="rows=1"):
+        program(x, x[:1], x)
+
+
+def test_entry_points_that_have_been_through_files_share_their_state(path):
+    class Counter(nn.Module):
+        def __init__(self, step):
+            super().__init__()
+            self.step, self.count = step, nn.Buffer(torch.zeros(2))
+
+        def forward(self, x):
+            return x + (self.count.add_(self.step) if self.step else self.count)
+
+    x = torch.zeros(2)
+    entries = {
+        name: torch.export.export(Counter(it), (x,)) for name, it in [("add", 3), ("main", 0)]
+    }
+    tilestitch.export(entries, path)
+    program = tilestitch.load(path)
+    state = program.new_state()
+    program.entry("add")(x, state=state)
+    assert program(x, state=state)[0].tolist() == [3, 3]
+    entries["main"].state_dict["count"].fill_(1)
+    with pytest.raises(tilestitch.UserError, match="different tensors named 'count'"):
+        tilestitch.export(entries, path)
+
+
+def test_the_weights_of_something_else_are_not_replaced(path):
+    path.with_suffix(".safetensors").write_text("precious")
+    with pytest.raises(tilestitch.UserError, match="belongs to something else"):
+        tilestitch.export(nn.Linear(2, 2), (torch.ones(2),), path)
+    assert [it.read_text() for it in path.parent.iterdir()] == ["precious"]

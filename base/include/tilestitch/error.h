@@ -22,6 +22,12 @@ class IndexError : public UserError {
   using UserError::UserError;
 };
 
+/// Another rank has failed, or has not arrived in time.
+class CollectiveError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A fault in Tilestitch itself.
 class InternalError : public Error {
  public:

@@ -37,6 +37,8 @@ struct Options {
   std::optional<int> threads{};
   /// The most kernels that are compiled at once. Default: 0, for as many as `threads`.
   std::optional<int> jobs{};
+  /// The most seconds that a rank waits for the others in a collective. Default: 300.
+  std::optional<int> timeout{};
   /// Where compiled kernels and tuning records are kept. Default: under XDG_CACHE_HOME.
   std::optional<std::string> cache_dir{};
   /// The most MiB that the cache may take, or 0 for no limit. Default: 1024.

@@ -1,5 +1,6 @@
 """The symbolic sizes of an exported program: their names, and what it assumes of them."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -19,6 +20,8 @@ from tilestitch._core import Size
 from tilestitch._torch.importer import example_of
 from tilestitch._torch.symbols import Symbols
 
+#: By the position of an input and its axis, the name of the Dim that the user gave it.
+DimNames = dict[tuple[int, int], str]
 #: Those that the graph's text can hold, where "inf" and "nan" are numbers.
 _NAME = re.compile(r"(?!(inf|infinity|nan|measured\d+|u\d+)$)[a-z_]\w*$", re.ASCII | re.IGNORECASE)
 
@@ -37,37 +40,33 @@ def _sizes_of(example: Any) -> dict[int | None, torch.SymInt]:
     return {axis: it for axis, it in sizes if isinstance(it, torch.SymInt)}
 
 
-def _named_dims(program: ExportedProgram, dynamic_shapes: Any) -> Iterator[tuple[int, int, str]]:
-    """The position of an input, its axis, and the name that the user gave that."""
-    args, kwargs = program.example_inputs
-    if isinstance(dynamic_shapes, dict):
-        names = [*inspect.signature(program.module().forward).parameters][: len(args)]
-        dynamic_shapes = [dynamic_shapes.get(name) for name in [*names, *kwargs]]
-    if not isinstance(dynamic_shapes, list | tuple):
-        return
-    position = 0
-    for example, spec in zip([*args, *kwargs.values()], dynamic_shapes, strict=False):
-        leaves, structure = pytree.tree_flatten(example)
-        try:
-            specs = structure.flatten_up_to(spec)
-        except (ValueError, TypeError):
-            specs = []
-        for i, dims in enumerate(specs):
-            listed = enumerate(dims) if isinstance(dims, list | tuple) else ()
-            for axis, dim in dims.items() if isinstance(dims, dict) else listed:
-                if name := getattr(getattr(dim, "root", dim), "__name__", None):
-                    yield position + i, axis, name
-        position += len(leaves)
+def named_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> DimNames:
+    """``dynamic_shapes`` follows the signature, and the graph's inputs the examples."""
+    bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
+    if isinstance(dynamic_shapes, list | tuple):
+        dynamic_shapes = dict(zip(bound, dynamic_shapes, strict=False))
+    positions = {id(it): i for i, it in enumerate(pytree.tree_leaves((args, kwargs)))}
+    names: DimNames = {}
+    for key, spec in dynamic_shapes.items() if isinstance(dynamic_shapes, dict) else ():
+        leaves, structure = pytree.tree_flatten(bound.get(key, kwargs.get(key)))
+        with contextlib.suppress(ValueError, TypeError):
+            for leaf, dims in zip(leaves, structure.flatten_up_to(spec), strict=True):
+                for axis, name in _names_in(dims):
+                    names[positions[id(leaf)], axis % leaf.dim()] = name
+    return names
+
+
+def _names_in(dims: Any) -> Iterator[tuple[int, str]]:
+    listed = enumerate(dims) if isinstance(dims, list | tuple) else ()
+    for axis, dim in dims.items() if isinstance(dims, dict) else listed:
+        if name := getattr(getattr(dim, "root", dim), "__name__", None):
+            yield axis, name
 
 
 class ExportedSizes:
-    def __init__(
-        self, program: ExportedProgram, captured: ExportedProgram, dynamic_shapes: Any
-    ) -> None:
+    def __init__(self, program: ExportedProgram, wishes: DimNames) -> None:
         self._program = program
         self.symbols = Symbols()
-        named = _named_dims(captured, dynamic_shapes) if dynamic_shapes else ()
-        wishes = {(position, axis): name for position, axis, name in named}
         places = [
             (
                 wishes.get((position, axis or 0), ""),
@@ -78,6 +77,7 @@ class ExportedSizes:
             for axis, size in _sizes_of(example).items()
         ]
         self._names: set[str] = set()
+        self._declared = {size.node.expr for wish, _, size in places if wish}
         for wish, automatic, size in sorted(places, key=lambda it: not it[0]):
             self._declare(size, wish if _NAME.match(wish) else automatic)
 
@@ -96,8 +96,8 @@ class ExportedSizes:
             size = self._size(expr)
             if size is None:
                 continue
-            # PyTorch traces as if sizes were 2 or more, and then admits 0 and 1 as well.
-            if bounds.lower > 2:
+            # PyTorch traces as if sizes were 2 or more. It admits 0 and 1 unless a Dim says not to.
+            if bounds.lower > (0 if expr in self._declared else 2):
                 self.symbols.graph.require_at_most(Size(int(bounds.lower)), size)
             if isinstance(bounds.upper, sympy.Integer):
                 self.symbols.graph.require_at_most(size, Size(int(bounds.upper)))

@@ -7,11 +7,9 @@
 #include <vector>
 
 #include "tilestitch/dtype.h"
+#include "tilestitch/sizes.h"
 
 namespace tilestitch {
-
-/// Sizes or strides, one for each axis. Strides count elements.
-using Sizes = std::vector<std::int64_t>;
 
 /// A strided array in host memory. Copies of a Tensor share its elements.
 class Tensor {

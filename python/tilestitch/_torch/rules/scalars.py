@@ -82,6 +82,13 @@ def _divide(call: Call, a: Operand, b: Operand) -> Value:
     return call.operand(a, DType.f64) / call.operand(b, DType.f64)
 
 
+@rule(operator.pow)
+def _power(call: Call, base: Operand, exponent: Operand) -> Value:
+    if _dtype_of(call.examples[0]) != DType.f64:
+        raise CannotLowerError("a power of integers may pass 64 bits")
+    return _core.elementwise(Op.pow, [call.operand(it, DType.f64) for it in (base, exponent)])
+
+
 @rule(torch.sym_ite)
 def _choose(call: Call, test: Operand, a: Operand, b: Operand) -> Value:
     dtype = _dtype_of(call.examples[0])

@@ -1,0 +1,166 @@
+#include "api/distributed/ranks.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <set>
+
+#include "base/check.h"
+#include "base/hash.h"
+#include "base/placements.h"
+#include "base/settings.h"
+#include "runtime/comm/threads.h"
+#include "runtime/threads.h"
+
+namespace tilestitch::detail {
+namespace {
+
+/// What each rank says of itself. It has one size whatever it says.
+struct Statement {
+  Digest digest;
+  std::int64_t seed = 0;
+  std::array<char, 232> text{};
+};
+
+std::vector<Statement> hear_all(const Ranks& ranks, const std::string& text, std::int64_t seed,
+                                int timeout, const std::string& purpose) {
+  Statement own{digest({text}), seed};
+  text.copy(own.text.data(), own.text.size() - 1);
+  const Tensor bytes = Tensor::borrow(&own, DType::u8, {sizeof own}).clone();
+  std::vector<Statement> all;
+  for (const Tensor& it : ranks.gather({bytes}, timeout, purpose))
+    std::memcpy(&all.emplace_back(), it.raw_data(), sizeof own);
+  return all;
+}
+
+}  // namespace
+
+Ranks::Ranks(Sizes shape, std::vector<std::string> names, Sizes ids)
+    : shape(std::move(shape)), names(std::move(names)), ids(std::move(ids)) {
+  const Sizes& sizes = this->shape;
+  if (sizes.empty()) fail("a mesh needs an axis");
+  expect_mesh_shape(sizes);
+  const auto are_distinct = [](const auto& all) {
+    return std::set(all.begin(), all.end()).size() == all.size();
+  };
+  if (!this->names.empty() && (this->names.size() != sizes.size() || !are_distinct(this->names))) {
+    fail("the mesh {} needs {} different name(s), not {}", bracketed(sizes), sizes.size(),
+         bracketed(this->names));
+  }
+  if (this->ids.empty()) this->ids = all_axes(ranks_in(sizes));
+  if (std::ssize(this->ids) != ranks_in(sizes) || !are_distinct(this->ids) ||
+      std::ranges::min(this->ids) < 0) {
+    fail("the mesh {} needs {} different ranks, not {}", bracketed(sizes), ranks_in(sizes),
+         bracketed(this->ids));
+  }
+}
+
+Mesh Ranks::mesh_of(Ranks ranks, std::optional<Link> link) {
+  ranks.link_ = std::move(link);
+  if (ranks.threads == 0) ranks.threads = ranks.share_cores(resolve({}).timeout);
+  return Mesh(std::make_shared<const Ranks>(std::move(ranks)));
+}
+
+ShardedTensor Ranks::tensor(Mesh mesh, Sizes shape, DType dtype, Placements placements,
+                            std::vector<Tensor> locals) {
+  return {std::move(mesh), std::move(shape), dtype, std::move(placements), std::move(locals)};
+}
+
+Sizes Ranks::local_positions() const {
+  if (are_threads()) return all_axes(std::ssize(ids));
+  return link_->position ? Sizes{*link_->position} : Sizes{};
+}
+
+Mesh Ranks::sub(const std::vector<std::string>& wanted) const {
+  Axes axes;
+  for (const std::string& name : wanted) {
+    axes.push_back(std::ranges::find(names, name) - names.begin());
+    if (axes.back() == std::ssize(names))
+      fail("the mesh has no axis '{}'; its axes are {}", name, bracketed(names));
+  }
+  const Sizes own = local_positions();
+  const Shape here = to_shape(coordinate_of(own.empty() ? 0 : own.front(), shape));
+  Ranks part(evaluate(take(to_shape(shape), axes), {}), wanted, {});
+  for (std::int64_t& id : part.ids) {
+    Shape there = here;
+    const Sizes within = coordinate_of(id, part.shape);
+    for (std::size_t i = 0; i < axes.size(); ++i) there[axes[i]] = within[i];
+    id = ids[flatten_index(there, to_shape(shape)).constant()];
+  }
+  part.line_ = line_;
+  part.threads = are_threads() ? 0 : threads;
+  std::optional<Link> link = are_threads() ? std::nullopt : std::optional(Link{});
+  if (link && !own.empty()) {
+    link->position = flatten_index(take(here, axes), to_shape(part.shape)).constant();
+    for (const std::int64_t axis : axes) link->groups.push_back(link_->groups[axis]);
+  }
+  return mesh_of(std::move(part), std::move(link));
+}
+
+bool Ranks::is_same(const Ranks& other) const {
+  return shape == other.shape && ids == other.ids && are_threads() == other.are_threads();
+}
+
+void Ranks::run(int timeout, const Body& body) const {
+  if (are_threads()) return run_ranks_in_threads(shape, std::chrono::seconds(timeout), body);
+  if (!link_->position) return;
+  const std::scoped_lock lock(line_->mutex);
+  if (!line_->failure.empty())
+    fail<CollectiveError>("the ranks are out of step since an earlier error: {}", line_->failure);
+  try {
+    body(0, {link_->groups, std::chrono::seconds(timeout)});
+  } catch (const std::exception& error) {
+    line_->failure = error.what();
+    for (const auto& group : link_->groups) group->abandon();
+    throw;
+  }
+}
+
+std::vector<Tensor> Ranks::gather(const std::vector<Tensor>& locals, int timeout,
+                                  const std::string& purpose) const {
+  if (are_threads()) return locals;
+  std::vector<Tensor> all;
+  run(timeout, [&](std::size_t /*local*/, const Communicator& communicator) {
+    const Tensor& own = locals.front();
+    const Tensor stacked = communicator.gather_all(own, purpose);
+    for (std::int64_t position = 0; position < std::ssize(ids); ++position) {
+      all.push_back(
+          Tensor::borrow(static_cast<char*>(stacked.raw_data()) + position * bytes_in(own),
+                         own.dtype(), own.shape(), {}, stacked.owner()));
+    }
+  });
+  return all;
+}
+
+std::int64_t Ranks::agree(const std::string& claim, int timeout, std::int64_t seed) const {
+  if (are_threads() || !link_->position) return seed;
+  const std::vector<Statement> all =
+      hear_all(*this, claim, seed, timeout, "that compares the ranks' calls");
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].digest == all[0].digest) continue;
+    fail("the ranks disagree:\n  rank {} {}\n  rank {} {}", ids[0], all[0].text.data(), ids[i],
+         all[i].text.data());
+  }
+  return all[0].seed;
+}
+
+int Ranks::share_cores(int timeout) const {
+  auto sharers = std::ssize(ids);
+  if (!are_threads() && link_->position) {
+    // A launcher may have bound each rank to cores of its own.
+    std::array<char, 256> host{};
+    cpu_set_t cores{};
+    gethostname(host.data(), host.size() - 1);
+    sched_getaffinity(0, sizeof cores, &cores);
+    const std::string place =
+        to_string(digest({host.data(), {reinterpret_cast<const char*>(&cores), sizeof cores}}));
+    sharers = std::ranges::count(hear_all(*this, place, 0, timeout, "that finds the ranks' hosts"),
+                                 digest({place}), &Statement::digest);
+  }
+  return static_cast<int>(std::max<std::int64_t>(usable_threads(0) / sharers, 1));
+}
+
+}  // namespace tilestitch::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+#include "runtime/comm/communicator.h"
+#include "tilestitch/mesh.h"
+
+namespace tilestitch::detail {
+
+/// What is behind a Mesh. A position is a place in it, in row-major order.
+class Ranks {
+ public:
+  /// How a process that is one rank reaches the others.
+  struct Link {
+    std::optional<std::int64_t> position;  ///< Nothing outside the mesh.
+    std::vector<std::shared_ptr<Group>> groups{};
+  };
+  using Body = std::function<void(std::size_t local, const Communicator&)>;
+
+  Ranks(Sizes shape, std::vector<std::string> names, Sizes ids);
+  /// Without a link, the ranks are threads.
+  static Mesh mesh_of(Ranks ranks, std::optional<Link> link);
+  static const Ranks& of(const Mesh& mesh) { return *mesh.state_; }
+
+  static ShardedTensor tensor(Mesh mesh, Sizes shape, DType dtype, Placements placements,
+                              std::vector<Tensor> locals);
+  static const std::vector<Tensor>& locals_of(const ShardedTensor& tensor) {
+    return tensor.locals_;
+  }
+
+  bool are_threads() const { return !link_; }
+  /// Of the ranks in this process.
+  Sizes local_positions() const;
+  Mesh sub(const std::vector<std::string>& names) const;
+  bool is_same(const Ranks& other) const;
+
+  /// Runs `body` for each rank of this process, side by side. Processes cannot find their place
+  /// again after one of them has failed, so their mesh then refuses to go on.
+  void run(int timeout, const Body& body) const;
+  /// Of each position, a row-major tensor of one type for all.
+  std::vector<Tensor> gather(const std::vector<Tensor>& locals, int timeout,
+                             const std::string& purpose) const;
+  /// The first rank's `seed`. Throws UserError, in every process, unless all bring the same
+  /// `claim`.
+  std::int64_t agree(const std::string& claim, int timeout, std::int64_t seed = 0) const;
+
+  Sizes shape;
+  std::vector<std::string> names;
+  Sizes ids;
+  int threads = 0;  ///< For each rank, so that those on one host share its cores.
+
+ private:
+  int share_cores(int timeout) const;
+
+  /// Sub-meshes share it.
+  struct Line {
+    std::mutex mutex;
+    std::string failure;
+  };
+
+  std::optional<Link> link_;
+  std::shared_ptr<Line> line_ = std::make_shared<Line>();
+};
+
+}  // namespace tilestitch::detail

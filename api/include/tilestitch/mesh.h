@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilestitch/layout.h"
+#include "tilestitch/options.h"
+#include "tilestitch/tensor.h"
+
+// Ranks, and tensors that are spread over them. Where ranks are processes, all must make the same
+// calls in the same order.
+namespace tilestitch {
+
+namespace detail {
+class Ranks;
+}
+
+/// An array of ranks, with optional names for its axes. Copies are the same mesh.
+class Mesh {
+ public:
+  /// Its ranks are threads of this process. `ranks` numbers them in row-major order, from 0 by
+  /// default.
+  explicit Mesh(const Sizes& shape, const std::vector<std::string>& names = {},
+                const Sizes& ranks = {});
+  /// Its ranks are the processes of `mpirun`: all of them, or those in `ranks`.
+  static Mesh from_mpi(const Sizes& shape, const std::vector<std::string>& names = {},
+                       const Sizes& ranks = {});
+  /// The number of processes that `mpirun` has started.
+  static std::int64_t mpi_size();
+
+  const Sizes& shape() const;
+  const std::vector<std::string>& names() const;
+  const Sizes& ranks() const;
+  /// Those in this process: all, one, or none.
+  Sizes local_ranks() const;
+  /// Empty for a rank outside the mesh.
+  Sizes coordinate(std::int64_t rank) const;
+  /// The ranks that differ from this process's first only along the named axes.
+  Mesh sub(const std::vector<std::string>& names) const;
+
+ private:
+  friend class detail::Ranks;
+  explicit Mesh(std::shared_ptr<const detail::Ranks> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const detail::Ranks> state_;
+};
+
+/// A tensor of which each rank has a part. Copies share their elements.
+class ShardedTensor {
+ public:
+  /// Keeps the tensors of this process's ranks, in the order of Mesh::local_ranks(). Without a
+  /// global `shape`, the ranks add theirs up, and cut the tensor anew if it is not cut as Shard
+  /// says.
+  static ShardedTensor from_local(const std::vector<Tensor>& locals, const Mesh& mesh,
+                                  const Placements& placements,
+                                  const std::optional<Sizes>& shape = std::nullopt,
+                                  const Options& options = {});
+
+  const Sizes& shape() const { return shape_; }
+  DType dtype() const { return dtype_; }
+  const Mesh& mesh() const { return mesh_; }
+  const Placements& placements() const { return placements_; }
+
+  /// By default, of this process's first rank. A process outside the mesh gets the shape [0].
+  Tensor local(std::optional<std::int64_t> rank = std::nullopt) const;
+  /// A copy of the whole, in every process.
+  Tensor full(const Options& options = {}) const;
+
+ private:
+  friend class detail::Ranks;
+  ShardedTensor(Mesh mesh, Sizes shape, DType dtype, Placements placements,
+                std::vector<Tensor> locals);
+
+  Mesh mesh_;
+  Sizes shape_;
+  DType dtype_;
+  Placements placements_;
+  std::vector<Tensor> locals_;
+};
+
+/// Each rank copies its part of `whole`, which every process must have. Empty placements replicate.
+ShardedTensor distribute_tensor(const Tensor& whole, const Mesh& mesh,
+                                const Placements& placements = {});
+
+}  // namespace tilestitch

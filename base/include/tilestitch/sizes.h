@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace tilestitch {
+
+/// Sizes or strides, one for each axis. Strides count elements.
+using Sizes = std::vector<std::int64_t>;
+
+}  // namespace tilestitch

@@ -1,0 +1,73 @@
+"""Translates an ATen graph into one that runs without PyTorch."""
+
+import operator
+from collections.abc import Callable, Collection
+from typing import Any
+
+from torch.fx import GraphModule, Node
+
+from tilestitch import _core
+from tilestitch._core import DType, Size, Type, Value
+from tilestitch._torch.importer import Importer, Unreadable, origin_of
+from tilestitch._torch.rules import CannotLowerError
+from tilestitch._torch.symbols import Symbols
+
+_OF_NUMBER = {bool: DType.bool, int: DType.i64, float: DType.f64}
+
+
+class StandaloneImporter(Importer):
+    def __init__(self, module: GraphModule, symbols: Symbols, updated: Collection[Node]) -> None:
+        super().__init__(module, symbols, {})
+        self.placeholders = list(module.graph.find_nodes(op="placeholder"))
+        self.input_count = 0
+        self._updated = updated
+        self._refused: list[str] = []
+        self._seed: Value | None = None
+        self._streams = 0
+
+    def add_all(self, add_input: Callable[[Node], Any], what: str) -> Any:
+        """Returns the nodes that the graph returns, or names every operator that needs PyTorch."""
+        for node in self.placeholders:
+            try:
+                self._lowered[node] = add_input(node)
+            except CannotLowerError as error:
+                self._cannot_lower(node, str(error))
+        outputs = self._add_nodes()
+        if self._refused:
+            listed = "\n  ".join(self._refused)
+            raise _core.UserError(f"{what} runs without PyTorch, which these need:\n  {listed}")
+        return outputs
+
+    def named_input(self, name: str, kind: Type, **marks: Size) -> Value:
+        self.input_count += 1
+        return self.graph.named_input(kind, {"name": name, **marks})
+
+    def add_update(self, target: Node, source: Node) -> None:
+        old = self._lowered[target]
+        _core.update(old, _core.expand(_core.cast(self._lowered[source], old.dtype), old.shape))
+
+    def add_output(self, item: Any) -> None:
+        content = self._lowered[item] if isinstance(item, Node) else item
+        if isinstance(content, Size):
+            content = self.graph.size_value(content)
+        elif type(content) in _OF_NUMBER:
+            content = self.graph.literal(content, _OF_NUMBER[type(content)])
+        if not isinstance(content, Value):
+            raise _core.UserError(f"a {type(content).__name__} cannot be a result")
+        self.graph.add_output(content)
+
+    def is_updated(self, node: Node) -> bool:
+        return node in self._updated
+
+    def random_key(self) -> Value:
+        if self._seed is None:
+            self._seed = self.named_input("random_seed", Type(DType.i64, []), seed=Size(1))
+        self._streams += 1
+        return _core.random_key(self._seed, self._streams)
+
+    def _cannot_lower(self, node: Node, reason: str) -> None:
+        """It goes on, to name them all. One that only follows from another has no reason."""
+        if reason and node.target is not operator.getitem:
+            location = origin_of(node).location
+            self._refused.append(f"{node.target}{f' at {location}' if location else ''}: {reason}")
+        self._lowered[node] = Unreadable("")

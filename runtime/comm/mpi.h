@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/comm/group.h"
+
+// Open MPI, loaded at the first use. It is initialised then, unless the program has done that.
+namespace tilestitch::mpi {
+
+/// Its handle from dlopen(), or null.
+void* library();
+
+std::int64_t world_rank();
+std::int64_t world_size();
+
+/// Every process calls it. Those with the same `line` form a group, in the order of `member`. A
+/// negative line gives none.
+std::shared_ptr<Group> split_world(std::int64_t line, std::int64_t member);
+
+}  // namespace tilestitch::mpi

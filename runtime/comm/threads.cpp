@@ -1,0 +1,152 @@
+#include "runtime/comm/threads.h"
+
+#include <atomic>
+#include <condition_variable>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "base/check.h"
+#include "base/placements.h"
+#include "runtime/threads.h"
+
+namespace tilestitch {
+namespace {
+
+/// Ranks leave their operands here. Each then reads those of its group, so none waits twice.
+struct Hall {
+  struct Meeting {
+    std::vector<Tensor> operands;
+    std::atomic<std::size_t> arrived{0};
+  };
+
+  bool has_a_core_for_each = false;
+  std::mutex mutex;
+  std::condition_variable news;
+  /// By mesh axis, the group's first rank, and the count of its collectives so far.
+  std::map<std::array<std::int64_t, 3>, std::shared_ptr<Meeting>> open;
+  std::exception_ptr failure;
+};
+
+class ThreadTransfer : public Transfer {
+ public:
+  ThreadTransfer(Hall& hall, std::shared_ptr<Hall::Meeting> meeting, std::int64_t member,
+                 const Exchange& exchange, Tensor result)
+      : hall_(hall),
+        meeting_(std::move(meeting)),
+        member_(member),
+        exchange_(exchange),
+        result_(std::move(result)) {}
+
+  bool wait(Deadline deadline) override {
+    const auto is_full = [&] { return meeting_->arrived == meeting_->operands.size(); };
+    // Waking a thread takes longer than most of these waits.
+    const auto patience =
+        Deadline::clock::now() + std::chrono::milliseconds(hall_.has_a_core_for_each ? 5 : 0);
+    while (!is_full() && Deadline::clock::now() < patience) std::this_thread::yield();
+    if (!is_full()) {
+      std::unique_lock lock(hall_.mutex);
+      hall_.news.wait_until(lock, deadline, [&] { return is_full() || hall_.failure; });
+      if (hall_.failure) fail<Error>("another rank has stopped");
+      if (!is_full()) return false;
+    }
+    collect();
+    return true;
+  }
+
+ private:
+  void collect() const {
+    const auto ranks = std::ssize(meeting_->operands);
+    const std::int64_t bytes = bytes_in(result_) / (gathers(exchange_.kind) ? ranks : 1);
+    std::vector<const void*> blocks;
+    for (const Tensor& operand : meeting_->operands) {
+      ensure(bytes_in(operand) == bytes_in(meeting_->operands[member_]),
+             "the ranks are out of step");
+      blocks.push_back(static_cast<char*>(operand.raw_data()) +
+                       (scatters(exchange_.kind) ? member_ * bytes : 0));
+    }
+    if (reduces(exchange_.kind)) return fold(exchange_.combiner, blocks, result_);
+    for (std::int64_t rank = 0; rank < ranks; ++rank) {
+      std::memcpy(static_cast<char*>(result_.raw_data()) + rank * bytes, blocks[rank], bytes);
+    }
+  }
+
+  Hall& hall_;
+  std::shared_ptr<Hall::Meeting> meeting_;
+  std::int64_t member_;
+  Exchange exchange_;
+  Tensor result_;
+};
+
+class ThreadGroup : public Group {
+ public:
+  ThreadGroup(Hall& hall, const Sizes& mesh, std::int64_t position, std::int64_t axis)
+      : hall_(hall),
+        size_(mesh[axis]),
+        member_(coordinate_of(position, mesh)[axis]),
+        first_(position - member_ * contiguous_strides(to_shape(mesh))[axis].constant()) {}
+
+  std::int64_t size() const override { return size_; }
+  bool can_reduce(Combiner /*combiner*/, DType /*dtype*/) const override { return true; }
+
+  std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
+                                  const Tensor& result) override {
+    const std::scoped_lock lock(hall_.mutex);
+    const auto entry =
+        hall_.open
+            .try_emplace({exchange.mesh_axis, first_, count_++}, std::make_shared<Hall::Meeting>())
+            .first;
+    const std::shared_ptr<Hall::Meeting> meeting = entry->second;
+    meeting->operands.resize(size_);
+    meeting->operands[member_] = operand;
+    if (++meeting->arrived == meeting->operands.size()) {
+      hall_.open.erase(entry);
+      hall_.news.notify_all();
+    }
+    return std::make_unique<ThreadTransfer>(hall_, meeting, member_, exchange, result);
+  }
+
+ private:
+  Hall& hall_;
+  std::int64_t size_;
+  std::int64_t member_;
+  std::int64_t first_;
+  std::int64_t count_ = 0;
+};
+
+}  // namespace
+
+void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
+                          const std::function<void(std::int64_t, const Communicator&)>& body) {
+  Hall hall;
+  hall.has_a_core_for_each = ranks_in(mesh) <= usable_threads(0);
+  const auto guarded = [&](const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      const std::scoped_lock lock(hall.mutex);
+      if (!hall.failure) hall.failure = std::current_exception();
+      hall.news.notify_all();
+    }
+  };
+  const auto run_rank = [&](std::int64_t position) {
+    Communicator communicator{{}, timeout};
+    for (const std::int64_t axis : all_axes(std::ssize(mesh))) {
+      communicator.groups.push_back(std::make_shared<ThreadGroup>(hall, mesh, position, axis));
+    }
+    body(position, communicator);
+  };
+  {
+    std::vector<std::jthread> others;
+    guarded([&] {
+      for (std::int64_t position = 1; position < ranks_in(mesh); ++position) {
+        others.emplace_back([&, position] { guarded([&] { run_rank(position); }); });
+      }
+      run_rank(0);
+    });
+  }
+  if (hall.failure) std::rethrow_exception(hall.failure);
+}
+
+}  // namespace tilestitch
