@@ -21,8 +21,8 @@ tilestitch_layer(api
   distributed/shards.cpp
   operators/call.cpp operators/control.cpp operators/elementwise.cpp operators/structured.cpp
   operators/views.cpp
-  saved/entry_point.cpp saved/loaded_program.cpp saved/packed_files.cpp saved/program.cpp
-  saved/read_program.cpp saved/save.cpp saved/signature.cpp saved/write_program.cpp
+  saved/entry_point.cpp saved/loaded_program.cpp saved/packed_files.cpp saved/ports.cpp
+  saved/program.cpp saved/read_program.cpp saved/save.cpp saved/signature.cpp saved/write_program.cpp
   tracer/bodies.cpp tracer/calls.cpp tracer/record_function.cpp tracer/recording.cpp
   tracer/replay.cpp tracer/symbols.cpp tracer/ties.cpp tracer/trace.cpp
   USES autotune formats)

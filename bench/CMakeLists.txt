@@ -1,7 +1,8 @@
 find_package(benchmark REQUIRED)
 
-add_executable(tilestitch_bench benchmarks.cpp)
-target_link_libraries(tilestitch_bench PRIVATE tilestitch::tilestitch benchmark::benchmark_main)
+add_executable(tilestitch_bench benchmarks.cpp expansion.cpp)
+target_link_libraries(tilestitch_bench PRIVATE tilestitch::tilestitch tilestitch_internal
+                                               benchmark::benchmark_main)
 
 add_executable(tilestitch_tuning tuning.cpp)
 target_link_libraries(tilestitch_tuning PRIVATE tilestitch_autotune tilestitch_internal)

@@ -30,3 +30,13 @@ foreach(example train_classifier transformer_block)
   set_tests_properties("the example ${example} runs" PROPERTIES
     ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
 endforeach()
+
+find_program(MPIRUN mpirun)
+if(MPIRUN)
+  add_test(NAME "the example sharded_mlp runs under mpirun"
+           COMMAND ${MPIRUN} --allow-run-as-root --oversubscribe -n 3 --mca btl self,tcp
+                   --mca btl_tcp_if_include lo $<TARGET_FILE:sharded_mlp>)
+  set_tests_properties("the example sharded_mlp runs under mpirun" PROPERTIES
+    PASS_REGULAR_EXPRESSION "3 rank.s. agree"
+    ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
+endif()

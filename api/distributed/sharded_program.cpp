@@ -3,6 +3,7 @@
 #include "api/distributed/sharded_graph.h"
 #include "api/distributed/shards.h"
 #include "api/saved/loaded_program.h"
+#include "api/saved/ports.h"
 #include "api/saved/program_file.h"
 #include "runtime/strided.h"
 
@@ -125,6 +126,10 @@ class LoadedShards {
 
 ShardedProgram ShardedProgram::entry(const std::string& name) const {
   return {loaded_, loaded_->entry(name).name};
+}
+
+std::vector<Port> ShardedProgram::inputs() const {
+  return input_ports(loaded_->entry(entry_).graph);
 }
 
 ShardedState ShardedProgram::new_state() const { return loaded_->new_state(); }

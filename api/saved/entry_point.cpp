@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/compilation/plan_cache.h"
+#include "api/saved/ports.h"
 #include "api/tracer/recording.h"
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
@@ -12,18 +13,17 @@ namespace tilestitch {
 
 EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
                        const formats::NamedTensors& weights, FrozenWeights& frozen)
-    : entry_(std::move(entry)), signature_(entry_.graph), settings_(settings), frozen_(frozen) {
+    : entry_(std::move(entry)),
+      signature_(entry_.graph),
+      inputs_(input_ports(entry_.graph)),
+      settings_(settings),
+      frozen_(frozen) {
   for (const ir::Value& input : graph().inputs()) {
     const Role role = role_of(input);
     if (role != Role::weight && is_updated(input)) updated_.push_back(std::ssize(roles_));
     roles_.push_back(role);
     weights_.push_back(role == Role::weight ? weights.at(name_of(input)) : Tensor());
   }
-}
-
-bool EntryPoint::updates(ir::Value input) const {
-  return std::ranges::any_of(updated_,
-                             [&](std::int64_t i) { return graph().inputs()[i] == input; });
 }
 
 std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,

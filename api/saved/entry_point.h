@@ -21,8 +21,7 @@ class EntryPoint {
   const std::string& name() const { return entry_.name; }
   const ir::Graph& graph() const { return entry_.graph; }
   const Signature& signature() const { return signature_; }
-  /// Whether a call writes to this one of the graph's inputs.
-  bool updates(ir::Value input) const;
+  const std::vector<Port>& inputs() const { return inputs_; }
 
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, const State& state,
                           const std::vector<Tensor>& outputs) const;
@@ -43,6 +42,7 @@ class EntryPoint {
 
   ir::Entry entry_;
   Signature signature_;
+  std::vector<Port> inputs_;
   const Settings& settings_;
   FrozenWeights& frozen_;
   std::vector<Role> roles_;      ///< By input.

@@ -69,4 +69,10 @@ std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name,
       .values();
 }
 
+void mark_communication(Graph& graph, bool awaits) {
+  ir::Attributes& attributes = graph.nodes().back()->attributes;
+  attributes["communicates"] = Sym(1);
+  if (awaits) attributes["awaits"] = Sym(1);
+}
+
 }  // namespace tilestitch::ops

@@ -44,5 +44,8 @@ Value constrain(Value x, const std::string& placements);
 std::vector<Value> external(Graph& graph, std::int64_t callee, std::string name, std::string reason,
                             std::vector<Value> operands, std::vector<Type> results,
                             const std::vector<Shape>& strides, const Shape& binds = {});
+/// Marks the latest node, an extern one, as the start of a collective or the wait for one. It is
+/// then no break, and keeps its place among the kernels.
+void mark_communication(Graph& graph, bool awaits);
 
 }  // namespace tilestitch::ops

@@ -9,7 +9,7 @@ namespace tilestitch::sharding {
 std::vector<Choice> candidates(const ir::Node& node, const std::vector<Sharding>& given,
                                const Sizes& mesh);
 
-/// The one with this result, which is not partial.
+/// The one with this result, and no partial operand.
 std::optional<Choice> choice_giving(const ir::Node& node, const Sharding& result,
                                     const Sizes& mesh);
 

@@ -50,7 +50,7 @@ class RankWriter {
     for (const bool inputs : {true, false}) {
       for (std::size_t i = 0; i < global_.nodes().size(); ++i) {
         if ((global_.nodes()[i]->op == Op::input) == inputs)
-          add(*global_.nodes()[i], strategy_.nodes[i]);
+          add_or_put_off(*global_.nodes()[i], strategy_.nodes[i]);
       }
     }
     for (std::size_t i = 0; i < global_.outputs.size(); ++i) {
@@ -78,6 +78,9 @@ class RankWriter {
     const Sharding* own = nullptr;
     Value value;
     std::vector<std::size_t> conversions;
+    /// If its node has been put off: how that runs, and the longest chain of such nodes up to it.
+    const Choice* put_off = nullptr;
+    int depth = 0;
   };
 
   Conversion* find(Value value, const Sharding& to) {
@@ -97,6 +100,24 @@ class RankWriter {
       of_inputs_.push_back(conversions_.size());
     local.conversions.push_back(conversions_.size());
     conversions_.push_back({value, &to, origin, user, std::move(moves)});
+  }
+
+  /// A view or an elementwise node is no reason to wait for a collective: it can join its first
+  /// user.
+  void add_or_put_off(const Node& node, const Choice& choice) {
+    constexpr int kLongestChain = 100;
+    int depth = 0;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const Local& operand = values_[node.operands[i].id()];
+      const Conversion* conversion = find(node.operands[i], choice.operands[i]);
+      if (operand.put_off != nullptr) depth = std::max(depth, operand.depth + 1);
+      if (conversion != nullptr && conversion->under_way) depth = std::max(depth, 1);
+    }
+    const bool is_light =
+        node.family() == ir::Family::view || node.family() == ir::Family::elementwise;
+    if (!is_light || depth == 0 || depth > kLongestChain) return add(node, choice);
+    values_[node.first_id].put_off = &choice;
+    values_[node.first_id].depth = depth;
   }
 
   void add(const Node& node, const Choice& choice) {
@@ -138,6 +159,8 @@ class RankWriter {
   }
 
   Value fetch(Value value, const Sharding& to) {
+    if (const Choice* choice = std::exchange(values_[value.id()].put_off, nullptr))
+      add(*value.node, *choice);
     Conversion* it = find(value, to);
     if (it == nullptr) return values_[value.id()].value;
     advance(*it);

@@ -32,7 +32,7 @@ class Propagation {
         values_[result.id()].own = choice.results[result.result];
     }
     for (std::size_t i = 0; i < graph_.outputs.size(); ++i) place_output(i);
-    narrow_to_what_is_used();
+    follow_demands();
     return std::move(strategy_);
   }
 
@@ -81,6 +81,17 @@ class Propagation {
     return bytes;
   }
 
+  /// A broadcast is converted before it is made.
+  double bytes_to_get(Value value, const Sharding& wanted) const {
+    const Facts& facts = values_[value.id()];
+    if (std::ranges::count(facts.demanded, wanted) > 0) return 0;
+    const auto small = value.op() == Op::broadcast && facts.users == 1
+                           ? choice_giving(*value.node, wanted, mesh_)
+                           : std::nullopt;
+    return small ? bytes_to_get(value.node->operands[0], small->operands[0])
+                 : bytes_between(value, facts.own, wanted);
+  }
+
   double bytes_to_reduce(Value value, const Sharding& sharding) const {
     return bytes_between(value, sharding, {sharding.dims});
   }
@@ -93,7 +104,7 @@ class Propagation {
       const Value operand = node.operands[i];
       const auto& [own, demanded, users] = values_[operand.id()];
       const Sharding& wanted = choice.operands[i];
-      if (std::ranges::count(demanded, wanted) == 0) bytes += bytes_between(operand, own, wanted);
+      bytes += bytes_to_get(operand, wanted);
       // Its other users will likely have it reduced anyway.
       if (users > 1 && !own.partial_axes.empty()) bytes += bytes_to_reduce(operand, wanted);
       work += local_bytes(wanted, operand, mesh_);
@@ -111,40 +122,50 @@ class Propagation {
     strategy_.output_placements.push_back(placements);
   }
 
-  void narrow_to_what_is_used() {
+  void follow_demands() {
     for (Facts& it : values_) it.demanded.clear();
     for (std::size_t i = 0; i < graph_.outputs.size(); ++i)
       demand(graph_.outputs[i], strategy_.outputs[i]);
     for (auto i = std::ssize(graph_.nodes()) - 1; i >= 0; --i) {
       const Node& node = *graph_.nodes()[i];
       Choice& choice = strategy_.nodes[i];
-      if (auto narrower = narrowed(node, choice)) choice = *std::move(narrower);
+      if (auto better = as_demanded(node, choice)) choice = *std::move(better);
       for (std::size_t j = 0; j < choice.operands.size(); ++j)
         demand(node.operands[j], choice.operands[j]);
     }
   }
 
-  std::optional<Choice> narrowed(const Node& node, const Choice& choice) const {
+  /// The choice that gives just what all the node's users want, if that moves no more.
+  std::optional<Choice> as_demanded(const Node& node, const Choice& choice) const {
     if (node.is_step() || node.operands.empty() || node.has("placements")) return std::nullopt;
     const auto& [own, demanded, users] = values_[node.first_id];
-    const auto only_slices = [&](const Sharding& from, const Sharding& to) {
-      const auto is_slice = [](const Move& it) { return !it.collective; };
-      return from.partial_axes.empty() && to.partial_axes.empty() &&
-             std::ranges::all_of(plan_moves(from, to, mesh_), is_slice);
-    };
-    if (demanded.size() != 1 || demanded[0] == own || !only_slices(own, demanded[0]))
-      return std::nullopt;
-    auto narrower = choice_giving(node, demanded[0], mesh_);
-    for (std::size_t i = 0; narrower && i < node.operands.size(); ++i) {
+    if (demanded.size() != 1 || demanded[0] == own) return std::nullopt;
+    auto direct = choice_giving(node, demanded[0], mesh_);
+    if (!direct || node.op == Op::broadcast || passes_on_partial(node, choice)) return direct;
+    if (!only_slices(own, demanded[0])) return std::nullopt;
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      if (direct->operands[i] == choice.operands[i]) continue;
       const Facts& operand = values_[node.operands[i].id()];
-      // Others may share the collective that brings the operand.
-      const bool is_shared = operand.users > 1 && operand.own != choice.operands[i];
-      if (narrower->operands[i] == choice.operands[i]) continue;
-      if (!only_slices(choice.operands[i], narrower->operands[i]) ||
-          (is_shared && !only_slices(operand.own, choice.operands[i])))
-        narrower.reset();
+      const bool shares_a_collective =
+          operand.users > 1 && !only_slices(operand.own, choice.operands[i]);
+      if (shares_a_collective || !only_slices(choice.operands[i], direct->operands[i]))
+        return std::nullopt;
     }
-    return narrower;
+    return direct;
+  }
+
+  /// Reducing its operand would cost the same, and can start sooner.
+  static bool passes_on_partial(const Node& node, const Choice& choice) {
+    const auto is_partial = [](const Sharding& it) { return !it.partial_axes.empty(); };
+    const bool keeps_size = node.op == Op::reshape || node.op == Op::permute ||
+                            node.family() == ir::Family::elementwise;
+    return keeps_size && std::ranges::count_if(choice.operands, is_partial) == 1;
+  }
+
+  bool only_slices(const Sharding& from, const Sharding& to) const {
+    const auto is_slice = [](const Move& it) { return !it.collective; };
+    return from.partial_axes.empty() && to.partial_axes.empty() &&
+           std::ranges::all_of(plan_moves(from, to, mesh_), is_slice);
   }
 
   const ir::Graph& graph_;

@@ -29,8 +29,9 @@ struct Strategy {
   std::vector<Placements> output_placements;
 };
 
-/// Gives each node, in order, the legal shardings that move the fewest bytes. Then, backwards, a
-/// node whose users all want only a slice of its result computes only that.
+/// Gives each node, in order, the legal shardings that move the fewest bytes. Then, backwards, it
+/// moves conversions to where they are cheaper or sooner: a node whose users all want only a slice
+/// of its result computes only that.
 Strategy propagate(const ir::Graph& graph, const Request& request);
 
 /// An input's own name, or else its position.

@@ -29,6 +29,9 @@ void bind_program(nanobind::module_& module);
 /// Saving and loading programs.
 void bind_saved(nanobind::module_& module);
 
+/// Meshes, and what lies and runs on them.
+void bind_sharded(nanobind::module_& module);
+
 void bind_profile(nanobind::module_& module);
 
 }  // namespace tilestitch::python

@@ -127,6 +127,7 @@ void bind_graph_class(nb::module_& module) {
       .def("size_value", ops::size_value)
       .def("iota", ops::iota)
       .def("external", ops::external)
+      .def("mark_communication", ops::mark_communication)
       .def("add_output", [](Graph& graph, Value value) { graph.outputs.push_back(value); })
       .def("__str__", [](const Graph& graph) { return to_string(graph); });
 }

@@ -23,6 +23,7 @@ NB_MODULE(_core, module) {
 
   const nb::exception<ts::Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<ts::InternalError> internal_error(module, "InternalError", error);
+  const nb::exception<ts::CollectiveError> collective_error(module, "CollectiveError", error);
   const nb::exception<ts::UserError> user_error(module, "UserError", error);
   // Eager PyTorch raises IndexError for some operators and RuntimeError for others.
   const nb::exception<ts::IndexError> index_error(
@@ -47,5 +48,6 @@ NB_MODULE(_core, module) {
   ts::python::bind_operators(module);
   ts::python::bind_program(module);
   ts::python::bind_saved(module);
+  ts::python::bind_sharded(module);
   ts::python::bind_profile(module);
 }

@@ -1,5 +1,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -26,6 +27,7 @@ using ir::Value;
 void bind_operators(nb::module_& module) {
   nb::class_<ops::Sliding>(module, "Sliding").def(nb::init<Axes, Axes, Axes, Shape>());
   module.def("copy", ops::copy)
+      .def("constrain", ops::constrain)
       .def("reshape", ops::reshape)
       .def("permute", ops::permute)
       .def("transpose", ops::transpose)

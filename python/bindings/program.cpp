@@ -152,10 +152,16 @@ void bind_report(nb::module_& module) {
       .def_ro("op", &ir::Break::op)
       .def_ro("reason", &ir::Break::reason)
       .def_ro("origin", &ir::Break::origin);
+  nb::class_<sharding::Message>(module, "CollectiveReport")
+      .def_prop_ro("kind", [](const sharding::Message& it) { return to_string(it.kind); })
+      .def_ro("mesh_axis", &sharding::Message::mesh_axis)
+      .def_ro("bytes", &sharding::Message::bytes)
+      .def_ro("causes", &sharding::Message::causes);
   nb::class_<Report>(module, "Report")
       .def_ro("kernels", &Report::kernels)
       .def_ro("subgraphs", &Report::subgraphs)
       .def_ro("breaks", &Report::breaks)
+      .def_ro("collectives", &Report::collectives)
       .def("__str__", [](const Report& report) { return to_string(report); });
 }
 

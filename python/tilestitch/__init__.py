@@ -1,32 +1,59 @@
 """A JIT compiler for tensor programs. Use it as ``torch.compile(model, backend="tilestitch")``."""
 
-from tilestitch._core import BadIndexError, Error, InternalError, UserError
+from tilestitch import layout
+from tilestitch._core import BadIndexError, CollectiveError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
-from tilestitch._explain import Break, CompiledGraph, Explanation, Kernel, Origin, explain
+from tilestitch._explain import (
+    Break,
+    Collective,
+    CompiledGraph,
+    Explanation,
+    Kernel,
+    Origin,
+    explain,
+)
+from tilestitch._mesh import Mesh, ShardedTensor, distribute_tensor
+from tilestitch._placements import Partial, Replicate, Shard, StridedShard
 from tilestitch._profile import KernelTime, Profile, measure_limits
-from tilestitch._saved import Program, export, load
+from tilestitch._saved import Program, ShardedProgram, export, load, load_sharded
+from tilestitch._spmd import constrain, distribute_module, spmd
 
 __all__ = [
     "BadIndexError",
     "Break",
+    "Collective",
+    "CollectiveError",
     "CompiledGraph",
     "Error",
     "Explanation",
     "InternalError",
     "Kernel",
     "KernelTime",
+    "Mesh",
     "Origin",
+    "Partial",
     "Profile",
     "Program",
+    "Replicate",
+    "Shard",
+    "ShardedProgram",
+    "ShardedTensor",
+    "StridedShard",
     "UserError",
+    "constrain",
+    "distribute_module",
+    "distribute_tensor",
     "explain",
     "export",
+    "layout",
     "load",
+    "load_sharded",
     "measure_limits",
+    "spmd",
     "stats",
 ]
 
-for _exception in (BadIndexError, Error, InternalError, UserError):
+for _exception in (BadIndexError, CollectiveError, Error, InternalError, UserError):
     _exception.__module__ = __name__
 
 

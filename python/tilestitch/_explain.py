@@ -43,6 +43,17 @@ class Break:
 
 
 @dataclass(frozen=True)
+class Collective:
+    #: "all_reduce", "all_gather", "reduce_scatter" or "all_to_all"
+    kind: str
+    mesh_axis: int
+    #: What the busiest rank reduces, exchanges or ends up with.
+    bytes: int
+    #: More than one if small reductions share it.
+    causes: list[str]
+
+
+@dataclass(frozen=True)
 class CompiledGraph:
     """One graph that Dynamo captured."""
 
@@ -52,6 +63,7 @@ class CompiledGraph:
     #: What each subgraph is called in the log and in PyTorch's profiler.
     labels: list[str]
     breaks: list[Break]
+    collectives: list[Collective]
     _text: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -76,6 +88,10 @@ class Explanation:
     @property
     def breaks(self) -> list[Break]:
         return [each for graph in self.graphs for each in graph.breaks] + self.graph_breaks
+
+    @property
+    def collectives(self) -> list[Collective]:
+        return [each for graph in self.graphs for each in graph.collectives]
 
     def __str__(self) -> str:
         parts = [f"graph {i}\n{textwrap.indent(str(g), '  ')}" for i, g in enumerate(self.graphs)]
@@ -105,6 +121,7 @@ def _describe(report: _core.Report) -> CompiledGraph:
         [each.launches for each in report.subgraphs],
         [each.label for each in report.subgraphs],
         [Break(each.op, each.reason, _origin(each.origin)) for each in report.breaks],
+        [Collective(it.kind, it.mesh_axis, it.bytes, it.causes) for it in report.collectives],
         str(report),
     )
 
@@ -112,7 +129,12 @@ def _describe(report: _core.Report) -> CompiledGraph:
 def explain(
     fn: Callable[..., Any], /, *args: Any, options: dict[str, Any] | None = None, **kwargs: Any
 ) -> Explanation:
-    """Compiles ``fn``, calls it once with these arguments, and tells what became of it."""
+    """Compiles ``fn``, calls it once with these arguments, and tells what became of it.
+
+    A sharded function has its options already, and is not called.
+    """
+    if hasattr(type(fn), "_report"):
+        return Explanation([_describe(fn._report(args, kwargs))], [])  # type: ignore[attr-defined]
     from tilestitch._torch.backend import observe  # noqa: PLC0415 (importing torch is slow)
 
     reports, graph_breaks = observe(fn, args, kwargs, options)

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilestitch import _core
+from tilestitch._arrays import as_array, option_texts
+from tilestitch._mesh import Mesh, ShardedTensor, as_operand, inner_of
+from tilestitch._placements import Placements, to_text
 
 Path = str | os.PathLike[str]
 
@@ -33,16 +36,6 @@ def export(
     save(module, example_args, example_kwargs, dynamic_shapes, path)
 
 
-def _as_array(value: Any) -> Any:
-    if hasattr(value, "resolve_neg"):  # DLPack knows nothing of PyTorch's gradients and lazy signs.
-        return value.detach().resolve_neg()
-    if hasattr(value, "__dlpack__"):
-        return value
-    import numpy as np  # noqa: PLC0415 (a torch.compile user should not wait for it)
-
-    return np.asarray(value) if isinstance(value, int | np.generic) else value
-
-
 class Program:
     """One entry point of a loaded program. Any number of threads may call it."""
 
@@ -55,8 +48,8 @@ class Program:
         """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``."""
         if not isinstance(out, list | tuple):
             raise _core.UserError("'out' must be a tuple, with an array for each output")
-        held = {name: _as_array(it) for name, it in (state or {}).items()}
-        results = self._loaded.run([*map(_as_array, arrays)], held, [*map(_as_array, out)])
+        held = {name: as_array(it) for name, it in (state or {}).items()}
+        results = self._loaded.run([*map(as_array, arrays)], held, [*map(as_array, out)])
         return tuple(out or results)
 
     @property
@@ -87,5 +80,46 @@ class Program:
 
 def load(path: Path, *, log: logging.Logger | None = None, **options: Any) -> Program:
     """Never imports PyTorch. It gives the entry point "main", or the only one."""
-    texts = {name: str(value) for name, value in options.items() if value is not None}
-    return Program(_core.load(path, texts, log))
+    return Program(_core.load(path, option_texts(options), log))
+
+
+class ShardedProgram:
+    """One entry point of a saved program on a mesh. Otherwise it is like Program."""
+
+    def __init__(self, loaded: _core.ShardedProgram, mesh: Mesh) -> None:
+        self._loaded, self._mesh = loaded, mesh
+
+    def __call__(
+        self, *tensors: Any, state: Mapping[str, ShardedTensor] | None = None
+    ) -> tuple[ShardedTensor, ...]:
+        inputs = [inner_of(as_operand(it, self._mesh)) for it in tensors]
+        held = {name: it._inner for name, it in (state or {}).items()}
+        return tuple(map(ShardedTensor, self._loaded.run(inputs, held)))
+
+    def entry(self, name: str) -> "ShardedProgram":
+        return ShardedProgram(self._loaded.entry(name), self._mesh)
+
+    def new_state(self) -> dict[str, ShardedTensor]:
+        return {name: ShardedTensor(it) for name, it in self._loaded.new_state().items()}
+
+    def explain(self) -> str:
+        return self._loaded.explain()
+
+
+def load_sharded(
+    path: Path,
+    mesh: Mesh,
+    placements: Mapping[str, Placements],
+    *,
+    allow_partial: bool = False,
+    **options: Any,
+) -> ShardedProgram:
+    """Each rank reads only its part of the weights.
+
+    ``placements`` maps patterns of the names of weights, state, arguments and outputs.
+    """
+    named = [(pattern, to_text(it)) for pattern, it in placements.items()]
+    distribution = _core.Distribution([], [], named, allow_partial)
+    return ShardedProgram(
+        _core.load_sharded(path, mesh._inner, distribution, option_texts(options)), mesh
+    )

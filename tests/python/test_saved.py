@@ -231,8 +231,8 @@ def test_one_example_for_two_arguments_and_the_names_of_sizes(path):
         def forward(self, a, b, *, c):
             return (a - 2 * b) / a.size(1) ** 0.5, c.squeeze()
 
-    x, last = torch.ones(3, 4), {-1: Dim("last")}
-    sizes = {"c": {0: Dim("rows", min=2)}, "a": last, "b": last}
+    x, last = torch.ones(3, 4), {1: Dim("last")}
+    sizes = {"c": {-2: Dim("rows", min=2)}, "a": last, "b": last}
     tilestitch.export(Model(), (x,), path, sizes, example_kwargs={"c": x, "b": x})
     program = tilestitch.load(path)
     assert program.inputs == {"a": "f32[3, last]", "c": "f32[rows, 4]", "b": "f32[3, last]"}

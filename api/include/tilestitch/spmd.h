@@ -11,6 +11,7 @@
 
 #include "tilestitch/detail/tree.h"
 #include "tilestitch/mesh.h"
+#include "tilestitch/program.h"
 #include "tilestitch/tracing.h"
 
 // Programs for one device, run by many ranks. They give what the one device would.
@@ -116,6 +117,7 @@ Sharded<Function> spmd(Function function, const Mesh& mesh, const Distribution& 
 class ShardedProgram {
  public:
   ShardedProgram entry(const std::string& name) const;
+  std::vector<Port> inputs() const;
   ShardedState new_state() const;
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs,
                                  const ShardedState& state = {}) const;

@@ -13,6 +13,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from tilestitch import _core
+from tilestitch._arrays import option_texts
 from tilestitch._torch import direct
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.frozen import is_unversioned
@@ -35,8 +36,7 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.S
         raise _core.UserError(f"unknown mode '{mode}'; the modes are: {', '.join(_TUNE_OF_MODE)}")
     given = {"tune": _TUNE_OF_MODE[mode or "default"], **(options or {})}
     lowering = Lowering.take_from(given)
-    texts = {name: str(value) for name, value in given.items() if value is not None}
-    return _core.Settings(texts), lowering
+    return _core.Settings(option_texts(given)), lowering
 
 
 def _boxed(call: direct.Call) -> direct.Call:

@@ -78,6 +78,10 @@ def _depends_on_memory(node: Node) -> bool:
     )
 
 
+def _communicates(node: Node) -> bool:
+    return getattr(node.target, "namespace", None) in ("_c10d_functional", "_dtensor")
+
+
 class _Translator(Importer):
     def __init__(
         self, module: GraphModule, weights: Collection[int], refusals: Mapping[Node, str]
@@ -244,6 +248,8 @@ class _Translator(Importer):
         assert callable(node.target)
         extern = host.Extern(node.target, arguments, is_list, [it.dtype for it in results])
         values = self._call_pytorch(extern, str(node.target), reason, operands, results)
+        if _communicates(node):
+            self.graph.mark_communication("wait_tensor" in str(node.target))
         contents = [
             Unreadable(result.why_opaque, value) if result.kind.opaque else value
             for value, result in zip(values, results, strict=True)

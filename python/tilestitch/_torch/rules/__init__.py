@@ -10,6 +10,7 @@ from tilestitch._torch.rules import (  # noqa: F401
     reductions,
     scalars,
     selection,
+    sharding,
     views,
     windows,
 )

@@ -1,0 +1,76 @@
+#include "python/bindings/process_group.h"
+
+#include <nanobind/stl/string.h>
+
+#include "base/check.h"
+#include "python/bindings/tensors.h"
+
+namespace nb = nanobind;
+
+namespace tilestitch::python {
+namespace {
+
+/// Holds the GIL, and gives the engine's failures to the communicator to name.
+template <class Action>
+auto in_python(const Action& action) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    return action();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    fail<Error>("{}", nb::str(error.value()).c_str());
+  }
+}
+
+class ProcessTransfer : public Transfer {
+ public:
+  ProcessTransfer(Tensor engine, Tensor work)
+      : engine_(std::move(engine)), work_(std::move(work)) {}
+
+  bool wait(Deadline deadline) override {
+    const std::chrono::duration<double> left = deadline - Deadline::clock::now();
+    return in_python([&] {
+      return nb::cast<bool>(object_of(engine_).attr("finish")(object_of(work_), left.count()));
+    });
+  }
+
+ private:
+  Tensor engine_;  ///< Opaque, as is the other.
+  Tensor work_;
+};
+
+class ProcessGroup : public Group {
+ public:
+  ProcessGroup(nb::handle engine, std::int64_t size)
+      : engine_(hold_tensor(engine, true)), size_(size) {}
+
+  std::int64_t size() const override { return size_; }
+
+  std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
+                                  const Tensor& result) override {
+    // What is only moved goes as bytes, as engines lack some dtypes.
+    const auto flat = [&](const Tensor& it) {
+      return export_array(
+          reduces(exchange.kind)
+              ? Tensor::borrow(it.raw_data(), it.dtype(), {it.numel()}, {}, it.owner())
+              : Tensor::borrow(it.raw_data(), DType::u8, {bytes_in(it)}, {}, it.owner()));
+    };
+    return in_python([&] {
+      const nb::object work =
+          object_of(engine_).attr("start")(to_string(exchange.kind), flat(operand), flat(result));
+      return std::make_unique<ProcessTransfer>(engine_, hold_tensor(work, true));
+    });
+  }
+
+ private:
+  Tensor engine_;
+  std::int64_t size_;
+};
+
+}  // namespace
+
+std::shared_ptr<Group> process_group(nb::handle engine, std::int64_t size) {
+  return std::make_shared<ProcessGroup>(engine, size);
+}
+
+}  // namespace tilestitch::python

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "runtime/comm/group.h"
+
+namespace tilestitch::python {
+
+/// A group whose engine is a Python object with the methods start() and finish().
+std::shared_ptr<Group> process_group(nanobind::handle engine, std::int64_t size);
+
+}  // namespace tilestitch::python

@@ -1,0 +1,192 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/distributed/named_placements.h"
+#include "api/distributed/ranks.h"
+#include "api/distributed/sharded_graph.h"
+#include "base/check.h"
+#include "compiler/passes/passes.h"
+#include "python/bindings/bindings.h"
+#include "python/bindings/process_group.h"
+#include "python/bindings/tensors.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+// Placements cross as their text.
+namespace tilestitch::python {
+namespace {
+
+using detail::Ranks;
+using Objects = std::vector<nb::object>;
+using Texts = std::vector<std::string>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_layouts(nb::module_& module) {
+  module
+      .def("local_block",
+           [](const Sizes& shape, const Sizes& mesh, const std::string& placements,
+              const Sizes& coordinate) {
+             const Block block = local_block(shape, mesh, parse_placements(placements), coordinate);
+             return std::pair(block.shape, block.offset);
+           })
+      .def("scale_layout",
+           [](const Sizes& shape, const Sizes& strides, const Sizes& mesh,
+              const std::string& placements, bool to_global) {
+             const StridedShape it = (to_global ? global_from_local : local_from_global)(
+                 {shape, strides}, mesh, parse_placements(placements));
+             return std::pair(it.shape, it.strides);
+           })
+      .def("to_partition_spec",
+           [](const std::string& placements, std::int64_t dims, const Sizes& mesh) {
+             return to_partition_spec(parse_placements(placements), dims, mesh);
+           })
+      .def("to_placements", [](const PartitionSpec& spec,
+                               const Sizes& mesh) { return to_string(to_placements(spec, mesh)); })
+      .def("xla_sharding", xla_sharding);
+}
+
+Mesh mesh_of_groups(const Sizes& shape, const Texts& names, const Sizes& ranks,
+                    std::optional<std::int64_t> position, const Objects& groups) {
+  Ranks::Link link{position};
+  for (std::size_t axis = 0; axis < groups.size(); ++axis)
+    link.groups.push_back(process_group(groups[axis], shape.at(axis)));
+  const nb::gil_scoped_release unlocked;
+  return Ranks::mesh_of({shape, names, ranks}, std::move(link));
+}
+
+void bind_mesh(nb::module_& module) {
+  nb::class_<Mesh>(module, "Mesh")
+      .def(nb::init<Sizes, Texts, Sizes>())
+      .def_static("from_mpi", &Mesh::from_mpi, Unlocked())
+      .def_static("mpi_size", &Mesh::mpi_size, Unlocked())
+      .def_static("of_groups", mesh_of_groups, "shape"_a, "names"_a, "ranks"_a, "position"_a.none(),
+                  "groups"_a)
+      .def("shape", &Mesh::shape)
+      .def("names", &Mesh::names)
+      .def("ranks", &Mesh::ranks)
+      .def("local_ranks", &Mesh::local_ranks)
+      .def("coordinate", &Mesh::coordinate)
+      .def("sub", &Mesh::sub);
+}
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<ShardedTensor>(module, "ShardedTensor")
+      .def_static(
+          "from_local",
+          [](const Objects& arrays, const Mesh& mesh, const std::string& placements,
+             const std::optional<Sizes>& shape) {
+            std::vector<Tensor> locals;
+            for (const nb::object& it : arrays)
+              locals.push_back(import_array(it, true, "a local tensor"));
+            const nb::gil_scoped_release unlocked;
+            return ShardedTensor::from_local(locals, mesh, parse_placements(placements), shape);
+          },
+          "arrays"_a, "mesh"_a, "placements"_a, "shape"_a.none())
+      .def("shape", &ShardedTensor::shape)
+      .def("dtype", &ShardedTensor::dtype)
+      .def("mesh", &ShardedTensor::mesh, nb::rv_policy::copy)
+      .def("placements", [](const ShardedTensor& it) { return to_string(it.placements()); })
+      .def(
+          "local",
+          [](const ShardedTensor& it, std::optional<std::int64_t> rank) {
+            return export_array(it.local(rank));
+          },
+          "rank"_a.none())
+      .def("full", [](const ShardedTensor& it, const OptionTexts& options) {
+        const Tensor whole = [&] {
+          const nb::gil_scoped_release unlocked;
+          return it.full(options_from(options));
+        }();
+        return export_array(whole);
+      });
+  module.def("distribute_tensor", [](nb::handle whole, const Mesh& mesh,
+                                     const std::string& placements, const std::string& name) {
+    const Tensor tensor = import_array(whole, false, name);
+    const Placements parsed = parse_placements(placements);
+    if (!parsed.empty()) arrange(parsed, name, to_shape(tensor.shape()), mesh.shape());
+    return distribute_tensor(tensor, mesh, parsed);
+  });
+}
+
+std::vector<AnyTensor> any_tensors(const Objects& objects,
+                                   const std::vector<std::size_t>& written) {
+  std::vector<AnyTensor> tensors;
+  for (const nb::object& it : objects) {
+    const bool is_written = std::ranges::count(written, tensors.size()) > 0;
+    tensors.push_back(nb::isinstance<ShardedTensor>(it) ? AnyTensor(nb::cast<ShardedTensor>(it))
+                      : it.is_none()
+                          ? AnyTensor()
+                          : import_array(it, is_written, fmt::format("input {}", tensors.size())));
+  }
+  return tensors;
+}
+
+void make_distribution(Distribution* self, const Texts& inputs, const Texts& outputs,
+                       const std::vector<std::pair<std::string, std::string>>& named,
+                       bool allow_partial) {
+  new (self) Distribution{.allow_partial = allow_partial};
+  for (const std::string& it : inputs) self->inputs.push_back(parse_placements(it));
+  for (const std::string& it : outputs) self->outputs.push_back(parse_placements(it));
+  for (const auto& [pattern, text] : named)
+    self->named.emplace_back(pattern, parse_placements(text));
+}
+
+void make_graph(ShardedGraph* self, const ir::Graph& graph, const Mesh& mesh,
+                const Distribution& distribution, const Settings& settings,
+                const std::shared_ptr<FrozenWeights>& frozen) {
+  new (self) ShardedGraph(ir::check_measured_sizes(graph), mesh,
+                          request_for(graph, mesh.shape(), distribution), settings, frozen);
+}
+
+void bind_programs(nb::module_& module) {
+  nb::class_<Distribution>(module, "Distribution").def("__init__", make_distribution);
+  nb::class_<FrozenWeights>(module, "FrozenWeights").def(nb::init<>());
+  nb::class_<ShardedGraph>(module, "ShardedGraph")
+      .def("__init__", make_graph, Unlocked())
+      .def("report", &ShardedGraph::report, Unlocked())
+      .def("run", [](ShardedGraph& graph, const Objects& inputs,
+                     const std::vector<std::size_t>& written, const Bindings& symbols) {
+        const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
+        const nb::gil_scoped_release unlocked;
+        return graph.run(tensors, symbols);
+      });
+  nb::class_<ShardedProgram>(module, "ShardedProgram")
+      .def("entry", &ShardedProgram::entry)
+      .def("new_state", &ShardedProgram::new_state)
+      .def("explain", &ShardedProgram::explain, Unlocked())
+      .def("run",
+           [](const ShardedProgram& program, const Objects& inputs, const ShardedState& state) {
+             std::vector<std::size_t> written;
+             const std::vector<Port> ports = program.inputs();
+             for (std::size_t i = 0; i < ports.size(); ++i) {
+               if (ports[i].is_written) written.push_back(i);
+             }
+             const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
+             const nb::gil_scoped_release unlocked;
+             return program.run(tensors, state);
+           });
+  module.def(
+      "load_sharded",
+      [](const std::filesystem::path& path, const Mesh& mesh, const Distribution& distribution,
+         const OptionTexts& options) {
+        return load(path, mesh, distribution, options_from(options));
+      },
+      Unlocked());
+}
+
+}  // namespace
+
+void bind_sharded(nb::module_& module) {
+  bind_layouts(module);
+  bind_mesh(module);
+  bind_tensors(module);
+  bind_programs(module);
+}
+
+}  // namespace tilestitch::python

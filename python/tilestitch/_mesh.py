@@ -1,0 +1,161 @@
+"""Ranks, and tensors that are spread over them.
+
+Where ranks are processes, all must make the same calls in the same order.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilestitch import _core
+from tilestitch._arrays import as_array, option_texts
+from tilestitch._placements import Placement, Placements, from_text, to_text
+
+
+def _shape(given: int | Sequence[int]) -> list[int]:
+    return [given] if isinstance(given, int) else list(given)
+
+
+class Mesh:
+    """An array of ranks. These are threads of this process, unless a ``from_`` method made it."""
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        names: Sequence[str] = (),
+        *,
+        device: str = "cpu",
+        ranks: Sequence[int] = (),
+    ) -> None:
+        if device != "cpu":
+            raise _core.UserError(f"the device is '{device}', but a mesh must be on 'cpu'")
+        self._inner = _core.Mesh(_shape(shape), [names] if isinstance(names, str) else names, ranks)
+
+    @classmethod
+    def _of(cls, inner: _core.Mesh) -> "Mesh":
+        mesh = cls.__new__(cls)
+        mesh._inner = inner
+        return mesh
+
+    @classmethod
+    def from_torch(cls, device_mesh: Any) -> "Mesh":
+        """One process for each rank, on the process groups of a ``DeviceMesh``."""
+        from tilestitch._torch.process_group import mesh_of  # noqa: PLC0415 (it needs torch)
+
+        return cls._of(mesh_of(device_mesh))
+
+    @classmethod
+    def from_mpi(
+        cls,
+        shape: int | Sequence[int] | None = None,
+        names: Sequence[str] = (),
+        *,
+        ranks: Sequence[int] = (),
+    ) -> "Mesh":
+        """The processes of ``mpirun``: by default all of them, along one axis."""
+        return cls._of(
+            _core.Mesh.from_mpi(_shape(shape or len(ranks) or _core.Mesh.mpi_size()), names, ranks)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._inner.shape())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._inner.names())
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """In row-major order."""
+        return tuple(self._inner.ranks())
+
+    @property
+    def local_ranks(self) -> tuple[int, ...]:
+        """Those in this process: all, one, or none."""
+        return tuple(self._inner.local_ranks())
+
+    def coordinate(self, rank: int) -> tuple[int, ...] | None:
+        return tuple(self._inner.coordinate(rank)) or None
+
+    def __getitem__(self, names: str | tuple[str, ...]) -> "Mesh":
+        """The ranks that differ from this process's first only along the named axes."""
+        return self._of(self._inner.sub([names] if isinstance(names, str) else names))
+
+    def __repr__(self) -> str:
+        return f"Mesh({self.shape}, {self.names})"
+
+
+class ShardedTensor:
+    """A tensor of which each rank has a part."""
+
+    def __init__(self, inner: _core.ShardedTensor, requires_grad: bool = False) -> None:
+        self._inner = inner
+        #: Whether a sharded function sees it as a tensor that it can differentiate by.
+        self.requires_grad = requires_grad
+
+    @classmethod
+    def from_local(
+        cls, local: Any, mesh: Mesh, placements: Placements, shape: Sequence[int] | None = None
+    ) -> "ShardedTensor":
+        """Keeps this rank's array, or a list with that of each rank in this process.
+
+        Without a global ``shape``, the ranks add theirs up.
+        """
+        arrays = [*map(as_array, local if isinstance(local, list | tuple) else [local])]
+        return cls(_core.ShardedTensor.from_local(arrays, mesh._inner, to_text(placements), shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._inner.shape())
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh._of(self._inner.mesh())
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        return from_text(self._inner.placements())
+
+    def local(self, rank: int | None = None) -> Any:
+        """A rank's own memory. By default that of this process's first."""
+        return self._inner.local(rank)
+
+    def full(self, timeout: int | None = None) -> Any:
+        """A copy of the whole, in every process."""
+        return self._inner.full(option_texts({"timeout": timeout}))
+
+    def __repr__(self) -> str:
+        kind = f"{self._inner.dtype().name}{list(self.shape)}"
+        return f"ShardedTensor({kind}, {self._inner.placements()}, {self.mesh})"
+
+
+def as_operand(value: Any, mesh: Mesh) -> Any:
+    """A DTensor becomes a ShardedTensor on the same memory."""
+    if not hasattr(value, "device_mesh"):
+        return value
+    theirs = value.device_mesh.mesh
+    if (tuple(theirs.shape), tuple(theirs.flatten().tolist())) != (mesh.shape, mesh.ranks):
+        raise _core.UserError(f"a DTensor lies on the ranks {theirs.tolist()}, and not on {mesh}")
+    local = value.detach().to_local()
+    local = local.wait() if hasattr(local, "wait") else local
+    tensor = ShardedTensor.from_local(local, mesh, value.placements, value.shape)
+    tensor.requires_grad = value.requires_grad
+    return tensor
+
+
+def inner_of(operand: Any) -> Any:
+    return operand._inner if isinstance(operand, ShardedTensor) else as_array(operand)
+
+
+def distribute_named(whole: Any, mesh: Mesh, placements: Placements, name: str) -> ShardedTensor:
+    if isinstance(whole, ShardedTensor) or hasattr(whole, "device_mesh"):
+        if any(it != "R" for it in to_text(whole.placements).split(",")):
+            raise _core.UserError(f"{name} is sharded already: distribute what its full() gives")
+        whole = as_operand(whole, mesh).local()
+    inner = _core.distribute_tensor(as_array(whole), mesh._inner, to_text(placements), name)
+    return ShardedTensor(inner, getattr(whole, "requires_grad", False))
+
+
+def distribute_tensor(tensor: Any, mesh: Mesh, placements: Placements = None) -> ShardedTensor:
+    """Each rank copies its part of the tensor, which every process must have."""
+    return distribute_named(tensor, mesh, placements, "the tensor")

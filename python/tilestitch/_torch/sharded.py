@@ -1,0 +1,176 @@
+"""What ``tilestitch.spmd`` returns."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from tilestitch import _core
+from tilestitch._arrays import option_texts
+from tilestitch._mesh import Mesh, ShardedTensor, as_operand, inner_of
+from tilestitch._placements import is_placement, to_text
+from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.sharded_trace import ShardedTrace, Slot
+
+_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
+    """The text of placements for each leaf of ``tree``, on a mesh of so many axes."""
+    is_listed = isinstance(spec, list | tuple) and len(spec) > 0 and all(map(is_placement, spec))
+    if (
+        spec is None
+        or is_placement(spec)
+        or (is_listed and (len(spec) == axes or _is_tensor(tree)))
+    ):
+        return [to_text(spec)] * len(pytree.tree_leaves(tree))
+    if isinstance(spec, Mapping) and isinstance(tree, Mapping) and spec.keys() <= tree.keys():
+        return [text for key in tree for text in _spread(spec.get(key), tree[key], axes, what)]
+    parts = (
+        list(tree.values())
+        if isinstance(tree, Mapping)
+        else tree
+        if isinstance(tree, list | tuple)
+        else [tree]
+    )
+    if not isinstance(spec, list | tuple) or len(spec) != len(parts):
+        raise _core.UserError(f"{what} has {spec!r} where there are {len(parts)} value(s)")
+    return [
+        text
+        for each, part in zip(spec, parts, strict=True)
+        for text in _spread(each, part, axes, what)
+    ]
+
+
+def _as_tensor(leaf: Any, mesh: Mesh) -> Any:
+    leaf = as_operand(leaf, mesh)
+    is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, torch.Tensor)
+    return torch.from_dlpack(leaf) if is_foreign else leaf
+
+
+def _is_tensor(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor | ShardedTensor)
+
+
+def _dtype_of(tensor: Any) -> torch.dtype:
+    return tensor.dtype if isinstance(tensor, torch.Tensor) else TORCH[tensor._inner.dtype()]
+
+
+@dataclass(frozen=True)
+class _Version:
+    trace: ShardedTrace
+    graph: _core.ShardedGraph
+    #: The leaves of the result, with `...` for each tensor.
+    leaves: list[Any]
+    structure: pytree.TreeSpec
+
+
+class ShardedFunction:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        mesh: Mesh,
+        in_placements: Sequence[Any],
+        out_placements: Any,
+        allow_partial: bool,
+        dynamic: bool,
+        options: Mapping[str, Any],
+        weights: Mapping[str, ShardedTensor] | None = None,
+    ) -> None:
+        """With ``weights``, ``fn`` takes them first, and the option ``freeze`` may pack them."""
+        if not isinstance(mesh, Mesh):
+            raise _core.UserError(f"the mesh is a {type(mesh).__name__}; see Mesh.from_torch")
+        self._fn, self._mesh, self._weights = fn, mesh, weights
+        self._in_placements, self._out_placements = in_placements, out_placements
+        self._allow_partial, self._dynamic = allow_partial, dynamic
+        self._settings = _core.Settings(option_texts(options))
+        self._frozen = _core.FrozenWeights()
+        self._versions: dict[Any, list[_Version]] = {}
+        self._compiling = threading.RLock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        version, tensors, sizes = self._prepare(args, kwargs)
+        inputs = [*map(inner_of, [*tensors, *version.trace.captures])]
+        inputs += [None] * (version.trace.input_count - len(inputs))
+        results = map(ShardedTensor, version.graph.run(inputs, version.trace.written, sizes))
+        leaves = [next(results) if it is ... else it for it in version.leaves]
+        return pytree.tree_unflatten(leaves, version.structure)
+
+    def _report(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _core.Report:
+        return self._prepare(args, kwargs)[0].graph.report()
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Version, list[Any], dict[str, int]]:
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        leaves = [_as_tensor(it, self._mesh) for it in leaves]
+        tensors = [*filter(_is_tensor, leaves), *(self._weights or {}).values()]
+        modes = (
+            torch.is_grad_enabled(),
+            torch.is_autocast_enabled("cpu"),
+            getattr(self._fn, "training", None),
+        )
+        key = (structure, modes, tuple(map(self._kind_of, leaves)))
+        shapes = [tuple(it.shape) for it in tensors]
+        with self._compiling:
+            versions = self._versions.setdefault(key, [])
+            for version in versions:
+                if (sizes := version.trace.sizes_for(shapes)) is not None:
+                    return version, tensors, sizes
+            versions.append(self._compile(leaves, structure, args))
+        return versions[-1], tensors, versions[-1].trace.sizes_for(shapes) or {}
+
+    def _kind_of(self, leaf: Any) -> Any:
+        if not _is_tensor(leaf):
+            return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
+        shape = tuple(min(size, 2) if self._dynamic else size for size in leaf.shape)
+        placements = leaf._inner.placements() if isinstance(leaf, ShardedTensor) else None
+        return _dtype_of(leaf), shape, leaf.requires_grad, placements
+
+    def _compile(
+        self, leaves: list[Any], structure: pytree.TreeSpec, args: tuple[Any, ...]
+    ) -> _Version:
+        wanted = _spread(self._in_placements or None, args, len(self._mesh.shape), "in_placements")
+        wanted += [""] * (len(leaves) - len(wanted))
+        named = [
+            (f"argument_{i}", it, wanted[i], False) for i, it in enumerate(leaves) if _is_tensor(it)
+        ]
+        named += [(name, it, "", True) for name, it in (self._weights or {}).items()]
+        slots = [
+            Slot(name, _dtype_of(it), tuple(it.shape), it.requires_grad, is_weight)
+            for name, it, _, is_weight in named
+        ]
+        returned: list[Any] = []
+
+        def flat(*examples: torch.Tensor) -> list[Any]:
+            given = iter(examples)
+            args, kwargs = pytree.tree_unflatten(
+                [next(given) if _is_tensor(it) else it for it in leaves], structure
+            )
+            held = () if self._weights is None else (dict(zip(self._weights, given, strict=True)),)
+            returned.append(self._fn(*held, *args, **kwargs))
+            return [it for it in pytree.tree_leaves(returned[0]) if isinstance(it, _SYMBOLIC)]
+
+        trace = ShardedTrace(flat, slots, self._dynamic)
+        results, nesting = pytree.tree_flatten(returned[0])
+        for it in results:
+            if not isinstance(it, (*_SYMBOLIC, int, float, str, type(None))):
+                raise _core.UserError(f"a sharded function cannot return a {type(it).__name__}")
+        texts = _spread(self._out_placements, returned[0], len(self._mesh.shape), "out_placements")
+        outputs = [
+            text for text, it in zip(texts, results, strict=True) if isinstance(it, _SYMBOLIC)
+        ]
+        lying = [
+            (slot.name, it._inner.placements() if isinstance(it, ShardedTensor) else text)
+            for slot, (_, it, text, _) in zip(slots, named, strict=True)
+        ]
+        distribution = _core.Distribution([], outputs, lying, self._allow_partial)
+        graph = _core.ShardedGraph(
+            trace.graph, self._mesh._inner, distribution, self._settings, self._frozen
+        )
+        return _Version(
+            trace, graph, [... if isinstance(it, _SYMBOLIC) else it for it in results], nesting
+        )
