@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.distributed import destroy_process_group, init_device_mesh
+from torch.distributed import destroy_process_group
+from torch.distributed.device_mesh import init_device_mesh
 
 import tilestitch
 from tilestitch import Mesh, Replicate, Shard
@@ -40,7 +41,7 @@ def train(title: str, mesh: Mesh, placed: Any, batches: Any) -> None:
     for _ in range(20):
         weights, loss = sharded_step(weights, x, labels)
         alone, expected = step(alone, x, labels)
-        torch.testing.assert_close(torch.from_dlpack(loss.local()), expected)
+        torch.testing.assert_close(torch.from_numpy(loss.local()), expected)
     if 0 in mesh.local_ranks:
         kinds = [it.kind for it in tilestitch.explain(sharded_step, weights, x, labels).collectives]
         print(f"{title}: the loss is {expected:.4f} after 20 steps, as on one device;", *kinds)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 import transformers
-from torch.distributed import destroy_process_group, init_device_mesh
+from torch.distributed import destroy_process_group
+from torch.distributed.device_mesh import init_device_mesh
 
 import tilestitch
 from tilestitch import Shard
@@ -52,7 +53,7 @@ def main() -> None:
     sharded = tilestitch.distribute_module(model, mesh, PLACEMENTS, freeze=True)
 
     logits = sharded(ids).logits
-    torch.testing.assert_close(torch.from_dlpack(logits.full()), model(ids).logits)
+    torch.testing.assert_close(torch.from_numpy(logits.full()), model(ids).logits)
     if 0 in mesh.local_ranks:
         print(f"{logits} equals one device's")
         for it in tilestitch.explain(sharded, ids).collectives:

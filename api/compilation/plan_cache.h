@@ -36,7 +36,7 @@ class PlanCache {
   bool store(const Occasion& occasion, const Blueprint& blueprint) const;
 
  private:
-  bool accepts(const Occasion& occasion) const;
+  bool accepts(const Occasion& it) const;
   bool may_compile() const { return settings_.compile == Policy::allow; }
 
   Settings settings_;

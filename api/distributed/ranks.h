@@ -32,7 +32,7 @@ class Ranks {
   bool are_threads() const { return !link_; }
   /// Of the ranks in this process.
   Sizes local_positions() const;
-  Mesh sub(const std::vector<std::string>& names) const;
+  Mesh sub(const std::vector<std::string>& wanted) const;
   bool is_same(const Ranks& other) const;
 
   /// Runs `body` for each rank of this process, side by side. Processes cannot find their place

@@ -52,6 +52,7 @@ class ShardedVersions::State {
     Version version{record_function(request.body, request.arguments, tracing_, false)};
     const ir::Graph& graph = version.recording.graph;
     std::vector<std::string> names;
+    names.reserve(version.recording.captures.size());
     for (const Capture& it : version.recording.captures) names.push_back(it.name);
     expect_each_matches(distribution_.named, names);
 

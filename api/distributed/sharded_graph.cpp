@@ -30,11 +30,11 @@ ShardedGraph::ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request 
   const Ranks& ranks = Ranks::of(mesh_);
   if (settings_.threads == 0) settings_.threads = ranks.threads;
   const ir::Graph& global = expansion_.global();
-  // Typical sizes are a part of it, as the choice of collectives follows them.
-  const std::string typical = join(global.symbols, " ", [](const auto& it) { return it.second; });
+  // The first rank's graph shows the collectives, whose choice may follow the typical sizes.
+  const ir::Graph first = expansion_.for_rank(Sizes(mesh_.shape().size(), 0)).graph;
   identity_ =
-      to_string(digest({ir::outline_of(global).text, typical, join(expansion_.request().inputs),
-                        join(expansion_.output_placements())}));
+      to_string(digest({ir::outline_of(global).text, ir::outline_of(first).text,
+                        join(expansion_.request().inputs), join(expansion_.output_placements())}));
   for (std::int64_t i = 0; i < std::ssize(global.inputs()); ++i) {
     if (is_updated(global.inputs()[i])) updated_.push_back(i);
   }
@@ -57,8 +57,12 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
                                              const Bindings& symbols) {
   const Ranks& ranks = Ranks::of(mesh_);
   const ir::Graph& global = expansion_.global();
-  const bool is_random = std::ranges::count(global.inputs(), Role::seed, role_of) > 0;
-  std::int64_t seed = is_random ? *detail::draw_seed().data<std::int64_t>() : 0;
+  std::int64_t seed = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (role_of(global.inputs().at(i)) != Role::seed) continue;
+    const auto& given = std::get<Tensor>(inputs[i]);
+    seed = *(given.raw_data() != nullptr ? given : detail::draw_seed()).data<std::int64_t>();
+  }
   if (!ranks.are_threads()) {
     const std::string sizes = join(symbols, " ", [](const auto& it) { return it.second; });
     seed = ranks.agree(fmt::format("runs the program {:.8} on {} ({} {})", identity_,

@@ -17,7 +17,7 @@ class ShardedGraph {
   ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request request, Settings settings,
                std::shared_ptr<FrozenWeights> frozen);
 
-  /// It takes every input of the graph. The ranks make their own seed, so that one is not read.
+  /// It takes every input of the graph. A seed may be left empty. The first rank's counts for all.
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs, const Bindings& symbols);
 
   /// Of this process's first rank.

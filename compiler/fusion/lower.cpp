@@ -100,7 +100,7 @@ class Planner {
     switch (node.op) {
       case Op::cond: with_bodies(Kind::cond, "then", "else"); break;
       case Op::while_loop: with_bodies(Kind::loop, "test", "body"); break;
-      case Op::await: action.kind = Kind::await; break;
+      case Op::wait: action.kind = Kind::await; break;
       case Op::collective:
         action.kind = Kind::start;
         action.exchange = node.exchange();

@@ -53,7 +53,7 @@ std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands
       pending.wait();
       return {pending.result()};
     }
-    case Op::await: return operands;
+    case Op::wait: return operands;
     case Op::external: return call_host(node, operands, symbols, host);
     default: return {interpret_node(node, operands, symbols)};
   }

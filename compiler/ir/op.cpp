@@ -95,7 +95,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::check, "check", Family::step, 1, kBooleans, 0},
     {Op::update, "update", Family::step, 2, kAny, 0},
     {Op::collective, "collective", Family::step, 1, kAny, 0},
-    {Op::await, "await", Family::step, 1, kAny, 0},
+    {Op::wait, "wait", Family::step, 1, kAny, 0},
     {Op::external, "extern", Family::step, OpInfo::kVariadic, kAny, 0},
 });
 

@@ -20,7 +20,7 @@ enum class Op : std::uint8_t {
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
   copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention,
-  call, cond, while_loop, measure, check, update, collective, await, external,
+  call, cond, while_loop, measure, check, update, collective, wait, external,
 };
 // clang-format on
 

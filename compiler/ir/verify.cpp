@@ -90,7 +90,9 @@ class Rules {
                "it gives one symbol the value of an i64 scalar");
         return {};
       case Op::collective: return {collective()};
-      case Op::await: expect(x().op() == Op::collective, "it takes a collective"); return given;
+      case Op::wait:
+        expect(x().op() == Op::collective, "it takes a collective");
+        return {x().type()};
       case Op::check:
         node_.get<std::string>("message");
         expect(x().rank() == 0, "the condition must be a scalar");

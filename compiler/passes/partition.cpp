@@ -12,10 +12,10 @@ namespace tilestitch::ir {
 namespace {
 
 bool communicates(const Node& node) {
-  return node.op == Op::collective || node.op == Op::await || node.has("communicates");
+  return node.op == Op::collective || node.op == Op::wait || node.has("communicates");
 }
 
-bool awaits(const Node& node) { return node.op == Op::await || node.has("awaits"); }
+bool awaits(const Node& node) { return node.op == Op::wait || node.has("awaits"); }
 
 /// Subgraphs have the even levels, and the runs of steps between them the odd ones.
 /// A node takes the lowest level at which its operands are ready. But nothing moves

@@ -32,7 +32,7 @@ std::optional<Factor> take_front(Factor& factor, const Sym& size, const Sizes& m
     while (end != axes.begin() && size != ranks_along({axes.begin(), end}, mesh)) --end;
     if (end == axes.begin()) return std::nullopt;
   }
-  const Factor front{size, {axes.begin(), end}};
+  Factor front{size, {axes.begin(), end}};
   factor = {floor_div(factor.size, size), {end, axes.end()}};
   return front;
 }

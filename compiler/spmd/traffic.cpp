@@ -80,7 +80,7 @@ Value Traffic::await(Ticket ticket) {
   const Parcel& parcel = parcels_[ticket];
   Bucket& bucket = buckets_[parcel.bucket];
   if (bucket.started.node == nullptr) send(bucket);
-  if (bucket.arrived.node == nullptr) bucket.arrived = graph_.add(Op::await, {bucket.started});
+  if (bucket.arrived.node == nullptr) bucket.arrived = graph_.add(Op::wait, {bucket.started});
   Value blocks = bucket.arrived;
   if (bucket.parcels.size() > 1) {
     const Shape& shape = parcel.blocks.shape();

@@ -122,7 +122,7 @@ def test_a_transformer_trains_with_one_bucket_and_no_gather():
         loss = F.cross_entropy(model(ids).logits.flatten(0, 1), ids.flatten())
         return torch.autograd.grad(loss, list(model.parameters()))
 
-    f, ids = tilestitch.spmd(gradients, Mesh(2), [Shard(0)]), torch.randint(50, (5, 9))
+    f, ids = tilestitch.spmd(gradients, Mesh(2), [Shard(0)]), torch.randint(50, (21, 9))
     assert_close(whole(f(ids)), gradients(ids))
     assert set(kinds(f, ids)) == {"all_reduce"}
     assert len(kinds(f, ids)) <= 3
@@ -214,3 +214,79 @@ def test_every_rank_of_a_saved_program_is_warmed_from_one_process(tmp_path):
     )
     x = torch.randn(9, 6)
     assert_close(whole(program(x)), (model(x),))
+
+
+def test_tracing_leaves_captured_tensors_alone():
+    scale = torch.ones(())
+    f = tilestitch.spmd(lambda x: x * scale.add_(1) + scale.item(), Mesh(2), [Shard(0)])
+    tilestitch.explain(f, torch.ones(3))
+    assert scale == 1
+    assert [f(torch.ones(3)).full()[0] for _ in range(2)] == [4, 6]
+
+
+def test_an_optimiser_steps_a_captured_model():
+    def train(wrap):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, weight_decay=0.1)
+
+        def step(x):
+            model(x).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            model[3].bias.data = model[3].bias.data / 2
+
+        f = wrap(step)
+        for _ in range(3):
+            f(torch.randn(7, 3))
+        return model.state_dict()
+
+    assert_close(train(lambda fn: tilestitch.spmd(fn, Mesh(2), [Shard(0)])), train(lambda fn: fn))
+
+
+def test_gradients_know_which_arguments_are_one_tensor():
+    w, other = torch.randn(3, requires_grad=True), torch.randn(3, requires_grad=True)
+
+    def fn(a, b):
+        return torch.autograd.grad((a * b * w).sum(), a), torch.func.grad(
+            lambda x: (x * x * w).sum()
+        )(b)
+
+    f = tilestitch.spmd(fn, Mesh(2), Shard(0))
+    for args in [(other, w * 2), (other, other), (w, other), (other, w), (w, w)]:
+        assert_close(whole(f(*args)), fn(*args))
+
+
+def test_what_later_calls_would_not_repeat_is_refused():
+    layer, stash = nn.Linear(2, 2), {}
+    for fn, cause in [
+        (lambda x: layer(x["a"]).sum().backward(), "gradients in .grad"),
+        (lambda x: stash.update(last=x["a"] + 1), "stored a new tensor"),
+        (lambda x: x.update(a=x["a"] + 1), "changes a list or a dict"),
+        (lambda x: x["a"] if x["a"].sum() > 0 else None, "torch.cond"),
+    ]:
+        with pytest.raises(tilestitch.UserError, match=cause):
+            tilestitch.spmd(fn, Mesh(2))({"a": torch.ones(2)})
+    assert layer.weight.grad is None
+
+
+def test_a_module_follows_its_modes_its_buffers_and_the_seed():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = nn.Buffer(torch.zeros(3))
+
+        def forward(self, x):
+            self.seen = self.seen + x.sum(0)
+            return x + self.seen
+
+    model = nn.Sequential(Counting(), nn.BatchNorm1d(3), nn.Dropout()).requires_grad_(False)
+    sharded = tilestitch.distribute_module(model, Mesh(2), in_placements=[Shard(0)], freeze=True)
+    for training in (True, False, True, False):
+        model.train(training)[2].eval()
+        x = torch.randn(9, 3)
+        assert_close(whole(sharded(x)), model(x))
+    model[2].train()
+    masks = [whole(sharded(x)) == 0 for _ in map(torch.manual_seed, (1, 1, 2))]
+    assert masks[0].equal(masks[1])
+    assert not masks[0].equal(masks[2])

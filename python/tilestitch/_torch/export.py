@@ -83,7 +83,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     kept = {op: it for op, it in table.items() if not has_rule(op)}
     with torch.no_grad():
-        return program.run_decompositions({**kept, **decompositions()})
+        decomposed: ExportedProgram = program.run_decompositions({**kept, **decompositions()})
+    return decomposed
 
 
 def _updated_inputs(program: ExportedProgram) -> dict[int, Node]:

@@ -88,7 +88,8 @@ class ExportedSizes:
             while name in self._names or not _NAME.match(name):
                 name = re.sub(r"\W", "_", name, flags=re.ASCII) + "_"
             self._names.add(name)
-            typical = int(size.node.shape_env.backed_var_to_val[symbol])
+            shapes: Any = size.node.shape_env
+            typical = int(shapes.backed_var_to_val[symbol])
             self.symbols.sizes[symbol.name] = self.symbols.graph.symbol(name, typical)
 
     def add_guards(self) -> None:
@@ -117,7 +118,7 @@ class ExportedSizes:
         ]
         if not sizes:
             return []
-        shapes = sizes[0].node.shape_env
+        shapes: Any = sizes[0].node.shape_env
         guards = [shapes.replace(it.expr) for it in shapes.guards]
         # This one only ever chooses strides, and our values have none.
         guards = [it for it in guards if not it.has(IsNonOverlappingAndDenseIndicator)]

@@ -1,12 +1,13 @@
 """What ``tilestitch.spmd`` returns."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
+from torch.utils.dlpack import from_dlpack
 
 from tilestitch import _core
 from tilestitch._arrays import option_texts
@@ -24,7 +25,7 @@ def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
     if (
         spec is None
         or is_placement(spec)
-        or (is_listed and (len(spec) == axes or _is_tensor(tree)))
+        or (is_listed and (len(spec) == axes or pytree.tree_is_leaf(tree)))
     ):
         return [to_text(spec)] * len(pytree.tree_leaves(tree))
     if isinstance(spec, Mapping) and isinstance(tree, Mapping) and spec.keys() <= tree.keys():
@@ -48,11 +49,20 @@ def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
 def _as_tensor(leaf: Any, mesh: Mesh) -> Any:
     leaf = as_operand(leaf, mesh)
     is_foreign = hasattr(leaf, "__dlpack__") and not isinstance(leaf, torch.Tensor)
-    return torch.from_dlpack(leaf) if is_foreign else leaf
+    return from_dlpack(leaf) if is_foreign else leaf
 
 
 def _is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor | ShardedTensor)
+
+
+def _outline(result: Any) -> Any:
+    """`...` for what each call computes."""
+    if not isinstance(result, (*_SYMBOLIC, int, float, str, type(None))):
+        kind = type(result).__name__
+        hint = ": pass use_cache=False" if kind.endswith("Cache") else ""
+        raise _core.UserError(f"a sharded function cannot return a {kind}{hint}")
+    return ... if isinstance(result, _SYMBOLIC) else result
 
 
 def _dtype_of(tensor: Any) -> torch.dtype:
@@ -79,22 +89,24 @@ class ShardedFunction:
         dynamic: bool,
         options: Mapping[str, Any],
         weights: Mapping[str, ShardedTensor] | None = None,
+        frozen_names: Collection[str] = (),
     ) -> None:
-        """With ``weights``, ``fn`` takes them first, and the option ``freeze`` may pack them."""
+        """With ``weights``, ``fn`` takes them first. The option ``freeze`` packs those named."""
         if not isinstance(mesh, Mesh):
             raise _core.UserError(f"the mesh is a {type(mesh).__name__}; see Mesh.from_torch")
         self._fn, self._mesh, self._weights = fn, mesh, weights
         self._in_placements, self._out_placements = in_placements, out_placements
         self._allow_partial, self._dynamic = allow_partial, dynamic
         self._settings = _core.Settings(option_texts(options))
-        self._frozen = _core.FrozenWeights()
+        self._frozen, self._frozen_names = _core.FrozenWeights(), frozen_names
         self._versions: dict[Any, list[_Version]] = {}
         self._compiling = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         version, tensors, sizes = self._prepare(args, kwargs)
         inputs = [*map(inner_of, [*tensors, *version.trace.captures])]
-        inputs += [None] * (version.trace.input_count - len(inputs))
+        if len(inputs) < version.trace.input_count:
+            inputs.append(torch.empty((), dtype=torch.int64, device="cpu").random_())
         results = map(ShardedTensor, version.graph.run(inputs, version.trace.written, sizes))
         leaves = [next(results) if it is ... else it for it in version.leaves]
         return pytree.tree_unflatten(leaves, version.structure)
@@ -108,20 +120,17 @@ class ShardedFunction:
         leaves, structure = pytree.tree_flatten((args, kwargs))
         leaves = [_as_tensor(it, self._mesh) for it in leaves]
         tensors = [*filter(_is_tensor, leaves), *(self._weights or {}).values()]
-        modes = (
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu"),
-            getattr(self._fn, "training", None),
-        )
+        autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+        modules = self._fn.modules() if isinstance(self._fn, torch.nn.Module) else ()
+        modes = torch.is_grad_enabled(), autocast, *[it.training for it in modules]
         key = (structure, modes, tuple(map(self._kind_of, leaves)))
-        shapes = [tuple(it.shape) for it in tensors]
         with self._compiling:
             versions = self._versions.setdefault(key, [])
             for version in versions:
-                if (sizes := version.trace.sizes_for(shapes)) is not None:
+                if (sizes := version.trace.sizes_for(tensors)) is not None:
                     return version, tensors, sizes
             versions.append(self._compile(leaves, structure, args))
-        return versions[-1], tensors, versions[-1].trace.sizes_for(shapes) or {}
+        return versions[-1], tensors, versions[-1].trace.sizes_for(tensors) or {}
 
     def _kind_of(self, leaf: Any) -> Any:
         if not _is_tensor(leaf):
@@ -135,42 +144,48 @@ class ShardedFunction:
     ) -> _Version:
         wanted = _spread(self._in_placements or None, args, len(self._mesh.shape), "in_placements")
         wanted += [""] * (len(leaves) - len(wanted))
-        named = [
-            (f"argument_{i}", it, wanted[i], False) for i, it in enumerate(leaves) if _is_tensor(it)
-        ]
-        named += [(name, it, "", True) for name, it in (self._weights or {}).items()]
         slots = [
-            Slot(name, _dtype_of(it), tuple(it.shape), it.requires_grad, is_weight)
-            for name, it, _, is_weight in named
+            Slot(f"argument_{i}", it, _dtype_of(it), False)
+            for i, it in enumerate(leaves)
+            if _is_tensor(it)
+        ]
+        texts = [text for text, it in zip(wanted, leaves, strict=True) if _is_tensor(it)]
+        slots += [
+            Slot(name, it, _dtype_of(it), name in self._frozen_names)
+            for name, it in (self._weights or {}).items()
+        ]
+        lying = [
+            (
+                it.name,
+                it.given._inner.placements() if isinstance(it.given, ShardedTensor) else texts[i],
+            )
+            for i, it in enumerate(slots)
         ]
         returned: list[Any] = []
 
         def flat(*examples: torch.Tensor) -> list[Any]:
             given = iter(examples)
-            args, kwargs = pytree.tree_unflatten(
-                [next(given) if _is_tensor(it) else it for it in leaves], structure
-            )
+            before = [next(given) if _is_tensor(it) else it for it in leaves]
+            args, kwargs = pytree.tree_unflatten(before, structure)
             held = () if self._weights is None else (dict(zip(self._weights, given, strict=True)),)
-            returned.append(self._fn(*held, *args, **kwargs))
-            return [it for it in pytree.tree_leaves(returned[0]) if isinstance(it, _SYMBOLIC)]
+            result = self._fn(*held, *args, **kwargs)
+            if [*map(id, pytree.tree_leaves((args, kwargs)))] != [*map(id, before)]:
+                raise _core.UserError(
+                    "the function changes a list or a dict that it takes: update tensors in place"
+                )
+            returned.append(pytree.tree_map(_outline, result))
+            return [it for it in pytree.tree_leaves(result) if isinstance(it, _SYMBOLIC)]
 
         trace = ShardedTrace(flat, slots, self._dynamic)
+        if self._settings.freeze and any(
+            slots[i].is_weight for i in trace.written if i < len(slots)
+        ):
+            raise _core.UserError("the module updates a parameter, and so cannot be frozen")
         results, nesting = pytree.tree_flatten(returned[0])
-        for it in results:
-            if not isinstance(it, (*_SYMBOLIC, int, float, str, type(None))):
-                raise _core.UserError(f"a sharded function cannot return a {type(it).__name__}")
         texts = _spread(self._out_placements, returned[0], len(self._mesh.shape), "out_placements")
-        outputs = [
-            text for text, it in zip(texts, results, strict=True) if isinstance(it, _SYMBOLIC)
-        ]
-        lying = [
-            (slot.name, it._inner.placements() if isinstance(it, ShardedTensor) else text)
-            for slot, (_, it, text, _) in zip(slots, named, strict=True)
-        ]
+        outputs = [text for text, it in zip(texts, results, strict=True) if it is ...]
         distribution = _core.Distribution([], outputs, lying, self._allow_partial)
         graph = _core.ShardedGraph(
             trace.graph, self._mesh._inner, distribution, self._settings, self._frozen
         )
-        return _Version(
-            trace, graph, [... if isinstance(it, _SYMBOLIC) else it for it in results], nesting
-        )
+        return _Version(trace, graph, results, nesting)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._mesh import Mesh, ShardedTensor, distribute_named
@@ -47,16 +48,21 @@ def _distribute(
     return sharded
 
 
-class _Call:
+class _Call(nn.Module):
     def __init__(self, module: nn.Module) -> None:
-        self._module = module
+        super().__init__()
+        self.module = module
 
-    @property
-    def training(self) -> bool:
-        return self._module.training
-
-    def __call__(self, weights: dict[str, torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
-        return torch.func.functional_call(self._module, weights, args, kwargs)
+    def forward(self, tensors: dict[str, torch.Tensor], /, *args: Any, **kwargs: Any) -> Any:
+        afterwards = dict(tensors)
+        results = torch.func.functional_call(self.module, afterwards, args, kwargs)
+        for name, old in tensors.items():
+            if afterwards[name] is not old:  # The module has bound the name to a new tensor.
+                if (afterwards[name].shape, afterwards[name].dtype) != (old.shape, old.dtype):
+                    raise _core.UserError(f"the module gives '{name}' another shape or dtype")
+                results = pytree.tree_map_only(torch.Tensor, torch.clone, results)
+                old.detach().copy_(afterwards[name].detach())
+        return results
 
 
 class ShardedModule:
@@ -77,7 +83,10 @@ class ShardedModule:
         )
         layouts = given.pop("in_placements", ()), given.pop("out_placements", None)
         flags = given.pop("allow_partial", False), given.pop("dynamic", False)
-        self._function = ShardedFunction(_Call(module), mesh, *layouts, *flags, given, self.tensors)
+        parameters = dict(module.named_parameters()).keys()  # Buffers change in training.
+        self._function = ShardedFunction(
+            _Call(module), mesh, *layouts, *flags, given, self.tensors, parameters
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._function(*self._arguments(args), **kwargs)

@@ -9,12 +9,13 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
 from torch.fx.traceback import preserve_node_meta
 
-from tilestitch._core import Size, Value
+from tilestitch._core import Size, UserError, Value
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.importer import example_of
+from tilestitch._torch.stand_ins import StandIns
 from tilestitch._torch.standalone import StandaloneImporter
 from tilestitch._torch.symbols import Symbols
 
@@ -26,9 +27,9 @@ class Slot:
     """One tensor that the function takes."""
 
     name: str
+    #: Whole or sharded. Only its type and its identity count.
+    given: Any
     dtype: torch.dtype
-    shape: tuple[int, ...]
-    requires_grad: bool
     is_weight: bool
 
 
@@ -40,28 +41,16 @@ def _example(slot: Slot, shapes: ShapeEnv | None) -> torch.Tensor:
         symbol = shapes.create_symbol(size, source, DimDynamic.DUCK)
         return shapes.create_symintnode(symbol, hint=size, source=source)
 
-    shape = [size_of(*it) for it in enumerate(slot.shape)]
-    return torch.empty(shape, dtype=slot.dtype, device="cpu").requires_grad_(slot.requires_grad)
+    shape = [size_of(*it) for it in enumerate(slot.given.shape)]
+    return torch.empty(shape, dtype=slot.dtype, device="cpu").requires_grad_(
+        slot.given.requires_grad
+    )
 
 
-def _lift_captures(module: GraphModule) -> list[torch.Tensor]:
-    """Makes the tensors that the function closes over its last arguments."""
-    captured: dict[int, tuple[torch.Tensor, Node]] = {}
-    for node in module.graph.find_nodes(op="get_attr"):
-        tensor = getattr(module, str(node.target))
-        if not isinstance(tensor, torch.Tensor):
-            continue
-        if id(tensor) not in captured:
-            first = next(it for it in module.graph.nodes if it.op != "placeholder")
-            with module.graph.inserting_before(first):
-                captured[id(tensor)] = (
-                    tensor,
-                    module.graph.placeholder(f"captured_{len(captured)}"),
-                )
-            captured[id(tensor)][1].meta["val"] = example_of(node)
-        node.replace_all_uses_with(captured[id(tensor)][1])
-        module.graph.erase_node(node)
-    return [tensor for tensor, _ in captured.values()]
+def _remove_profiler_ranges(module: GraphModule) -> None:
+    for node in reversed(module.graph.nodes):
+        if getattr(node.target, "namespace", None) == "profiler":
+            module.graph.erase_node(node)
 
 
 def _without_mutation(module: GraphModule) -> GraphModule:
@@ -85,11 +74,28 @@ class ShardedTrace(StandaloneImporter):
             allow_non_fake_inputs=True, shape_env=self._shapes, static_shapes=True
         )
         with mode:
-            examples = [_example(it, self._shapes if dynamic else None) for it in slots]
-        module = make_fx(fn, decompositions(), "symbolic", True, record_stack_traces=True)(
-            *examples
-        )
-        self.captures = _lift_captures(module)
+            by_id = {id(it.given): _example(it, self._shapes if dynamic else None) for it in slots}
+        examples = [by_id[id(it.given)] for it in slots]
+        stand_ins = StandIns(mode)
+
+        def traced(*inputs: torch.Tensor) -> list[Any]:
+            stand_ins.by_id |= {id(it.given): fake for it, fake in zip(slots, inputs, strict=True)}
+            with stand_ins:
+                return [*map(stand_ins.replace, fn(*inputs))]
+
+        try:
+            module = make_fx(traced, decompositions(), "symbolic", True, record_stack_traces=True)(
+                *examples
+            )
+        except GuardOnDataDependentSymNode as error:
+            raise UserError(
+                "the function's path depends on the values in a tensor: use torch.cond"
+            ) from error
+        stand_ins.expect_nothing_kept()
+        self.captures = stand_ins.captures
+        self._met = stand_ins.met
+        self._aliases = self._aliases_among([it.given for it in slots])
+        _remove_profiler_ranges(module)
         module = _without_mutation(module)
         writes = list(module.graph.find_nodes(op="call_function", target=aten.copy_.default))
         updates = {it.args[0]: it.args[1] for it in writes}
@@ -98,29 +104,39 @@ class ShardedTrace(StandaloneImporter):
             module.graph.erase_node(write)
 
         super().__init__(module, Symbols.of_arguments(examples), updates.keys())
-        self._slots = dict(zip(self.placeholders, slots, strict=False))
+        self._weights = {
+            node for node, it in zip(self.placeholders, slots, strict=False) if it.is_weight
+        }
+        self._names = dict(zip(self.placeholders, [it.name for it in slots], strict=False))
         #: The positions of the inputs that a call writes to.
         self.written = [i for i, node in enumerate(self.placeholders) if node in updates]
         for item in self.add_all(self._add_input, "a sharded function"):
             self.add_output(item)
         for target, source in updates.items():
             self.add_update(target, source)
-        sizes = [size for it in examples for size in it.shape]
+        sizes: list[Any] = [size for it in examples for size in it.shape]
         self._guards = (
             self._shapes.produce_guards_expression(sizes, ignore_static=False) if dynamic else None
         )
 
     def _add_input(self, node: Node) -> Value:
-        slot = self._slots.get(node)
-        marks = {"weight": Size(1)} if slot and slot.is_weight else {}
+        marks = {"weight": Size(1)} if node in self._weights else {}
         return self.named_input(
-            slot.name if slot else node.name, self.layout_of(example_of(node))[0], **marks
+            self._names.get(node, node.name), self.layout_of(example_of(node))[0], **marks
         )
 
-    def sizes_for(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int] | None:
-        """The symbols' values, if the trace holds for these shapes."""
+    def _aliases_among(self, tensors: Sequence[Any]) -> list[int]:
+        """Gradients depend on which arguments are one tensor, or one that is closed over."""
+        firsts = {key: -key for key in self._met}
+        return [firsts.setdefault(id(it), position) for position, it in enumerate(tensors)]
+
+    def sizes_for(self, tensors: Sequence[Any]) -> dict[str, int] | None:
+        """The symbols' values, if the trace holds for these arguments."""
+        if self._aliases_among(tensors) != self._aliases:
+            return None
         if self._guards is None:
             return {}
+        shapes = [it.shape for it in tensors]
         if not self._shapes.evaluate_guards_expression(
             self._guards, [n for it in shapes for n in it]
         ):

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Collection
 from typing import Any
 
+from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 
 from tilestitch import _core
@@ -64,6 +65,16 @@ class StandaloneImporter(Importer):
             self._seed = self.named_input("random_seed", Type(DType.i64, []), seed=Size(1))
         self._streams += 1
         return _core.random_key(self._seed, self._streams)
+
+    def _add_attribute(self, node: Node, value: Any) -> None:
+        try:
+            if isinstance(value, FakeTensor):
+                raise CannotLowerError(
+                    "it is a tensor without data, which an earlier trace has left"
+                )
+            super()._add_attribute(node, value)
+        except CannotLowerError as error:
+            self._cannot_lower(node, str(error))
 
     def _cannot_lower(self, node: Node, reason: str) -> None:
         """It goes on, to name them all. One that only follows from another has no reason."""
