@@ -14,6 +14,7 @@
 #include "python/bindings/bindings.h"
 #include "python/bindings/process_group.h"
 #include "python/bindings/tensors.h"
+#include "runtime/comm/shared_memory.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -57,6 +58,11 @@ Mesh mesh_of_groups(const Sizes& shape, const Texts& names, const Sizes& ranks,
   for (std::size_t axis = 0; axis < groups.size(); ++axis)
     link.groups.push_back(process_group(groups[axis], shape.at(axis)));
   const nb::gil_scoped_release unlocked;
+  const Sizes coordinate = coordinate_of(position.value_or(0), shape);
+  for (std::size_t axis = 0; axis < link.groups.size(); ++axis) {
+    link.groups[axis] = through_shared_memory(link.groups[axis], coordinate[axis],
+                                              std::chrono::seconds(resolve({}).timeout));
+  }
   return Ranks::mesh_of({shape, names, ranks}, std::move(link));
 }
 

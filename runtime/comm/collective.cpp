@@ -97,4 +97,15 @@ void fold(Combiner combiner, const std::vector<const void*>& blocks, const Tenso
   }
 }
 
+void deliver(const Exchange& exchange, std::vector<const void*> operands, std::int64_t member,
+             const Tensor& result) {
+  const std::int64_t bytes = bytes_in(result) / (gathers(exchange.kind) ? std::ssize(operands) : 1);
+  for (const void*& it : operands)
+    it = static_cast<const char*>(it) + (scatters(exchange.kind) ? member * bytes : 0);
+  if (reduces(exchange.kind)) return fold(exchange.combiner, operands, result);
+  for (std::int64_t rank = 0; rank < std::ssize(operands); ++rank) {
+    std::memcpy(static_cast<char*>(result.raw_data()) + rank * bytes, operands[rank], bytes);
+  }
+}
+
 }  // namespace tilestitch

@@ -44,6 +44,10 @@ struct Exchange {
 /// Combines row-major blocks, each as large as `result`, in order. NaN wins a maximum or a minimum.
 void fold(Combiner combiner, const std::vector<const void*>& blocks, const Tensor& result);
 
+/// Computes one member's result, for engines that can read the operand of every member.
+void deliver(const Exchange& exchange, std::vector<const void*> operands, std::int64_t member,
+             const Tensor& result);
+
 inline std::int64_t bytes_in(const Tensor& tensor) {
   return tensor.numel() * static_cast<std::int64_t>(size_of(tensor.dtype()));
 }

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -51,27 +50,16 @@ class ThreadTransfer : public Transfer {
       if (hall_.failure) fail<Error>("another rank has stopped");
       if (!is_full()) return false;
     }
-    collect();
+    std::vector<const void*> operands;
+    for (const Tensor& it : meeting_->operands) {
+      ensure(bytes_in(it) == bytes_in(meeting_->operands[member_]), "the ranks are out of step");
+      operands.push_back(it.raw_data());
+    }
+    deliver(exchange_, std::move(operands), member_, result_);
     return true;
   }
 
  private:
-  void collect() const {
-    const auto ranks = std::ssize(meeting_->operands);
-    const std::int64_t bytes = bytes_in(result_) / (gathers(exchange_.kind) ? ranks : 1);
-    std::vector<const void*> blocks;
-    for (const Tensor& operand : meeting_->operands) {
-      ensure(bytes_in(operand) == bytes_in(meeting_->operands[member_]),
-             "the ranks are out of step");
-      blocks.push_back(static_cast<char*>(operand.raw_data()) +
-                       (scatters(exchange_.kind) ? member_ * bytes : 0));
-    }
-    if (reduces(exchange_.kind)) return fold(exchange_.combiner, blocks, result_);
-    for (std::int64_t rank = 0; rank < ranks; ++rank) {
-      std::memcpy(static_cast<char*>(result_.raw_data()) + rank * bytes, blocks[rank], bytes);
-    }
-  }
-
   Hall& hall_;
   std::shared_ptr<Hall::Meeting> meeting_;
   std::int64_t member_;

@@ -40,7 +40,7 @@ def conversions():
     kinds = [Replicate(), Shard(0), Shard(1), Partial()]
     for source, target in itertools.product(kinds, kinds):
         program = identity(mesh, "f32", source, target)
-        for rows in (5, 1):
+        for rows in (5, 1, 400_001):  # The last is too much for shared memory.
             x = np.arange(3 * rows, dtype=np.float32).reshape(rows, 3)
             (y,) = program(x)
             assert y.placements == (target,)

@@ -1,6 +1,5 @@
 """Collectives on ``torch.distributed``."""
 
-import os
 import time
 from datetime import timedelta
 from typing import Any
@@ -24,19 +23,14 @@ class _Engine:
     def __init__(self, group: dist.ProcessGroup) -> None:
         self._group = group
 
-    def start(self, kind: str, operand: Any, result: Any) -> tuple[str, Any]:
+    def start(self, kind: str, operand: Any, result: Any) -> Any:
         source, target = torch.from_numpy(operand), torch.from_numpy(result)
         if kind == "all_reduce":
-            return kind, dist.all_reduce(target.copy_(source), group=self._group, async_op=True)
-        return kind, _MOVES[kind](target, source, group=self._group, async_op=True)
+            return dist.all_reduce(target.copy_(source), group=self._group, async_op=True)
+        return _MOVES[kind](target, source, group=self._group, async_op=True)
 
-    def finish(self, started: tuple[str, Any], seconds: float) -> bool:
-        kind, work = started
+    def finish(self, work: Any, seconds: float) -> bool:
         start = time.monotonic()
-        # Sleeping takes longer than most transfers. Gloo ends a reduce-scatter only within wait().
-        patience = start + (0 if kind == "reduce_scatter" else 0.01)
-        while time.monotonic() < patience and not work.is_completed():
-            os.sched_yield()
         try:
             work.wait(timedelta(seconds=seconds))
         except RuntimeError:
