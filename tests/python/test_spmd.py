@@ -290,3 +290,18 @@ def test_a_module_follows_its_modes_its_buffers_and_the_seed():
     masks = [whole(sharded(x)) == 0 for _ in map(torch.manual_seed, (1, 1, 2))]
     assert masks[0].equal(masks[1])
     assert not masks[0].equal(masks[2])
+
+
+def test_a_branch_bakes_no_tensor_in():
+    w, x = torch.randn(3), torch.randn(5, 3)
+
+    def fn(x):
+        operands = (x * torch.tensor([1.0, 2.0, 3.0]), w.clone())
+        return torch.cond(x.sum() > 0, lambda x, w: x * w, lambda x, w: x - w, operands)
+
+    f = tilestitch.spmd(fn, Mesh(2), [Shard(0)])
+    for given in (x, -x, x):
+        assert_close(whole(f(given)), fn(given))
+        w.add_(1)
+    with pytest.raises(tilestitch.UserError, match="among the operands"):
+        tilestitch.spmd(lambda x: torch.cond(x.sum() > 0, lambda: w + 1, lambda: -w), Mesh(2))(x)

@@ -53,6 +53,17 @@ def _remove_profiler_ranges(module: GraphModule) -> None:
             module.graph.erase_node(node)
 
 
+def _expect_no_baked_tensors(module: GraphModule) -> None:
+    """A tensor that has had no stand-in would keep the elements that it has now."""
+    for node in module.graph.find_nodes(op="get_attr"):
+        is_literal = all(it.target is aten.lift_fresh_copy.default for it in node.users)
+        if isinstance(getattr(module, str(node.target)), torch.Tensor) and not is_literal:
+            raise UserError(
+                "a branch or a loop closes over a tensor from outside the sharded function:"
+                " pass a clone of it among the operands"
+            )
+
+
 def _without_mutation(module: GraphModule) -> GraphModule:
     """Only a copy into each updated input remains, at the end."""
     schemas = [getattr(node.target, "_schema", None) for node in module.graph.nodes]
@@ -95,6 +106,7 @@ class ShardedTrace(StandaloneImporter):
         self.captures = stand_ins.captures
         self._met = stand_ins.met
         self._aliases = self._aliases_among([it.given for it in slots])
+        _expect_no_baked_tensors(module)
         _remove_profiler_ranges(module)
         module = _without_mutation(module)
         writes = list(module.graph.find_nodes(op="call_function", target=aten.copy_.default))

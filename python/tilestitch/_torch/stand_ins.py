@@ -31,6 +31,9 @@ class StandIns(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        # torch.cond traces its branches with Dynamo, which cannot follow this.
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **(kwargs or {}))
         args, kwargs = pytree.tree_map(self.replace, (args, kwargs or {}))
         if getattr(func, "__self__", None) is torch.Tensor.data and func.__name__ == "__set__":
             args[0].detach().copy_(args[1].detach())
