@@ -301,3 +301,20 @@ def test_products_whose_symbolic_sizes_are_spelled_differently():
         dynamic=True,
     )
     check(lambda q: (q @ q.mT).softmax(-1) @ q, lambda: (torch.randn(2, 2, 5, 8),), dynamic=True)
+
+
+@pytest.mark.parametrize("damage", ["truncate", "flip"])
+def test_a_damaged_stored_graph_is_made_again(tmp_path, damage):
+    def fn(x):
+        return x * 3 + 1
+
+    x = whole_numbers(5)
+    compiled(fn, cache_dir=tmp_path)(x)
+    (entry,) = tmp_path.glob("*.import")
+    good = entry.read_bytes()
+    middle = len(good) // 2
+    rest = bytes([good[middle] ^ 1]) + good[middle + 1 :] if damage == "flip" else b""
+    entry.write_bytes(good[:middle] + rest)
+    torch._dynamo.reset()
+    assert_close(compiled(fn, cache_dir=tmp_path)(x), fn(x), exact=True)
+    assert entry.read_bytes() == good
