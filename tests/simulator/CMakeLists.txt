@@ -41,6 +41,23 @@ add_simulated_library(simulated_cuda
   driver/errors.cpp driver/events.cpp driver/graphs.cpp driver/modules.cpp driver/streams.cpp)
 set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
+# These two come with the toolkit, or beside it, or not at all.
+set(simulated_libraries simulated_cuda)
+set(library_tests)
+macro(add_library_beside_driver name header)
+  find_path(SIMULATOR_${name}_HEADERS ${header} HINTS ${SIMULATOR_CUDA_HEADERS})
+  if(SIMULATOR_${name}_HEADERS)
+    add_simulated_library(simulated_${name} ${ARGN})
+    target_include_directories(simulated_${name} SYSTEM PUBLIC ${SIMULATOR_${name}_HEADERS})
+    target_link_libraries(simulated_${name} PRIVATE simulated_cuda)
+    list(APPEND simulated_libraries simulated_${name})
+    list(APPEND library_tests tests/${name}_test.cpp)
+  endif()
+endmacro()
+add_library_beside_driver(nccl nccl.h
+  libraries/clique.cpp libraries/collectives.cpp libraries/nccl.cpp)
+add_library_beside_driver(cublaslt cublasLt.h libraries/cublaslt.cpp libraries/gemm.cpp)
+
 find_library(SIMULATOR_NVRTC nvrtc HINTS ${SIMULATOR_CUDA_HEADERS}/.. PATH_SUFFIXES lib64 lib)
 if(NOT SIMULATOR_NVRTC)
   add_test(NAME "the GPU simulator" COMMAND ${CMAKE_COMMAND} -E echo "SKIPPED: NVRTC was not found")
@@ -50,10 +67,11 @@ endif()
 
 find_package(Catch2 REQUIRED)
 add_executable(simulator_tests
-  tests/support.cpp tests/execution_test.cpp tests/math_test.cpp tests/tensor_cores_test.cpp)
+  tests/support.cpp tests/execution_test.cpp tests/kernel_checks_test.cpp tests/math_test.cpp
+  tests/modules_test.cpp tests/streams_test.cpp tests/tensor_cores_test.cpp ${library_tests})
 target_include_directories(simulator_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(simulator_tests SYSTEM PRIVATE ${SIMULATOR_CUDA_HEADERS})
-target_link_libraries(simulator_tests PRIVATE simulated_cuda ${SIMULATOR_NVRTC})
+target_link_libraries(simulator_tests PRIVATE ${simulated_libraries} ${SIMULATOR_NVRTC})
 target_compile_options(simulator_tests PRIVATE -O0)
 # An RPATH comes before LD_LIBRARY_PATH, which may lead to a real driver.
 target_link_options(simulator_tests PRIVATE LINKER:--disable-new-dtags)
@@ -71,4 +89,5 @@ function(add_simulator_test name arch seed)
     "TILESTITCH_SIMULATOR_ARCH=${arch};TILESTITCH_SIMULATOR_SEED=${seed};TILESTITCH_SIMULATOR_GPUS=2")
 endfunction()
 add_simulator_test("the GPU simulator" 80 0)
-add_simulator_test("the GPU simulator runs code for sm_100" 100 1 "[instructions]")
+add_simulator_test("the GPU simulator runs code for sm_90" 90 1 "[instructions]")
+add_simulator_test("the GPU simulator runs code for sm_100" 100 2 "[instructions]")
