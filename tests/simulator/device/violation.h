@@ -26,7 +26,7 @@ std::string hex(u64 address);
 template <class... Parts>
 std::string join(const Parts&... parts) {
   std::string text;
-  const auto append = [&text]<class Part>(const Part& part) {
+  [[maybe_unused]] const auto append = [&text]<class Part>(const Part& part) {
     if constexpr (std::is_arithmetic_v<Part> || std::is_enum_v<Part>) {
       text += std::to_string(i64(part));
     } else {
@@ -37,7 +37,9 @@ std::string join(const Parts&... parts) {
   return text;
 }
 
+/// The parts are copied, so that the values of a hot loop can stay in registers.
 template <class... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[noreturn, gnu::cold, gnu::noinline]] void fail(CUresult code, Parts... parts) {
   throw Violation{code, join(parts...)};
 }

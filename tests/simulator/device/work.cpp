@@ -28,7 +28,7 @@ void run(Work& work) {
   for (const WorkRef& before : work.after) {
     work.finished_at = std::max(work.finished_at, before->finished_at);
   }
-  const bool is_broken = work.gpu && work.gpu->sticky_error != CUDA_SUCCESS;
+  const bool is_broken = work.gpu != nullptr && work.gpu->sticky_error != CUDA_SUCCESS;
   running = &work;
   try {
     if (work.task.run && (!is_broken || work.task.survives_errors)) {

@@ -23,7 +23,8 @@ void check_range(u64 address, size_t size) {
 
 bool is_pinned(const void* pointer) {
   const Allocation* memory = find_allocation(reinterpret_cast<u64>(pointer));
-  require(!memory || memory->origin == Origin::pinned, "a device address is given as a host one");
+  require(memory == nullptr || memory->origin == Origin::pinned,
+          "a device address is given as a host one");
   return memory != nullptr;
 }
 

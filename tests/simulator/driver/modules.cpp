@@ -79,7 +79,7 @@ void check_limits(const Function& function, const Launch& launch) {
 }
 
 std::vector<std::byte> pack_arguments(const Kernel& kernel, void** values) {
-  require(values || kernel.parameters.empty(), "kernelParams is null");
+  require(values != nullptr || kernel.parameters.empty(), "kernelParams is null");
   std::vector<std::byte> packed(kernel.parameter_bytes);
   for (const Parameter& parameter : kernel.parameters) {
     std::memcpy(&packed[parameter.offset], *values++, parameter.size);

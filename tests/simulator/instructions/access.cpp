@@ -23,7 +23,8 @@ const std::byte* parameter_bytes(const Block& block, u32 address, u32 size) {
   return &block.arguments[address];
 }
 
-const std::byte* read_lane(Warp& warp, const Instruction& instruction, u32 size, int lane) {
+[[gnu::always_inline]] inline const std::byte* read_lane(Warp& warp, const Instruction& instruction,
+                                                         u32 size, int lane) {
   const u64 address = address_of(warp, instruction, lane);
   check_alignment(address, size);
   Block& block = *warp.block;

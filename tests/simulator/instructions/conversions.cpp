@@ -10,7 +10,8 @@ template <class To, class From>
 To convert(From x) {
   if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     using Limits = std::numeric_limits<To>;
-    if (x != x) return sizeof(From) == 8 || sizeof(To) == 8 ? To(To(1) << (8 * sizeof(To) - 1)) : 0;
+    if (std::isnan(x))
+      return sizeof(From) == 8 || sizeof(To) == 8 ? To(To(1) << (8 * sizeof(To) - 1)) : 0;
     if (x >= From(Limits::max())) return Limits::max();
     return x <= From(Limits::min()) ? Limits::min() : To(x);
   } else {
@@ -74,7 +75,7 @@ void add_conversion_forms(Forms& forms) {
     return std::isfinite(x) ? truncate_to_tf32(T(round_to_format(x, 10, -126))) : x;
   });
   forms.add<f32>("cvt.rna.tf32", []<class T>(T x) {
-    return x != x ? x : truncate_to_tf32(std::bit_cast<T>(std::bit_cast<u32>(x) + 0x1000));
+    return std::isnan(x) ? x : truncate_to_tf32(std::bit_cast<T>(std::bit_cast<u32>(x) + 0x1000));
   });
 }
 

@@ -12,12 +12,12 @@ void add(Forms& forms, std::string_view name, Function function) {
 /// NaN loses to a number, and -0 is less than +0.
 template <class T>
 T lesser(T a, T b) {
-  return b != b || a < b || (a == b && std::signbit(a)) ? a : b;
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
 }
 
 template <class T>
 T greater(T a, T b) {
-  return b != b || a > b || (a == b && std::signbit(b)) ? a : b;
+  return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b;
 }
 
 template <class T>

@@ -116,7 +116,7 @@ void check_promises(const cublasLtMatmulAlgo_t& given, const std::array<const vo
 }
 
 f64 scalar_at(const void* pointer, cudaDataType type) {
-  require(pointer && !find_allocation(reinterpret_cast<u64>(pointer)),
+  require(pointer != nullptr && find_allocation(reinterpret_cast<u64>(pointer)) == nullptr,
           "alpha and beta must be on the host");
   return type == CUDA_R_64F ? *static_cast<const f64*>(pointer) : *static_cast<const f32*>(pointer);
 }

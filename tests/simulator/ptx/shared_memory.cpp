@@ -74,7 +74,8 @@ inline bool SharedMemory::is_ordered(Mark earlier, u32 thread) const {
          time_of(earlier) < std::min(warp_synced_[other], warp_synced_[thread]);
 }
 
-inline void SharedMemory::check_readable(Cell cell, u32 address, u32 thread) const {
+[[gnu::always_inline]] inline void SharedMemory::check_readable(Cell cell, u32 address,
+                                                                u32 thread) const {
   if (cell.written == 0) {
     fail(CUDA_ERROR_LAUNCH_FAILED, "thread ", thread, " reads uninitialised shared memory at ",
          hex(address), ", or races with the thread that will write it");
@@ -105,6 +106,10 @@ void SharedMemory::step_cells(u32 offset, u32 size, Step step) {
 const std::byte* SharedMemory::read(u32 address, u32 size, u32 thread) {
   const u32 offset = offset_of(address, size);
   step_cells(offset, size, [&](Cell cell) {
+    // Most reads of a tile are of what several warps have been allowed to read since the barrier.
+    if (manner_of(cell.read) == Manner::with_others && time_of(cell.read) >= block_synced_) {
+      return cell;
+    }
     check_readable(cell, address, thread);
     if (is_ordered(cell.read, thread)) return Cell{cell.written, mark(thread, Manner::alone)};
     const bool is_one_warp = manner_of(cell.read) != Manner::with_others &&

@@ -7,7 +7,7 @@ namespace simulator::test {
 namespace {
 
 const Module& kernels() {
-  static const Module kModule(R"(
+  static const Module loaded(R"(
     KERNEL collatz(int* out) {
       int steps = 0;
       for (int x = threadIdx.x + 1; x != 1; ++steps) x = x % 2 ? 3 * x + 1 : x / 2;
@@ -70,7 +70,7 @@ const Module& kernels() {
       }
     }
   )");
-  return kModule;
+  return loaded;
 }
 
 }  // namespace
@@ -78,11 +78,12 @@ const Module& kernels() {
 TEST_CASE_METHOD(OnGpu, "lanes that part in a loop meet again", "[instructions]") {
   const CUdeviceptr out = allocate(40 * sizeof(int));
   must(kernels().run("collatz", {1, 50}, out));
-  CHECK(download<int>(out, 40) == tabulate(40, [](int t) {
-          int steps = 0;
-          for (int x = (t ^ 1) + 1; x != 1; ++steps) x = x % 2 == 1 ? 3 * x + 1 : x / 2;
-          return steps;
-        }));
+  const auto steps_of_neighbour = [](int t) {
+    int steps = 0;
+    for (int x = (t ^ 1) + 1; x != 1; ++steps) x = x % 2 == 1 ? 3 * x + 1 : x / 2;
+    return steps;
+  };
+  CHECK(download<int>(out, 40) == tabulate(40, steps_of_neighbour));
 }
 
 TEST_CASE_METHOD(OnGpu, "shuffles, votes and counting barriers", "[instructions]") {

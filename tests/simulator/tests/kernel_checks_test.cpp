@@ -95,8 +95,12 @@ constexpr const char* kSource = R"(
   }
 
   PLANTED(blocks_write) { data[T] = blockIdx.x * bug + 1; }
-  PLANTED(blocks_read_and_write) { data[blockIdx.x * 64 + T] = data[(blockIdx.x ^ bug) * 64 + T] + 1; }
-  PLANTED(blocks_share_bytes) { if (T == 0) ((char*)data)[blockIdx.x * (1 - bug)] = blockIdx.x + 1; }
+  PLANTED(blocks_read_and_write) {
+    data[blockIdx.x * 64 + T] = data[(blockIdx.x ^ bug) * 64 + T] + 1;
+  }
+  PLANTED(blocks_share_bytes) {
+    if (T == 0) ((char*)data)[blockIdx.x * (1 - bug)] = blockIdx.x + 1;
+  }
   PLANTED(blocks_accumulate) { if (T == 0) { if (bug) ++*data; else atomicAdd(data, 1); } }
   PLANTED(last_block_without_fence) {
     if (T != 0) return;
@@ -107,8 +111,8 @@ constexpr const char* kSource = R"(
 )";
 
 const Module& kernels() {
-  static const Module kModule(kSource);
-  return kModule;
+  static const Module loaded(kSource);
+  return loaded;
 }
 
 struct Plant {

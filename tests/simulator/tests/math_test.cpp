@@ -1,7 +1,8 @@
 // Arithmetic, against the host's.
-#include <bit>
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
 
 #include "tests/support.h"
@@ -22,7 +23,8 @@ namespace {
   X(x >= y) X(1ULL * x * y) X(1ULL * x << (y & 63)) X(x >> 3 & 15) X((signed char)x)            \
   X((unsigned short)x) X((long long)(float(x) / 4)) X((long long)(double(x) / 4))
 #define AS_DEVICE_CODE(expression) "*out++ = " #expression ";"
-#define AS_CASE(expression) {#expression, [](T x, [[maybe_unused]] T y) { return Out(expression); }},
+#define AS_CASE(expression) \
+  {#expression, [](T x, [[maybe_unused]] T y) { return Out(expression); }},
 // clang-format on
 
 template <class T, class Out>

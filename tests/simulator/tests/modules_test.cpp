@@ -20,8 +20,8 @@ constexpr const char* kSource = R"(
 )";
 
 const Module& kernels() {
-  static const Module kModule(kSource, Format::cubin);
-  return kModule;
+  static const Module loaded(kSource, Format::cubin);
+  return loaded;
 }
 
 CUresult load(const std::string& image) {

@@ -114,6 +114,21 @@ TEST_CASE_METHOD(TwoRanks, "a stream is not ready while a peer is missing, until
   check_violation(cuStreamSynchronize(ranks[1].stream), CUDA_ERROR_LAUNCH_TIMEOUT, "deadlock");
 }
 
+// Hidden, because it needs a short TILESTITCH_SIMULATOR_PATIENCE.
+TEST_CASE_METHOD(OnGpu, "a blocking call gives up on a peer that never comes", "[.impatient]") {
+  ncclUniqueId id{};
+  ncclGetUniqueId(&id);
+  Rank rank;
+  CHECK(ncclCommInitRank(&rank.communicator, 2, id, 0) == ncclSystemError);
+  use_gpu(1);
+  REQUIRE(ncclCommInitRank(&rank.communicator, 2, id, 1) == ncclSuccess);
+  rank.in = rank.out = std::bit_cast<int*>(allocate(4));
+  CHECK(rank.sum(1) == ncclSuccess);
+  check_violation(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_TIMEOUT, "in time");
+  ncclCommAbort(rank.communicator);
+  CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+}
+
 TEST_CASE_METHOD(TwoRanks, "ranks that disagree get an asynchronous error") {
   const Rank& r = ranks[1];
   ranks[0].sum(2);

@@ -9,10 +9,10 @@ namespace simulator::test {
 namespace {
 
 CUresult increment(CUdeviceptr address, CUstream stream, int times = 1) {
-  static const Module kModule(R"(
+  static const Module loaded(R"(
     KERNEL increment(volatile int* x, int times) { while (times-- > 0) *x = *x + 1; }
   )");
-  return kModule.launch("increment", {1, 1, 0, stream}, address, times);
+  return loaded.launch("increment", {1, 1, 0, stream}, address, times);
 }
 
 int read(CUdeviceptr address, CUstream stream = nullptr) {
@@ -63,6 +63,17 @@ TEST_CASE_METHOD(TwoStreams, "without an event a stream does not see another's w
   CHECK(read(counter, nullptr) == 0);
   order(first, second);
   CHECK(read(counter, second) == 1);
+}
+
+TEST_CASE_METHOD(TwoStreams, "unordered work does not always run in the order of the calls") {
+  int overtaken = 0;
+  for (int i = 0; i < 20; ++i) {
+    must(cuMemsetD8Async(counter, 0, 4, first));
+    must(increment(counter, second));
+    must(cuCtxSynchronize());
+    overtaken += read(counter) == 0 ? 1 : 0;
+  }
+  CHECK(overtaken > 0);
 }
 
 TEST_CASE_METHOD(TwoStreams, "the legacy stream and blocking streams wait for each other") {

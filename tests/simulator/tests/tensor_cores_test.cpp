@@ -7,7 +7,7 @@ namespace {
 
 // All matrices are row-major: A is 16 x depth, B is depth x 8, and C is 16 x 8.
 const Module& kernels() {
-  static const Module kModule(R"(
+  static const Module loaded(R"(
     #define MMA(kind) asm("mma.sync.aligned." kind ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}," \
                           "{%0,%1,%2,%3};"                                                       \
         : "+f"(c[2 * lane]), "+f"(c[2 * lane + 1]), "+f"(c[2 * lane + 64]), "+f"(c[2 * lane + 65]) \
@@ -33,7 +33,7 @@ const Module& kernels() {
       MMA("m16n8k8.row.col.f32.tf32.tf32");
     }
   )");
-  return kModule;
+  return loaded;
 }
 
 int a_at(int i) { return i * 37 % 101 - 50; }
@@ -47,11 +47,12 @@ void check_product(const std::string& kernel, int depth) {
   const CUdeviceptr b = upload(tabulate(depth * 8, [](int i) { return narrow<T>(b_at(i)); }));
   const CUdeviceptr c = upload(tabulate(128, [](int i) { return float(i); }));
   must(kernels().run(kernel, {}, a, b, c, std::is_same_v<T, BF16>));
-  CHECK(download<float>(c, 128) == tabulate(128, [&](int i) {
-          int sum = i;
-          for (int k = 0; k < depth; ++k) sum += a_at(i / 8 * depth + k) * b_at(k * 8 + i % 8);
-          return float(sum);
-        }));
+  const auto expected = [&](int i) {
+    int sum = i;
+    for (int k = 0; k < depth; ++k) sum += a_at(i / 8 * depth + k) * b_at(k * 8 + i % 8);
+    return float(sum);
+  };
+  CHECK(download<float>(c, 128) == tabulate(128, expected));
 }
 
 }  // namespace
