@@ -3,9 +3,12 @@ project(tilestitch VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILESTITCH_PYTHON "Build the Python extension" OFF)
 option(TILESTITCH_EXTRAS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+set(TILESTITCH_LLVM shared CACHE STRING "How to link LLVM and Clang: shared or none")
+set_property(CACHE TILESTITCH_LLVM PROPERTY STRINGS shared none)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/llvm.cmake)
 include(cmake/layer.cmake)
 
 # In order: a layer may include only those before it.

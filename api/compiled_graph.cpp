@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/counters.h"
 #include "base/logging.h"
+#include "runtime/cuda/gpu.h"
 
 namespace tilestitch {
 
@@ -23,6 +24,7 @@ CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, c
   if (!settings.record.empty()) {
     recorder_ = std::make_unique<Recorder>(graph, compilation_->family(), settings);
   }
+  venue_ = {compilation_->occasion().target.device, settings.cuda_graphs};
   main_ = executable_for(0);
   std::map<int, std::shared_ptr<const Executable>> shared;
   for (const Blueprint::Preparation& it : compilation_->blueprint().preparations) {
@@ -42,14 +44,16 @@ std::unique_ptr<Executable> CompiledGraph::executable_for(int part) const {
   const auto loader = [this, part](const std::string& label, const std::vector<int>& ids) {
     return compilation_->load(part, label, ids);
   };
-  return std::make_unique<Executable>(planned.plan, loader, std::move(bodies));
+  return std::make_unique<Executable>(planned.plan, loader, venue_, std::move(bodies));
 }
 
 std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, int threads,
                                                     const std::vector<Tensor>& homes) const {
   Host host;
+  host.home = executable->device();
   Bindings none;
-  return executable->run(std::move(given), none, host, threads, homes);
+  return cuda::for_any_stream(
+      host.home, [&] { return executable->run(std::move(given), none, host, threads, homes); });
 }
 
 std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,

@@ -30,6 +30,7 @@ class CompiledGraph {
                             const std::vector<Tensor>& homes = {}) const;
   };
 
+  Device device() const { return venue_.device; }
   const std::vector<Preparation>& preparations() const { return preparations_; }
 
   /// `prepared` has the results of all preparations, in order. The rest is as for Executable.
@@ -44,6 +45,7 @@ class CompiledGraph {
   std::unique_ptr<Executable> executable_for(int part) const;
 
   std::vector<ir::Break> breaks_;
+  Executable::Venue venue_;
   std::unique_ptr<Compilation> compilation_;
   std::unique_ptr<Recorder> recorder_;
   std::vector<Preparation> preparations_;

@@ -17,13 +17,13 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
     for (const int position : preparation.weights) {
       addresses.push_back(weights.emplace_back(inputs.at(position)).raw_data());
     }
-    Part& part = parts_[{preparation.recipe, addresses}];
+    Part& part = parts_[{preparation.recipe, addresses, program.device().index()}];
     parts.push_back(&part);
     if (!part.prepared.empty()) continue;
     part.weights = weights;
     missing.push_back({preparation, std::move(weights), part.prepared});
   }
-  if (cache_) map_packed_files(missing, *cache_, threads);
+  if (cache_ && !program.device().is_cuda()) map_packed_files(missing, *cache_, threads);
   for (const auto& [preparation, weights, results] : missing) {
     if (results.empty()) results = preparation.run(weights, threads);
   }

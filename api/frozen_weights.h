@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include <tuple>
 #include "api/compiled_graph.h"
 #include "runtime/cache/disk_cache.h"
 
@@ -30,7 +31,7 @@ class FrozenWeights {
 
   std::optional<DiskCache> cache_;
   std::mutex mutex_;
-  std::map<std::pair<Digest, std::vector<const void*>>, Part> parts_;
+  std::map<std::tuple<Digest, std::vector<const void*>, int>, Part> parts_;
 };
 
 }  // namespace tilestitch

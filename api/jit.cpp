@@ -18,9 +18,11 @@ namespace {
 /// One trace of a function, compiled.
 class Version {
  public:
-  Version(Recording recording, const Settings& settings, const Lowering& lowering,
-          FrozenWeights& frozen)
+  Version(Recording recording, std::vector<Tensor> inputs, const Settings& settings,
+          const Lowering& lowering, FrozenWeights& frozen)
       : recording_(std::move(recording)), threads_(settings.threads), profiler_(lowering.profiler) {
+    for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
+    home_ = device_of(inputs);
     ir::Graph graph =
         leave_to_interpreter(recording_.graph, lowering, settings.min_ops, recording_.externs);
     for (ir::Value& output : graph.outputs) {
@@ -31,10 +33,8 @@ class Version {
       updated_.push_back(std::ranges::find(graph.inputs(), node->operands[0]) -
                          graph.inputs().begin());
     }
-    compiled_ = std::make_unique<CompiledGraph>(graph, settings, lowering.dumper);
-    if (compiled_->preparations().empty()) return;
-    std::vector<Tensor> inputs(recording_.tensor_arguments());
-    for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
+    compiled_ =
+        std::make_unique<CompiledGraph>(graph, for_device(settings, home_), lowering.dumper);
     prepared_ = frozen.prepared_for(*compiled_, inputs, threads_);
   }
 
@@ -49,6 +49,7 @@ class Version {
            tilestitch::describe(inputs[*shared]));
     }
     ProfiledHost host(recording_.externs, profiler_);
+    host.home = home_;
     auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
     return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
             recording_.skeleton.get()};
@@ -76,6 +77,7 @@ class Version {
   Recording recording_;
   int threads_;
   Profiler profiler_;
+  Device home_;
   Sizes updated_;
   std::unique_ptr<CompiledGraph> compiled_;
   std::vector<Tensor> prepared_;
@@ -107,8 +109,8 @@ class Specializations::State {
       }
     }
     const Version& version = family.versions.emplace_back(
-        record_function(request.body, request.arguments, tracing_, false), settings_, lowering_,
-        frozen_);
+        record_function(request.body, request.arguments, tracing_, false),
+        request.arguments.tensors, settings_, lowering_, frozen_);
     auto symbols = version.recording().bind(request.arguments);
     if (!symbols) internal_error("a trace does not hold for its own examples");
     return {&version, std::move(*symbols)};
@@ -132,6 +134,7 @@ class Specializations::State {
     };
     for (const Tensor& tensor : request.arguments.tensors) {
       numbers.push_back(static_cast<std::int64_t>(tensor.dtype()));
+      numbers.push_back(tensor.device().index());
       numbers.push_back(std::ssize(tensor.shape()));
       add(is_symbolic ? memory_order(tensor) : tensor.shape());
       if (!is_symbolic) add(tensor.strides());

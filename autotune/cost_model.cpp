@@ -5,8 +5,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "autotune/gpu.h"
 #include "autotune/space.h"
 #include "codegen/expressions.h"
+#include "codegen/transposition.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -31,10 +33,6 @@ constexpr double kCyclesPerPackedVector = 4;
 
 double real(std::int64_t count) { return static_cast<double>(count); }
 double blocks(double total, double block) { return std::ceil(total / block); }
-
-double points(const Problem& problem, const Shape& loops) {
-  return real(problem.typical(element_count(fusion::extents_of(loops))));
-}
 
 /// Threads finish at different times, by half a task on average.
 double in_parallel(const Problem& problem, double cycles, double tasks) {
@@ -92,11 +90,11 @@ double loop_cycles(const Problem& problem, const codegen::LoopConfig& config,
 
 double cycles_of(const Problem& problem, const codegen::LoopConfig& config) {
   const fusion::Kernel& kernel = problem.kernel();
-  const double rows = points(problem, kernel.outer);
+  const double rows = problem.points(kernel.outer);
   double cycles = 0;
   double elements = 0;
   for (const fusion::Stage& stage : kernel.stages) {
-    const double count = rows * points(problem, stage.loops);
+    const double count = rows * problem.points(stage.loops);
     elements = std::max(elements, count);
     if (!config.across_rows && stage.loops.empty()) {
       cycles += rows * vector_cycles(problem, stage, kernel.outer.back());
@@ -215,7 +213,7 @@ double cycles_of(const Problem& problem, const codegen::MatmulConfig& config,
   cycles += m * k * element * (trips / kL3BytesPerCycle / 2 + kExposed * panels / kL2BytesPerCycle);
   cycles += m * n / problem.lanes() * vector_cycles(problem, kernel.stages[0], kernel.outer.back());
 
-  const double batch = points(problem, kernel.outer) / (m * n);
+  const double batch = problem.points(kernel.outer) / (m * n);
   return in_parallel(problem, batch * cycles, batch * row_blocks * column_blocks);
 }
 
@@ -236,7 +234,7 @@ double cycles_of(const Problem& problem, const codegen::AttentionConfig& config,
   const double resident = (slab + key_width + value_width) * width * real(bytes_of(anchor.dtype));
   if (resident > real(problem.target.l1_bytes)) cycles *= 1 + kExposed / 2;
   const double tasks =
-      points(problem, problem.kernel().outer) / (queries * value_width) * blocks(queries, width);
+      problem.points(problem.kernel().outer) / (queries * value_width) * blocks(queries, width);
   return in_parallel(problem, tasks * slabs * cycles, tasks);
 }
 
@@ -254,7 +252,7 @@ double cycles_of(const Problem& problem, const codegen::FewQueriesConfig& config
   const double cycles =
       queries * (keys * per_key + blocks(keys, real(config.block_keys)) * 2 * kCyclesPerTile) +
       parts * keys * bytes * kExposed / kL3BytesPerCycle;
-  const double batch = points(problem, problem.kernel().outer) / (queries * value_width);
+  const double batch = problem.points(problem.kernel().outer) / (queries * value_width);
   return in_parallel(problem, batch * cycles, batch * parts);
 }
 
@@ -273,8 +271,15 @@ double estimate(const Problem& problem, const Config& config) {
 
 std::vector<Estimate> rank_configs(const Problem& problem) {
   std::multimap<double, Config> by_cost;  // Of equals, the first in the space comes first.
-  for (const Config& config : config_space(problem))
-    by_cost.emplace(estimate(problem, config), config);
+  for (const Config& config : config_space(problem)) {
+    if (codegen::uses_library(config)) {
+      // It is last in the space. Only a measurement may choose it, but it is the first to get one.
+      by_cost.emplace(std::nextafter(by_cost.begin()->first, HUGE_VAL), config);
+      continue;
+    }
+    by_cost.emplace((problem.target.is_gpu() ? estimate_on_gpu : estimate)(problem, config),
+                    config);
+  }
   std::vector<Estimate> ranking;
   ranking.reserve(by_cost.size());
   for (const auto& [cycles, config] : by_cost) ranking.push_back({config, cycles});

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include <array>
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "runtime/cuda/module.h"
 #include "runtime/linker.h"
 #include "runtime/memory.h"
+#include "runtime/strided.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -38,9 +41,48 @@ double fastest_seconds(const codegen::KernelStore& store, int threads, const std
   return fastest / static_cast<double>(tasks);
 }
 
+double fastest_on(const cuda::Queue& queue, const std::function<void()>& work) {
+  double fastest = 1e9;
+  for (int turn = 0; turn < 5; ++turn) fastest = std::min(fastest, time_on_gpu(queue, work));
+  return fastest;
+}
+
+double tensor_core_flops(const codegen::KernelStore& store) {
+  constexpr int kChains = 4;
+  constexpr int kThreads = 512;
+  constexpr std::int64_t kWarpsSteps = 2000;
+  const std::int64_t blocks = store.target().multiprocessors;
+  const std::string source = fmt::format(
+      "// multiply_add\n#define TS_INDEX i32\n#include \"kernels/cuda/probes.h\"\n"
+      "extern \"C\" __global__ void {}(float* data, ts::i64 steps, char*, ts::Faults) {{\n"
+      "  ts::multiply_add<{}>(data, steps);\n}}\n",
+      cuda::function_name(0), kChains);
+  const Division<Sym> division{.on_gpu = {.grids = {{blocks, kThreads}}}};
+  const ReadyKernel kernel = store.load({{source, division}}).front();
+  const cuda::Queue queue(store.target().device);
+  const Tensor totals = Tensor::empty({blocks, kThreads}, DType::f32, queue.device());
+  const std::array buffers{totals.raw_data()};
+  const auto work = evaluate(division.on_gpu, {});
+  return static_cast<double>(blocks * kThreads / 32 * kWarpsSteps * kChains * 2 * 16 * 16 * 16) /
+         fastest_on(queue, [&] {
+           cuda::launch(queue.stream(), queue.device(), kernel.code, work, buffers, {kWarpsSteps},
+                        nullptr);
+         });
+}
+
+double copy_bandwidth(const Target& target) {
+  const cuda::Queue queue(target.device);
+  const Tensor from = Tensor::empty({4 * target.l3_bytes}, DType::u8, target.device);
+  const Tensor to = Tensor::empty(from.shape(), DType::u8, target.device);
+  fill_bytes(from, 1);
+  return static_cast<double>(2 * from.numel()) /
+         fastest_on(queue, [&] { copy_elements(from, to); });
+}
+
 }  // namespace
 
 double measure_peak_flops(const codegen::KernelStore& store, int threads) {
+  if (store.target().is_gpu()) return tensor_core_flops(store);
   constexpr std::int64_t kSteps = 200'000;
   const int chains = store.target().vector_registers * 3 / 4;
   const auto flops = static_cast<double>(2 * kSteps * chains * store.target().lanes(sizeof(float)));
@@ -49,6 +91,7 @@ double measure_peak_flops(const codegen::KernelStore& store, int threads) {
 }
 
 double measure_bandwidth(const codegen::KernelStore& store, int threads) {
+  if (store.target().is_gpu()) return copy_bandwidth(store.target());
   const std::int64_t total =
       std::clamp<std::int64_t>(16 * store.target().l3_bytes, 1 << 28, 1 << 30);
   const std::int64_t bytes = round_up(total / (kTasksPerThread * threads), 1 << 12);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/emit_cpu.h"
+#include "codegen/cpu_choices.h"
 #include "compiler/fusion/lower.h"
 
 namespace tilestitch::autotune {
@@ -14,6 +14,7 @@ struct Problem {
   int threads = 1;
   /// Whether the plan's inputs are too large to stay in the caches from one call to the next.
   bool inputs_are_cold = false;
+  bool may_use_library = false;
 
   const fusion::Kernel& kernel() const { return planned.kernel; }
   int lanes() const { return codegen::lanes_of(kernel(), target); }
@@ -21,6 +22,9 @@ struct Problem {
   std::int64_t typical(const Sym& size) const {
     return size.is_constant() ? size.constant()
                               : size.evaluate(bind_size_parameters(planned.typical_sizes));
+  }
+  double points(const Shape& loops) const {
+    return static_cast<double>(typical(element_count(fusion::extents_of(loops))));
   }
   /// The typical extent of an outer loop, counted from the end, and at least 1.
   std::int64_t outer_extent(std::int64_t from_end) const {

@@ -10,6 +10,7 @@
 #include "autotune/test_bench.h"
 #include "base/counters.h"
 #include "base/stopwatch.h"
+#include "codegen/nvrtc.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -58,12 +59,19 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
 
 std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
                                         const codegen::KernelStore& store) {
-  std::vector<codegen::CpuSource> sources;
+  std::vector<codegen::Source> sources;
   sources.reserve(configs.size());
   for (const Config& config : configs) {
-    sources.push_back(codegen::emit_cpu(problem.kernel(), config, problem.target));
+    sources.push_back(codegen::emit(problem.kernel(), config, problem.target));
   }
   return store.load(sources);
+}
+
+bool spills(const Problem& problem, const Config& config, const codegen::KernelStore& store) {
+  if (!problem.target.is_gpu()) return false;
+  const std::string cubin =
+      store.object_of(codegen::emit(problem.kernel(), config, problem.target));
+  return codegen::resources_of(cubin).spilled_bytes > 0;
 }
 
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name) {
@@ -95,7 +103,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
     std::vector<ReadyKernel> variants = build_variants(problem, configs, store);
     if (!bench) bench.emplace(problem, variants[0]);
     for (auto i = std::ssize(configs) - 1; i > 0; --i) {
-      if (bench->gives_right_answer(variants[i])) continue;
+      if (!spills(problem, configs[i], store) && bench->gives_right_answer(variants[i])) continue;
       record.seconds[to_string(configs[i])] = std::numeric_limits<double>::infinity();
       configs.erase(configs.begin() + i);
       variants.erase(variants.begin() + i);

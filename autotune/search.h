@@ -26,6 +26,9 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
 std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
                                         const codegen::KernelStore& store);
 
+/// Whether ptxas finds too few registers for it.
+bool spills(const Problem& problem, const Config& config, const codegen::KernelStore& store);
+
 /// The config of that name, or else the first.
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "autotune/gpu.h"
+#include "codegen/transposition.h"
 #include "compiler/fusion/interleave.h"
 
 namespace tilestitch::autotune {
@@ -163,9 +165,43 @@ std::vector<Config> attention_space(const Problem& problem, const fusion::Anchor
   return space;
 }
 
+/// A tile is one knob, as its sides only change together.
+std::int64_t tile(std::int64_t rows, std::int64_t columns) { return rows << 16 | columns; }
+
+Sizes knobs(const LoopConfig& c) {
+  return {c.strip > 0 ? c.strip : std::int64_t{c.across_rows}, c.unroll, c.chunk, c.streams};
+}
+
+Sizes knobs(const MatmulConfig& c) {
+  return {tile(c.tile_rows, c.tile_vectors), c.block_rows, c.block_columns, c.block_depth,
+          c.packs_left ? 1 : 0};
+}
+
+Sizes knobs(const AttentionConfig& c) { return {tile(c.tile_rows, c.tile_vectors), c.block_keys}; }
+Sizes knobs(const codegen::FewQueriesConfig& c) { return {c.queries, c.block_keys}; }
+
+Sizes knobs(const codegen::GpuLoopConfig& c) {
+  return {c.threads, c.vector, c.lanes, c.across_rows || c.in_order ? 1 : c.tile};
+}
+
+Sizes knobs(const codegen::GpuMatmulConfig& c) {
+  return {c.by_library ? 1 : 0,
+          tile(c.block_rows, c.block_columns),
+          tile(c.worker_rows, c.worker_columns),
+          c.block_depth,
+          c.stages,
+          c.splits,
+          c.vector};
+}
+
+Sizes knobs(const codegen::GpuAttentionConfig& c) {
+  return {c.warps, c.warp_rows, c.block_keys, c.splits};
+}
+
 }  // namespace
 
 std::vector<Config> config_space(const Problem& problem) {
+  if (problem.target.is_gpu()) return gpu_space(problem);
   const auto& anchor = problem.kernel().anchor;
   if (!anchor) return loop_space(problem);
   return anchor->op == ir::Op::attention ? attention_space(problem, *anchor)
@@ -173,19 +209,7 @@ std::vector<Config> config_space(const Problem& problem) {
 }
 
 std::vector<std::int64_t> knobs_of(const Config& config) {
-  constexpr int kTileCode = 64;  // A register tile is one knob: its sides only change together.
-  if (const auto* c = std::get_if<LoopConfig>(&config)) {
-    return {c->strip > 0 ? c->strip : std::int64_t{c->across_rows}, c->unroll, c->chunk,
-            c->streams};
-  }
-  if (const auto* c = std::get_if<codegen::FewQueriesConfig>(&config))
-    return {c->queries, c->block_keys};
-  if (const auto* c = std::get_if<MatmulConfig>(&config)) {
-    return {c->tile_rows * kTileCode + c->tile_vectors, c->block_rows, c->block_columns,
-            c->block_depth, c->packs_left ? 1 : 0};
-  }
-  const auto& c = std::get<AttentionConfig>(config);
-  return {c.tile_rows * kTileCode + c.tile_vectors, c.block_keys};
+  return std::visit([](const auto& it) { return knobs(it); }, config);
 }
 
 }  // namespace tilestitch::autotune

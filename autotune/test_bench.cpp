@@ -6,7 +6,10 @@
 #include <random>
 
 #include "base/stopwatch.h"
+#include "runtime/cuda/module.h"
 #include "runtime/memory.h"
+#include "runtime/strided.h"
+#include "tilestitch/error.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -50,13 +53,14 @@ bool floats_agree(std::int64_t count, double tolerance, const Read& read) {
   return worst <= tolerance * scale;
 }
 
-bool agree(const Tensor& actual, const Tensor& expected) {
+bool agree(const Tensor& actual, const Tensor& expected, double single_tolerance) {
   const DType dtype = actual.dtype();
   if (std::memcmp(actual.raw_data(), expected.raw_data(), byte_count(actual)) == 0) return true;
   if (dtype == DType::f32) {
-    return floats_agree(actual.numel(), 1e-4, [a = actual.data(), e = expected.data()](auto i) {
-      return std::pair<double, double>(a[i], e[i]);
-    });
+    return floats_agree(actual.numel(), single_tolerance,
+                        [a = actual.data(), e = expected.data()](auto i) {
+                          return std::pair<double, double>(a[i], e[i]);
+                        });
   }
   return is_float(dtype) &&
          floats_agree(actual.numel(), is_half(dtype) ? 1e-2 : 1e-10, [&](auto i) {
@@ -85,9 +89,9 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     const std::size_t i = buffers_.size();
     const Tensor tensor =
         Tensor::empty({std::max<std::int64_t>(problem.typical(elements), 0)}, dtype);
-    buffers_.push_back({tensor});
     if (role == Role::output) outputs_.push_back(i);
     if (role == Role::input) fill_with_noise(tensor, i + 1);
+    buffers_.push_back({tensor.to(problem.target.device)});
     if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
       cold.push_back(i);
       cold_bytes += byte_count(tensor);
@@ -101,7 +105,7 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     while (std::ssize(buffers_[i]) < copies) buffers_[i].push_back(buffers_[i][0].clone());
   }
   compute(trusted);
-  for (const std::size_t i : outputs_) expected_.push_back(buffers_[i][0].clone());
+  for (const std::size_t i : outputs_) expected_.push_back(buffers_[i][0].clone().to({}));
 }
 
 std::int64_t TestBench::bytes_needed(const Problem& problem) {
@@ -113,9 +117,20 @@ std::int64_t TestBench::bytes_needed(const Problem& problem) {
 }
 
 bool TestBench::gives_right_answer(const ReadyKernel& variant) {
-  compute(variant);
+  try {
+    compute(variant);
+  } catch (const Error&) {
+    if (variant.division.on_gpu.products.empty()) throw;
+    return false;  // The library has no way to do it.
+  }
+  // Configs round to TF32, or round attention's weights to 16 bits, each in their own way.
+  const auto& anchor = problem_.kernel().anchor;
+  const bool rounds =
+      anchor && (anchor->op == ir::Op::attention ? is_half(operand_dtype(problem_.kernel(), 0))
+                                                 : problem_.target.has("+tf32"));
+  const double tolerance = rounds ? 1e-2 : 1e-4;
   return std::ranges::equal(outputs_, expected_, [&](std::size_t i, const Tensor& expected) {
-    return agree(buffers_[i][0], expected);
+    return agree(buffers_[i][0].to({}), expected, tolerance);
   });
 }
 
@@ -128,9 +143,12 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   Team team(problem_.threads);
   run(team, variants[0], 1);  // Wakes the workers.
   const double once = std::max(run(team, variants[0], 1), 1e-7);
-  const auto launches = static_cast<int>(std::ceil(kShortestSample / once));
-  const int rounds =
-      std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
+  auto launches = static_cast<int>(std::ceil(kShortestSample / once));
+  int rounds = std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
+  if (problem_.target.is_gpu()) {  // Its clock is its own, and nobody shares it.
+    launches = std::min(launches, 8);
+    rounds = std::min(rounds, 5);
+  }
 
   std::vector<double> incumbent;
   std::vector<std::vector<double>> ratios(variants.size(), {1.0});
@@ -156,9 +174,7 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
 
 void TestBench::compute(const ReadyKernel& variant) {
   // All bits set is NaN, so an element that is never written shows.
-  for (const std::size_t i : outputs_) {
-    std::memset(buffers_[i][0].raw_data(), 0xFF, byte_count(buffers_[i][0]));
-  }
+  for (const std::size_t i : outputs_) fill_bytes(buffers_[i][0], 0xFF);
   Team team(problem_.threads);
   run(team, variant, 1);
 }
@@ -166,17 +182,31 @@ void TestBench::compute(const ReadyKernel& variant) {
 double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
   const Sizes& sizes = problem_.planned.typical_sizes;
   const auto division = evaluate(variant.division, bind_size_parameters(sizes));
-  const Arena scratch(division.scratch_bytes * team.size());
   std::vector<void*> addresses(buffers_.size());
-  const Stopwatch stopwatch;
-  for (int i = 0; i < launches; ++i, ++turn_) {
-    for (std::size_t b = 0; b < buffers_.size(); ++b) {
-      addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
+  // Noise can be a bad index or a zero divisor. The kernel survives that, so faults are dropped.
+  const auto repeat = [&](const auto& launch_once) {
+    for (int i = 0; i < launches; ++i, ++turn_) {
+      for (std::size_t b = 0; b < buffers_.size(); ++b) {
+        addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
+      }
+      launch_once();
     }
-    // Noise can be a bad index or a zero divisor. The kernel survives that, so the fault is
-    // dropped.
-    launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
+  };
+  if (problem_.target.is_gpu()) {
+    const cuda::Queue queue(problem_.target.device);
+    const cuda::Owned scratch = cuda::allocate(queue.device(), division.scratch_bytes);
+    const auto launch_once = [&] {
+      cuda::launch(queue.stream(), queue.device(), variant.code, division.on_gpu, addresses, sizes,
+                   static_cast<char*>(scratch.get()));
+    };
+    launch_once();  // The GPU is busy with this while the host queues the first that counts.
+    return time_on_gpu(queue, [&] { repeat(launch_once); }) / launches;
   }
+  const Arena scratch(division.scratch_bytes * team.size());
+  const Stopwatch stopwatch;
+  repeat([&] {
+    launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
+  });
   return stopwatch.seconds() / launches;
 }
 

@@ -1,8 +1,12 @@
 #include "autotune/tuner.h"
 
+#include <algorithm>
+#include "autotune/gpu.h"
 #include "autotune/search.h"
 #include "autotune/test_bench.h"
 #include "base/text.h"
+#include "codegen/cuda/choices.h"
+#include "runtime/cuda/cublaslt.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -25,13 +29,13 @@ std::size_t budget_of(Tune level, double cycles, double total) {
 
 /// Its members differ in the CPU's model and in the threads.
 Digest record_family(const Problem& problem, const codegen::KernelStore& store) {
-  return digest({to_string(store.toolchain()), to_string(problem.kernel()),
-                 bracketed(problem.planned.typical_sizes)});
+  return digest({to_string(store.toolchain()), to_string(problem.target),
+                 to_string(problem.kernel()), bracketed(problem.planned.typical_sizes)});
 }
 
 TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& store) {
   const auto distance = [&](const TuningRecord& it) {
-    return std::pair(it.cpu != host_cpu_name(), std::abs(it.threads - problem.threads));
+    return std::pair(it.cpu != model_of(problem.target), std::abs(it.threads - problem.threads));
   };
   std::optional<TuningRecord> nearest;
   for (const Bytes& it :
@@ -44,10 +48,10 @@ TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& 
 
 TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ranking,
                         const Budget& budget, const codegen::KernelStore& store) {
-  const TuningRecord blank{host_cpu_name(), problem.threads};
-  const Digest key =
-      member_key(record_family(problem, store),
-                 fmt::format("{} {} {}", blank.cpu, blank.threads, problem.inputs_are_cold));
+  const TuningRecord blank{model_of(problem.target), problem.threads};
+  const Digest key = member_key(record_family(problem, store),
+                                fmt::format("{} {} {} {}", blank.cpu, blank.threads,
+                                            problem.inputs_are_cold, problem.may_use_library));
   const auto read = [&] {
     const auto found = store.cache().read(key, EntryKind::tuning);
     return parse_record(std::string(found.value_or(Bytes{}).view)).value_or(blank);
@@ -68,22 +72,48 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
 Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
              const codegen::KernelStore& store)
     : level_(circumstances.level), seconds_(circumstances.seconds), store_(store) {
+  const Target& target = store.target();
   for (const fusion::PlannedKernel& planned : kernels) {
-    const Problem problem{planned, store.target(), usable_threads(circumstances.threads),
-                          circumstances.input_bytes > store.target().l3_bytes / 2};
+    const bool multiplies = planned.kernel.anchor && planned.kernel.anchor->op == ir::Op::matmul;
+    const Problem problem{
+        planned, target, target.is_gpu() ? 1 : usable_threads(circumstances.threads),
+        circumstances.input_bytes > target.l3_bytes / 2,
+        multiplies && target.is_gpu() && level_ != Tune::off && cuda::has_cublaslt()};
     candidates_.push_back({problem, rank_configs(problem).front()});
     total_cycles_ += candidates_.back().favourite.cycles * planned.launches;
   }
 }
 
+void Tuner::avoid_spills(const std::vector<int>& kernels) {
+  constexpr int kMostTries = 8;
+  if (!store_.target().is_gpu()) return;
+  parallel_for(static_cast<int>(kernels.size()), store_.jobs(), [&](int i) {
+    auto& [problem, favourite] = candidates_[kernels[i]];
+    if (!spills(problem, favourite.config, store_)) return;
+    // A config that differs only in what needs no registers would spill too.
+    std::vector<std::string> tried{register_class_of(favourite.config)};
+    for (const Estimate& it : rank_configs(problem)) {
+      const std::string kind = register_class_of(it.config);
+      if (codegen::uses_library(it.config) || std::ranges::count(tried, kind) > 0) continue;
+      if (!spills(problem, it.config, store_)) return void(favourite = it);
+      tried.push_back(kind);
+      if (tried.size() == kMostTries) return;
+    }
+  });
+}
+
 Choice Tuner::choose(int kernel) const {
   const auto& [problem, favourite] = candidates_[kernel];
   const double cycles = favourite.cycles * problem.planned.launches;
-  const Budget budget{level_, budget_of(level_, cycles, total_cycles_),
-                      seconds_ * share_of(kernel)};
+  Budget budget{level_, budget_of(level_, cycles, total_cycles_), seconds_ * share_of(kernel)};
+  // The library costs little to try.
+  if (problem.may_use_library && codegen::can_use_library(problem.kernel()))
+    budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
   if (budget.configs < 2 || TestBench::bytes_needed(problem) > kLargestBench)
     return {favourite.config};
-  const std::vector<Estimate> ranking = rank_configs(problem);
+  std::vector<Estimate> ranking = rank_configs(problem);
+  const auto first = std::ranges::find(ranking, favourite.config, &Estimate::config);
+  std::rotate(ranking.begin(), first, first + 1);
   const TuningRecord record = own_record(problem, ranking, budget, store_);
   return {find_config(ranking, record.best), static_cast<int>(record.seconds.size()),
           record.level < level_};

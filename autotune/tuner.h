@@ -32,6 +32,8 @@ class Tuner {
   Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
         const codegen::KernelStore& store);
 
+  /// On a GPU, compiles the cost model's choice for each, and takes its next if that spills.
+  void avoid_spills(const std::vector<int>& kernels);
   Choice choose(int kernel) const;
   /// The kernel's part of the plan's estimated time.
   double share_of(int kernel) const;

@@ -22,7 +22,10 @@ void for_each_option(Visit visit) {
   visit("fallback", &O::fallback, &S::fallback, "allow or error, for operators not lowered");
   visit("compile", &O::compile, &S::compile, "allow or error, for kernels not in the cache");
   visit("min_ops", &O::min_ops, &S::min_ops, "the fewest operators in a traced subgraph");
-  visit("target", &O::target, &S::target, "host, x86-64, x86-64-v3, x86-64-v4 or armv8-a");
+  visit("target", &O::target, &S::target,
+        "host, cuda, or an instruction set such as x86-64-v3 or sm_90");
+  visit("tf32", &O::tf32, &S::tf32, "true or false: a GPU may multiply f32 as TF32");
+  visit("cuda_graphs", &O::cuda_graphs, &S::cuda_graphs, "true or false: replay a GPU's launches");
   visit("threads", &O::threads, &S::threads, "the most threads for one call; 0 for all");
   visit("jobs", &O::jobs, &S::jobs, "the most kernels to compile at once; 0 follows threads");
   visit("timeout", &O::timeout, &S::timeout, "the most seconds to wait for other ranks");

@@ -16,6 +16,8 @@ struct Settings {
   Policy compile = Policy::allow;
   int min_ops = 1;
   std::string target = "host";
+  bool tf32 = false;
+  bool cuda_graphs = false;
   int threads = 0;
   int jobs = 0;
   int timeout = 300;

@@ -18,26 +18,6 @@ namespace {
 
 constexpr const char* kSourcePath = "/kernel.cpp";
 
-std::vector<std::string> flags_for(const Target& target) {
-  // clang-format off
-  std::vector<std::string> flags{
-      "-triple", target.triple, "-target-cpu", target.cpu,
-      "-emit-obj", "-std=c++20", "-O2", "-w", "-discard-value-names", "-disable-llvm-verifier",
-      "-nostdsysteminc", "-nobuiltininc", "-I", "/", "-fno-rtti",
-      "-mrelocation-model", "pic", "-pic-level", "2", "-fno-threadsafe-statics",
-      // Integers wrap, and a * b + c fuses only where one expression spells it out.
-      "-fwrapv", "-relaxed-aliasing", "-ffp-contract=on",
-      // Kernels are vectorised and unrolled as written, which keeps compiling fast.
-      "-fno-unroll-loops",
-      "-mprefer-vector-width=" + std::to_string(8 * target.vector_bytes)};
-  // clang-format on
-  for (const std::string& feature : target.features) {
-    flags.insert(flags.end(), {"-target-feature", feature});
-  }
-  flags.emplace_back(kSourcePath);
-  return flags;
-}
-
 llvm::IntrusiveRefCntPtr<llvm::vfs::FileSystem> files_with(const std::string& source) {
   auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
   files->addFile(kSourcePath, 0, llvm::MemoryBuffer::getMemBuffer(source));
@@ -83,8 +63,7 @@ std::string compile_object(const std::string& source, const Target& target) {
   compiler.setOutputStream(std::make_unique<llvm::raw_svector_ostream>(object));
 
   const std::vector<std::string> flags = flags_for(target);
-  std::vector<const char*> arguments;
-  arguments.reserve(flags.size());
+  std::vector<const char*> arguments{kSourcePath};
   for (const std::string& flag : flags) arguments.push_back(flag.c_str());
   clang::EmitObjAction action;
   if (!clang::CompilerInvocation::CreateFromArgs(compiler.getInvocation(), arguments,
@@ -96,11 +75,5 @@ std::string compile_object(const std::string& source, const Target& target) {
 }
 
 std::string clang_version() { return clang::getClangFullVersion(); }
-
-Digest toolchain_digest(const Target& target) {
-  static const std::string headers =
-      to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
-  return digest({clang_version(), join(flags_for(target), " "), headers});
-}
 
 }  // namespace tilestitch::codegen

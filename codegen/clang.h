@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/hash.h"
 #include "runtime/target.h"
@@ -8,12 +9,16 @@
 namespace tilestitch::codegen {
 
 /// Compiles C++ source to an object file, with Clang in this process and no file on disk. Any
-/// number of threads may call it at once.
+/// number of threads may call it at once. In a build without Clang it throws UserError.
 std::string compile_object(const std::string& source, const Target& target);
 
+/// In words, for people.
 std::string clang_version();
 
-/// Covers all that shapes an object besides its source: Clang's version, the flags, the target and
+/// What compile_object() passes to Clang.
+std::vector<std::string> flags_for(const Target& target);
+
+/// Covers all that shapes an object besides its source: LLVM's version, the flags, the target and
 /// the embedded headers.
 Digest toolchain_digest(const Target& target);
 

@@ -40,8 +40,8 @@ class AnchorWriter : public FunctionWriter {
  public:
   using FunctionWriter::FunctionWriter;
 
-  static void write_kernel(const LoopConfig& /*config*/) {
-    internal_error("the config is for loops");
+  static void write_kernel(const auto& /*config*/) {
+    internal_error("the config is not for an anchor on a CPU");
   }
 
   void write_kernel(const MatmulConfig& config) {
@@ -156,10 +156,7 @@ class AnchorWriter : public FunctionWriter {
 
   void write_attention_problem() {
     const Anchor& attention = anchor();
-    const char* masking = attention.mask_replaces ? "replace" : "add";
-    out_.line("using Kind = Flavour<Masking::{}, {}, {}, {}>;",
-              attention.operands.size() == 4 ? masking : "none", attention.causal, attention.lse,
-              attention.strict);
+    out_.line("using Kind = {};", flavour_text(attention));
     write_problem(fmt::format("Attention<{}>", attention.dtype), {"query", "key", "value", "mask"},
                   {{"queries", rows()},
                    {"value_width", value_width()},
@@ -208,7 +205,7 @@ bool can_take_few_queries(const Kernel& kernel) {
          std::ranges::all_of(kernel.anchor->operands, is_contiguous);
 }
 
-CpuSource emit_anchored(const Kernel& kernel, const Config& config, int lanes) {
+Source emit_anchored(const Kernel& kernel, const Config& config, int lanes) {
   AnchorWriter writer(kernel, config, lanes);
   std::visit([&](const auto& tiling) { writer.write_kernel(tiling); }, config);
   return writer.finish();

@@ -9,13 +9,17 @@ namespace tilestitch::codegen {
 
 using Role = Kernel::Buffer::Role;
 
+int lanes_of(const Kernel& kernel, const Target& target) {
+  return target.lanes(bytes_of(kernel.anchor ? kernel.anchor->dtype : DType::f32));
+}
+
 FunctionWriter::FunctionWriter(const Kernel& kernel, const Config& config, int lanes)
     : kernel_(kernel), lanes_(lanes) {
   out_.line("// {}", summary_of(kernel_));
   out_.line("// {}", to_string(config));
 }
 
-CpuSource FunctionWriter::finish() {
+Source FunctionWriter::finish() {
   out_.close_to(0);
   out_.line("");
   out_.line("}}  // namespace ts");

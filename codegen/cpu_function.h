@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "codegen/emit_cpu.h"
+#include "codegen/cpu_choices.h"
 #include "codegen/writer.h"
 
 namespace tilestitch::codegen {
@@ -12,7 +12,7 @@ class FunctionWriter {
  public:
   FunctionWriter(const fusion::Kernel& kernel, const Config& config, int lanes);
 
-  CpuSource finish();
+  Source finish();
 
  protected:
   /// Includes that one of the kernels' headers. Each local buffer is there `local_copies` times.
@@ -33,8 +33,8 @@ class FunctionWriter {
   // NOLINTEND(*-non-private-member-variables-in-classes)
 };
 
-CpuSource emit_loops(const fusion::Kernel& kernel, const LoopConfig& config, int lanes);
+Source emit_loops(const fusion::Kernel& kernel, const LoopConfig& config, int lanes);
 /// For any other config.
-CpuSource emit_anchored(const fusion::Kernel& kernel, const Config& config, int lanes);
+Source emit_anchored(const fusion::Kernel& kernel, const Config& config, int lanes);
 
 }  // namespace tilestitch::codegen

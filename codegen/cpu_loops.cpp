@@ -3,6 +3,7 @@
 
 #include "codegen/cpu_function.h"
 #include "codegen/cpu_stages.h"
+#include "codegen/transposition.h"
 #include "compiler/fusion/interleave.h"
 
 namespace tilestitch::codegen {
@@ -86,26 +87,7 @@ bool can_run_across_rows(const Kernel& kernel) {
   return std::ranges::count(kernel.instructions, Instruction::Kind::sort, &Instruction::kind) == 0;
 }
 
-Transposition find_transposition(const Kernel& kernel) {
-  Transposition best;
-  if (kernel.anchor || has_inner_loops(kernel)) return best;
-  for (const Sym& down : Shape(kernel.outer.begin(), kernel.outer.end() - 1)) {
-    Transposition found{down, {}};
-    for (int id = 0; id < std::ssize(kernel.instructions); ++id) {
-      const Instruction& it = kernel.instructions[id];
-      if (it.kind != Instruction::Kind::load || !it.operands.empty() ||
-          it.guard != Instruction::kNone)
-        continue;
-      const Sym across = it.index.stride_along(kernel.outer.back()).value_or(0);
-      if (across != 0 && across != 1 && it.index.stride_along(down) == Sym(1))
-        found.loads.push_back(id);
-    }
-    if (found.loads.size() > best.loads.size()) best = found;
-  }
-  return best;
-}
-
-CpuSource emit_loops(const Kernel& kernel, const LoopConfig& config, int lanes) {
+Source emit_loops(const Kernel& kernel, const LoopConfig& config, int lanes) {
   const Kernel rows = config.streams == 1 ? kernel : interleave_rows(kernel, config.streams);
   LoopWriter writer(rows, config, lanes * config.unroll);
   config.strip > 0 ? writer.write_transposing(config) : writer.write_plain(config);

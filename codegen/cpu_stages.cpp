@@ -116,9 +116,7 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
     out_.line("Extreme<{}, {}> sum{};", it.op == Op::max, value_type(it.dtype), id);
     return;
   }
-  out_.line("Accumulator sum{}({}, {});", id,
-            literal_text(identity_of(it.op, it.dtype).value_or(0.0), it.dtype),
-            combiner_text(it.op));
+  out_.line("Accumulator sum{}({}, {});", id, identity_text(it), combiner_text(it.op));
 }
 
 void StageWriter::write(int id) {

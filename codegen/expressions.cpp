@@ -25,9 +25,10 @@ constexpr std::array<std::pair<Op, std::string_view>, 8> kSymbols{{
     {Op::bit_xor, "^"},
 }};
 
-std::string operator_text(Op op, const std::vector<std::string>& operands) {
+std::string operator_text(Op op, const std::vector<std::string>& operands, Operators operators) {
   const auto* entry = std::ranges::find(kSymbols, op, &std::pair<Op, std::string_view>::first);
-  if (entry == kSymbols.end()) return fmt::format("{}({})", op, join(operands));
+  if (entry == kSymbols.end() || operators == Operators::functions)
+    return fmt::format("{}({})", op, join(operands));
   if (operands.size() == 1) return fmt::format("{}{}", entry->second, operands[0]);
   return fmt::format("{} {} {}", operands[0], entry->second, operands[1]);
 }
@@ -97,7 +98,12 @@ std::string literal_text(Number number, DType dtype) {
   return fmt::format("splat<{}>({})", math_type(dtype), number_text(number));
 }
 
-std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_view context) {
+std::string identity_text(const Instruction& it) {
+  return literal_text(identity_of(it.op, it.dtype).value_or(0.0), it.dtype);
+}
+
+std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_view context,
+                       Operators operators) {
   std::vector<std::string> operands;
   operands.reserve(it.operands.size());
   for (const int operand : it.operands) operands.push_back(value_name(operand));
@@ -105,20 +111,28 @@ std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_
   std::string text =
       it.op == Op::cast
           ? cast_text(operands[0], kernel.instructions[it.operands[0]].dtype, it.dtype)
-          : operator_text(it.op, operands);
+          : operator_text(it.op, operands, operators);
   if (!is_half(it.dtype) || it.op == Op::select) return text;
   return fmt::format("round_to<{}>({})", it.dtype, text);
 }
 
-std::string combiner_text(Op op) {
+std::string combiner_text(Op op, Operators operators) {
   return fmt::format("[](auto a, auto b) {{ return decltype(a)({}); }}",
-                     operator_text(op, {"a", "b"}));
+                     operator_text(op, {"a", "b"}, operators));
 }
 
-void define_loop_variables(Writer& out, const Shape& loops, const Sym& position) {
+std::string flavour_text(const fusion::Anchor& attention) {
+  const char* masking = attention.mask_replaces ? "replace" : "add";
+  return fmt::format("Flavour<Masking::{}, {}, {}, {}>",
+                     attention.operands.size() == 4 ? masking : "none", attention.causal,
+                     attention.lse, attention.strict);
+}
+
+void define_loop_variables(Writer& out, const Shape& loops, const Sym& position,
+                           std::string_view type) {
   const Shape values = unflatten_index(position, fusion::extents_of(loops));
   for (std::size_t i = 0; i < loops.size(); ++i) {
-    out.line("const i64 {} = {};", variable_name(loops[i]), index_text(values[i]));
+    out.line("const {} {} = {};", type, variable_name(loops[i]), index_text(values[i]));
   }
 }
 

@@ -24,13 +24,23 @@ using SpellVariable = std::function<std::string(const Atom&)>;
 std::string index_text(const Sym& index, const SpellVariable& spell = nullptr);
 
 std::string literal_text(Number number, DType dtype);
+/// What a total or a running total starts from.
+std::string identity_text(const Instruction& it);
+
+/// Vectors have arithmetic that wraps, but C++'s own types need functions for it.
+enum class Operators : std::uint8_t { symbols, functions };
 /// The expression of an `apply` instruction. `context` is passed on to those that can fault.
-std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_view context);
+std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_view context,
+                       Operators operators = Operators::symbols);
 /// A lambda that applies a binary operator.
-std::string combiner_text(ir::Op op);
+std::string combiner_text(ir::Op op, Operators operators = Operators::symbols);
+
+/// The type that tells the kernels' headers which kind of attention this is.
+std::string flavour_text(const fusion::Anchor& attention);
 
 /// Defines the loops' variables from `position`, which counts through them in row-major order.
-void define_loop_variables(Writer& out, const Shape& loops, const Sym& position);
+void define_loop_variables(Writer& out, const Shape& loops, const Sym& position,
+                           std::string_view type = "i64");
 
 /// By instruction: whether it depends on one of the variables, or on what `is_source` accepts.
 /// A total ends the dependence of its operand.

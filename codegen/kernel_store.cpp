@@ -4,18 +4,21 @@
 #include <mutex>
 #include <optional>
 
+#include <tuple>
 #include "base/check.h"
 #include "base/counters.h"
 #include "codegen/clang.h"
+#include "codegen/nvrtc.h"
+#include "runtime/cuda/module.h"
 #include "runtime/linker.h"
 
 namespace tilestitch::codegen {
 namespace {
 
-/// The kernels that some program still holds, by cache folder and key.
+/// The kernels that some program still holds, by cache folder, key and GPU.
 class LoadedKernels {
  public:
-  using Key = std::pair<std::string, Digest>;
+  using Key = std::tuple<std::string, Digest, int>;
 
   std::optional<LoadedKernel> find(const Key& key) {
     const std::scoped_lock lock(mutex_);
@@ -49,19 +52,19 @@ KernelStore::KernelStore(const Settings& settings, Target target)
       cache_(settings),
       toolchain_(toolchain_digest(target_)) {}
 
-std::vector<ReadyKernel> KernelStore::load(const std::vector<CpuSource>& sources) const {
+std::vector<ReadyKernel> KernelStore::load(const std::vector<Source>& sources) const {
   std::vector<ReadyKernel> kernels(sources.size());
   parallel_for(static_cast<int>(sources.size()), jobs(),
-               [&](int i) { kernels[i] = {load_one(sources[i].text), sources[i].division}; });
+               [&](int i) { kernels[i] = {load_one(sources[i]), sources[i].division}; });
   return kernels;
 }
 
-void KernelStore::store(const std::vector<CpuSource>& sources) const {
+void KernelStore::store(const std::vector<Source>& sources) const {
   parallel_for(static_cast<int>(sources.size()), jobs(),
                [&](int i) { object_for(key_of(sources[i].text), sources[i].text); });
 }
 
-bool KernelStore::is_stored(const CpuSource& source) const {
+bool KernelStore::is_stored(const Source& source) const {
   return cache_.read(key_of(source.text), EntryKind::object).has_value();
 }
 
@@ -77,21 +80,25 @@ std::string KernelStore::object_for(const Digest& key, const std::string& source
     count(&Stats::cache_hits);
     return std::string(object->view);
   }
-  std::string compiled = compile_object(source, target_);
+  std::string compiled = (target_.is_gpu() ? compile_cubin : compile_object)(source, target_);
   count(&Stats::kernels_compiled);
   cache_.write(key, EntryKind::object, compiled);
   return compiled;
 }
 
-LoadedKernel KernelStore::load_one(const std::string& source) const {
+LoadedKernel KernelStore::load_one(const Source& source) const {
   static auto* const loaded = new LoadedKernels;  // Never destroyed: calls may outlast main().
-  const Digest key = key_of(source);
-  if (auto kernel = loaded->find({settings_.cache_dir, key})) {
+  const Digest key = key_of(source.text);
+  const LoadedKernels::Key place{settings_.cache_dir, key, target_.device.index()};
+  if (auto kernel = loaded->find(place)) {
     count(&Stats::cache_hits);
     return *kernel;
   }
-  LoadedKernel kernel = link_kernel(object_for(key, source));
-  loaded->remember({settings_.cache_dir, key}, kernel);
+  const std::string object = object_for(key, source.text);
+  LoadedKernel kernel = target_.is_gpu()
+                            ? cuda::load_module(target_.device, object, source.division.on_gpu)
+                            : link_kernel(object);
+  loaded->remember(place, kernel);
   return kernel;
 }
 

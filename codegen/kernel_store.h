@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/settings.h"
-#include "codegen/emit_cpu.h"
+#include "codegen/emit.h"
 #include "runtime/cache/disk_cache.h"
 
 namespace tilestitch::codegen {
@@ -20,10 +20,14 @@ class KernelStore {
   const Digest& toolchain() const { return toolchain_; }
 
   /// Compiles what is missing in parallel.
-  std::vector<ReadyKernel> load(const std::vector<CpuSource>& sources) const;
+  std::vector<ReadyKernel> load(const std::vector<Source>& sources) const;
   /// Only makes sure that the disk cache has them, so the target may be any.
-  void store(const std::vector<CpuSource>& sources) const;
-  bool is_stored(const CpuSource& source) const;
+  void store(const std::vector<Source>& sources) const;
+  bool is_stored(const Source& source) const;
+  /// The machine code. It compiles the source if need be.
+  std::string object_of(const Source& source) const {
+    return object_for(key_of(source.text), source.text);
+  }
   bool may_compile() const { return settings_.compile == Policy::allow; }
   int jobs() const {
     return usable_threads(settings_.jobs != 0 ? settings_.jobs : settings_.threads);
@@ -32,7 +36,7 @@ class KernelStore {
  private:
   Digest key_of(const std::string& source) const { return digest({to_string(toolchain_), source}); }
   std::string object_for(const Digest& key, const std::string& source) const;
-  LoadedKernel load_one(const std::string& source) const;
+  LoadedKernel load_one(const Source& source) const;
 
   Settings settings_;
   Target target_;

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+
+#include "base/hash.h"
+#include "runtime/target.h"
 
 namespace tilestitch::codegen {
 
@@ -9,7 +13,17 @@ namespace tilestitch::codegen {
 void* nvrtc_library();
 inline bool nvrtc_is_available() { return nvrtc_library() != nullptr; }
 
-/// Compiles CUDA source to a cubin for an architecture such as "sm_80".
-std::string compile_cubin(const std::string& source, const std::string& architecture);
+/// What ptxas reports for the worst function of a cubin.
+struct Resources {
+  std::int32_t registers = 0;
+  std::int32_t spilled_bytes = 0;
+};
+
+/// A cubin, which its Resources follow. Any number of threads may call it at once.
+std::string compile_cubin(const std::string& source, const Target& target);
+Resources resources_of(std::string_view cubin);
+
+/// As toolchain_digest(). It holds NVRTC's major version, and where there is none the driver's.
+Digest nvrtc_digest(const Target& target);
 
 }  // namespace tilestitch::codegen

@@ -31,28 +31,76 @@ struct Fault {
   i64 extent;
 };
 
+enum class Masking : u8 {
+  none,
+  add,
+  replace,  ///< The mask's element takes the place of the score, unless it is NaN.
+};
+
+/// With `Lse` the output has one more column, which is the log-sum-exp of each query's scores.
+/// A query that sees no key gets zeros, or with `Strict` NaN.
+template <Masking Mask, bool Causal, bool Lse, bool Strict>
+struct Flavour {
+  static constexpr bool kMasked = Mask != Masking::none;
+  static constexpr bool kCausal = Causal;
+  static constexpr bool kLse = Lse;
+
+  template <class V>
+  TS_INLINE static V masked(V score, V mask) {
+    return Mask == Masking::add ? score + mask : (mask == mask ? mask : score);
+  }
+  template <class V>
+  TS_INLINE static V inverse(V total) {
+    return Strict ? 1 / total : (total == 0 ? V(0) : 1 / total);
+  }
+};
+
+/// Threefry-2x32 with 20 rounds, under the key of the first two words.
+template <class Word>
+TS_INLINE void encipher(Word first, Word second, Word& low, Word& high) {
+  constexpr u32 kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  const Word schedule[] = {first, second, first ^ second ^ 0x1BD11BDA};
+  low += first;
+  high += second;
+#pragma unroll
+  for (u32 round = 1; round <= 20; ++round) {
+    const u32 rotation = kRotations[(round - 1) % 8];
+    low += high;
+    high = (high << rotation | high >> (32 - rotation)) ^ low;
+    if (round % 4 != 0) continue;
+    low += schedule[round / 4 % 3];
+    high += schedule[(round / 4 + 1) % 3] + round / 4;
+  }
+}
+
 /// Arithmetic on indices, for scalars and vectors alike. Divisors are positive.
 namespace index {
+
+/// All bits set where x is negative.
+template <class T>
+TS_INLINE T sign_of(T x) {
+  return x >> (sizeof(T) == 4 ? 31 : 63);
+}
 
 template <class A, class B>
 TS_INLINE auto mod(A a, B b) {
   const auto rest = a % b;
-  return rest + ((rest >> 63) & b);
+  return rest + (sign_of(rest) & b);
 }
 
 template <class A, class B>
 TS_INLINE auto floor_div(A a, B b) {
-  return a / b + ((a % b) >> 63);
+  return a / b + sign_of(a % b);
 }
 
 template <class A, class B>
 TS_INLINE auto min(A a, B b) {
-  return b + ((a - b) & ((a - b) >> 63));
+  return b + ((a - b) & sign_of(a - b));
 }
 
 template <class A, class B>
 TS_INLINE auto max(A a, B b) {
-  return a - ((a - b) & ((a - b) >> 63));
+  return a - ((a - b) & sign_of(a - b));
 }
 
 template <>

@@ -1,8 +1,13 @@
 tilestitch_layer(runtime
-  arena_layout.cpp executable.cpp host.cpp launch.cpp launch_log.cpp linker.cpp memory.cpp plan.cpp
-  schedule.cpp strided.cpp target.cpp tensor.cpp threads.cpp
+  arena_layout.cpp call.cpp device.cpp executable.cpp foreign.cpp host.cpp launch.cpp
+  launch_log.cpp memory.cpp plan.cpp schedule.cpp strided.cpp target.cpp tensor.cpp threads.cpp
   cache/bundle.cpp cache/claim.cpp cache/disk_cache.cpp cache/entry.cpp cache/eviction.cpp
-  comm/collective.cpp comm/communicator.cpp comm/mpi.cpp comm/shared_memory.cpp
+  comm/collective.cpp comm/communicator.cpp comm/mpi.cpp comm/nccl.cpp comm/shared_memory.cpp
   comm/threads.cpp
+  cuda/copy.cpp cuda/cublaslt.cpp cuda/driver.cpp cuda/fault_watch.cpp cuda/gpu.cpp
+  cuda/module.cpp cuda/replays.cpp cuda/sequence.cpp cuda/targets.cpp cuda/work.cpp
   USES base
-  LIBRARIES tilestitch_llvm TBB::tbb ${CMAKE_DL_LIBS})
+  LIBRARIES ${LLVM_LIBRARIES} TBB::tbb ${CMAKE_DL_LIBS})
+
+tilestitch_llvm_source(runtime cpu.cpp OTHERWISE cpu_without_llvm.cpp)
+tilestitch_llvm_source(runtime linker.cpp OTHERWISE linker_without_llvm.cpp)

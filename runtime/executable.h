@@ -20,14 +20,23 @@ class Executable {
   using Loader = std::function<std::vector<ReadyKernel>(const std::string& label,
                                                         const std::vector<int>& kernels)>;
 
-  Executable(Plan plan, Loader loader, std::vector<std::unique_ptr<Executable>> bodies = {});
+  /// Where the kernels run.
+  struct Venue {
+    Device device;
+    bool replays = false;  ///< As CUDA graphs.
+  };
+
+  Executable(Plan plan, Loader loader, Venue venue,
+             std::vector<std::unique_ptr<Executable>> bodies = {});
 
   const Plan& plan() const { return plan_; }
+  Device device() const { return venue_.device; }
 
   /// Loads every kernel now, those of the bodies too.
   void load_all() const;
 
   /// `symbols` has a value for each size that the caller gives, and gains those that are measured.
+  /// Inputs may be on any device, and are copied if kernels need them on another.
   /// An output is computed straight into its one of `homes` if that fits. They overlap nothing.
   std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host, int threads,
                           const std::vector<Tensor>& homes = {}) const;
@@ -40,9 +49,13 @@ class Executable {
   void make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
                   const Bindings& symbols) const;
 
+  /// Whether the buffer is an input that a kernel writes in place.
+  bool is_written_in_place(int buffer) const;
+
   Plan plan_;
   Schedule schedule_;
   Loader loader_;
+  Venue venue_;
   std::vector<std::unique_ptr<Executable>> bodies_;
 
   mutable std::mutex loading_;

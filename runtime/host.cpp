@@ -5,8 +5,8 @@
 
 namespace tilestitch {
 
-Tensor Host::allocate(DType dtype, const Sizes& shape, const Sizes& strides) {
-  return allocate_strided(dtype, shape, strides);
+Tensor Host::allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) {
+  return allocate_strided(dtype, shape, strides, device);
 }
 
 std::vector<Tensor> Host::call(std::int64_t callee, const std::vector<Tensor>& /*operands*/,

@@ -18,7 +18,7 @@ class Host {
  public:
   virtual ~Host() = default;
 
-  virtual Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides);
+  virtual Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device);
   /// `symbols` includes those measured so far.
   virtual std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands,
                                    const Bindings& symbols);
@@ -27,6 +27,8 @@ class Host {
 
   /// Only the rank of a sharded program has one.
   const Communicator* communicator = nullptr;
+  /// Where it wants the tensors that kernels have made.
+  Device home;
 };
 
 }  // namespace tilestitch

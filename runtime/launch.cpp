@@ -23,7 +23,8 @@ void raise_if_set(const Fault& fault, const std::vector<Origin>& suspects) {
 
 Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes) {
   return {division.tasks.evaluate(sizes), std::max<std::int64_t>(division.grain.evaluate(sizes), 1),
-          round_up(division.scratch_bytes.evaluate(sizes), kAlignment)};
+          round_up(division.scratch_bytes.evaluate(sizes), kAlignment),
+          evaluate(division.on_gpu, sizes)};
 }
 
 Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,

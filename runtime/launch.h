@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/sym.h"
+#include "runtime/cuda/work.h"
 #include "runtime/threads.h"
 #include "tilestitch/origin.h"
 
@@ -32,7 +33,7 @@ using KernelEntry = void (*)(void* const* buffers, const std::int64_t* sizes, st
 
 /// Machine code, which is unloaded with the last copy of this.
 struct LoadedKernel {
-  KernelEntry entry = nullptr;
+  KernelEntry entry = nullptr;  ///< On a GPU there is none, and `code` is a cuda::Module.
   std::shared_ptr<void> code;
 };
 
@@ -40,8 +41,9 @@ struct LoadedKernel {
 template <class Size>
 struct Division {
   Size tasks = 0;
-  Size grain = 1;  ///< The fewest tasks that are worth a claim.
-  Size scratch_bytes = 0;
+  Size grain = 1;          ///< The fewest tasks that are worth a claim.
+  Size scratch_bytes = 0;  ///< For each thread of a CPU, or for the whole GPU.
+  cuda::Work<Size> on_gpu{};
 };
 
 /// All that it takes to launch a kernel at any sizes.

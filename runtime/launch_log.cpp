@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <set>
+#include "runtime/plan.h"
 
 namespace tilestitch {
 namespace {
@@ -34,7 +35,12 @@ std::vector<LaunchLog::Entry> LaunchLog::entries() const {
   return entries_;
 }
 
-void LaunchLog::add(const Entry& entry) {
+void LaunchLog::add(const ReadyKernel& kernel, const std::vector<std::int64_t>& sizes,
+                    Clock::duration took) {
+  const Clock::time_point end = Clock::now();
+  const Bindings bound = bind_size_parameters(sizes);
+  const Entry entry{kernel.name, static_cast<double>(kernel.flops.evaluate(bound)),
+                    static_cast<double>(kernel.bytes.evaluate(bound)), end - took, end};
   const std::scoped_lock lock(open_logs().mutex);
   for (LaunchLog* log : open_logs().logs) {
     auto name = log->names_.find(entry.kernel);

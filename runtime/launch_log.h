@@ -8,6 +8,7 @@
 #include <string_view>
 #include <thread>
 #include <vector>
+#include "runtime/launch.h"
 
 namespace tilestitch {
 
@@ -21,7 +22,7 @@ class LaunchLog {
     double flops = 0;
     double bytes = 0;
     Clock::time_point start;
-    Clock::time_point end = Clock::now();
+    Clock::time_point end;
     std::thread::id caller = std::this_thread::get_id();
   };
 
@@ -34,7 +35,9 @@ class LaunchLog {
   std::vector<Entry> entries() const;
 
   static bool is_any_open() { return open_count.load(std::memory_order_relaxed) > 0; }
-  static void add(const Entry& entry);
+  /// A launch that has just ended.
+  static void add(const ReadyKernel& kernel, const std::vector<std::int64_t>& sizes,
+                  Clock::duration took);
 
  private:
   static inline std::atomic<std::size_t> open_count{0};

@@ -1,5 +1,6 @@
 #include "runtime/linker.h"
 
+#include <llvm/Config/llvm-config.h>
 #include <llvm/ExecutionEngine/Orc/ExecutionUtils.h>
 #include <llvm/ExecutionEngine/Orc/LLJIT.h>
 #include <llvm/Support/MemoryBuffer.h>
@@ -64,6 +65,8 @@ LoadedKernel link_kernel(std::string_view object) {
   static auto* const linker = new Linker;  // Never destroyed: programs may outlast main().
   return linker->link(object);
 }
+
+std::string_view llvm_version() { return LLVM_VERSION_STRING; }
 
 void initialize_llvm() {
   static std::once_flag once;

@@ -11,6 +11,10 @@
 
 namespace tilestitch {
 
+namespace cuda {
+class Replays;
+}
+
 /// When each buffer of a plan is in use, and where it lies for given sizes.
 ///
 /// An action that measures a symbol ends a phase. Each phase has an arena of its own, which is laid
@@ -26,12 +30,14 @@ class Schedule {
     struct Launch {
       Sizes sizes;
       Division<std::int64_t> division;
+      bool touches_update = false;  ///< Whether one of its buffers is an input that changes.
     };
     /// Filled in when a call first gets to it, as only then are its kernels there.
     struct Subgraph {
       std::atomic<bool> is_ready{false};
       std::vector<Launch> launches;
       std::int64_t scratch_bytes = 0;
+      std::shared_ptr<cuda::Replays> replays;
     };
 
     std::vector<Buffer> buffers;  ///< By slot, like the arena's offsets.

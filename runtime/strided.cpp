@@ -8,6 +8,8 @@
 
 #include "base/check.h"
 #include "base/number.h"
+#include "runtime/cuda/copy.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/memory.h"
 
 namespace tilestitch {
@@ -27,7 +29,7 @@ std::int64_t offset_of(const Sizes& index, const Sizes& strides) {
   return std::inner_product(index.begin(), index.end(), strides.begin(), std::int64_t{0});
 }
 
-Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides) {
+Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device) {
   constexpr double kMostBytes = 0x1p62;
   double rough = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -40,9 +42,19 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides) {
     }
     span = offset_of(shape, strides) - std::reduce(strides.begin(), strides.end()) + 1;
   }
-  auto memory = allocate(span * bytes_of(dtype));
+  const std::int64_t bytes = span * bytes_of(dtype);
+  auto memory = device.is_cuda() ? cuda::allocate(device, bytes) : allocate(bytes);
   void* data = memory.get();
-  return Tensor::borrow(data, dtype, std::move(shape), std::move(strides), std::move(memory));
+  return Tensor::borrow(data, dtype, std::move(shape), std::move(strides), std::move(memory),
+                        device);
+}
+
+void fill_bytes(const Tensor& tensor, unsigned char byte) {
+  const std::int64_t bytes = tensor.numel() * bytes_of(tensor.dtype());
+  if (bytes == 0) return;
+  if (!tensor.device().is_cuda()) return void(std::memset(tensor.raw_data(), byte, bytes));
+  const cuda::Queue queue(tensor.device());
+  cuda::driver::memset_async(tensor.raw_data(), byte, bytes, queue.stream());
 }
 
 bool has_strides(const Tensor& tensor, const Sizes& strides) {
@@ -83,6 +95,7 @@ std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
 void copy_elements(const Tensor& from, const Tensor& to) {
   ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
   if (from.numel() == 0) return;
+  if (from.device().is_cuda() || to.device().is_cuda()) return cuda::copy(from, to);
   // The axes that are contiguous on both sides move as one run.
   Sizes outer = from.shape();
   std::int64_t run = 1;
@@ -100,6 +113,17 @@ void copy_elements(const Tensor& from, const Tensor& to) {
                 static_cast<char*>(from.raw_data()) + size * offset_of(index, from.strides()),
                 size * run);
   });
+}
+
+Device device_of(const std::vector<Tensor>& tensors) {
+  Device found;
+  for (const Tensor& it : tensors) {
+    if (!it.device().is_cuda()) continue;
+    if (found.is_cuda() && found != it.device())
+      fail("the tensors are on two GPUs, {} and {}", found, it.device());
+    found = it.device();
+  }
+  return found;
 }
 
 std::string describe(const Tensor& tensor) {

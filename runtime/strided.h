@@ -15,7 +15,10 @@ void for_each_index(const Sizes& shape, const std::function<void(const Sizes&)>&
 std::int64_t offset_of(const Sizes& index, const Sizes& strides);
 
 /// New memory with the given strides, not initialised.
-Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides);
+Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device = {});
+
+/// Sets every byte of a row-major tensor.
+void fill_bytes(const Tensor& tensor, unsigned char byte);
 
 /// Whether `strides` address the tensor's elements just as its own do.
 bool has_strides(const Tensor& tensor, const Sizes& strides);
@@ -36,8 +39,11 @@ class Reach {
 std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
                                          const Sizes& positions);
 
-/// Both have the same shape and dtype.
+/// Both have the same shape and dtype. They may be on any devices.
 void copy_elements(const Tensor& from, const Tensor& to);
+
+/// The GPU that some of them are on, or else the host. Throws UserError if they are on two GPUs.
+Device device_of(const std::vector<Tensor>& tensors);
 
 /// "f32[2, 3]"
 std::string describe(const Tensor& tensor);

@@ -20,14 +20,14 @@ Sizes row_major(const Sizes& shape) { return evaluate(contiguous_strides(to_shap
 
 }  // namespace
 
-Tensor Tensor::empty(Sizes shape, DType dtype) {
+Tensor Tensor::empty(Sizes shape, DType dtype, Device device) {
   check_sizes(shape);
   Sizes strides = row_major(shape);
-  return allocate_strided(dtype, std::move(shape), std::move(strides));
+  return allocate_strided(dtype, std::move(shape), std::move(strides), device);
 }
 
 Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides,
-                      std::shared_ptr<void> owner) {
+                      std::shared_ptr<void> owner, Device device) {
   check_sizes(shape);
   if (strides.empty()) strides = row_major(shape);
   if (strides.size() != shape.size()) {
@@ -37,6 +37,7 @@ Tensor Tensor::borrow(void* data, DType dtype, Sizes shape, Sizes strides,
   tensor.details_ = std::make_shared<const Details>(
       Details{std::move(owner), std::move(shape), std::move(strides)});
   tensor.data_ = data;
+  tensor.device_ = device;
   tensor.dtype_ = dtype;
   return tensor;
 }
@@ -53,12 +54,20 @@ std::int64_t Tensor::numel() const {
 
 Tensor Tensor::clone() const {
   if (data_ == nullptr) return *this;
-  Tensor copy = empty(shape(), dtype_);
+  Tensor copy = empty(shape(), dtype_, device_);
   copy_elements(*this, copy);
   return copy;
 }
 
-void Tensor::expect_dtype(DType dtype) const {
+Tensor Tensor::to(Device device) const {
+  if (device == device_ || (data_ == nullptr && shape().empty())) return *this;
+  Tensor copy = empty(shape(), dtype_, device);
+  copy_elements(*this, copy);
+  return copy;
+}
+
+void Tensor::expect_readable(DType dtype) const {
+  if (device_.is_cuda()) fail("Tensor: the host cannot read {} on {}", describe(*this), device_);
   if (dtype != dtype_) fail("Tensor: cannot read {} as {}", describe(*this), dtype);
 }
 

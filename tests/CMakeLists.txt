@@ -1,7 +1,18 @@
 find_package(Catch2 REQUIRED)
 
+add_library(test_support STATIC
+  support/all_operators.cpp support/harness.cpp support/random_graph.cpp)
+target_link_libraries(test_support PUBLIC tilestitch::tilestitch tilestitch_internal)
+# Test code is not where the time goes when it runs, but it is when it builds.
+target_compile_options(test_support PUBLIC -O0)
+if(Catch2_VERSION VERSION_LESS 3)
+  target_sources(test_support PRIVATE support/catch2_main.cpp)
+  target_link_libraries(test_support PUBLIC Catch2::Catch2)
+else()
+  target_link_libraries(test_support PUBLIC Catch2::Catch2WithMain)
+endif()
+
 add_executable(tilestitch_tests
-  support/harness.cpp support/random_graph.cpp
   base/layout_test.cpp base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
   runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/shared_cache_test.cpp
   compiler/fusion_test.cpp compiler/passes_test.cpp compiler/spmd_test.cpp compiler/text_test.cpp
@@ -11,19 +22,13 @@ add_executable(tilestitch_tests
   api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/plan_cache_test.cpp
   api/saved_test.cpp api/spmd_test.cpp api/symbolic_test.cpp
   api/trace_test.cpp api/updates_test.cpp)
-target_link_libraries(tilestitch_tests PRIVATE tilestitch::tilestitch tilestitch_internal)
-# Test code is not where the time goes when it runs, but it is when it builds.
-target_compile_options(tilestitch_tests PRIVATE -O0)
-
-if(Catch2_VERSION VERSION_LESS 3)
-  target_sources(tilestitch_tests PRIVATE support/catch2_main.cpp)
-  target_link_libraries(tilestitch_tests PRIVATE Catch2::Catch2)
-else()
-  target_link_libraries(tilestitch_tests PRIVATE Catch2::Catch2WithMain)
-endif()
+target_link_libraries(tilestitch_tests PRIVATE test_support)
 
 include(Catch)
 catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+
+add_subdirectory(simulator)
+add_subdirectory(cuda)
 
 foreach(example train_classifier transformer_block)
   add_test(NAME "the example ${example} runs" COMMAND ${example})

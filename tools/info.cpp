@@ -1,13 +1,13 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <array>
-
 #include "base/text.h"
 #include "codegen/clang.h"
 #include "codegen/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/comm/mpi.h"
+#include "runtime/comm/nccl.h"
+#include "runtime/cuda/cublaslt.h"
 #include "runtime/threads.h"
 #include "tools/commands.h"
 
@@ -30,25 +30,13 @@ std::string place_of(void* library) {
   return is_found ? loaded->l_name : "not found";
 }
 
-/// Each function of the CUDA driver returns 0 on success.
-template <class... Args>
-bool ask(void* driver, const char* name, Args... args) {
-  void* function = driver != nullptr ? dlsym(driver, name) : nullptr;
-  return function != nullptr && reinterpret_cast<int (*)(Args...)>(function)(args...) == 0;
-}
-
-std::string gpus(void* driver) {
-  int count = 0;
-  if (!ask(driver, "cuInit", 0U) || !ask(driver, "cuDeviceGetCount", &count) || count == 0)
-    return "none";
+std::string gpus() {
   Words names;
-  for (int ordinal = 0, device = 0; ordinal < count; ++ordinal) {
-    std::array<char, 256> name{};
-    ask(driver, "cuDeviceGet", &device, ordinal);
-    ask(driver, "cuDeviceGetName", name.data(), static_cast<int>(name.size() - 1), device);
-    names.emplace_back(name.data());
+  for (int index = 0; index < cuda_device_count(); ++index) {
+    const cuda::Gpu gpu = cuda::describe(Device::cuda(index));
+    names.push_back(fmt::format("{} (sm_{})", gpu.name, gpu.architecture));
   }
-  return join(names);
+  return names.empty() ? "none" : join(names);
 }
 
 }  // namespace
@@ -64,13 +52,13 @@ void info(const Options& options) {
   show("CPU caches", fmt::format("L1 {} KiB, L2 {} KiB, L3 {} KiB", host.l1_bytes >> 10,
                                  host.l2_bytes >> 10, host.l3_bytes >> 10));
   show("targets", "host, " + join(runnable));
-  void* driver = open_any({"libcuda.so.1"});
-  show("GPU", gpus(driver));
+  show("GPU", gpus());
   show("compiler", codegen::clang_version());
   show("oneTBB", place_of(open_any({"libtbb.so.12"})));
-  show("CUDA driver", place_of(driver));
+  show("CUDA driver", place_of(cuda::driver::library().handle()));
   show("NVRTC", place_of(codegen::nvrtc_library()));
-  show("NCCL", place_of(open_any({"libnccl.so.2"})));
+  show("cuBLASLt", place_of(cuda::cublaslt_library()));
+  show("NCCL", place_of(nccl::handle()));
   show("MPI", place_of(mpi::library()));
 
   const Settings settings = resolve(options);

@@ -63,7 +63,7 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   const auto time_a_call = [&] {
     const State state = program.new_state();
     const Stopwatch stopwatch;
-    entry.run(inputs, state, {});
+    entry.run(inputs, state, {});  // Its results come to the host, so it waits for a GPU.
     return 1e3 * stopwatch.seconds();
   };
   if (std::vector<double> times(arguments.repeat); !times.empty()) {

@@ -132,9 +132,25 @@ class Archive {
   void transfer(Blueprint::Kernel& kernel) {
     auto& [described, division, flops, bytes] = kernel;
     auto& [summary, config, configs_measured, launches, source, origins] = described;
-    auto& [tasks, grain, scratch_bytes] = division;
+    auto& [tasks, grain, scratch_bytes, on_gpu] = division;
+    auto& [products, grids, can_fault] = on_gpu;
     (*this)(summary, config, configs_measured, launches, source, origins);
-    (*this)(tasks, grain, scratch_bytes, flops, bytes);
+    (*this)(tasks, grain, scratch_bytes, products, grids, can_fault, flops, bytes);
+  }
+
+  void transfer(cuda::Grid<Sym>& grid) {
+    auto& [blocks, threads, shared_bytes] = grid;
+    (*this)(blocks, threads, shared_bytes);
+  }
+
+  void transfer(cuda::LibraryProduct<Sym>& product) {
+    auto& [batch, rows, columns, depth, matrices, rounds_to_tf32] = product;
+    (*this)(batch, rows, columns, depth, matrices, rounds_to_tf32);
+  }
+
+  void transfer(cuda::LibraryProduct<Sym>::Matrix& matrix) {
+    auto& [buffer, dtype, is_row_major, offset, line_stride, batch_stride] = matrix;
+    (*this)(buffer, dtype, is_row_major, offset, line_stride, batch_stride);
   }
 
   void transfer(Blueprint::Preparation& preparation) {
@@ -148,8 +164,9 @@ class Archive {
   }
 
   void transfer(Occasion& occasion) {
-    auto& [target, cpu, threads, level, sizes, is_warmed] = occasion;
-    (*this)(target.triple, target.cpu, target.features, cpu, threads, level, sizes, is_warmed);
+    auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = occasion;
+    (*this)(target.triple, target.cpu, target.features, cpu, threads, level, sizes, is_warmed,
+            needs_library);
     if (reads()) target = adopt_target(target);
   }
 

@@ -5,7 +5,7 @@
 
 #include "api/compilation/report.h"
 #include "base/hash.h"
-#include "codegen/emit_cpu.h"
+#include "codegen/emit.h"
 #include "runtime/plan.h"
 
 namespace tilestitch {
@@ -20,7 +20,7 @@ struct Blueprint {
     Sym bytes{};
 
     bool is_chosen() const { return !described.source.empty(); }
-    codegen::CpuSource source() const { return {described.source, division}; }
+    codegen::Source source() const { return {described.source, division}; }
   };
 
   struct Part {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "base/logging.h"
 #include "base/text.h"
 
@@ -33,8 +34,7 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
   // A preparation may never run, if another program has done its work. It must not hold the plan
   // up.
   for (int part = 0; part < std::ssize(planned_); ++part) {
-    if (!blueprint_.parts[part].is_preparation) continue;
-    for (int id = 0; id < std::ssize(planned_[part].all); ++id) choose(part, id);
+    if (blueprint_.parts[part].is_preparation) choose_all(part);
   }
 }
 
@@ -62,11 +62,10 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
   log(fmt::format("compiling {} kernel(s)", ids.size()));
   const Blueprint::Kernel* kernels = &blueprint_.kernels[blueprint_.parts[part].first_kernel];
   const auto tune = [&] {
-    std::vector<codegen::CpuSource> sources;
-    for (const int id : ids) {
-      choose(part, id);
-      sources.push_back(kernels[id].source());
-    }
+    std::vector<codegen::Source> sources;
+    sources.reserve(ids.size());
+    choose(part, ids);
+    for (const int id : ids) sources.push_back(kernels[id].source());
     return sources;
   };
   const auto sources = dump_.stage("tune.txt", tune, [&](const auto& /*sources*/) {
@@ -92,13 +91,12 @@ void Compilation::store_all(const Progress& progress) {
   const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
   double done = 0;
   for (int part = 0; part < std::ssize(planned_); ++part) {
-    for (int id = 0; id < std::ssize(planned_[part].all); ++id) {
-      choose(part, id);
+    choose_all(part, [&](int id) {
       if (part == 0) progress(done += tuning * tuners_[0]->share_of(id));
-    }
+    });
   }
   const std::vector<Blueprint::Kernel>& kernels = blueprint_.kernels;
-  std::vector<codegen::CpuSource> batch;
+  std::vector<codegen::Source> batch;
   for (std::size_t i = 1; i <= kernels.size(); ++i) {
     batch.push_back(kernels[i - 1].source());
     if (std::ssize(batch) < 4 * store_->jobs() && i < kernels.size()) continue;
@@ -108,26 +106,45 @@ void Compilation::store_all(const Progress& progress) {
   store_plan_if_complete();
 }
 
-void Compilation::choose(int part, int id) {
+autotune::Tuner& Compilation::tuner_for(int part) {
+  if (tuners_[part]) return *tuners_[part];
+  const bool tunes = !blueprint_.parts[part].is_preparation && occasion_.target.runs_here;
+  const auto parts = std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
+  const autotune::Circumstances circumstances{
+      tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
+      warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
+  return tuners_[part].emplace(planned_[part].all, circumstances, *store_);
+}
+
+void Compilation::choose_all(int part, const std::function<void(int)>& done) {
+  std::vector<int> ids(planned_[part].all.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  choose(part, std::move(ids), done);
+}
+
+void Compilation::choose(int part, std::vector<int> ids, const std::function<void(int)>& done) {
+  const int first = blueprint_.parts[part].first_kernel;
+  std::erase_if(ids, [&](int id) { return blueprint_.kernels[first + id].is_chosen(); });
+  if (!ids.empty()) tuner_for(part).avoid_spills(ids);
+  for (const int id : ids) {
+    choose_one(part, id);
+    if (done) done(id);
+  }
+}
+
+void Compilation::choose_one(int part, int id) {
   const Blueprint::Part& owner = blueprint_.parts[part];
   Blueprint::Kernel& kernel = blueprint_.kernels[owner.first_kernel + id];
-  if (kernel.is_chosen()) return;
-  if (!tuners_[part]) {
-    const bool tunes = !owner.is_preparation && occasion_.target.runs_here;
-    const auto parts =
-        std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
-    const autotune::Circumstances circumstances{
-        tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
-        warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
-    tuners_[part].emplace(planned_[part].all, circumstances, *store_);
-  }
   const fusion::PlannedKernel& planned = planned_[part].all[id];
-  const autotune::Choice choice = tuners_[part]->choose(id);
+  const autotune::Choice choice = tuner_for(part).choose(id);
+  occasion_.needs_library |= codegen::uses_library(choice.config);
   if (choice.ran_out_of_time) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
-  auto [text, division] = codegen::emit_cpu(planned.kernel, choice.config, store_->target());
-  dump_.write(fmt::format("{}{}.cpp", owner.is_preparation ? "preparation" : "kernel",
-                          owner.first_kernel + id),
-              text);
+  auto [text, division] = codegen::emit(planned.kernel, choice.config, store_->target());
+  const std::string stem =
+      fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);
+  const bool is_gpu = store_->target().is_gpu();
+  dump_.write(stem + (is_gpu ? ".cu" : ".cpp"), text);
+  if (is_gpu && dump_.enabled()) dump_.write(stem + ".cubin", store_->object_of({text, division}));
   kernel = {{summary_of(planned.kernel), to_string(choice.config), choice.measured,
              planned.launches, std::move(text), planned.origins},
             division,
@@ -141,7 +158,7 @@ void Compilation::store_plan_if_complete() {
     return;
   should_store_plan_ = false;
   // This process may have found the weights packed, but the next one to use the plan may not.
-  std::vector<codegen::CpuSource> unused;
+  std::vector<codegen::Source> unused;
   for (const auto& [plan, first, bodies, is_preparation] : blueprint_.parts) {
     for (int id = first; is_preparation && id < first + plan.kernels; ++id) {
       if (!store_->is_stored(blueprint_.kernels[id].source()))

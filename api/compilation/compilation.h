@@ -37,7 +37,11 @@ class Compilation {
 
  private:
   std::optional<PlanCache::Stored> find_stored(const Dumper& dumper) const;
-  void choose(int part, int id);
+  autotune::Tuner& tuner_for(int part);
+  /// Calls `done` with each of the kernels when it has a config.
+  void choose(int part, std::vector<int> ids, const std::function<void(int)>& done = nullptr);
+  void choose_all(int part, const std::function<void(int)>& done = nullptr);
+  void choose_one(int part, int id);
   void store_plan_if_complete();
 
   Settings settings_;

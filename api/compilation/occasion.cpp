@@ -7,7 +7,7 @@
 namespace tilestitch {
 
 std::string to_string(const Occasion& occasion) {
-  const auto& [target, cpu, threads, level, sizes, is_warmed] = occasion;
+  const auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = occasion;
   return fmt::format("{}, tune {}, {} thread(s){}{}{}", name_of(target), level, threads,
                      sizes.empty() ? "" : ", ", sizes_text(sizes), is_warmed ? ", warmed" : "");
 }

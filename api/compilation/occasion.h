@@ -17,6 +17,8 @@ struct Occasion {
   Bindings sizes;
   /// Made by `tilestitch warm`, and so meant for other machines too.
   bool is_warmed = false;
+  /// Whether a kernel calls cuBLASLt, without which it cannot run either.
+  bool needs_library = false;
 };
 
 /// "x86-64-v3, tune quick, 2 thread(s), batch=8, warmed"

@@ -44,10 +44,8 @@ class Pipeline {
 
  private:
   Graph optimize(const Graph& input) {
-    const auto turn = [&](const Graph& it) { return ir::put_channels_last(it, freezes_); };
-    const auto narrow = [&](const Graph& it) {
-      return ir::narrow_products(it, target_.multiplies_pairs);
-    };
+    const auto turn = [&](const Graph& it) { return ir::put_channels_last(it, freezes_, target_); };
+    const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
     graph = pass("tidy.tsg", tidy, graph);
@@ -60,7 +58,8 @@ class Pipeline {
 
   /// Returns the position of the new part.
   int plan(const Graph& optimized, bool is_preparation) {
-    Graph graph = pass("split-reductions.tsg", ir::split_reductions, optimized);
+    const auto split = [&](const Graph& it) { return ir::split_reductions(it, target_); };
+    Graph graph = pass("split-reductions.tsg", split, optimized);
     graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
     graph = pass("partition.tsg", ir::partition, graph);
     fusion::Lowered lowered = pass("fuse.txt", fusion::lower, graph);

@@ -6,6 +6,7 @@
 #include "api/source_digest.h"
 #include "base/text.h"
 #include "codegen/kernel_store.h"
+#include "runtime/cuda/cublaslt.h"
 
 namespace tilestitch {
 namespace {
@@ -24,8 +25,10 @@ auto merit_of(const Target& target) {
 PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
     : settings_(settings),
       cache_(settings),
-      wanted_{find_target(settings.target), host_cpu_name(), usable_threads(settings.threads),
-              settings.tune, graph.symbols} {
+      wanted_{target_for(settings), "", usable_threads(settings.threads), settings.tune,
+              graph.symbols} {
+  wanted_.cpu = model_of(wanted_.target);
+  if (wanted_.target.is_gpu()) wanted_.threads = 1;
   if (!wanted_.target.runs_here) wanted_.level = Tune::off;
   ir::Outline outline = ir::outline_of(graph);
   family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
@@ -37,6 +40,8 @@ std::vector<PlanCache::Stored> PlanCache::all() const {
   for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
     const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
     found.push_back({unarchive_occasion(bytes.view), bytes});
+    Occasion& it = found.back().occasion;
+    if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
   }
   return found;
 }
@@ -44,6 +49,7 @@ std::vector<PlanCache::Stored> PlanCache::all() const {
 bool PlanCache::accepts(const Occasion& it) const {
   if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
     return false;
+  if (it.needs_library && !cuda::has_cublaslt()) return false;
   if (!may_compile()) return true;
   // Whoever warms wants no first call to compile, unless the process itself asks for more.
   if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;

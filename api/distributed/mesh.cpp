@@ -34,6 +34,16 @@ Mesh Mesh::from_mpi(const Sizes& shape, const std::vector<std::string>& names, c
 
 std::int64_t Mesh::mpi_size() { return mpi::world_size(); }
 
+Mesh Mesh::on_cuda(const std::vector<int>& gpus) const { return state_->on_cuda(gpus); }
+
+Device Mesh::device(std::int64_t rank) const {
+  const Sizes own = local_ranks();
+  const auto local = std::ranges::find(own, rank) - own.begin();
+  if (local == std::ssize(own))
+    fail("rank {} is not in this process, which has {}", rank, bracketed(own));
+  return state_->device_of(local);
+}
+
 const Sizes& Mesh::shape() const { return state_->shape; }
 const std::vector<std::string>& Mesh::names() const { return state_->names; }
 const Sizes& Mesh::ranks() const { return state_->ids; }

@@ -13,6 +13,7 @@
 #include "base/placements.h"
 #include "base/settings.h"
 #include "runtime/comm/threads.h"
+#include "runtime/target.h"
 #include "runtime/threads.h"
 
 namespace tilestitch::detail {
@@ -24,6 +25,12 @@ struct Statement {
   std::int64_t seed = 0;
   std::array<char, 232> text{};
 };
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 std::vector<Statement> hear_all(const Ranks& ranks, const std::string& text, std::int64_t seed,
                                 int timeout, const std::string& purpose) {
@@ -91,6 +98,7 @@ Mesh Ranks::sub(const std::vector<std::string>& wanted) const {
     id = ids[flatten_index(there, to_shape(shape)).constant()];
   }
   part.line_ = line_;
+  part.gpus_ = gpus_;
   part.threads = are_threads() ? 0 : threads;
   std::optional<Link> link = are_threads() ? std::nullopt : std::optional(Link{});
   if (link && !own.empty()) {
@@ -100,8 +108,43 @@ Mesh Ranks::sub(const std::vector<std::string>& wanted) const {
   return mesh_of(std::move(part), std::move(link));
 }
 
+Mesh Ranks::on_cuda(std::vector<int> gpus) const {
+  const Sizes own = local_positions();
+  if (gpus.empty() && are_threads()) gpus.assign(own.begin(), own.end());
+  if (gpus.empty() && !own.empty()) {
+    const std::vector<Statement> all =
+        hear_all(*this, host_name(), 0, resolve({}).timeout, "that finds the ranks' hosts");
+    const auto before = std::ranges::count(all.begin(), all.begin() + own[0], digest({host_name()}),
+                                           &Statement::digest);
+    // A launcher may have shown each rank only its own GPU.
+    gpus = {cuda_device_count() == 1 ? 0 : static_cast<int>(before)};
+  }
+  if (gpus.size() != own.size() || std::set(gpus.begin(), gpus.end()).size() != own.size()) {
+    fail("this process has {} rank(s), which need as many different GPUs, not [{}]", own.size(),
+         join(gpus));
+  }
+  Ranks ranks = *this;
+  ranks.gpu_links_ = std::make_shared<GpuLinks>();
+  for (std::size_t i = 0; i < own.size(); ++i)
+    ranks.gpus_[ids[own[i]]] = runnable_target(to_string(Device::cuda(gpus[i]))).device;
+  return mesh_of(std::move(ranks), link_);
+}
+
+Device Ranks::device_of(std::size_t local) const {
+  return gpus_.empty() ? Device() : gpus_.at(ids[local_positions().at(local)]);
+}
+
 bool Ranks::is_same(const Ranks& other) const {
-  return shape == other.shape && ids == other.ids && are_threads() == other.are_threads();
+  return shape == other.shape && ids == other.ids && are_threads() == other.are_threads() &&
+         gpus_ == other.gpus_;
+}
+
+void Ranks::compute(int timeout, const Body& body) const {
+  if (gpus_.empty()) return run(timeout, body);
+  std::vector<GpuLinks::Seat> seats;
+  for (const std::int64_t position : local_positions())
+    seats.push_back({device_of(seats.size()), coordinate_of(position, shape)});
+  gpu_links_->run(seats, [&](const Body& on_hosts) { run(timeout, on_hosts); }, body);
 }
 
 void Ranks::run(int timeout, const Body& body) const {
@@ -151,12 +194,10 @@ int Ranks::share_cores(int timeout) const {
   auto sharers = std::ssize(ids);
   if (!are_threads() && link_->position) {
     // A launcher may have bound each rank to cores of its own.
-    std::array<char, 256> host{};
     cpu_set_t cores{};
-    gethostname(host.data(), host.size() - 1);
     sched_getaffinity(0, sizeof cores, &cores);
     const std::string place =
-        to_string(digest({host.data(), {reinterpret_cast<const char*>(&cores), sizeof cores}}));
+        to_string(digest({host_name(), {reinterpret_cast<const char*>(&cores), sizeof cores}}));
     sharers = std::ranges::count(hear_all(*this, place, 0, timeout, "that finds the ranks' hosts"),
                                  digest({place}), &Statement::digest);
   }

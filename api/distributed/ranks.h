@@ -3,6 +3,8 @@
 #include <functional>
 #include <mutex>
 
+#include <map>
+#include "api/distributed/gpu_links.h"
 #include "runtime/comm/communicator.h"
 #include "tilestitch/mesh.h"
 
@@ -33,11 +35,15 @@ class Ranks {
   /// Of the ranks in this process.
   Sizes local_positions() const;
   Mesh sub(const std::vector<std::string>& wanted) const;
+  Mesh on_cuda(std::vector<int> gpus) const;
+  Device device_of(std::size_t local) const;
   bool is_same(const Ranks& other) const;
 
   /// Runs `body` for each rank of this process, side by side. Processes cannot find their place
   /// again after one of them has failed, so their mesh then refuses to go on.
   void run(int timeout, const Body& body) const;
+  /// Like run(), with a communicator that takes tensors on the ranks' GPUs too, if they have any.
+  void compute(int timeout, const Body& body) const;
   /// Of each position, a row-major tensor of one type for all.
   std::vector<Tensor> gather(const std::vector<Tensor>& locals, int timeout,
                              const std::string& purpose) const;
@@ -60,6 +66,8 @@ class Ranks {
   };
 
   std::optional<Link> link_;
+  std::map<std::int64_t, Device> gpus_;  ///< By id, of the ranks in this process.
+  std::shared_ptr<GpuLinks> gpu_links_ = std::make_shared<GpuLinks>();
   std::shared_ptr<Line> line_ = std::make_shared<Line>();
 };
 

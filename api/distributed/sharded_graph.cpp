@@ -42,9 +42,12 @@ ShardedGraph::ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request 
   for (const std::int64_t position : ranks.local_positions()) {
     sharding::Expansion::Local local = expansion_.for_rank(coordinate_of(position, mesh_.shape()));
     messages_ = std::move(local.messages);
-    auto& compiled = alike[ir::outline_of(local.graph).text];
+    const Device device = ranks.device_of(locals_.size());
+    auto& compiled = alike[to_string(device) + ir::outline_of(local.graph).text];
     if (!compiled) {
-      Settings own = settings_;
+      Settings own = for_device(settings_, device);
+      if (!device.is_cuda() && find_target(own.target).is_gpu())
+        fail("the target is '{}', but the mesh has no GPUs: make it on CUDA", own.target);
       if (own.jobs == 0 && ranks.are_threads()) own.jobs = usable_threads(0);
       compiled = std::make_shared<const CompiledGraph>(local.graph, own);
       compiled->report();  // Now, while no other rank is waiting in a collective.
@@ -78,9 +81,10 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
 
   Shards results(locals_.size());
   Bindings measured = symbols;
-  ranks.run(settings_.timeout, [&](std::size_t i, const Communicator& communicator) {
+  ranks.compute(settings_.timeout, [&](std::size_t i, const Communicator& communicator) {
     Host host;
     host.communicator = &communicator;
+    host.home = ranks.device_of(i);
     Bindings own = symbols;
     results[i] =
         locals_[i].compiled->run(shards[i], locals_[i].prepared, own, host, settings_.threads);

@@ -22,6 +22,7 @@ class ShardedGraph {
 
   /// Of this process's first rank.
   Report report() const;
+  const Mesh& mesh() const { return mesh_; }
 
  private:
   struct Local {

@@ -5,6 +5,7 @@
 #include "api/saved/loaded_program.h"
 #include "api/saved/ports.h"
 #include "api/saved/program_file.h"
+#include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
@@ -29,6 +30,8 @@ class LoadedShards {
       }
     }
   }
+
+  const Mesh& mesh() const { return mesh_; }
 
   const ir::Entry& entry(const std::string& name) const {
     return choose_entry(entries_, name, &ir::Entry::name);
@@ -94,9 +97,11 @@ class LoadedShards {
   ShardedTensor part_of_file(ir::Value input) const {
     const Tensor& whole = file_.at(name_of(input));
     std::vector<Tensor> locals = views_for_ranks(whole, mesh_, placements_of(input));
-    for (Tensor& it : locals)
-      it =
-          has_strides(it, evaluate(contiguous_strides(to_shape(it.shape())), {})) ? it : it.clone();
+    for (std::size_t i = 0; i < locals.size(); ++i) {
+      Tensor& it = locals[i];
+      if (!has_strides(it, evaluate(contiguous_strides(to_shape(it.shape())), {}))) it = it.clone();
+      it = cuda::kept_on(Ranks::of(mesh_).device_of(i), it);
+    }
     return Ranks::tensor(mesh_, whole.shape(), whole.dtype(), placements_of(input), locals);
   }
 
@@ -131,6 +136,8 @@ ShardedProgram ShardedProgram::entry(const std::string& name) const {
 std::vector<Port> ShardedProgram::inputs() const {
   return input_ports(loaded_->entry(entry_).graph);
 }
+
+const Mesh& ShardedProgram::mesh() const { return loaded_->mesh(); }
 
 ShardedState ShardedProgram::new_state() const { return loaded_->new_state(); }
 

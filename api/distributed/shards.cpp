@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <map>
 #include <utility>
 
@@ -22,12 +21,12 @@ Tensor part_of(const Tensor& whole, const Block& block) {
   const std::int64_t start =
       is_empty ? 0 : offset_of(block.offset, whole.strides()) * bytes_of(whole.dtype());
   return Tensor::borrow(static_cast<char*>(whole.raw_data()) + start, whole.dtype(), block.shape,
-                        whole.strides(), whole.owner());
+                        whole.strides(), whole.owner(), whole.device());
 }
 
 Tensor zeros(const Sizes& shape, DType dtype) {
   Tensor tensor = Tensor::empty(shape, dtype);
-  std::memset(tensor.raw_data(), 0, bytes_in(tensor));
+  fill_bytes(tensor, 0);
   return tensor;
 }
 
@@ -66,7 +65,7 @@ Tensor assemble(const std::vector<Tensor>& pieces, const std::vector<Block>& blo
     };
     if (pieces[position].numel() == 0 || std::ranges::any_of(all_axes(std::ssize(mesh)), is_copy))
       continue;
-    terms[blocks[position].offset].push_back(pieces[position].clone());
+    terms[blocks[position].offset].push_back(pieces[position].to({}).clone());
   }
   constexpr std::array kCombiners{Combiner::add, Combiner::max, Combiner::min};
   Tensor whole = Tensor::empty(shape, pieces.front().dtype());
@@ -136,7 +135,10 @@ ShardedTensor distribute_tensor(const Tensor& whole, const Mesh& mesh,
                                 const Placements& placements) {
   const Placements all = or_replicated(placements, mesh.shape());
   std::vector<Tensor> locals = views_for_ranks(whole, mesh, all);
-  for (Tensor& it : locals) it = it.clone();
+  for (std::size_t i = 0; i < locals.size(); ++i) {
+    const Device device = Ranks::of(mesh).device_of(i);
+    locals[i] = locals[i].device() == device ? locals[i].clone() : locals[i].to(device);
+  }
   return Ranks::tensor(mesh, whole.shape(), whole.dtype(), all, std::move(locals));
 }
 
@@ -212,7 +214,8 @@ Tensor ShardedTensor::full(const Options& options) const {
   ranks.agree(fmt::format("gathers {}{} as {}", dtype_, bracketed(shape_), placements_), timeout);
   const std::vector<Block> blocks = blocks_of(shape_, mesh_.shape(), placements_);
   return assemble(pieces_of_all(ranks, locals_, blocks, timeout), blocks, shape_, mesh_.shape(),
-                  placements_);
+                  placements_)
+      .to(ranks.device_of(0));
 }
 
 }  // namespace tilestitch

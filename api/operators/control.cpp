@@ -37,7 +37,7 @@ std::optional<Number> peek(std::string_view op, ir::Value x) {
     element = trace.example_of(x);
   }
   if (!element) return std::nullopt;
-  return read_element(element->raw_data(), element->dtype(), 0);
+  return read_element(element->to({}).raw_data(), element->dtype(), 0);
 }
 
 double known_number(std::string_view op, ir::Value x) {

@@ -49,6 +49,12 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
   const auto distance = [&](const Variant& it) { return distance_between(it.sizes, symbols); };
   const Variant& variant = loaded(*std::ranges::min_element(variants(), {}, distance));
   Host host;
+  host.home = device_of(arguments);
+  if (!host.home.is_cuda()) host.home = device_of(outputs);
+  if (host.home.is_cuda() && host.home != variant.compiled->device()) {
+    fail("a tensor is on {0}, but the program runs on {1}: load it with the target '{0}'",
+         host.home, variant.compiled->device());
+  }
   std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
                                                       host, settings_.threads, homes);
   if (outputs.empty()) return results;

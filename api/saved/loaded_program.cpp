@@ -1,15 +1,16 @@
 #include "api/saved/loaded_program.h"
 
-#include <cstring>
-
 #include "api/saved/program_file.h"
 #include "base/check.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/strided.h"
 
 namespace tilestitch::detail {
 
 LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& options)
-    : settings_(settings_for_loading(options)), frozen_(settings_) {
-  runnable_target(settings_.target);
+    : settings_(settings_for_loading(options)),
+      device_(runnable_target(settings_.target).device),
+      frozen_(settings_) {
   std::vector<ir::Entry> entries = read_program(path);
   for (const ir::Entry& entry : entries) {
     if (const auto breaks = ir::breaks_of(entry.graph); !breaks.empty()) {
@@ -17,6 +18,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
     }
   }
   weights_ = read_weights(path, entries);
+  for (auto& [name, weight] : weights_) weight = cuda::kept_on(device_, weight);
   try {
     for (ir::Entry& it : entries)
       entries_.emplace_back(std::move(it), settings_, weights_, frozen_);
@@ -36,8 +38,8 @@ State LoadedProgram::new_state() const {
       if (role_of(input) != Role::state || state.contains(name_of(input))) continue;
       Tensor& tensor = state[name_of(input)];
       if (input.node->has("zeros")) {
-        tensor = Tensor::empty(evaluate(input.shape(), {}), input.dtype());
-        std::memset(tensor.raw_data(), 0, tensor.numel() * size_of(tensor.dtype()));
+        tensor = Tensor::empty(evaluate(input.shape(), {}), input.dtype(), device_);
+        fill_bytes(tensor, 0);
       } else {
         tensor = weights_.at(name_of(input)).clone();
       }

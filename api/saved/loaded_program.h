@@ -18,6 +18,7 @@ class LoadedProgram {
 
  private:
   Settings settings_;
+  Device device_;
   formats::NamedTensors weights_;
   FrozenWeights frozen_;
   std::list<EntryPoint> entries_;

@@ -98,7 +98,7 @@ std::vector<Signature::Solution> Signature::solve(const std::vector<Clue>& clues
 
 std::int64_t Signature::read(const Clue& clue, const std::vector<Tensor>& given) {
   const Tensor& tensor = given[clue.argument];
-  return clue.axis == kItsValue ? *tensor.data<std::int64_t>() : tensor.shape()[clue.axis];
+  return clue.axis == kItsValue ? *tensor.to({}).data<std::int64_t>() : tensor.shape()[clue.axis];
 }
 
 Bindings Signature::apply(const std::vector<Solution>& solutions,

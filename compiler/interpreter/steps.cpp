@@ -27,6 +27,7 @@ std::vector<Tensor> call_host(const Node& node, const std::vector<Tensor>& opera
 
 std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands, Bindings& symbols,
                                   Host& host) {
+  for (Tensor& operand : operands) operand = operand.to({});
   const auto run = [&](std::string_view body) {
     return interpret(*node.get<Body>(body), operands, symbols, host);
   };

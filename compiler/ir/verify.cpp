@@ -287,7 +287,8 @@ class Rules {
     const Value& b = operands_[1];
     Type type{math_type(b.dtype()), x().shape()};
     const int terms = terms_of(x().dtype());
-    expect(x().dtype() == (terms == 2 ? b.dtype() : type.dtype), "it cannot multiply these dtypes");
+    expect(x().dtype() == b.dtype() || x().dtype() == type.dtype,
+           "it cannot multiply these dtypes");
     if (node_.op == Op::matmul) {
       expect_matrices();
       expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
@@ -300,25 +301,26 @@ class Rules {
                  mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
                  b.size(-3) == ceil_div(declared().shape.back() * terms, b.size(-1)),
              "the panels do not hold the columns of {}", declared());
+      expect(x().dtype() != DType::f16, "it cannot multiply these dtypes");
       type.shape.back() = declared().shape.back();
     }
-    expect(mod(x().size(-1), terms) == 0, "bf16 on both sides needs an even depth");
     return type;
   }
 
   Type attention() const {
     expect(operands_.size() == 3 || operands_.size() == 4, "it takes query, key, value and mask");
-    expect_same_dtype();
-    expect(!is_half(x().dtype()), "it must compute in f32 or f64");
     expect_matrices();
     node_.get<double>("scale");
     const Value& keys = operands_[1];
     const Value& values = operands_[2];
+    expect(keys.dtype() == x().dtype() && values.dtype() == x().dtype(), "the dtypes differ");
     expect(x().size(-1) == keys.size(-1), "queries and keys differ in width");
     expect(keys.size(-2) == values.size(-2), "keys and values differ in number");
-    Type type = x().type();
+    Type type{math_type(x().dtype()), x().shape()};
     type.shape.back() = keys.size(-2);
-    expect(operands_.size() == 3 || operands_[3].type() == type, "the mask must be {}", type);
+    expect(operands_.size() == 3 ||
+               Type{math_type(operands_[3].dtype()), operands_[3].shape()} == type,
+           "the mask must be {}", type);
     type.shape.back() = values.size(-1) + (node_.has("lse") ? 1 : 0);
     return type;
   }

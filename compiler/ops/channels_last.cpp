@@ -37,7 +37,7 @@ Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& pl
 }  // namespace
 
 Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, const Shape& places,
-                                bool is_frozen) {
+                                Filters filters) {
   const Sym& groups = weight.size(0);
   const Sym& outputs = weight.size(1);
   const Sym& channels = weight.size(2);
@@ -45,16 +45,16 @@ Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, 
   const Sym rows = x.size(0) * element_count(places);
   const std::int64_t typical_rows = rows.evaluate(x.graph().symbols);
   const auto& steps = windows.get<Shape>("steps");
-  if (is_frozen && groups == 1 && window == Shape{3, 3} && steps == Shape{1, 1} &&
-      windows.get<Shape>("dilation") == steps && x.dtype() == DType::f32 &&
+  if (filters == Filters::transformed && groups == 1 && window == Shape{3, 3} &&
+      steps == Shape{1, 1} && windows.get<Shape>("dilation") == steps && x.dtype() == DType::f32 &&
       provably_at_most(kFewestChannels, min(channels, outputs)) && typical_rows >= kFewestPlaces) {
     return winograd_convolution(x,
                                 permute(reshape(weight, {outputs, channels, 3, 3}), {2, 3, 1, 0}));
   }
 
   // Unless the weights are reordered once, the smaller operand follows the order of the other.
-  const bool follows_weights =
-      !is_frozen && element_count(window) != 1 && typical_rows < outputs.constant();
+  const bool follows_weights = filters == Filters::as_given && element_count(window) != 1 &&
+                               typical_rows < outputs.constant();
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&
                             element_count(x.shape()) == rows * channels;

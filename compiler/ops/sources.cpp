@@ -16,7 +16,8 @@ Value input_for(Graph& body, Value outer) {
                is_laid_out ? outer.node->get<Shape>("strides") : contiguous_strides(outer.shape()));
 }
 
-Value constant(Graph& graph, const Tensor& data) {
+Value constant(Graph& graph, const Tensor& anywhere) {
+  const Tensor data = anywhere.to({});
   if (data.numel() != 1) return graph.add(Op::constant, {}, {{"data", data.clone()}});
   const Number only = read_element(data.raw_data(), data.dtype(), 0);
   return expand(literal(graph, only, data.dtype()), to_shape(data.shape()));

@@ -21,7 +21,7 @@ Value input(Graph& graph, Type type, Shape strides, bool weight = false);
 Value input_for(Graph& body, Value outer);
 
 /// Keeps a copy of `data` in the graph.
-Value constant(Graph& graph, const Tensor& data);
+Value constant(Graph& graph, const Tensor& anywhere);
 
 /// One number, of rank 0.
 Value literal(Graph& graph, Number value, DType dtype);

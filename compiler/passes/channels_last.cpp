@@ -68,9 +68,9 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& know
 
 class Turner {
  public:
-  Turner(const Graph& graph, bool freezes)
+  Turner(const Graph& graph, ops::Filters filters)
       : rewriter_(graph),
-        freezes_(freezes),
+        filters_(filters),
         known_(find_known(graph)),
         turned_(graph.value_count()) {
     const std::vector<bool> is_image = find_images(graph, known_);
@@ -185,21 +185,22 @@ class Turner {
         ops::reshape(rewriter_[weights],
                      concatenated({groups, outputs, floor_div(padded.size(1), groups)}, window));
     const Value result = ops::channels_last_convolution(
-        in_order(padded, with_channels_last(padded)), weight, *windows.node, places, freezes_);
+        in_order(padded, with_channels_last(padded)), weight, *windows.node, places, filters_);
     return Turned{ops::reshape(result, {batch, element_count(places), groups, outputs}),
                   {0, 3, 1, 2}};
   }
 
   Rewriter rewriter_;
-  bool freezes_;
+  ops::Filters filters_;
   std::vector<Known> known_;
   std::vector<std::optional<Turned>> turned_;  ///< By the old value's id.
 };
 
 }  // namespace
 
-Graph put_channels_last(const Graph& graph, bool freezes) {
-  return simplify(Turner(graph, freezes).finish());
+Graph put_channels_last(const Graph& graph, bool freezes, const Target& target) {
+  const auto frozen = target.is_gpu() ? ops::Filters::reordered : ops::Filters::transformed;
+  return simplify(Turner(graph, freezes ? frozen : ops::Filters::as_given).finish());
 }
 
 }  // namespace tilestitch::ir

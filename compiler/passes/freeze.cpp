@@ -54,8 +54,13 @@ Graph pack_weights(const Graph& graph, const Target& target) {
 
 /// What to keep of a value. Views stay in the main graph, unless vectors would read across them,
 /// and so does widening, since an f32 copy would double the bytes to fetch.
-Value to_keep(Value value, bool is_read_by_vectors) {
+Value to_keep(Value value, bool is_read_by_vectors, bool is_right_factor) {
   while (widens(value) || value.node->family() == Family::view) {
+    // No strides describe a convolution's reordered weights, so every call would copy them.
+    if (is_right_factor && value.op() == Op::reshape &&
+        value.node->operands[0].op() == Op::permute &&
+        value.rank() < value.node->operands[0].rank() && !is_broadcast(value))
+      break;
     if (is_read_by_vectors && value.op() == Op::permute) break;
     value = value.node->operands[0];
   }
@@ -74,8 +79,11 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& k
   for (const auto& node : graph.nodes()) {
     if (!node->is_step() && known[node->first_id] != Known::at_call) continue;
     for (const Value& operand : node->operands) {
-      const bool is_panels = node->op == Op::packed_matmul && &operand == &node->operands.back();
-      choose(is_panels ? operand : to_keep(operand, node->family() == Family::elementwise));
+      const bool is_last = &operand == &node->operands.back();
+      choose(is_last && node->op == Op::packed_matmul
+                 ? operand
+                 : to_keep(operand, node->family() == Family::elementwise,
+                           is_last && node->op == Op::matmul));
     }
   }
   return prepared;
@@ -165,7 +173,7 @@ std::vector<Known> find_known(const Graph& graph) {
 }
 
 FrozenGraph freeze(const Graph& graph, const Target& target) {
-  const Graph packed = pack_weights(graph, target);
+  const Graph packed = target.is_gpu() ? remove_dead_code(graph) : pack_weights(graph, target);
   const std::vector<Known> known = find_known(packed);
   FrozenGraph frozen;
   std::vector<Value> prepared;

@@ -1,5 +1,8 @@
+#include <algorithm>
+#include <ranges>
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 
@@ -26,21 +29,61 @@ std::optional<Value> narrowed(Value value, DType dtype) {
   return value.graph().add(node.op, operands, node.attributes, {dtype, value.shape()});
 }
 
+Value as_narrow_as_can_be(Value value) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    if (value.dtype() == DType::f32) value = narrowed(value, dtype).value_or(value);
+  }
+  return value;
+}
+
+/// By id, whether anything sees more of a value than 16-bit floats hold.
+std::vector<bool> find_precise(const Graph& graph) {
+  std::vector<bool> is_precise(graph.value_count());
+  for (const Value& output : graph.outputs) is_precise[output.id()] = true;
+  for (const auto& node : graph.nodes() | std::views::reverse) {
+    if (node->op == Op::cast && is_half(node->type().dtype)) continue;
+    if (node->family() == Family::view) {
+      const Value source = node->operands[0];
+      const bool is_lse = node->op == Op::slice && source.op() == Op::attention &&
+                          source.node->has("lse") &&
+                          node->get<Shape>("starts").back() == source.size(-1) - 1;
+      if (is_lse || !is_precise[node->first_id]) continue;
+    }
+    for (const Value& operand : node->operands) is_precise[operand.id()] = true;
+  }
+  return is_precise;
+}
+
+Value product_of(Value left, Value right, const Target& target) {
+  const Value narrow_left = as_narrow_as_can_be(left);
+  const Value narrow_right = as_narrow_as_can_be(right);
+  const bool has_pairs =
+      target.multiplies_pairs && narrow_right.dtype() == DType::bf16 && mod(left.size(-1), 2) == 0;
+  const bool takes_both =
+      narrow_left.dtype() == narrow_right.dtype() && (target.is_gpu() || has_pairs);
+  return left.graph().add(Op::matmul, {takes_both ? narrow_left : ops::widen(left), narrow_right});
+}
+
+/// Tensor cores round the softmax's weights like the other operands, so the result must be one that
+/// is rounded too.
+Value attention_of(const Node& node, std::vector<Value> operands, bool may_narrow) {
+  std::vector<Value> narrow(operands.size());
+  std::ranges::transform(operands, narrow.begin(), as_narrow_as_can_be);
+  may_narrow &= narrow[0].dtype() == narrow[1].dtype() && narrow[0].dtype() == narrow[2].dtype();
+  for (Value& operand : operands) operand = ops::widen(operand);
+  return operands[0].graph().add(Op::attention, may_narrow ? narrow : operands, node.attributes);
+}
+
 }  // namespace
 
-Graph narrow_products(const Graph& graph, bool multiplies_pairs) {
-  return rewrite(graph, [&](const Node& node, std::vector<Value> operands) {
-    std::optional<Value> product;
-    if (node.op != Op::matmul || node.type().dtype != DType::f32) return product;
-    Value& left = operands[0];
-    Value& right = operands[1];
-    for (const DType dtype : {DType::bf16, DType::f16}) {
-      if (!is_half(right.dtype())) right = narrowed(right, dtype).value_or(right);
-    }
-    if (multiplies_pairs && right.dtype() == DType::bf16 && mod(left.size(-1), 2) == 0) {
-      left = narrowed(left, DType::bf16).value_or(left);
-    }
-    return product = left.graph().add(Op::matmul, operands);
+Graph narrow_products(const Graph& graph, const Target& target) {
+  const std::vector<bool> is_precise = find_precise(graph);
+  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+    std::optional<Value> result;
+    if (node.op == Op::matmul) result = product_of(operands[0], operands[1], target);
+    if (node.op == Op::attention)
+      result = attention_of(node, operands, target.is_gpu() && !is_precise[node.first_id]);
+    return result;
   });
 }
 

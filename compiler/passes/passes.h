@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/ir/graph.h"
+#include "runtime/target.h"
 
 // Passes from graph to graph. None changes a result, except by the order of a sum, and all keep the
 // inputs in order. Only the first looks into bodies, which are compiled as graphs of their own.
@@ -26,21 +27,21 @@ std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted
 Graph find_attention(const Graph& graph);
 
 /// Rewrites the convolutions with weights so that channels lie innermost, where vectors are always
-/// full. What follows a convolution takes its order. If the weights are to be frozen, Winograd's
-/// algorithm does what it can.
-Graph put_channels_last(const Graph& graph, bool freezes);
+/// full. What follows a convolution takes its order. If the weights are to be frozen for a CPU,
+/// Winograd's algorithm does what it can.
+Graph put_channels_last(const Graph& graph, bool freezes, const Target& target);
 
 /// Gives a long reduction or a deep product with few results partial ones first, so that threads
 /// can share it.
-Graph split_reductions(const Graph& graph);
+Graph split_reductions(const Graph& graph, const Target& target);
 
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.
 /// Packing a matrix to use it once would cost more than the arithmetic.
 Graph vector_products_to_sums(const Graph& graph);
 
-/// Has products read 16-bit floats as they are, and not a widened copy: the right operand always,
-/// and the left one if the target multiplies pairs of bf16.
-Graph narrow_products(const Graph& graph, bool multiplies_pairs);
+/// Has products read 16-bit floats as they are, and not a widened copy: on a CPU the right
+/// operand, and the left one if it multiplies pairs of bf16. A GPU takes both, and attention's too.
+Graph narrow_products(const Graph& graph, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
 /// step's result or a copy.

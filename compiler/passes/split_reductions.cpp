@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <bit>
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
@@ -11,21 +13,30 @@ namespace {
 constexpr std::int64_t kParts = 64;
 constexpr std::int64_t kFewestElements = 1 << 17;
 
-std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& operands) {
+/// How many parts a reduction should have, if it has too few results to keep the target busy.
+/// Results that lie side by side share vectors or warps, and so make fewer tasks.
+std::int64_t parts_for(std::int64_t results, std::int64_t terms, bool lie_side_by_side,
+                       bool is_gpu) {
+  constexpr std::int64_t kBlocks = 1024;
+  if (results * terms < kFewestElements) return 1;
+  if (!is_gpu) return results < (lie_side_by_side ? 256 : 8) && terms >= kParts * 32 ? kParts : 1;
+  const std::int64_t together = lie_side_by_side ? std::min<std::int64_t>(results, 32) : 1;
+  const std::int64_t parts = std::min(kBlocks * together / results, terms * together / 4096);
+  return parts < 8 ? 1 : static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(parts));
+}
+
+std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& operands,
+                                  bool is_gpu) {
   if (node.op != Op::reduce) return std::nullopt;
   const Value x = operands[0];
   const auto typical = [&](const Sym& size) { return size.evaluate(node.graph->symbols); };
   Axes axes = node.integers("axes");
   std::erase_if(axes, [&](std::int64_t axis) { return x.size(axis) == 1; });
   if (axes.empty()) return std::nullopt;
-  // Results that lie side by side share vectors, and so make fewer tasks.
-  const std::int64_t enough =
-      element_count(take(x.shape(), all_axes(x.rank(), all_axes(axes.back() + 1)))) == 1 ? 8 : 256;
-  const std::int64_t results = typical(element_count(node.type().shape));
-  if (results >= enough ||
-      typical(element_count(x.shape())) < std::max(kFewestElements, results * kParts * 32)) {
-    return std::nullopt;
-  }
+  const std::int64_t parts = parts_for(
+      typical(element_count(node.type().shape)), typical(element_count(take(x.shape(), axes))),
+      element_count(take(x.shape(), all_axes(x.rank(), all_axes(axes.back() + 1)))) != 1, is_gpu);
+  if (parts == 1) return std::nullopt;
   const auto reduced = [&](Value terms, const Axes& along) {
     Attributes attributes = node.attributes;
     attributes["axes"] = to_shape(along);
@@ -35,22 +46,25 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
   const Axes others(axes.begin() + 1, axes.end());
   if (typical(element_count(take(x.shape(), others))) >= 512) {
     const Value partial = reduced(x, others);
-    return reduced(in_two_steps(*partial.node, {x}).value_or(partial), {first});
+    return reduced(in_two_steps(*partial.node, {x}, is_gpu).value_or(partial), {first});
   }
 
-  const Sym length = floor_div(x.size(first), kParts);
+  // A GPU's wide loads need each part to be aligned.
+  const std::int64_t multiple = is_gpu && first == x.rank() - 1 ? 8 : 1;
+  const std::int64_t count = std::min(parts, is_gpu ? typical(x.size(first)) : parts);
+  const Sym length = floor_div(x.size(first), count * multiple) * multiple;
   Shape shape = x.shape();
   shape[first] = length;
-  shape.insert(shape.begin() + first, kParts);
+  shape.insert(shape.begin() + first, count);
   Axes within = axes;
   for (std::int64_t& axis : within) ++axis;
-  const Value parts =
-      reduced(ops::reshape(ops::slice(x, first, 0, length * kParts), shape), within);
-  const Value total = ops::reshape(reduced(parts, {first}), node.type().shape);
-  const Sym rest = x.size(first) - length * kParts;
+  const Value partial =
+      reduced(ops::reshape(ops::slice(x, first, 0, length * count), shape), within);
+  const Value total = ops::reshape(reduced(partial, {first}), node.type().shape);
+  const Sym rest = x.size(first) - length * count;
   if (rest == 0) return total;
   return ops::elementwise(node.combiner(),
-                          {total, reduced(ops::slice(x, first, length * kParts, rest), axes)});
+                          {total, reduced(ops::slice(x, first, length * count, rest), axes)});
 }
 
 /// A small, deep product becomes a batch of shallow ones, and their sum.
@@ -82,9 +96,12 @@ std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operan
 
 }  // namespace
 
-Graph split_reductions(const Graph& graph) {
-  return rewrite(graph, [](const Node& node, const std::vector<Value>& operands) {
-    return node.op == Op::matmul ? by_slabs(node, operands) : in_two_steps(node, operands);
+Graph split_reductions(const Graph& graph, const Target& target) {
+  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+    // On a GPU, a product's config splits it.
+    return node.op == Op::matmul && !target.is_gpu()
+               ? by_slabs(node, operands)
+               : in_two_steps(node, operands, target.is_gpu());
   });
 }
 

@@ -22,30 +22,6 @@ struct Attention {
   T scale;
 };
 
-enum class Masking : u8 {
-  none,
-  add,
-  replace,  ///< The mask's element takes the place of the score, unless it is NaN.
-};
-
-/// With `Lse` the output has one more column, which is the log-sum-exp of each query's scores.
-/// A query that sees no key gets zeros, or with `Strict` NaN.
-template <Masking Mask, bool Causal, bool Lse, bool Strict>
-struct Flavour {
-  static constexpr bool kMasked = Mask != Masking::none;
-  static constexpr bool kCausal = Causal;
-  static constexpr bool kLse = Lse;
-
-  template <class V>
-  TS_INLINE static V masked(V score, V mask) {
-    return Mask == Masking::add ? score + mask : (mask == mask ? mask : score);
-  }
-  template <class V>
-  TS_INLINE static V inverse(V total) {
-    return Strict ? 1 / total : (total == 0 ? V(0) : 1 / total);
-  }
-};
-
 template <class T>
 constexpr T kNoScore = -__builtin_inff();
 

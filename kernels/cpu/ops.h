@@ -92,23 +92,11 @@ TS_INLINE Vec<i64> ordinal(Vec<T> x) {
   return wide != wide ? splat<i64>(__LONG_LONG_MAX__) : (wide < 0 ? -magnitude : magnitude);
 }
 
-/// Threefry-2x32 with 20 rounds. The low half of each number is its first word.
+/// The low half of each number is its first word.
 TS_INLINE Vec<i64> threefry(Vec<i64> key, Vec<i64> counter) {
-  constexpr u32 kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
-  const Vec<u32> first = convert<u32>(key);
-  const Vec<u32> second = convert<u32>(key >> 32);
-  const Vec<u32> schedule[] = {first, second, first ^ second ^ 0x1BD11BDA};
-  Vec<u32> low = convert<u32>(counter) + first;
-  Vec<u32> high = convert<u32>(counter >> 32) + second;
-#pragma unroll
-  for (u32 round = 1; round <= 20; ++round) {
-    const u32 rotation = kRotations[(round - 1) % 8];
-    low += high;
-    high = (high << rotation | high >> (32 - rotation)) ^ low;
-    if (round % 4 != 0) continue;
-    low += schedule[round / 4 % 3];
-    high += schedule[(round / 4 + 1) % 3] + round / 4;
-  }
+  Vec<u32> low = convert<u32>(counter);
+  Vec<u32> high = convert<u32>(counter >> 32);
+  encipher(convert<u32>(key), convert<u32>(key >> 32), low, high);
   return convert<i64>(high) << 32 | convert<i64>(low);
 }
 

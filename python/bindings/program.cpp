@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <bit>
 #include "api/compiled_graph.h"
 #include "base/number.h"
 #include "compiler/passes/passes.h"
@@ -11,6 +12,7 @@
 #include "python/bindings/tensors.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/strided.h"
+#include "runtime/target.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -24,7 +26,14 @@ using Objects = nb::typed<nb::list, nb::any>;
 struct Allocator {
   nb::object function;
   nb::list dtypes;
+  /// If the caller's tensors are on a GPU: its number, and the same function for it.
+  int gpu = -1;
+  nb::object gpu_function;
+
+  Device home() const { return gpu < 0 ? Device() : Device::cuda(gpu); }
 };
+
+void* as_stream(std::uintptr_t handle) { return std::bit_cast<void*>(handle); }
 
 nb::tuple as_tuple(const Sizes& sizes) { return nb::tuple(nb::cast(sizes)); }
 
@@ -32,12 +41,16 @@ nb::tuple as_tuple(const Sizes& sizes) { return nb::tuple(nb::cast(sizes)); }
 class PythonHost : public Host {
  public:
   PythonHost(const Allocator& allocator, nb::handle delegate, bool is_profiled)
-      : allocator_(allocator), delegate_(delegate), is_profiled_(is_profiled) {}
+      : allocator_(allocator), delegate_(delegate), is_profiled_(is_profiled) {
+    home = allocator.home();
+  }
 
-  Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides) override {
+  Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) override {
+    if (device.is_cuda() && device != home) return Host::allocate(dtype, shape, strides, device);
     const nb::gil_scoped_acquire gil;
-    return hold_tensor(allocator_.function(as_tuple(shape), as_tuple(strides),
-                                           allocator_.dtypes[static_cast<int>(dtype)]));
+    const nb::object& function = device.is_cuda() ? allocator_.gpu_function : allocator_.function;
+    return hold_tensor(
+        function(as_tuple(shape), as_tuple(strides), allocator_.dtypes[static_cast<int>(dtype)]));
   }
 
   /// The delegate marks each result as opaque or not.
@@ -92,7 +105,8 @@ std::vector<Tensor> borrow_all(const Objects& objects) {
 
 Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared& prepared,
             Bindings symbols, const Allocator& allocator, nb::handle delegate, int threads,
-            bool is_profiled) {
+            bool is_profiled, std::uintptr_t stream) {
+  const UseStream on_stream(program.device(), as_stream(stream));
   std::vector<Tensor> tensors = borrow_all(inputs);
   PythonHost host(allocator, delegate, is_profiled);
   {
@@ -102,18 +116,20 @@ Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared&
   return PythonHost::objects_of(tensors);
 }
 
-Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& weights,
-                 int threads) {
+Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& weights, int threads,
+                 std::uintptr_t stream) {
+  const UseStream on_stream(preparation.executable->device(), as_stream(stream));
   std::vector<Tensor> tensors = borrow_all(weights);
   const nb::gil_scoped_release unlocked;
   return {preparation.run(std::move(tensors), threads)};
 }
 
-/// The first, middle and last element of each tensor.
+/// The first, middle and last element of each tensor on the host. A GPU would have to be waited
+/// for.
 nb::bytes sample(const Objects& objects) {
   std::string bytes;
   for (const Tensor& tensor : borrow_all(objects)) {
-    if (tensor.numel() == 0) continue;
+    if (tensor.numel() == 0 || tensor.device().is_cuda()) continue;
     const auto* first = static_cast<const char*>(tensor.raw_data());
     for (const std::int64_t halves : {0, 1, 2}) {
       std::int64_t offset = 0;
@@ -180,9 +196,10 @@ void bind_program(nb::module_& module) {
       .def_ro("freeze", &Settings::freeze)
       .def_prop_ro("allows_fallback",
                    [](const Settings& it) { return it.fallback == Policy::allow; })
+      .def("for_gpu", [](const Settings& it, int gpu) { return for_device(it, Device::cuda(gpu)); })
       .def_ro("min_ops", &Settings::min_ops)
       .def_ro("threads", &Settings::threads);
-  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects>());
+  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects, int, nb::object>());
   nb::class_<DiskCache>(module, "DiskCache")
       .def(nb::init<const Settings&>())
       .def("read_import",

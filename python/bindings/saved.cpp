@@ -8,6 +8,8 @@
 #include "api/saved/program_file.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/tensors.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/strided.h"
 #include "tilestitch/program.h"
 
 namespace nb = nanobind;
@@ -47,6 +49,9 @@ Objects run(const Program& program, const Objects& inputs, const NamedObjects& s
   {
     const nb::gil_scoped_release unlocked;
     results = program.run(arguments, tensors, homes);
+    // The caller knows nothing of our stream, and may free or read its arrays at once.
+    for (const auto* all : {&arguments, &homes}) cuda::finish(device_of(*all));
+    for (const auto& [name, tensor] : tensors) cuda::finish(tensor.device());
   }
   if (!outputs.empty()) return outputs;
   Objects arrays;

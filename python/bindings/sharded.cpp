@@ -15,6 +15,7 @@
 #include "python/bindings/process_group.h"
 #include "python/bindings/tensors.h"
 #include "runtime/comm/shared_memory.h"
+#include "runtime/cuda/gpu.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -27,6 +28,13 @@ using detail::Ranks;
 using Objects = std::vector<nb::object>;
 using Texts = std::vector<std::string>;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// The caller knows nothing of our streams, and may free or read its arrays at once.
+template <class Result>
+Result when_finished(const Mesh& mesh, Result result) {
+  for (const std::int64_t rank : mesh.local_ranks()) cuda::finish(mesh.device(rank));
+  return result;
+}
 
 void bind_layouts(nb::module_& module) {
   module
@@ -73,6 +81,8 @@ void bind_mesh(nb::module_& module) {
       .def_static("mpi_size", &Mesh::mpi_size, Unlocked())
       .def_static("of_groups", mesh_of_groups, "shape"_a, "names"_a, "ranks"_a, "position"_a.none(),
                   "groups"_a)
+      .def("on_cuda", &Mesh::on_cuda, Unlocked())
+      .def("device", [](const Mesh& it, std::int64_t rank) { return to_string(it.device(rank)); })
       .def("shape", &Mesh::shape)
       .def("names", &Mesh::names)
       .def("ranks", &Mesh::ranks)
@@ -116,7 +126,7 @@ void bind_tensors(nb::module_& module) {
     const Tensor tensor = import_array(whole, false, name);
     const Placements parsed = parse_placements(placements);
     if (!parsed.empty()) arrange(parsed, name, to_shape(tensor.shape()), mesh.shape());
-    return distribute_tensor(tensor, mesh, parsed);
+    return when_finished(mesh, distribute_tensor(tensor, mesh, parsed));
   });
 }
 
@@ -160,7 +170,7 @@ void bind_programs(nb::module_& module) {
                      const std::vector<std::size_t>& written, const Bindings& symbols) {
         const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
         const nb::gil_scoped_release unlocked;
-        return graph.run(tensors, symbols);
+        return when_finished(graph.mesh(), graph.run(tensors, symbols));
       });
   nb::class_<ShardedProgram>(module, "ShardedProgram")
       .def("entry", &ShardedProgram::entry)
@@ -175,7 +185,7 @@ void bind_programs(nb::module_& module) {
              }
              const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
              const nb::gil_scoped_release unlocked;
-             return program.run(tensors, state);
+             return when_finished(program.mesh(), program.run(tensors, state));
            });
   module.def(
       "load_sharded",

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/check.h"
+#include "runtime/cuda/gpu.h"
 
 namespace nb = nanobind;
 
@@ -48,38 +49,47 @@ DType dtype_from(nb::dlpack::dtype given) {
   fail("DLPack's dtype {} of {} bits is not supported", given.code, given.bits);
 }
 
+Device device_from(int type, int index) {
+  constexpr int kPinned = nb::device::cuda_host::value;
+  if (type == nb::device::cuda::value) return Device::cuda(index);
+  if (type != nb::device::cpu::value && type != kPinned)
+    fail("an array is neither on the host nor on a CUDA GPU");
+  return {};
+}
+
 template <class... Access>
 std::optional<Tensor> import_as(nb::handle object) {
   auto array = std::make_shared<nb::ndarray<Access...>>();
   if (!nb::try_cast(object, *array, false)) return std::nullopt;
-  if (array->device_type() != nb::device::cpu::value) fail("an array is not in host memory");
   const std::size_t rank = array->ndim();
   return Tensor::borrow(const_cast<void*>(static_cast<const void*>(array->data())),
                         dtype_from(array->dtype()),
                         Sizes(array->shape_ptr(), array->shape_ptr() + rank),
-                        Sizes(array->stride_ptr(), array->stride_ptr() + rank), array);
+                        Sizes(array->stride_ptr(), array->stride_ptr() + rank), array,
+                        device_from(array->device_type(), array->device_id()));
 }
 
 template <class Framework>
 nb::object export_as(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const bool is_on_gpu = tensor.device().is_cuda();
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::cast(nb::ndarray<Framework>(tensor.raw_data(), shape.size(), shape.data(), owner,
-                                         tensor.strides().data(), dlpack_dtype(tensor.dtype()),
-                                         nb::device::cpu::value));
+  return nb::cast(nb::ndarray<Framework>(
+      tensor.raw_data(), shape.size(), shape.data(), owner, tensor.strides().data(),
+      dlpack_dtype(tensor.dtype()), is_on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
+      is_on_gpu ? tensor.device().index() : 0));
 }
 
 Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
   if (opaque) return Tensor::borrow(nullptr, DType::f32, {}, {}, std::move(owner));
   nb::dlpack::dltensor array;
   if (exchange_api(object).describe(object.ptr(), &array) != 0) throw nb::python_error();
-  if (array.device.device_type != nb::device::cpu::value) fail("a tensor is not in host memory");
   return Tensor::borrow(
       static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
       Sizes(array.shape, array.shape + array.ndim),
       array.strides != nullptr ? Sizes(array.strides, array.strides + array.ndim) : Sizes{},
-      std::move(owner));
+      std::move(owner), device_from(array.device.device_type, array.device.device_id));
 }
 
 }  // namespace
@@ -106,6 +116,14 @@ Tensor import_array(nb::handle object, bool is_written, const std::string& role)
 }
 
 nb::object export_array(const Tensor& tensor) {
+  if (tensor.device().is_cuda()) {
+    {
+      const nb::gil_scoped_release unlocked;
+      cuda::finish(tensor.device());
+    }
+    // Its taker may use it on any stream, up to the moment that it lets go.
+    return export_as<nb::array_api>(cuda::outlasting_work(tensor));
+  }
   return tensor.dtype() == DType::bf16 ? export_as<nb::array_api>(tensor)
                                        : export_as<nb::numpy>(tensor);
 }

@@ -20,7 +20,7 @@ nanobind::object object_of(const Tensor& tensor);
 
 /// `role` names it in errors.
 Tensor import_array(nanobind::handle object, bool is_written, const std::string& role);
-/// A NumPy array, unless NumPy lacks the dtype.
+/// A NumPy array, unless NumPy lacks the dtype or it is on a GPU. It waits for that GPU.
 nanobind::object export_array(const Tensor& tensor);
 
 }  // namespace tilestitch::python

@@ -3,12 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
+_CUDA = 2
+
+
+class _OnDefaultStream:
+    """Has the array's library make the default stream, which we use, wait for its own."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**{**options, "stream": 1})
+
 
 def as_array(value: Any) -> Any:
     if hasattr(value, "resolve_neg"):  # DLPack knows nothing of PyTorch's gradients and lazy signs.
-        return value.detach().resolve_neg()
+        value = value.detach().resolve_neg()
     if hasattr(value, "__dlpack__"):
-        return value
+        is_on_gpu = value.__dlpack_device__()[0] == _CUDA
+        return _OnDefaultStream(value) if is_on_gpu else value
     import numpy as np  # noqa: PLC0415 (a torch.compile user should not wait for it)
 
     return np.asarray(value) if isinstance(value, int | np.generic) else value

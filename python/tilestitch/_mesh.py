@@ -15,6 +15,12 @@ def _shape(given: int | Sequence[int]) -> list[int]:
     return [given] if isinstance(given, int) else list(given)
 
 
+def _on(device: str, inner: _core.Mesh) -> _core.Mesh:
+    if device not in ("cpu", "cuda"):
+        raise _core.UserError(f"the device is '{device}', but a mesh must be on 'cpu' or 'cuda'")
+    return inner.on_cuda([]) if device == "cuda" else inner
+
+
 class Mesh:
     """An array of ranks. These are threads of this process, unless a ``from_`` method made it."""
 
@@ -26,9 +32,8 @@ class Mesh:
         device: str = "cpu",
         ranks: Sequence[int] = (),
     ) -> None:
-        if device != "cpu":
-            raise _core.UserError(f"the device is '{device}', but a mesh must be on 'cpu'")
-        self._inner = _core.Mesh(_shape(shape), [names] if isinstance(names, str) else names, ranks)
+        inner = _core.Mesh(_shape(shape), [names] if isinstance(names, str) else names, ranks)
+        self._inner = _on(device, inner)
 
     @classmethod
     def _of(cls, inner: _core.Mesh) -> "Mesh":
@@ -49,12 +54,12 @@ class Mesh:
         shape: int | Sequence[int] | None = None,
         names: Sequence[str] = (),
         *,
+        device: str = "cpu",
         ranks: Sequence[int] = (),
     ) -> "Mesh":
         """The processes of ``mpirun``: by default all of them, along one axis."""
-        return cls._of(
-            _core.Mesh.from_mpi(_shape(shape or len(ranks) or _core.Mesh.mpi_size()), names, ranks)
-        )
+        sizes = _shape(shape or len(ranks) or _core.Mesh.mpi_size())
+        return cls._of(_on(device, _core.Mesh.from_mpi(sizes, names, ranks)))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +78,10 @@ class Mesh:
     def local_ranks(self) -> tuple[int, ...]:
         """Those in this process: all, one, or none."""
         return tuple(self._inner.local_ranks())
+
+    def device(self, rank: int) -> str:
+        """Where a rank of this process computes: "cpu", or such as "cuda:0"."""
+        return self._inner.device(rank)
 
     def coordinate(self, rank: int) -> tuple[int, ...] | None:
         return tuple(self._inner.coordinate(rank)) or None

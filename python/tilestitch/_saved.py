@@ -45,7 +45,10 @@ class Program:
     def __call__(
         self, *arrays: Any, state: Mapping[str, Any] | None = None, out: Sequence[Any] = ()
     ) -> tuple[Any, ...]:
-        """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``."""
+        """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``.
+
+        For arrays on a GPU it returns arrays there, which offer DLPack.
+        """
         if not isinstance(out, list | tuple):
             raise _core.UserError("'out' must be a tuple, with an array for each output")
         held = {name: as_array(it) for name, it in (state or {}).items()}

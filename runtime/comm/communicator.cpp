@@ -1,6 +1,7 @@
 #include "runtime/comm/communicator.h"
 
 #include "base/check.h"
+#include "runtime/strided.h"
 
 namespace tilestitch {
 namespace {
@@ -28,7 +29,7 @@ bool Group::can_reduce(Combiner combiner, DType dtype) const {
 
 Communicator::Pending Communicator::start(Exchange exchange, const Tensor& operand,
                                           std::string name) const {
-  Group& group = *groups.at(exchange.mesh_axis);
+  Group& group = *(operand.device().is_cuda() ? gpu_groups : groups).at(exchange.mesh_axis);
   const Sizes block(operand.shape().begin() + (scatters(exchange.kind) ? 1 : 0),
                     operand.shape().end());
   const Sizes blocks = with_ranks(block, group.size());
@@ -37,11 +38,11 @@ Communicator::Pending Communicator::start(Exchange exchange, const Tensor& opera
   pending.timeout_ = timeout;
   pending.combiner_ = exchange.combiner;
   Tensor target = pending.result_ =
-      Tensor::empty(gathers(exchange.kind) ? blocks : block, operand.dtype());
+      Tensor::empty(gathers(exchange.kind) ? blocks : block, operand.dtype(), operand.device());
   if (operand.numel() == 0) return pending;
   if (reduces(exchange.kind) && !group.can_reduce(exchange.combiner, operand.dtype())) {
     exchange.kind = scatters(exchange.kind) ? Collective::all_to_all : Collective::all_gather;
-    target = pending.gathered_ = Tensor::empty(blocks, operand.dtype());
+    target = pending.gathered_ = Tensor::empty(blocks, operand.dtype(), operand.device());
   }
   pending.transfer_ = naming(pending.name_, [&] { return group.start(exchange, operand, target); });
   return pending;
@@ -49,6 +50,11 @@ Communicator::Pending Communicator::start(Exchange exchange, const Tensor& opera
 
 void Communicator::Pending::make_progress() const {
   if (transfer_) naming(name_, [&] { transfer_->make_progress(); });
+}
+
+void Communicator::Pending::join() {
+  if (!result_.device().is_cuda() || gathered_.raw_data() != nullptr) return wait();
+  if (transfer_) naming(name_, [&] { transfer_->join(); });
 }
 
 void Communicator::Pending::wait() {
@@ -59,11 +65,15 @@ void Communicator::Pending::wait() {
   }
   transfer_ = nullptr;
   if (gathered_.raw_data() == nullptr) return;
-  std::vector<const void*> blocks(gathered_.shape().front());
+  const Tensor gathered = gathered_.to({});
+  std::vector<const void*> blocks(gathered.shape().front());
   for (std::int64_t rank = 0; rank < std::ssize(blocks); ++rank) {
-    blocks[rank] = static_cast<const char*>(gathered_.raw_data()) + rank * bytes_in(result_);
+    blocks[rank] = static_cast<const char*>(gathered.raw_data()) + rank * bytes_in(result_);
   }
-  fold(combiner_, blocks, result_);
+  if (!result_.device().is_cuda()) return fold(combiner_, blocks, result_);
+  const Tensor folded = Tensor::empty(result_.shape(), result_.dtype());
+  fold(combiner_, blocks, folded);
+  copy_elements(folded, result_);
 }
 
 Tensor Communicator::gather_all(Tensor operand, const std::string& purpose) const {

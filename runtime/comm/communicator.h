@@ -14,6 +14,8 @@ struct Communicator {
    public:
     const Tensor& result() const { return result_; }
     void make_progress() const;
+    /// The result is there for later work on its device. Only a GPU's may still be on its way.
+    void join();
     /// Throws CollectiveError, which names the collective.
     void wait();
 
@@ -30,6 +32,8 @@ struct Communicator {
 
   std::vector<std::shared_ptr<Group>> groups;  ///< By mesh axis.
   std::chrono::seconds timeout{};
+  /// For operands on a GPU.
+  std::vector<std::shared_ptr<Group>> gpu_groups{};
 
   /// The operand is row-major and may be overwritten. `name` is for errors.
   Pending start(Exchange exchange, const Tensor& operand, std::string name) const;

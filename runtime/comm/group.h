@@ -17,6 +17,8 @@ class Transfer {
 
   /// For engines that move data only while they are called.
   virtual void make_progress() {}
+  /// For engines on a GPU: has the current stream wait for it.
+  virtual void join() {}
   /// Returns false if the time ran out. Throws Error, with the cause alone, if a rank has failed.
   virtual bool wait(Deadline deadline) = 0;
 };

@@ -89,13 +89,13 @@ TEST_CASE("the bench rejects a variant that is wrong or skips work") {
   const Target target = find_target("host");
   const autotune::Problem problem{program.kernels[0], target};
   const auto ranking = autotune::rank_configs(problem);
-  const auto source = codegen::emit_cpu(problem.kernel(), ranking.front().config, target);
+  const auto source = codegen::emit(problem.kernel(), ranking.front().config, target);
   auto shallow = source;
   const std::string depth = ".depth = 260,";
   shallow.text.replace(shallow.text.find(depth), depth.size(), ".depth = 259,");
   auto lazy = source;
   lazy.division.tasks = lazy.division.tasks - 1;
-  const auto other = codegen::emit_cpu(problem.kernel(), ranking.back().config, target);
+  const auto other = codegen::emit(problem.kernel(), ranking.back().config, target);
   const auto variants =
       codegen::KernelStore(plain_settings(), target).load({source, other, shallow, lazy});
 

@@ -17,12 +17,6 @@ void check_sampled_configs(const Graph& graph, const std::vector<Bindings>& size
   }
 }
 
-ir::Value matrices(Graph& graph, Shape shape, bool transposed, DType dtype = DType::f32) {
-  if (!transposed) return input(graph, shape, dtype);
-  std::swap(shape.back(), shape.end()[-2]);
-  return ops::transpose(input(graph, shape, dtype), -1, -2);
-}
-
 }  // namespace
 
 TEST_CASE("matrix products are right for ragged sizes and either layout") {
@@ -61,7 +55,9 @@ TEST_CASE("products with packed weights are right") {
 
 TEST_CASE("products of bf16 pairs are right for either layout, with odd strides and packed") {
   const auto narrowed = [](const Graph& graph) {
-    Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, true));
+    Target with_pairs;
+    with_pairs.multiplies_pairs = true;
+    Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, with_pairs));
     REQUIRE(lowered(narrow).kernels.at(0).kernel.anchor.value().terms == 2);
     return narrow;
   };

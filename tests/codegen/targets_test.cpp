@@ -1,12 +1,9 @@
 #include <elf.h>
 
 #include <cstring>
-#include <iostream>
 
 #include "autotune/cost_model.h"
 #include "codegen/clang.h"
-#include "codegen/emit_cuda.h"
-#include "codegen/nvrtc.h"
 #include "tests/support/harness.h"
 
 namespace tilestitch::test {
@@ -36,7 +33,7 @@ TEST_CASE("each family of kernel compiles for Arm and for x86") {
     for (const fusion::PlannedKernel& planned : program.kernels) {
       const auto ranking = autotune::rank_configs({planned, target});
       for (const auto& [config, cycles] : {ranking.front(), ranking.back()}) {
-        const std::string source = codegen::emit_cpu(planned.kernel, config, target).text;
+        const std::string source = codegen::emit(planned.kernel, config, target).text;
         CHECK(machine_of(codegen::compile_object(source, target)) == machine);
       }
     }
@@ -46,34 +43,6 @@ TEST_CASE("each family of kernel compiles for Arm and for x86") {
 TEST_CASE("source that does not compile is an internal error, not an abort") {
   check_throws<InternalError>([] { codegen::compile_object("int broken(", find_target("host")); },
                               {"does not compile", "int broken("});
-}
-
-TEST_CASE("the kernel of a fused softmax goes through NVRTC to a cubin") {
-  Graph graph;
-  graph.symbols = {{"rows", 8}};
-  const ir::Value scores = input(graph, {Sym::symbol("rows"), 1000}) * 0.125;
-  graph.outputs = {ops::softmax(scores + input(graph, {1000}), -1)};
-  const fusion::Lowered program = lowered(graph);
-  REQUIRE(program.kernels.size() == 1);
-  const std::string source = codegen::emit_cuda(program.kernels[0].kernel, 128);
-  if (!codegen::nvrtc_is_available()) {
-    std::cout << "SKIPPED: NVRTC is not installed\n";
-    return;
-  }
-  for (const char* architecture : {"sm_80", "sm_90"}) {
-    const std::string cubin = codegen::compile_cubin(source, architecture);
-    CHECK(machine_of(cubin) == EM_CUDA);
-    CHECK(cubin.find(".text.tilestitch_kernel") != std::string::npos);
-  }
-  check_throws([&] { codegen::compile_cubin(source, "sm_1"); }, {"'sm_1'"});
-}
-
-TEST_CASE("the CUDA emitter says what it does not cover") {
-  Graph graph;
-  const ir::Value x = input(graph, {4, 4});
-  graph.outputs = {ops::matmul(x, x)};
-  check_throws([&] { codegen::emit_cuda(lowered(graph).kernels[0].kernel, 128); },
-               {"matrix products"});
 }
 
 }  // namespace tilestitch::test

@@ -13,12 +13,11 @@
 #include "codegen/kernel_store.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/passes.h"
+#include "runtime/cuda/cublaslt.h"
 #include "runtime/strided.h"
 
 namespace tilestitch::test {
 namespace {
-
-constexpr double kTolerance = 2e-5;
 
 bool is_close(Number actual, Number expected, double tolerance) {
   if (actual == expected) return true;
@@ -67,6 +66,12 @@ ir::Value input(Graph& graph, const Shape& shape, DType dtype, bool weight) {
   return ops::input(graph, {dtype, shape}, contiguous_strides(shape), weight);
 }
 
+ir::Value matrices(Graph& graph, Shape shape, bool transposed, DType dtype) {
+  if (!transposed) return input(graph, shape, dtype);
+  std::swap(shape.back(), shape.end()[-2]);
+  return ops::transpose(input(graph, shape, dtype), -1, -2);
+}
+
 std::vector<Tensor> random_inputs(const Graph& graph, const Bindings& symbols, unsigned seed) {
   std::mt19937 random(seed);
   std::vector<Tensor> inputs;
@@ -84,7 +89,7 @@ std::vector<Tensor> random_inputs(const Graph& graph, const Bindings& symbols, u
 }
 
 std::vector<Number> elements_of(const Tensor& tensor) {
-  const Tensor packed = tensor.clone();
+  const Tensor packed = tensor.to({}).clone();
   std::vector<Number> elements(packed.numel());
   for (std::int64_t i = 0; i < packed.numel(); ++i) {
     elements[i] = read_element(packed.raw_data(), packed.dtype(), i);
@@ -113,12 +118,12 @@ std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>
   return compiled.run(inputs, FrozenWeights().prepared_for(compiled, inputs, 0), symbols, host, 0);
 }
 
-Report check_compiled(const Graph& graph, const Settings& settings) {
+Report check_compiled(const Graph& graph, const Settings& settings, double tolerance) {
   const CompiledGraph compiled(graph, settings);
   const std::vector<Tensor> inputs = random_inputs(graph, graph.symbols);
   Host host;
   check_close(run(compiled, inputs, graph.symbols),
-              ir::interpret(graph, inputs, graph.symbols, host), kTolerance);
+              ir::interpret(graph, inputs, graph.symbols, host), tolerance);
   return compiled.report();
 }
 
@@ -128,26 +133,30 @@ fusion::Lowered lowered(const Graph& graph) {
 }
 
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,
-                        const std::vector<Bindings>& sizes) {
+                        const std::vector<Bindings>& sizes, double tolerance) {
   const fusion::Lowered program = lowered(graph);
-  std::vector<codegen::CpuSource> sources;
+  std::vector<codegen::Source> sources;
   for (const fusion::PlannedKernel& planned : program.kernels) {
-    const codegen::Config config = choose(autotune::config_space({planned, target}));
-    sources.push_back(codegen::emit_cpu(planned.kernel, config, target));
+    const bool has_library = target.is_gpu() && cuda::has_cublaslt();
+    const codegen::Config config =
+        choose(autotune::config_space({planned, target, 1, false, has_library}));
+    sources.push_back(codegen::emit(planned.kernel, config, target));
   }
-  INFO(target.cpu << "\n" << join(sources, "\n", &codegen::CpuSource::text));
+  INFO(target.cpu << "\n" << join(sources, "\n", &codegen::Source::text));
   const auto kernels = codegen::KernelStore(plain_settings(), target).load(sources);
-  const Executable executable(program.plan, [&](const auto& /*label*/, const auto& ids) {
-    std::vector<ReadyKernel> wanted;
-    wanted.reserve(ids.size());
-    for (const int id : ids) wanted.push_back(kernels[id]);
-    return wanted;
-  });
+  const Executable executable(program.plan,
+                              [&](const auto& /*label*/, const auto& ids) {
+                                std::vector<ReadyKernel> wanted;
+                                wanted.reserve(ids.size());
+                                for (const int id : ids) wanted.push_back(kernels[id]);
+                                return wanted;
+                              },
+                              {target.device});
   for (Bindings symbols : sizes) {
     const std::vector<Tensor> inputs = random_inputs(graph, symbols);
     Host host;
     check_close(executable.run(inputs, symbols, host, 0),
-                ir::interpret(graph, inputs, symbols, host), kTolerance);
+                ir::interpret(graph, inputs, symbols, host), tolerance);
   }
 }
 

@@ -28,6 +28,8 @@ namespace tilestitch::test {
 using ir::Graph;
 using ir::Op;
 
+constexpr double kTolerance = 2e-5;
+
 /// A fresh folder, removed at the end of the scope.
 class TemporaryFolder {
  public:
@@ -54,6 +56,9 @@ Settings plain_settings();
 /// Adds a row-major input.
 ir::Value input(Graph& graph, const Shape& shape, DType dtype = DType::f32, bool weight = false);
 
+/// An input whose last two axes may be swapped in memory.
+ir::Value matrices(Graph& graph, Shape shape, bool transposed, DType dtype = DType::f32);
+
 /// Floats are eighths from -2 to 2, so that short sums of products are exact in any order.
 /// Integers are 0, 1 or 2.
 std::vector<Tensor> random_inputs(const Graph& graph, const Bindings& symbols, unsigned seed = 1);
@@ -69,7 +74,8 @@ std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>
                         Bindings symbols = {});
 
 /// Compiles the graph, runs it on random inputs, and checks it against the interpreter.
-Report check_compiled(const Graph& graph, const Settings& settings = plain_settings());
+Report check_compiled(const Graph& graph, const Settings& settings = plain_settings(),
+                      double tolerance = kTolerance);
 
 /// The kernels of the graph, as fusion leaves them.
 fusion::Lowered lowered(const Graph& graph);
@@ -77,7 +83,7 @@ fusion::Lowered lowered(const Graph& graph);
 /// Like check_compiled(), but with the config that `choose` picks from each kernel's whole space.
 using Chooser = std::function<codegen::Config(const std::vector<codegen::Config>&)>;
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,
-                        const std::vector<Bindings>& sizes = {{}});
+                        const std::vector<Bindings>& sizes = {{}}, double tolerance = kTolerance);
 
 /// The targets that this CPU can run, one for each vector width.
 std::vector<Target> runnable_targets();

@@ -30,6 +30,12 @@ class Mesh {
   /// The number of processes that `mpirun` has started.
   static std::int64_t mpi_size();
 
+  /// The same ranks, each with a GPU of its own, between which NCCL moves the data. `gpus` has one
+  /// for each of local_ranks(). By default the ranks of each host take its GPUs in order.
+  Mesh on_cuda(const std::vector<int>& gpus = {}) const;
+  /// Where a rank of this process computes.
+  Device device(std::int64_t rank) const;
+
   const Sizes& shape() const;
   const std::vector<std::string>& names() const;
   const Sizes& ranks() const;

@@ -118,6 +118,7 @@ class ShardedProgram {
  public:
   ShardedProgram entry(const std::string& name) const;
   std::vector<Port> inputs() const;
+  const Mesh& mesh() const;
   ShardedState new_state() const;
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs,
                                  const ShardedState& state = {}) const;

@@ -31,8 +31,12 @@ struct Options {
   std::optional<Policy> compile{};
   /// The fewest operators that a subgraph must have to be compiled. Default: 1.
   std::optional<int> min_ops{};
-  /// The instruction set to generate code for. Default: "host".
+  /// The CPU or GPU to generate code for, unless tensors are on a GPU. Default: "host".
   std::optional<std::string> target{};
+  /// Whether a GPU may round the operands of f32 products to TF32. Default: false.
+  std::optional<bool> tf32{};
+  /// Whether launches that repeat are replayed as CUDA graphs. Default: false.
+  std::optional<bool> cuda_graphs{};
   /// The most threads that one call uses. Default: 0, for as many as the process may use.
   std::optional<int> threads{};
   /// The most kernels that are compiled at once. Default: 0, for as many as `threads`.

@@ -23,18 +23,20 @@ from tilestitch._torch.program import Program
 from tilestitch._torch.stored import StoredGraph
 from tilestitch._torch.translation import Translation
 
-_TUNE_OF_MODE = {
-    "default": None,
-    "reduce-overhead": None,
-    "max-autotune": "full",
-    "max-autotune-no-cudagraphs": "full",
+_OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
+    "default": {},
+    "reduce-overhead": {"cuda_graphs": True},
+    "max-autotune": {"tune": "full", "cuda_graphs": True},
+    "max-autotune-no-cudagraphs": {"tune": "full"},
 }
 
 
 def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.Settings, Lowering]:
-    if mode is not None and mode not in _TUNE_OF_MODE:
-        raise _core.UserError(f"unknown mode '{mode}'; the modes are: {', '.join(_TUNE_OF_MODE)}")
-    given = {"tune": _TUNE_OF_MODE[mode or "default"], **(options or {})}
+    if mode is not None and mode not in _OPTIONS_OF_MODE:
+        modes = ", ".join(_OPTIONS_OF_MODE)
+        raise _core.UserError(f"unknown mode '{mode}'; the modes are: {modes}")
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    given = {"tf32": allows_tf32 or None, **_OPTIONS_OF_MODE[mode or "default"], **(options or {})}
     lowering = Lowering.take_from(given)
     return _core.Settings(option_texts(given)), lowering
 

@@ -15,6 +15,7 @@ aten = torch.ops.aten
 _MORE = """_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training batch_norm_backward bucketize cauchy col2im
+    cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
     dist elu embedding_dense_backward exponential geometric grid_sampler_2d isinf
     leaky_relu log_normal narrow_copy native_batch_norm native_group_norm native_group_norm_backward
     native_layer_norm_backward permute_copy reflection_pad1d reflection_pad2d reflection_pad3d

@@ -60,11 +60,13 @@ _programs = weakref.WeakSet["FrozenWeights"]()
 _preparing = threading.RLock()
 
 
-def _part_for(preparation: _core.Preparation, inputs: list[torch.Tensor], threads: int) -> _Part:
+def _part_for(
+    preparation: _core.Preparation, inputs: list[torch.Tensor], threads: int, stream: int
+) -> _Part:
     weights = [inputs[position] for position in preparation.weights]
     key = (preparation.recipe, _State.of(weights))
     if (part := _parts.get(key)) is None:
-        part = _parts[key] = _Part(preparation.run(weights, threads))
+        part = _parts[key] = _Part(preparation.run(weights, threads, stream))
     return part
 
 
@@ -76,7 +78,7 @@ class FrozenWeights:
         with _preparing:
             _programs.add(self)
 
-    def prepared_for(self, inputs: list[torch.Tensor], threads: int) -> _core.Prepared:
+    def prepared_for(self, inputs: list[torch.Tensor], threads: int, stream: int) -> _core.Prepared:
         if not self._positions:
             return _NOTHING
         weights = [inputs[position] for position in self._positions]
@@ -86,7 +88,10 @@ class FrozenWeights:
             if not any(map(is_unversioned, weights)):
                 raise
             return _core.Prepared(
-                [it.run([inputs[i] for i in it.weights], threads) for it in self._preparations]
+                [
+                    it.run([inputs[i] for i in it.weights], threads, stream)
+                    for it in self._preparations
+                ]
             )
         entry = self._entries.get(state.addresses)
         if entry is not None and entry.state == state:
@@ -97,7 +102,7 @@ class FrozenWeights:
             # Stale copies go first, in every program, so that there are never two.
             for program in _programs if is_stale else ():
                 program._forget_users_of(set(state.addresses))
-            parts = [_part_for(it, inputs, threads) for it in self._preparations]
+            parts = [_part_for(it, inputs, threads, stream) for it in self._preparations]
             prepared = _core.Prepared([part.prepared for part in parts])
             watchers = self._watch(weights, state.addresses)
             self._entries[state.addresses] = _Entry(state, parts, prepared, watchers)

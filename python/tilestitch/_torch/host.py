@@ -9,9 +9,13 @@ import torch
 from tilestitch._core import Allocator, DType
 from tilestitch._torch.dtypes import TORCH
 
-#: It is torch.empty_strided without the dispatcher, and several times as fast.
-_empty_strided = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
-ALLOCATOR = Allocator(_empty_strided, [TORCH[it] for it in DType])
+
+def allocator_for(gpu: int | None) -> Allocator:
+    """Its functions are torch.empty_strided without the dispatcher, and several times as fast."""
+    guards: Any = torch._C._dynamo.guards
+    dtypes = [TORCH[it] for it in DType]
+    index = -1 if gpu is None else gpu
+    return Allocator(guards._empty_strided_cpu, dtypes, index, guards._empty_strided_cuda)
 
 
 @dataclass(slots=True)
@@ -61,6 +65,16 @@ class Operand:
 
     def __call__(self, frame: Frame) -> Any:
         return frame.operands[self.position]
+
+
+@dataclass(frozen=True, slots=True)
+class OnCpu:
+    """A tensor that a GPU has computed, but that eager has on the CPU."""
+
+    tensor: Fetch
+
+    def __call__(self, frame: Frame) -> Any:
+        return self.tensor(frame).cpu()
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.node import map_arg
+from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._core import Graph, Size, Type, Value
@@ -57,6 +58,7 @@ class Importer:
         self._prefix = prefix
         self.symbols = symbols
         self.graph = symbols.graph
+        self.gpu = _first_gpu(module)
         #: What a rule sees of each node: a Value, a Size, a plain constant, or a list of those.
         self._lowered: dict[Node, Any] = {}
 
@@ -71,6 +73,8 @@ class Importer:
 
     def layout_of(self, example: Any) -> tuple[Type, list[Size]]:
         dtype = _dtype_of(example)
+        if example.is_cuda and example.device.index != self.gpu:
+            raise CannotLowerError(f"it is on {example.device}, and the graph on cuda:{self.gpu}")
         shape, strides = self.symbols.shape(example.shape), self.symbols.shape(example.stride())
         if shape is None or strides is None:
             raise CannotLowerError(f"the shape {list(example.shape)} is only known at run time")
@@ -152,8 +156,10 @@ class Importer:
             raise CannotLowerError(self._refusals[node])
         is_list = isinstance(example, list | tuple)
         examples = example if is_list else [example]
-        for each in examples:
-            if isinstance(each, torch.Tensor):
+        for position, each in enumerate(examples):
+            if isinstance(each, torch.Tensor) and (
+                position == 0 or Call(self, node).uses(position)
+            ):
                 _dtype_of(each)
         args, kwargs = map_arg((node.args, node.kwargs), self.lowered)
         result = rule(Call(self, node), args, kwargs)
@@ -177,9 +183,19 @@ def may_overflow(node: Node) -> bool:
     return (is_product or node.target is operator.pow) and all(map(free_unbacked_symbols, factors))
 
 
+def _first_gpu(module: GraphModule) -> int | None:
+    examples = pytree.tree_leaves([example_of(node) for node in module.graph.nodes])
+    gpus = (it.device.index for it in examples if isinstance(it, torch.Tensor) and it.is_cuda)
+    return next(gpus, None)
+
+
 def _dtype_of(example: Any) -> _core.DType:
     if not isinstance(example, torch.Tensor):
         raise CannotLowerError(f"a {type(example).__name__} is only known at run time")
-    if example.device.type != "cpu" or example.layout != torch.strided or example.is_nested:
-        raise CannotLowerError("only dense tensors on the CPU are supported")
+    if (
+        not (example.is_cpu or example.is_cuda)
+        or example.layout != torch.strided
+        or example.is_nested
+    ):
+        raise CannotLowerError("only dense tensors on the CPU or on CUDA are supported")
     return our_dtype(example.dtype)

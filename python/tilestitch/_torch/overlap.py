@@ -53,7 +53,9 @@ def guard_overlaps(
     """Runs ``eager`` for calls that the trace does not hold for, or refuses them if it is None."""
 
     plain = [position for position, it in enumerate(examples) if _is_plain(it)]
-    is_readable = all(examples[i].is_cpu and examples[i].dtype in OURS for i in plain)
+    is_readable = all(
+        examples[i].device.type in ("cpu", "cuda") and examples[i].dtype in OURS for i in plain
+    )
     watched = [place for place, position in enumerate(plain) if position in updated]
 
     def placement(arguments: Sequence[Any]) -> tuple[list[Any], list[int]]:

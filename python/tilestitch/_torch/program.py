@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from tilestitch import _core
 from tilestitch._torch.frozen import FrozenWeights
-from tilestitch._torch.host import ALLOCATOR, Argument, Frame, Items, Operand
+from tilestitch._torch.host import Argument, Frame, Items, Operand, allocator_for
 from tilestitch._torch.translation import Translation
 
 _NO_FRAME = Frame((), {}, ())
@@ -27,6 +27,10 @@ class Program:
     ) -> None:
         self._threads = settings.threads
         threads = self._threads or torch.get_num_threads()
+        self._gpu = translation.gpu
+        self._allocator = allocator_for(self._gpu)
+        if self._gpu is not None:
+            settings = settings.for_gpu(self._gpu)
         self._compiled = _core.Program(translation.graph, settings, threads, dumper)
         self._frozen = FrozenWeights(self._compiled)
         self._sources, self._size_names = translation.symbols, translation.sizes
@@ -58,7 +62,17 @@ class Program:
     def _run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
         if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
             raise _core.UserError("forward-mode differentiation is not supported: an input is dual")
+        if self._gpu is None:
+            return self._run_on(0, inputs, sizes, frame)
+        with torch.cuda._DeviceGuard(self._gpu):
+            return self._run_on(torch._C._cuda_getCurrentRawStream(self._gpu), inputs, sizes, frame)
+
+    def _run_on(
+        self, stream: int, inputs: list[Any], sizes: dict[str, int], frame: Frame
+    ) -> list[Any]:
         threads = self._threads or torch.get_num_threads()
-        prepared = self._frozen.prepared_for(inputs, threads)
+        prepared = self._frozen.prepared_for(inputs, threads, stream)
         is_profiled = torch._C._autograd._profiler_enabled()
-        return self._compiled.run(inputs, prepared, sizes, ALLOCATOR, frame, threads, is_profiled)
+        return self._compiled.run(
+            inputs, prepared, sizes, self._allocator, frame, threads, is_profiled, stream
+        )

@@ -68,7 +68,7 @@ class StandIns(TorchFunctionMode):
             self._fakes,
         ):
             fake = torch.empty(
-                real.shape, dtype=real.dtype, device=real.device, requires_grad=real.requires_grad
+                real.shape, dtype=real.dtype, device="cpu", requires_grad=real.requires_grad
             )
         graph = tracer.graph
         first = next((it for it in graph.nodes if it.op != "placeholder"), None)

@@ -27,6 +27,7 @@ _RECORDS = {
         host.Argument,
         host.Constant,
         host.Items,
+        host.OnCpu,
         host.Operand,
         host.Seed,
     )
@@ -38,6 +39,8 @@ _SWITCHES = (
     torch.is_inference_mode_enabled,
     torch.backends.cuda.flash_sdp_enabled,
     torch.backends.cuda.math_sdp_enabled,
+    torch.backends.cuda.mem_efficient_sdp_enabled,
+    torch.backends.cuda.cudnn_sdp_enabled,
     torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed,
     torch._C._get_mkldnn_enabled,
     lambda: torch._functorch.config.activation_memory_budget,

@@ -38,6 +38,8 @@ class Translation:
     externs: list[host.Extern] = field(default_factory=list)
     outputs: host.Fetch = field(default=host.Constant(()))
     assumes_offsets: bool = False
+    #: The GPU that some of its tensors are on. It then computes them all.
+    gpu: int | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ class _Translator(Importer):
         examples = [example_of(node) for node in self._placeholders]
         super().__init__(module, Symbols.of_arguments(examples), refusals)
         self._weights = weights
-        self._result = Translation(self.graph, self.symbols.sources, list(self.symbols.sizes))
+        self._result = Translation(
+            self.graph, self.symbols.sources, list(self.symbols.sizes), gpu=self.gpu
+        )
         #: The nodes that Python has without asking the program.
         self._given: dict[Node, host.Fetch] = {}
         #: The nodes that the program hands over as they are: extern results, and copies.
@@ -330,7 +334,9 @@ class _Translator(Importer):
             return host.Alias(self._fetch(base, operands), shape, strides, start, relative=True)
         if item not in self._held and self._lowered[item] is not None:
             self._held[item] = _core.copy(self._lowered[item], self.layout_of(example)[1])
-        return handed_over(self._held.get(item))
+        fetch = handed_over(self._held.get(item))
+        is_away = self.gpu is not None and example.is_cpu and item in self._held
+        return host.OnCpu(fetch) if is_away else fetch
 
     def _can_update(self, write: Node) -> bool:
         target, example = write.args[0], example_of(write)

@@ -6,19 +6,20 @@
 #include <utility>
 #include <vector>
 
+#include "tilestitch/device.h"
 #include "tilestitch/dtype.h"
 #include "tilestitch/sizes.h"
 
 namespace tilestitch {
 
-/// A strided array in host memory. Copies of a Tensor share its elements.
+/// A strided array, on the host or on a GPU. Copies of a Tensor share its elements.
 class Tensor {
  public:
   /// A placeholder without memory.
   Tensor() = default;
 
   /// New row-major memory, not initialised.
-  static Tensor empty(Sizes shape, DType dtype = DType::f32);
+  static Tensor empty(Sizes shape, DType dtype = DType::f32, Device device = {});
 
   /// A copy of `values`, which are in row-major order.
   template <class T = float>
@@ -32,9 +33,10 @@ class Tensor {
   /// The caller's memory, not copied. Empty `strides` mean row-major. The memory must outlive the
   /// tensor, which keeps `owner` alive for that purpose.
   static Tensor borrow(void* data, DType dtype, Sizes shape, Sizes strides = {},
-                       std::shared_ptr<void> owner = nullptr);
+                       std::shared_ptr<void> owner = nullptr, Device device = {});
 
   DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
   const Sizes& shape() const { return details().shape; }
   const Sizes& strides() const { return details().strides; }
   std::int64_t numel() const;
@@ -43,22 +45,24 @@ class Tensor {
   /// The first element.
   void* raw_data() const { return data_; }
 
-  /// The first element. Throws UserError if T is not the tensor's type.
+  /// The first element. Throws UserError if T is not the tensor's type, or if it is on a GPU.
   template <class T = float>
   T* data() const {
-    expect_dtype(dtype_of<T>());
+    expect_readable(dtype_of<T>());
     return static_cast<T*>(data_);
   }
 
   /// The elements in row-major order. Throws UserError if T is not the tensor's type.
   template <class T = float>
   std::vector<T> to_vector() const {
-    const Tensor packed = clone();
+    const Tensor packed = to({}).clone();
     return std::vector<T>(packed.data<T>(), packed.data<T>() + packed.numel());
   }
 
   /// A row-major copy in memory of its own.
   Tensor clone() const;
+  /// This tensor if it is on the device, and otherwise a row-major copy there.
+  Tensor to(Device device) const;
 
  private:
   /// Shared, so that copying a Tensor allocates nothing.
@@ -70,11 +74,12 @@ class Tensor {
 
   const Details& details() const { return details_ ? *details_ : no_details(); }
   static const Details& no_details();
-  void expect_dtype(DType dtype) const;
+  void expect_readable(DType dtype) const;
   void expect_count(std::size_t count) const;
 
   std::shared_ptr<const Details> details_;
   void* data_ = nullptr;
+  Device device_;
   DType dtype_ = DType::f32;
 };
 

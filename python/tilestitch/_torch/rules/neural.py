@@ -55,6 +55,53 @@ def _attention(
     return _core.attention(query, key, value, attn_mask, is_causal, scale), None
 
 
+def _cuda_attention(
+    call: Call, operands: list[Any], dropout_p: float, is_causal: bool, scale: float | None
+) -> list[Value | None]:
+    others = range(1, len(call.examples))
+    if dropout_p != 0 or any(map(call.uses, others)):
+        raise CannotLowerError("PyTorch's backward kernel and its dropout need its forward kernel")
+    query, key, value, bias = operands
+    return [_core.attention(query, key, value, bias, is_causal, scale), *(None for _ in others)]
+
+
+@rule(aten._scaled_dot_product_flash_attention.default)
+def _flash_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    _: bool = False,
+    *,
+    scale: float | None = None,
+) -> list[Value | None]:
+    if is_causal and query.shape[-2] != key.shape[-2]:
+        raise CannotLowerError("its causal mask ends at the last key")
+    return _cuda_attention(call, [query, key, value, None], dropout_p, is_causal, scale)
+
+
+@rule(
+    aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+)
+def _biased_attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    bias: Value | None,
+    _: bool,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    __: bool = False,
+    *,
+    scale: float | None = None,
+) -> list[Value | None]:
+    return _cuda_attention(call, [query, key, value, bias], dropout_p, is_causal, scale)
+
+
 @rule(aten._scaled_dot_product_flash_attention_for_cpu_backward)
 def _attention_backward(
     call: Call,

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "runtime/comm/communicator.h"
+
+namespace tilestitch::detail {
+
+/// The NCCL groups of a mesh's ranks in this process. They are made at their first use, and again
+/// after a failure, which ends them all.
+class GpuLinks {
+ public:
+  struct Seat {
+    Device device;
+    Sizes coordinate;
+  };
+  using Body = std::function<void(std::size_t local, const Communicator&)>;
+
+  /// Runs `body` for each seat, on the caller's stream for its GPU. `run_ranks` runs what it is
+  /// given for each, with the communicator of their hosts.
+  void run(const std::vector<Seat>& seats, const std::function<void(const Body&)>& run_ranks,
+           const Body& body);
+
+ private:
+  using Groups = std::vector<std::shared_ptr<Group>>;
+
+  Groups groups_for(std::size_t local, const Seat& seat, const Communicator& hosts);
+  void abandon_all();
+
+  std::mutex running_;  ///< All ranks must start their collectives in one order.
+  std::mutex mutex_;
+  std::vector<Groups> groups_;  ///< By seat.
+  bool has_failed_ = false;
+};
+
+}  // namespace tilestitch::detail

@@ -1,0 +1,81 @@
+#include "codegen/cuda/anchor_writer.h"
+
+#include "base/number.h"
+#include "runtime/cuda/gpu.h"
+
+namespace tilestitch::codegen {
+
+void GpuAnchorWriter::open_blocks(const Sym& parts, int splits, int threads,
+                                  std::int64_t shared_bytes) {
+  open_pass_over(concatenated(batch(), {Sym::index("split", splits), Sym::index("part", parts)}),
+                 threads, shared_bytes);
+}
+
+void GpuAnchorWriter::write_source(std::string_view name, int operand, DType dtype, Shape sizes,
+                                   bool turned) {
+  const auto& [buffer, offset, row_stride, column_stride] = anchor().operands[operand];
+  if (turned) std::swap(sizes[0], sizes[1]);
+  Sym line = Sym::index("line", sizes[0]);
+  const Sym place = Sym::index("place", sizes[1]);
+  Sym line_offset = line * (turned ? column_stride : row_stride);
+  Sym place_offset = place * (turned ? row_stride : column_stride);
+  const std::int64_t chunk = cuda::kAlignment / bytes_of(dtype);
+  const auto is_aligned = [&](const Sym& it) { return mod(it, chunk) == 0; };
+  bool has_chunks = place_offset == place;
+  if (const auto& windows = anchor().windows; windows && operand == 0) {
+    line = row();
+    line_offset = windows->row_offset;
+    place_offset = mod(place, windows->run_length) +
+                   windows->run_offset.substitute(
+                       {{windows->run.name(), floor_div(place, windows->run_length)}});
+    has_chunks = is_aligned(windows->run_length) && is_aligned(windows->run_offset);
+  }
+  out().line("const auto {} = source<{}>(&{}[{}], {}, {},", name,
+             has_chunks && operand_dtype(kernel(), operand) == dtype && is_aligned(offset) &&
+                 is_aligned(line_offset),
+             buffer_name(kernel(), buffer), index_text(offset), index_text(sizes[0]),
+             index_text(sizes[1]));
+  out().line("    [&](Index {}) -> Index {{ return {}; }},", variable_name(line),
+             index_text(line_offset));
+  out().line("    [&](Index place) -> Index {{ return {}; }});", index_text(place_offset));
+}
+
+void GpuAnchorWriter::open_lambda(const std::string& call, int vector) {
+  out().open(fmt::format("{}, [&](Index {}, Index {}, Pack<{}, {}> result)", call,
+                         variable_name(row()), variable_name(column()), anchor().dtype, vector),
+             "});");
+}
+
+void GpuAnchorWriter::write_epilogue(const std::string& call, int vector) {
+  open_lambda(call, vector);
+  write_point(out(), kernel(), kernel().stages.front(), {column(), vector});
+}
+
+GpuAnchorWriter::Slabs GpuAnchorWriter::reserve_slabs(int count, const Sym& width) {
+  const Shape rows = concatenated(batch(), {row()});
+  const Sym apart = element_count(fusion::extents_of(rows)) * width;
+  return {fmt::format("{} + i64{{{}}} * ({})",
+                      reserve(to_string(anchor().dtype), apart * count * bytes_of(anchor().dtype)),
+                      index_text(flatten_index(rows, fusion::extents_of(rows))), index_text(width)),
+          fmt::format("i64{{{}}}", index_text(apart))};
+}
+
+void GpuAnchorWriter::write_to_slabs(const std::string& call, int vector, const Slabs& slabs) {
+  open_lambda(call, vector);
+  out().line("result.store({} + split * {} + {});", slabs.first, slabs.apart,
+             variable_name(column()));
+}
+
+void GpuAnchorWriter::write_second_pass(int vector, const std::function<std::string(int)>& result) {
+  constexpr int kThreads = 128;
+  write_map(kernel().outer, kThreads, vector, [&](int taken) {
+    out().line("const auto result = {};", result(taken));
+    write_point(out(), kernel(), kernel().stages.front(), {column(), taken});
+  });
+}
+
+std::int64_t results_bytes(std::int64_t rows, std::int64_t columns, DType dtype) {
+  return rows * (round_up(columns, 8) + 8) * bytes_of(dtype);
+}
+
+}  // namespace tilestitch::codegen

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "codegen/cuda/points.h"
+
+namespace tilestitch::codegen {
+
+/// The frame of a GPU's kernel: a function for each of its passes.
+class ModuleWriter {
+ public:
+  /// Includes that one of the kernels' headers.
+  ModuleWriter(const Kernel& kernel, const Config& config, std::string_view header);
+
+  Writer& out() { return out_; }
+  const Kernel& kernel() const { return kernel_; }
+
+  /// Ends the last pass, and starts a function in which `block` is the block's number.
+  void open_pass(const Sym& blocks, int threads, std::int64_t shared_bytes = 0);
+  /// With a block for each point of the loops, whose variables are defined.
+  void open_pass_over(const Shape& loops, int threads, std::int64_t shared_bytes);
+  /// A pass with a thread for each `vector` points of the loops. `write` gets the vector that a
+  /// thread really takes, when the variables are defined.
+  void write_map(const Shape& loops, int threads, int vector,
+                 const std::function<void(int)>& write);
+
+  /// An expression for new scratch memory, which lasts from pass to pass.
+  std::string reserve(std::string_view type, const Sym& bytes);
+  void add(cuda::LibraryProduct<Sym> product);
+
+  Source finish();
+
+ private:
+  const Kernel& kernel_;
+  Writer out_;
+  Division<Sym> division_;
+};
+
+Source emit_gpu(const Kernel& kernel, const GpuLoopConfig& config, const Target& target);
+Source emit_gpu(const Kernel& kernel, const GpuMatmulConfig& config, const Target& target);
+Source emit_gpu(const Kernel& kernel, const GpuAttentionConfig& config);
+
+/// A pass in which each row's threads run all stages of `kernel`, which has the module's buffers.
+void write_rows(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
+                const Target& target);
+
+}  // namespace tilestitch::codegen

@@ -1,0 +1,136 @@
+// A warp's product of 16 rows and 16 columns, by mma.sync.
+#pragma once
+
+#include "kernels/cuda/tiles.h"
+
+namespace ts {
+
+/// The depth of one step.
+template <class T>
+constexpr int kStep = 32 / sizeof(T);
+
+/// Four neighbouring lanes form a group, and hold a row together.
+TS_INLINE u32 lane_group() { return threadIdx.x % kWarp / 4; }
+TS_INLINE u32 lane_in_group() { return threadIdx.x % 4; }
+
+/// A lane's part of 16 rows of the left operand, or of 16 columns of the right one, one step deep.
+/// The odd words are for the last eight, and the last two for the second half of the step.
+struct Fragment {
+  u32 words[4];
+};
+
+/// From a tile whose lines run along the depth, or else across it. With `Paired`, an f32 step takes
+/// its even depths first, which is how Sums::as_factor() has them.
+template <bool AlongDepth, bool Paired = false, class T, int Lines, int Width>
+TS_INLINE Fragment load_fragment(Tile<T, Lines, Width> tile, int outer, int depth) {
+  Fragment it;
+  auto& [w0, w1, w2, w3] = it.words;
+  const u32 line = threadIdx.x % 8;
+  const u32 later = outer + (threadIdx.x & 8);
+  const u32 deeper = depth + threadIdx.x / 16 % 2 * (kStep<T> / 2);
+  if constexpr (AlongDepth) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w0), "=r"(w1), "=r"(w2), "=r"(w3)
+                 : "r"(shared_address(tile.at(later + line, deeper)))
+                 : "memory");
+  } else if constexpr (sizeof(T) == 2) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w0), "=r"(w1), "=r"(w2), "=r"(w3)
+                 : "r"(shared_address(tile.at(deeper + line, later)))
+                 : "memory");
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const u32 within = Paired ? 2 * lane_in_group() + i / 2 : lane_in_group() + i / 2 * 4;
+      it.words[i] = same_bits<u32>(*tile.at(depth + within, outer + i % 2 * 8 + lane_group()));
+    }
+  }
+  return it;
+}
+
+TS_INLINE u32 to_tf32(f32 x) {
+  u32 bits = 0;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+
+/// A fragment as tensor cores take it. An f32 is rounded to TF32, or if `Precise` is the sum of
+/// two.
+template <class T, bool Precise>
+struct Factor {
+  Fragment high;
+  Fragment low;
+
+  TS_INLINE static Factor of(Fragment given) {
+    Factor it{given, {}};
+#pragma unroll
+    for (int i = 0; i < 4 && kIsSame<T, f32>; ++i) {
+      const auto x = same_bits<f32>(given.words[i]);
+      it.high.words[i] = Precise ? given.words[i] & 0xFFFFE000 : to_tf32(x);
+      if (Precise) it.low.words[i] = to_tf32(x - same_bits<f32>(it.high.words[i]));
+    }
+    return it;
+  }
+};
+
+/// A lane's part of 16 x 16 results.
+struct Sums {
+  f32 at[8];
+
+  /// Which of the lane's two rows an element is in.
+  TS_INLINE static int half_of(int i) { return i / 2 % 2; }
+  TS_INLINE static int row_of(int i) { return lane_group() + half_of(i) * 8; }
+  TS_INLINE static int column_of(int i) { return i / 4 * 8 + lane_in_group() * 2 + i % 2; }
+
+  template <class T, bool Precise>
+  TS_INLINE void add_product(const Factor<T, Precise>& a, const Factor<T, Precise>& b) {
+    if constexpr (Precise) {
+      multiply<T>(a.low, b.high);
+      multiply<T>(a.high, b.low);
+    }
+    multiply<T>(a.high, b.high);
+  }
+
+  /// As one step of the left operand of another product. The lanes have it already.
+  template <class T>
+  TS_INLINE Fragment as_factor(int step) const {
+    Fragment it;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (kIsSame<T, f32>) {
+        it.words[i] = same_bits<u32>(at[step * 4 + i % 2 * 2 + i / 2]);
+      } else if constexpr (kIsSame<T, bf16>) {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
+            : "=r"(it.words[i])
+            : "f"(at[2 * i + 1]), "f"(at[2 * i]));
+      } else {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;"
+            : "=r"(it.words[i])
+            : "f"(at[2 * i + 1]), "f"(at[2 * i]));
+      }
+    }
+    return it;
+  }
+
+ private:
+#define TS_MMA(shape, type)                                                           \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+               : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]),  \
+                 "r"(b.words[half]), "r"(b.words[half + 2]))
+
+  template <class T>
+  TS_INLINE void multiply(const Fragment& a, const Fragment& b) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      f32* sums = at + 4 * half;
+      if constexpr (kIsSame<T, f16>) TS_MMA("m16n8k16", "f16");
+      if constexpr (kIsSame<T, bf16>) TS_MMA("m16n8k16", "bf16");
+      if constexpr (kIsSame<T, f32>) TS_MMA("m16n8k8", "tf32");
+    }
+  }
+#undef TS_MMA
+};
+
+}  // namespace ts

@@ -1,0 +1,60 @@
+#include "runtime/cuda/fault_watch.h"
+
+#include <map>
+#include <mutex>
+
+namespace tilestitch::cuda {
+
+/// Pinned memory is slow to get, so these are used again and never freed.
+struct FaultWatch::Mailbox {
+  void* pinned = nullptr;
+  Owned arrival;
+
+  static inline std::mutex mutex;
+  static std::vector<Mailbox*>& idle_on(Device device) {
+    static auto* const all = new std::map<int, std::vector<Mailbox*>>;
+    return (*all)[device.index()];
+  }
+
+  static Mailbox* take(Device device) {
+    const std::scoped_lock lock(mutex);
+    std::vector<Mailbox*>& idle = idle_on(device);
+    if (idle.empty()) {
+      void* pinned = nullptr;
+      driver::allocate_pinned(&pinned, sizeof(Fault), 0);
+      return new Mailbox{pinned, new_event(device)};
+    }
+    Mailbox* last = idle.back();
+    idle.pop_back();
+    return last;
+  }
+};
+
+FaultWatch::FaultWatch(const Queue& queue)
+    : queue_(queue), record_(allocate(queue.device(), sizeof(Fault))) {
+  driver::memset_async(record(), 0, sizeof(Fault), queue.stream());
+  mailbox_ = Mailbox::take(queue.device());
+}
+
+FaultWatch::~FaultWatch() {
+  // After an exception a copy may still be on its way, and then the mailbox is given up.
+  if (driver::query_event.attempt(mailbox_->arrival.get()) != 0) return;
+  const std::scoped_lock lock(Mailbox::mutex);
+  Mailbox::idle_on(queue_.device()).push_back(mailbox_);
+}
+
+void FaultWatch::send() {
+  driver::download_async(mailbox_->pinned, record(), sizeof(Fault), queue_.stream());
+  driver::record_event(mailbox_->arrival.get(), queue_.stream());
+}
+
+std::pair<Fault, std::int64_t> FaultWatch::receive() {
+  constexpr int kKindBits = 8;
+  driver::synchronize_event(mailbox_->arrival.get());
+  Fault fault = *static_cast<const Fault*>(mailbox_->pinned);
+  const std::int64_t launch = fault.kind >> kKindBits;
+  fault.kind = static_cast<Fault::Kind>(fault.kind - (launch << kKindBits));
+  return {fault, launch};
+}
+
+}  // namespace tilestitch::cuda

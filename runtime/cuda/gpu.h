@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/driver.h"
+#include "tilestitch/tensor.h"
+
+namespace tilestitch::cuda {
+
+using driver::Handle;
+
+/// What kernels may assume of every buffer.
+constexpr std::int64_t kAlignment = 16;
+
+struct Gpu {
+  std::string name;
+  int architecture = 0;  ///< 90 for sm_90.
+  int multiprocessors = 0;
+  std::int64_t shared_bytes = 0;  ///< The most for one block.
+  std::int64_t l2_bytes = 0;
+};
+
+/// It makes no context. Throws UserError, with the cause, if there is no such GPU.
+Gpu describe(Device device);
+
+/// The 13 of CUDA 13, or 0 if there is no driver.
+int driver_major();
+
+/// Where to look for a library of the toolkit, such as "libnvrtc.so", in the versions that the
+/// driver can work with.
+std::vector<std::string> toolkit_files(const std::string& library);
+
+/// This thread's way to a GPU. While it lives, the primary context is current, which PyTorch and
+/// the CUDA runtime use too.
+class Queue {
+ public:
+  explicit Queue(Device device);
+  ~Queue();
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+
+  Device device() const { return device_; }
+  Handle stream() const { return stream_; }
+  /// Whether the caller is recording the stream into a CUDA graph, and so nothing may wait for it.
+  bool is_capturing() const;
+
+ private:
+  Device device_;
+  Handle stream_;
+  bool has_pushed_ = false;
+};
+
+/// A handle that is given back under its GPU's context. Errors are dropped then: the driver may
+/// have shut down.
+using Owned = std::shared_ptr<void>;
+Owned own(Device device, Handle handle, std::function<void(Handle)> release);
+
+/// For the current stream's work. When it is dropped, that stream's later work may reuse it.
+Owned allocate(Device device, std::int64_t bytes);
+
+/// The same elements, whose memory is kept until all that the GPU has been given is done.
+Tensor outlasting_work(const Tensor& tensor);
+
+/// Has `make` run on the default stream, between two waits. Any stream may then use its results
+/// at any time, as they wait for the whole GPU before they go.
+std::vector<Tensor> for_any_stream(Device device, const std::function<std::vector<Tensor>()>& make);
+/// Tensor::to(), for any stream.
+Tensor kept_on(Device device, const Tensor& tensor);
+
+/// Waits for the current stream, if the device is a GPU.
+void finish(Device device);
+
+Owned new_stream(Device device);
+Owned new_event(Device device, bool keeps_time = false);
+
+/// The seconds that the GPU takes for what `work` queues. It waits for that.
+double time_on_gpu(const Queue& queue, const std::function<void()>& work);
+
+}  // namespace tilestitch::cuda

@@ -1,0 +1,44 @@
+#include "runtime/cuda/module.h"
+
+#include "runtime/cuda/cublaslt.h"
+
+namespace tilestitch::cuda {
+
+LoadedKernel load_module(Device device, const std::string& cubin, const Work<Sym>& work) {
+  const auto module = std::make_shared<Module>();
+  if (work.grids.empty()) return {nullptr, module};
+  const Queue queue(device);
+  Handle handle = nullptr;
+  driver::load_module(&handle, cubin.data());
+  module->handle = own(device, handle, [](Handle it) {
+    driver::synchronize_context.attempt();  // Its launches may still be queued.
+    driver::unload_module.attempt(it);
+  });
+  for (std::size_t i = 0; i < work.grids.size(); ++i) {
+    Handle& function = module->functions.emplace_back();
+    driver::get_function(&function, handle, function_name(i).c_str());
+    driver::set_function_attribute(function, driver::kDynamicSharedBytes,
+                                   work.grids[i].shared_bytes);
+  }
+  return {nullptr, module};
+}
+
+void launch(Handle stream, Device device, const LoadedKernel& kernel,
+            const Work<std::int64_t>& work, std::span<void* const> buffers,
+            const std::vector<std::int64_t>& sizes, char* scratch, Faults faults) {
+  for (const auto& product : work.products) multiply(stream, device, product, buffers, scratch);
+  thread_local std::vector<const void*> arguments;
+  arguments.clear();
+  for (void* const& buffer : buffers) arguments.push_back(static_cast<const void*>(&buffer));
+  for (const std::int64_t& size : sizes) arguments.push_back(&size);
+  arguments.insert(arguments.end(), {static_cast<const void*>(&scratch), &faults});
+  const auto& functions = static_cast<const Module*>(kernel.code.get())->functions;
+  for (std::size_t i = 0; i < functions.size(); ++i) {
+    const auto& [blocks, threads, shared_bytes] = work.grids[i];
+    if (blocks <= 0) continue;
+    driver::launch_kernel(functions[i], blocks, 1, 1, threads, 1, 1, shared_bytes, stream,
+                          const_cast<void**>(arguments.data()), nullptr);
+  }
+}
+
+}  // namespace tilestitch::cuda

@@ -1,0 +1,83 @@
+#include "runtime/cuda/sequence.h"
+
+#include <optional>
+
+#include "runtime/cuda/fault_watch.h"
+#include "runtime/cuda/module.h"
+#include "runtime/cuda/replays.h"
+#include "runtime/launch_log.h"
+
+namespace tilestitch::cuda {
+namespace {
+
+class Runner {
+ public:
+  Runner(Device device, Sequence sequence) : queue_(device), sequence_(std::move(sequence)) {
+    // Within the caller's own CUDA graph nobody is there to throw.
+    if (queue_.is_capturing()) return;
+    is_free_to_wait_ = true;
+    const auto& launches = sequence_.sized.launches;
+    for (std::size_t i = 0; i < launches.size(); ++i) {
+      if (launches[i].division.on_gpu.can_fault) faulting_ = i + 1;
+    }
+    if (faulting_ > 0) watch_.emplace(queue_);
+  }
+
+  void run(const std::function<void()>& before_waiting) {
+    const std::size_t all = sequence_.sized.launches.size();
+    if (is_free_to_wait_ && LaunchLog::is_any_open()) {
+      before_waiting();
+      while (next_ < all) enqueue_and_log();
+    } else if (is_free_to_wait_ && sequence_.sized.replays && all > 1) {
+      std::vector<void*> key = sequence_.addresses;
+      key.insert(key.end(), {sequence_.scratch, watch_ ? watch_->record() : nullptr});
+      sequence_.sized.replays->run(queue_, key, [&](Handle stream) { enqueue(stream, all); });
+      next_ = all;
+    }
+    enqueue(queue_.stream(), faulting_);
+    if (watch_) watch_->send();
+    enqueue(queue_.stream(), all);
+    if (!watch_) return;
+    before_waiting();
+    const auto [fault, launch] = watch_->receive();
+    raise_if_set(fault, sequence_.subgraph.launches.at(launch).suspects);
+  }
+
+ private:
+  void enqueue(Handle stream, std::size_t end) {
+    for (; next_ < end; ++next_) {
+      const Plan::Launch& step = sequence_.subgraph.launches[next_];
+      const auto& [sizes, division, touches_update] = sequence_.sized.launches[next_];
+      // After a fault, no later launch may change the caller's tensors.
+      const bool looks = watch_ && (division.on_gpu.can_fault || touches_update);
+      launch(stream, queue_.device(), sequence_.kernels[step.kernel].code, division.on_gpu,
+             {sequence_.addresses.data() + used_, step.buffers.size()}, sizes, sequence_.scratch,
+             {looks ? watch_->record() : nullptr, static_cast<std::int64_t>(next_)});
+      used_ += step.buffers.size();
+    }
+  }
+
+  void enqueue_and_log() {
+    const ReadyKernel& kernel = sequence_.kernels[sequence_.subgraph.launches[next_].kernel];
+    const Sizes& sizes = sequence_.sized.launches[next_].sizes;
+    const std::chrono::duration<double> took(
+        time_on_gpu(queue_, [&] { enqueue(queue_.stream(), next_ + 1); }));
+    LaunchLog::add(kernel, sizes, std::chrono::ceil<LaunchLog::Clock::duration>(took));
+  }
+
+  Queue queue_;
+  Sequence sequence_;
+  bool is_free_to_wait_ = false;
+  std::size_t faulting_ = 0;  ///< The launches up to the last that can fault.
+  std::optional<FaultWatch> watch_;
+  std::size_t next_ = 0;
+  std::size_t used_ = 0;  ///< Of the addresses.
+};
+
+}  // namespace
+
+void run(Device device, Sequence sequence, const std::function<void()>& before_waiting) {
+  Runner(device, std::move(sequence)).run(before_waiting);
+}
+
+}  // namespace tilestitch::cuda

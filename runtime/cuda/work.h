@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/sym.h"
+#include "tilestitch/dtype.h"
+
+namespace tilestitch::cuda {
+
+/// One pass of a kernel over the GPU. Its function takes the buffers, the sizes, the scratch memory
+/// and a `Faults`.
+template <class Size>
+struct Grid {
+  Size blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+/// The name of the function for grid number `position`.
+std::string function_name(std::size_t position);
+
+/// A batch of matrix products, for cuBLASLt.
+template <class Size>
+struct LibraryProduct {
+  static constexpr int kScratch = -1;
+  /// The start of the scratch memory is the library's.
+  static constexpr std::int64_t kWorkspaceBytes = 32 << 20;
+
+  struct Matrix {
+    int buffer = kScratch;
+    DType dtype = DType::f32;
+    bool is_row_major = true;
+    Size offset = 0;
+    Size line_stride = 0;
+    Size batch_stride = 0;
+  };
+
+  Size batch = 1;
+  Size rows = 0;
+  Size columns = 0;
+  Size depth = 0;
+  /// The left operand, the right one, the result, and perhaps a row that is added to each of its.
+  std::vector<Matrix> matrices{};
+  bool rounds_to_tf32 = false;
+};
+
+/// What a GPU does for one launch of a kernel, in this order.
+template <class Size>
+struct Work {
+  std::vector<LibraryProduct<Size>> products{};
+  std::vector<Grid<Size>> grids{};
+  bool can_fault = false;
+};
+
+Work<std::int64_t> evaluate(const Work<Sym>& work, const Bindings& sizes);
+
+}  // namespace tilestitch::cuda

@@ -1,0 +1,48 @@
+"""These tests run in a process of their own: on a GPU, or else on the simulator."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("GPU_TESTS_BUILD", ROOT / "build/release"))
+SIMULATED = {
+    "CUDA": "libcuda.so.1",
+    "NCCL": "libsimulated_nccl.so",
+    "CUBLASLT": "libsimulated_cublaslt.so",
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _gpu(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILESTITCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("TILESTITCH_TUNE", "off")
+        if not torch.cuda.is_available():
+            # PyTorch cannot use the simulator, so its tensors stay on the host and are copied.
+            patch.setenv("TILESTITCH_TARGET", "cuda")
+            for name, file in SIMULATED.items():
+                path = BUILD / "tests/simulator/lib" / file
+                if not path.exists():
+                    pytest.skip("there is no GPU, nor the CUDA toolkit that the simulator needs")
+                patch.setenv(f"TILESTITCH_{name}_LIBRARY", str(path))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch._dynamo.reset()
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.fixture
+def device():
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture
+def command():
+    return str(BUILD / "tools/tilestitch")

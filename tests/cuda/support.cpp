@@ -1,0 +1,87 @@
+#include "tests/cuda/support.h"
+
+#include <cstdlib>
+#include <iostream>
+#include <random>
+
+#include "codegen/nvrtc.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch::test {
+namespace {
+
+std::size_t below(std::size_t bound) {
+  static std::mt19937 random(7);
+  return random() % bound;
+}
+
+bool skip_because(const std::string& reason) {
+  std::cout << "SKIPPED: " << reason << '\n';
+  return false;
+}
+
+}  // namespace
+
+bool has_gpus(int count) {
+  if (!codegen::nvrtc_is_available()) return skip_because("NVRTC is not installed");
+  if (cuda_device_count() == 0)
+    return skip_because("there is no GPU, nor the CUDA toolkit that the simulator is built with");
+  return cuda_device_count() >= count || skip_because("there are too few GPUs");
+}
+
+bool has_simulator() {
+  return has_gpus() &&
+         (SIMULATOR(read_counters) != nullptr || skip_because("it needs the simulator"));
+}
+
+SimulatorCounters counters() {
+  SimulatorCounters all{};
+  SIMULATOR(read_counters)(&all);
+  return all;
+}
+
+Settings gpu_settings() {
+  Settings settings = plain_settings();
+  settings.target = "cuda";
+  return settings;
+}
+
+Options gpu_options() {
+  Options all = options();
+  all.target = "cuda";
+  return all;
+}
+
+Tensor noise(const Sizes& shape, float scale) {
+  const Tensor tensor = Tensor::empty(shape);
+  std::generate_n(tensor.data(), tensor.numel(),
+                  [&] { return (static_cast<float>(below(33)) / 8 - 2) * scale; });
+  return tensor;
+}
+
+void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>& sizes,
+                   double tolerance, const Target& target) {
+  if (const char* factor = std::getenv("GPU_SAMPLES")) samples *= std::stoi(factor);
+  const Graph narrow = ir::narrow_products(graph, target);
+  for (int sample = 0; sample < samples; ++sample) {
+    check_with_configs(
+        narrow, target, [](const auto& space) { return space[below(space.size())]; }, sizes,
+        tolerance);
+  }
+}
+
+template <class Config>
+Chooser where(std::function<bool(const Config&)> suits) {
+  return [suits = std::move(suits)](std::vector<codegen::Config> space) {
+    if (!std::holds_alternative<Config>(space.front())) return space.front();
+    std::erase_if(space, [&](const auto& it) { return !suits(std::get<Config>(it)); });
+    REQUIRE_FALSE(space.empty());
+    return space[below(space.size())];
+  };
+}
+
+template Chooser where(std::function<bool(const codegen::GpuLoopConfig&)>);
+template Chooser where(std::function<bool(const codegen::GpuMatmulConfig&)>);
+template Chooser where(std::function<bool(const codegen::GpuAttentionConfig&)>);
+
+}  // namespace tilestitch::test

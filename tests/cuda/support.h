@@ -1,0 +1,41 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include "runtime/cuda/driver.h"
+#include "tests/api/support.h"
+#include "tests/simulator/control.h"
+
+namespace tilestitch::test {
+
+/// If not, it says why the test is skipped.
+bool has_gpus(int count = 1);
+bool has_simulator();
+
+/// A function of control.h.
+template <class Function>
+Function* control(Function* /*declared*/, const char* name) {
+  return reinterpret_cast<Function*>(dlsym(cuda::driver::library().handle(), name));
+}
+#define SIMULATOR(name) \
+  control(static_cast<decltype(&simulator_##name)>(nullptr), "simulator_" #name)
+
+SimulatorCounters counters();
+
+Settings gpu_settings();
+Options gpu_options();
+inline Tensor on_gpu(const Tensor& tensor) { return tensor.to(Device::cuda()); }
+
+/// Eighths from -2 to 2, times `scale`.
+Tensor noise(const Sizes& shape, float scale = 1);
+
+/// Checks the graph against the interpreter, with `samples` random configs for each kernel.
+/// GPU_SAMPLES in the environment multiplies them.
+void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>& sizes = {{}},
+                   double tolerance = kTolerance, const Target& target = find_target("cuda"));
+
+/// Picks a random one of the configs that `suits` takes, of which there must be some.
+template <class Config>
+Chooser where(std::function<bool(const Config&)> suits);
+
+}  // namespace tilestitch::test

@@ -1,0 +1,64 @@
+#include <elf.h>
+
+#include <cstring>
+
+#include "autotune/search.h"
+#include "codegen/nvrtc.h"
+#include "compiler/passes/passes.h"
+#include "tests/cuda/support.h"
+
+namespace tilestitch::test {
+
+TEST_CASE("the tuner measures configs and cuBLASLt, and a second program reuses its choice") {
+  if (!has_gpus()) return;
+  Graph graph;
+  const ir::Value x = input(graph, {32, 64}, DType::f16);
+  graph.outputs = {ops::matmul(x, input(graph, {64, 48}, DType::f16))};
+  Settings settings = gpu_settings();
+  settings.tune = Tune::quick;
+  const Report tuned = check_compiled(graph, settings);
+  CHECK(tuned.kernels.at(0).configs_measured >= 2);
+  const Stats before = stats();
+  settings.compile = Policy::error;
+  CHECK(check_compiled(graph, settings).kernels.at(0).config == tuned.kernels[0].config);
+  CHECK(stats().configs_measured == before.configs_measured);
+
+  const fusion::Lowered program = lowered(ir::narrow_products(graph, find_target("cuda")));
+  const codegen::KernelStore store(gpu_settings(), find_target("cuda"));
+  const autotune::Problem problem{program.kernels.at(0), store.target(), 1, false, true};
+  const auto record =
+      autotune::search(problem, autotune::rank_configs(problem), {Tune::quick, 4, 600}, {}, store);
+  CHECK(record.seconds.size() == 4);
+  CHECK(record.seconds.contains("cublaslt"));
+  for (const auto& [config, seconds] : record.seconds) CHECK((seconds > 0 && seconds < 1));
+}
+
+TEST_CASE("ptxas reports registers and spills") {
+  if (!has_gpus()) return;
+  Graph graph;
+  graph.outputs = {ops::matmul(input(graph, {256, 64}), input(graph, {64, 256}))};
+  const fusion::Kernel kernel = lowered(graph).kernels.at(0).kernel;
+  const Target target = find_target("sm_90");
+  const auto resources = [&](const codegen::GpuMatmulConfig& config) {
+    const std::string cubin =
+        codegen::compile_cubin(codegen::emit(kernel, config, target).text, target);
+    Elf64_Ehdr header{};
+    std::memcpy(&header, cubin.data(), sizeof header);
+    CHECK(header.e_machine == EM_CUDA);
+    return codegen::resources_of(cubin);
+  };
+  const codegen::Resources modest = resources({32, 32, 8, 4, 4, 2});
+  CHECK((modest.registers >= 16 && modest.spilled_bytes == 0));
+  // 1024 threads have 64 registers each, which their sums alone would fill.
+  CHECK(resources({256, 256, 8, 8, 8, 2}).spilled_bytes > 0);
+}
+
+TEST_CASE("a target that no GPU here has is refused by name") {
+  if (!has_gpus()) return;
+  const std::string other = find_target("sm_87").runs_here ? "sm_80" : "sm_87";
+  check_throws([&] { runnable_target(other); }, {"no GPU here", other});
+  check_throws([] { find_target("sm_70"); }, {"unknown target 'sm_70'", "sm_80"});
+  check_throws([] { find_target("cuda:99"); }, {"no cuda:99"});
+}
+
+}  // namespace tilestitch::test
