@@ -184,8 +184,8 @@ double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
   const auto division = evaluate(variant.division, bind_size_parameters(sizes));
   std::vector<void*> addresses(buffers_.size());
   // Noise can be a bad index or a zero divisor. The kernel survives that, so faults are dropped.
-  const auto repeat = [&](const auto& launch_once) {
-    for (int i = 0; i < launches; ++i, ++turn_) {
+  const auto repeat = [&](int count, const auto& launch_once) {
+    for (int i = 0; i < count; ++i, ++turn_) {
       for (std::size_t b = 0; b < buffers_.size(); ++b) {
         addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
       }
@@ -199,12 +199,13 @@ double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
       cuda::launch(queue.stream(), queue.device(), variant.code, division.on_gpu, addresses, sizes,
                    static_cast<char*>(scratch.get()));
     };
-    launch_once();  // The GPU is busy with this while the host queues the first that counts.
-    return time_on_gpu(queue, [&] { repeat(launch_once); }) / launches;
+    repeat(1,
+           launch_once);  // The GPU is busy with this while the host queues the first that counts.
+    return time_on_gpu(queue, [&] { repeat(launches, launch_once); }) / launches;
   }
   const Arena scratch(division.scratch_bytes * team.size());
   const Stopwatch stopwatch;
-  repeat([&] {
+  repeat(launches, [&] {
     launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
   });
   return stopwatch.seconds() / launches;

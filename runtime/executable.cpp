@@ -62,6 +62,8 @@ void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Su
         {std::move(sizes), division, std::ranges::any_of(launch.buffers, changes)});
     sized.scratch_bytes = std::max(sized.scratch_bytes, division.scratch_bytes);
   }
+  const auto can_fault = [](const auto& it) { return it.division.on_gpu.can_fault; };
+  if (std::ranges::any_of(sized.launches, can_fault)) sized.scratch_bytes += sizeof(Fault);
   if (venue_.replays) sized.replays = std::make_shared<cuda::Replays>();
   sized.is_ready = true;
 }

@@ -12,7 +12,7 @@ using Kind = Instruction::Kind;
 using Role = Kernel::Buffer::Role;
 
 /// An f32 sum of more terms than this in each thread would lose digits that eager PyTorch keeps.
-constexpr std::int64_t kLongestF32Sum = 256;
+constexpr std::int64_t kLongestF32Sum = 64;
 constexpr std::int64_t kMostRegisterBytes = 128;
 constexpr std::int64_t kMostSharedBytes = 64 << 10;
 /// So that each row's buffer is aligned for any vector.

@@ -81,7 +81,8 @@ inline Function<Handle> destroy_event{"cuEventDestroy_v2"};
 inline Function<Handle, Handle> record_event{"cuEventRecord"};
 inline Function<Handle> synchronize_event{"cuEventSynchronize"};
 inline Function<Handle> query_event{"cuEventQuery"};
-inline Function<float*, Handle, Handle> elapsed_time{"cuEventElapsedTime"};
+inline Function<float*, Handle, Handle> elapsed_time{"cuEventElapsedTime_v2"};
+inline Function<float*, Handle, Handle> elapsed_time_before_13{"cuEventElapsedTime"};
 
 inline Function<Handle, int*> is_capturing{"cuStreamIsCapturing"};
 inline Function<Handle, int> begin_capture{"cuStreamBeginCapture_v2"};

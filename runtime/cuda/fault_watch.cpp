@@ -30,9 +30,8 @@ struct FaultWatch::Mailbox {
   }
 };
 
-FaultWatch::FaultWatch(const Queue& queue)
-    : queue_(queue), record_(allocate(queue.device(), sizeof(Fault))) {
-  driver::memset_async(record(), 0, sizeof(Fault), queue.stream());
+FaultWatch::FaultWatch(const Queue& queue, Fault* record) : queue_(queue), record_(record) {
+  driver::memset_async(record, 0, sizeof(Fault), queue.stream());
   mailbox_ = Mailbox::take(queue.device());
 }
 

@@ -10,12 +10,13 @@ namespace tilestitch::cuda {
 /// Brings the first fault of some launches to the host. No kernel traps, so the context survives.
 class FaultWatch {
  public:
-  explicit FaultWatch(const Queue& queue);
+  /// `record` is on the GPU.
+  FaultWatch(const Queue& queue, Fault* record);
   ~FaultWatch();
   FaultWatch(const FaultWatch&) = delete;
   FaultWatch& operator=(const FaultWatch&) = delete;
 
-  Fault* record() const { return static_cast<Fault*>(record_.get()); }
+  Fault* record() const { return record_; }
 
   /// Queues a copy of the record as the launches so far leave it. Later ones are not waited for.
   void send();
@@ -26,7 +27,7 @@ class FaultWatch {
   struct Mailbox;
 
   const Queue& queue_;
-  Owned record_;
+  Fault* record_;
   Mailbox* mailbox_ = nullptr;
 };
 

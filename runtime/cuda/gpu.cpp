@@ -185,7 +185,8 @@ double time_on_gpu(const Queue& queue, const std::function<void()>& work) {
   driver::record_event(end.get(), queue.stream());
   driver::synchronize_event(end.get());
   float milliseconds = 0;
-  driver::elapsed_time(&milliseconds, start.get(), end.get());
+  (driver_major() >= 13 ? driver::elapsed_time : driver::elapsed_time_before_13)(
+      &milliseconds, start.get(), end.get());
   return 1e-3 * milliseconds;
 }
 

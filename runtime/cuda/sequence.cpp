@@ -20,7 +20,9 @@ class Runner {
     for (std::size_t i = 0; i < launches.size(); ++i) {
       if (launches[i].division.on_gpu.can_fault) faulting_ = i + 1;
     }
-    if (faulting_ > 0) watch_.emplace(queue_);
+    if (faulting_ == 0) return;
+    char* end = sequence_.scratch + sequence_.sized.scratch_bytes;
+    watch_.emplace(queue_, reinterpret_cast<Fault*>(end) - 1);
   }
 
   void run(const std::function<void()>& before_waiting) {
@@ -30,7 +32,7 @@ class Runner {
       while (next_ < all) enqueue_and_log();
     } else if (is_free_to_wait_ && sequence_.sized.replays && all > 1) {
       std::vector<void*> key = sequence_.addresses;
-      key.insert(key.end(), {sequence_.scratch, watch_ ? watch_->record() : nullptr});
+      key.push_back(sequence_.scratch);
       sequence_.sized.replays->run(queue_, key, [&](Handle stream) { enqueue(stream, all); });
       next_ = all;
     }

@@ -15,7 +15,7 @@ struct Sequence {
   const std::vector<ReadyKernel>& kernels;
   /// The buffers of one launch after another.
   std::vector<void*> addresses;
-  char* scratch = nullptr;
+  char* scratch = nullptr;  ///< If a launch can fault, it ends with room for that.
 };
 
 /// Queues the launches, or replays them. If any can fault, it calls `before_waiting`, waits for the

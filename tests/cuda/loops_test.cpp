@@ -125,7 +125,13 @@ TEST_CASE("of colliding updates the last wins, and combining ones all count") {
                                       {input(graph, {40}, DType::i64)},
                                       input(graph, {40, 12}, dtype), combine, false)};
       check_where(graph, [&](const auto& it) { return !it.in_order; });
-      if (dtype == DType::f32) check_where(graph, [](const auto& it) { return it.in_order; });
+      if (dtype != DType::f32) continue;
+      int in_order = 0;
+      check_with_configs(graph, find_target("cuda"), [&](const auto& space) {
+        in_order += std::get<GpuLoopConfig>(space.back()).in_order ? 1 : 0;
+        return space.back();
+      });
+      CHECK(in_order == 1);
     }
   }
 }

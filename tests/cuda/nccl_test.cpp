@@ -54,18 +54,23 @@ TEST_CASE("a tensor-parallel block on two GPUs gives one GPU's results") {
 
 TEST_CASE("every collective is right for uneven shards, and for what NCCL cannot reduce") {
   if (!has_gpus(2)) return;
-  const auto function = [](const Value& x) {
-    return Values{constrain(x, {Replicate{}}),    constrain(x * 2, columns()),
-                  constrain(sum(x, {0}), rows()), amax(log(x - 3), {0}),
-                  amax(cast(x, DType::i16), {0}), amin(cast(x, DType::i64), {0})};
+  const auto function = [](const Value& x, const Value& y) {
+    return Values{constrain(y, {Replicate{}}),
+                  constrain(x * 2, columns()),
+                  constrain(constrain(sum(x, {0}), {Partial{}}), rows()),
+                  amax(log(x - 3), {0}),
+                  amax(cast(x, DType::i16), {0}),
+                  amin(cast(x, DType::i64), {0})};
   };
   const Tensor x = counting({5, 7});
-  const auto sharded = spmd(function, Mesh({2}).on_cuda(), {.inputs = {rows()}}, options());
-  for (const char* kind : {"all_gather", "all_to_all", "reduce_scatter", "all_reduce"})
-    CHECK(mentions(sharded.explain(x), kind));
+  const auto sharded = spmd(function, Mesh({2}).on_cuda(), {.inputs = {rows(), rows()}}, options());
+  for (const char* kind : {"all_gather", "all_to_all", "reduce_scatter", "all_reduce"}) {
+    INFO(kind << " in " << sharded.explain(x, x));
+    CHECK(mentions(sharded.explain(x, x), kind));
+  }
   std::vector<Tensor> results;
-  for (const ShardedTensor& it : sharded(x)) results.push_back(it.full());
-  check_close(results, jit(function, gpu_options())(x), 0);
+  for (const ShardedTensor& it : sharded(x, x)) results.push_back(it.full());
+  check_close(results, jit(function, gpu_options())(x, x), 0);
 }
 
 TEST_CASE("a rank that stays away ends in a timeout, and the mesh then works again") {

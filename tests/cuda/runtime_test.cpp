@@ -14,6 +14,18 @@ Tensor view(const Tensor& base, std::int64_t offset, const Sizes& shape, const S
                         base.dtype(), shape, strides, base.owner(), base.device());
 }
 
+/// Like a real allocator, and unlike the simulator's, it gives the same addresses again.
+class RecyclingHost : public Host {
+ public:
+  Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) override {
+    Tensor& kept = kept_[{shape, device.index()}];
+    return kept.raw_data() != nullptr ? kept : kept = Host::allocate(dtype, shape, strides, device);
+  }
+
+ private:
+  std::map<std::pair<Sizes, int>, Tensor> kept_;
+};
+
 }  // namespace
 
 TEST_CASE("tensors are copied to, from and between GPUs in any layout") {
@@ -46,26 +58,21 @@ TEST_CASE("tensors on a GPU choose the target, and need not be aligned") {
 
 TEST_CASE("a bad index throws, changes no later tensor, and leaves the GPU working") {
   if (!has_gpus()) return;
-  for (const bool replays : {false, true}) {
-    Options all = options();
-    all.cuda_graphs = replays;
-    const auto step = jit(
-        [](const Value& table, const Value& ids, const Value& total) {
-          total += sum(softmax(embedding(table, ids), 1), {0});
-          return ids / 2;
-        },
-        all);
-    const Tensor table = on_gpu(filled({5, 2}, 1));
-    const Tensor total = on_gpu(filled({2}, 0));
-    const Tensor ids = on_gpu(integers({0, 4}));
-    for (int call = 0; call < 3; ++call) step(table, ids, total);
-    copy_elements(integers({0, 7}), ids);
-    check_throws<IndexError>([&] { step(table, ids, total); },
-                             {"index 7", "size 5", "runtime_test.cpp"});
-    CHECK(total.to_vector() == Floats{3, 3});
-    step(table, on_gpu(integers({1, 2})), total);
-    CHECK(total.to_vector() == Floats{4, 4});
-  }
+  const auto step = jit(
+      [](const Value& table, const Value& ids, const Value& total) {
+        total += sum(softmax(embedding(table, ids), 1), {0});
+        return ids / 2;
+      },
+      options());
+  const Tensor table = on_gpu(filled({5, 2}, 1));
+  const Tensor total = on_gpu(filled({2}, 0));
+  step(table, on_gpu(integers({0, 4})), total);
+  check_throws<IndexError>([&] { step(table, on_gpu(integers({0, 7})), total); },
+                           {"index 7", "size 5", "runtime_test.cpp"});
+  CHECK(total.to_vector() == Floats{1, 1});
+  step(table, on_gpu(integers({1, 2})), total);
+  CHECK(total.to_vector() == Floats{2, 2});
+
   Graph graph;
   const ir::Value x = input(graph, {2}, DType::i64);
   graph.outputs = {ops::remainder(x, x)};
@@ -108,23 +115,30 @@ TEST_CASE("threads call one program on streams of their own") {
     check_close({results[i]}, {compiled(inputs[i])}, 0);
 }
 
-TEST_CASE("launches that repeat are replayed as a CUDA graph, on new data") {
+TEST_CASE("launches that repeat are replayed as a CUDA graph, on new data and with their faults") {
   if (!has_simulator()) return;
-  Options replaying = options();
-  replaying.cuda_graphs = true;
-  const auto compiled = jit(two_kernels, replaying);
-  const auto plain = jit(two_kernels, gpu_options());
-  const Tensor x = on_gpu(noise({6, 40}));
-  for (int call = 0; call < 8; ++call) {
-    const Tensor fresh = noise({6, 40});
-    const Tensor expected = plain(fresh);
-    copy_elements(fresh, x);
+  Graph graph;
+  const ir::Value table = input(graph, {6, 40});
+  const ir::Value rows = ops::index(table, {input(graph, {3}, DType::i64)}, false);
+  graph.outputs = {ops::reduce(Op::add, ops::softmax(rows, 1), {0}, false)};
+  Settings settings = gpu_settings();
+  const CompiledGraph plain(graph, settings);
+  settings.cuda_graphs = true;
+  const CompiledGraph replaying(graph, settings);
+
+  const std::vector<Tensor> inputs{on_gpu(noise({6, 40})), on_gpu(integers({5, 0, 2}))};
+  RecyclingHost host;
+  Bindings none;
+  for (int call = 0; call < 4; ++call) {
+    copy_elements(noise({6, 40}), inputs[0]);
+    const std::vector<Tensor> expected = run(plain, inputs);
     const SimulatorCounters before = counters();
-    check_close({compiled(x)}, {expected}, 0);
-    if (call < 7) continue;
-    CHECK(counters().graph_launches == before.graph_launches + 1);
-    CHECK(counters().kernel_launches == before.kernel_launches);
+    check_close(replaying.run(inputs, {}, none, host, 0), expected, 0);
+    CHECK(counters().graph_launches - before.graph_launches == (call < 1 ? 0 : 1));
+    CHECK(counters().kernel_launches - before.kernel_launches == (call < 2 ? 2 : 0));
   }
+  copy_elements(integers({5, 6, 2}), inputs[1]);
+  check_throws<IndexError>([&] { replaying.run(inputs, {}, none, host, 0); }, {"index 6"});
 }
 
 TEST_CASE("a call that runs out of memory says so, and leaks nothing") {

@@ -74,6 +74,7 @@ template <class Config>
 Chooser where(std::function<bool(const Config&)> suits) {
   return [suits = std::move(suits)](std::vector<codegen::Config> space) {
     if (!std::holds_alternative<Config>(space.front())) return space.front();
+    INFO("the first config is " << to_string(space.front()));
     std::erase_if(space, [&](const auto& it) { return !suits(std::get<Config>(it)); });
     REQUIRE_FALSE(space.empty());
     return space[below(space.size())];

@@ -84,7 +84,7 @@ def test_pytorch_runs_what_is_not_lowered_between_kernels(device):
 
 
 def test_the_source_is_cuda(device):
-    report = tilestitch.explain(lambda x: x.softmax(0))(torch.ones(8, device=device))
+    report = tilestitch.explain(lambda x: x.softmax(0), torch.ones(8, device=device))
     assert "__global__" in report.kernels[0].source
 
 

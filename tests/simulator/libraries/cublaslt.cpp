@@ -198,6 +198,10 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t h
     const Given given = {bytes, size};
     if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
       return given.store_in(preference.workspace_bytes);
+    if (std::uint32_t schemes = 0; attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) {
+      given.store_in(schemes);
+      return require(schemes <= CUBLASLT_REDUCTION_SCHEME_MASK, "the mask has only known schemes");
+    }
     const size_t matrix = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
     if (matrix >= preference.alignments.size()) unknown_attribute(attribute);
     given.store_in(preference.alignments[matrix]);

@@ -77,7 +77,7 @@ def _flash_attention(
     *,
     scale: float | None = None,
 ) -> list[Value | None]:
-    if is_causal and query.shape[-2] != key.shape[-2]:
+    if is_causal and not query.shape[-2].same_as(key.shape[-2]):
         raise CannotLowerError("its causal mask ends at the last key")
     return _cuda_attention(call, [query, key, value, None], dropout_p, is_causal, scale)
 
