@@ -1,0 +1,1 @@
+"""Result files: describing the machine, reading them, comparing them and drawing them."""
