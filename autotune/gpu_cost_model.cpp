@@ -81,8 +81,11 @@ double step_cycles(const Problem& problem, const Stage& stage, const Spread& spr
       // One that is not even is mostly 1, as in a reshaped view.
       return std::fabs(real(problem.typical(it.index.stride_along(loop).value_or(2)))) * bytes;
     };
-    const double stride =
-        std::ranges::count(transposed, id) > 0 ? 3 * bytes : stride_of(spread.loop);
+    if (std::ranges::count(transposed, id) > 0) {
+      cycles += 2 + 3 * spread.vector;
+      continue;
+    }
+    const double stride = stride_of(spread.loop);
     const double others = kWarp / spread.along;
     const double lines =
         std::min(parts(spread.along * spread.vector * stride, kLineBytes), spread.along) *
@@ -98,14 +101,23 @@ double step_cycles(const Problem& problem, const Stage& stage, const Spread& spr
 double row_cycles(const Problem& problem, const std::vector<Stage>& stages,
                   const GpuLoopConfig& config) {
   constexpr double kUnrolled = 4;
+  constexpr double kSlowerLocals = 1.3;
   const Kernel& kernel = problem.kernel();
   const int slots = config.threads / config.lanes;
   Pass pass{parts(problem.points(kernel.outer), slots), real(config.threads)};
-  const auto residences = codegen::find_residences(kernel, config);
+  const auto residences = codegen::find_residences(kernel, config, problem.target);
   double detour = 1;
-  for (const Instruction& it : kernel.instructions) {
-    if (codegen::is_local(kernel, it))
-      detour = std::max(detour, 1.0 + 0.3 * static_cast<int>(residences[it.buffer]));
+  for (std::size_t i = 0; i < residences.size(); ++i) {
+    const auto& [role, dtype, elements] = kernel.buffers[i];
+    if (role != Kernel::Buffer::Role::local || residences[i] == codegen::Residence::registers)
+      continue;
+    const double bytes = std::max(real(problem.typical(elements) * bytes_of(dtype) * slots), 1.0);
+    detour = kSlowerLocals;
+    if (residences[i] == codegen::Residence::shared) {
+      pass.resident = std::min(pass.resident, real(problem.target.shared_bytes) / bytes);
+    } else {
+      pass.work += 2 * bytes / kMemoryBytes;
+    }
   }
   const double meeting =
       2 * std::log2(config.lanes) + (config.lanes > kWarp || config.across_rows ? kBarrier / 2 : 0);
@@ -148,7 +160,7 @@ double map_cycles(const Problem& problem, const Stage& stage, const GpuLoopConfi
     const double width = real(problem.outer_extent(-1));
     blocks = problem.points(loops) / height / width * parts(height, config.tile) *
              parts(width, config.tile);
-    steps = real(config.tile) * config.tile / config.threads;
+    steps = real(config.tile) * config.tile / config.threads / vector;
     transposed = loads;
   }
   const double step = step_cycles(problem, stage, {loops.back(), kWarp, 0, vector}, transposed);

@@ -69,8 +69,8 @@ std::vector<Config> map_space(const Problem& problem) {
   const bool collides = codegen::colliding_store(kernel, kernel.stages.back()) != nullptr;
   const Shape loops = codegen::loops_of_pass(kernel, kernel.stages.front());
   std::int64_t staged = 0;
-  for (const int id : codegen::find_transposition(kernel).loads)
-    staged += bytes_of(kernel.instructions[id].dtype);
+  const auto [down, loads] = codegen::find_transposition(kernel);
+  for (const int id : loads) staged += bytes_of(kernel.instructions[id].dtype);
   std::vector<Config> space;
   for (const int threads : {256, 128, 512}) {
     for (const int vector :
@@ -80,8 +80,13 @@ std::vector<Config> map_space(const Problem& problem) {
         space.emplace_back(GpuLoopConfig{.threads = threads, .vector = vector, .in_order = true});
     }
     for (const int tile : {32, 64}) {
-      if (staged > 0 && kernel.stages.size() == 1 && staged * tile * (tile + 1) <= kMostStagedBytes)
-        space.emplace_back(GpuLoopConfig{.threads = threads, .tile = tile});
+      if (loads.empty() || kernel.stages.size() > 1 ||
+          staged * tile * (tile + 1) > kMostStagedBytes)
+        continue;
+      for (const int vector : vectors_for({down.extent(), loops.back().extent()}, {1, 2, 4, 8})) {
+        if (threads * vector <= tile * tile)
+          space.emplace_back(GpuLoopConfig{.threads = threads, .vector = vector, .tile = tile});
+      }
     }
   }
   return space;

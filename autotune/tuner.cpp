@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "autotune/gpu.h"
 #include "autotune/search.h"
+#include "autotune/space.h"
 #include "autotune/test_bench.h"
 #include "base/text.h"
 #include "codegen/cuda/choices.h"
@@ -63,6 +64,7 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
   record = read();
   if (record.level >= budget.level) return record;
   record = search(problem, ranking, budget, record, store);
+  if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
   store.cache().write(key, EntryKind::tuning, to_string(record));
   return record;
 }
@@ -107,10 +109,22 @@ Choice Tuner::choose(int kernel) const {
   const double cycles = favourite.cycles * problem.planned.launches;
   Budget budget{level_, budget_of(level_, cycles, total_cycles_), seconds_ * share_of(kernel)};
   // The library costs little to try.
-  if (problem.may_use_library && codegen::can_use_library(problem.kernel()))
-    budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
-  if (budget.configs < 2 || TestBench::bytes_needed(problem) > kLargestBench)
-    return {favourite.config};
+  const bool has_library = problem.may_use_library && codegen::can_use_library(problem.kernel());
+  if (has_library) budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
+  if (budget.configs < 2) return {favourite.config};
+  if (TestBench::bytes_needed(problem) <= kLargestBench) {
+    try {
+      return measure(kernel, budget);
+    } catch (const cuda::OutOfMemory&) {
+      cuda::release_idle_memory(problem.target.device);
+    }
+  }
+  // What is too large to measure is where the library is at its best.
+  return {has_library ? config_space(problem).back() : favourite.config};
+}
+
+Choice Tuner::measure(int kernel, const Budget& budget) const {
+  const auto& [problem, favourite] = candidates_[kernel];
   std::vector<Estimate> ranking = rank_configs(problem);
   const auto first = std::ranges::find(ranking, favourite.config, &Estimate::config);
   std::rotate(ranking.begin(), first, first + 1);

@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "autotune/cost_model.h"
+#include "autotune/search.h"
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/lower.h"
 
@@ -43,6 +43,8 @@ class Tuner {
     Problem problem;
     Estimate favourite;
   };
+
+  Choice measure(int kernel, const Budget& budget) const;
 
   Tune level_;
   double seconds_;

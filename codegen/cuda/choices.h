@@ -28,7 +28,8 @@ Shape loops_of_pass(const Kernel& kernel, const fusion::Stage& stage);
 /// Where a row's local buffer lies.
 enum class Residence : std::uint8_t { registers, shared, scratch };
 /// By buffer. Only those of local buffers count.
-std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig& config);
+std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig& config,
+                                       const Target& target);
 
 /// How a product is computed.
 struct Engine {

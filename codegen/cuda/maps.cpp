@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "codegen/cuda/module_writer.h"
-#include "codegen/transposition.h"
 
 namespace tilestitch::codegen {
 namespace {
@@ -60,58 +59,9 @@ void write_colliding(ModuleWriter& module, const Stage& stage, const Instruction
   }
   if (combines) return write_stage(module, stage, config, Storing::atomic);
   const Sym& places = module.kernel().buffers[store.buffer].elements;
-  const std::string winners = module.reserve("Index", places * bytes_of(DType::i64));
+  const std::string winners = module.reserve("Index", places * bytes_of(module.index_type()));
   for (const Storing storing : {Storing::clear, Storing::bid, Storing::if_won})
     write_stage(module, stage, config, storing, winners);
-}
-
-/// Both the loads of a square and its stores run along memory. It turns in shared memory.
-void write_transposing(ModuleWriter& module, const GpuLoopConfig& config) {
-  const Kernel& kernel = module.kernel();
-  const auto [down, loads] = find_transposition(kernel);
-  const Sym across = kernel.outer.back();
-  const std::int64_t side = config.tile;
-  const std::int64_t elements = side * (side + 1);  // The padding spreads a column over the banks.
-  Shape squares(kernel.outer.begin(), kernel.outer.end() - 1);
-  std::erase(squares, down);
-  squares.push_back(Sym::index("top", ceil_div(down.extent(), side)));
-  squares.push_back(Sym::index("left", ceil_div(across.extent(), side)));
-  std::int64_t bytes = 0;
-  for (const int id : loads) bytes += elements * bytes_of(kernel.instructions[id].dtype);
-  module.open_pass_over(squares, config.threads, bytes);
-
-  Writer& out = module.out();
-  const auto open_square = [&, down = down](const char* slow, const char* fast) {
-    out.line("#pragma unroll");
-    out.open(fmt::format("for (int turn = 0; turn < {}; ++turn)", side * side / config.threads));
-    out.line("const Index {} = turn * {} + threadIdx.x / {};", slow, config.threads / side, side);
-    out.line("const Index {} = threadIdx.x % {};", fast, side);
-    out.line("const Index {} = top * {} + y;", variable_name(down), side);
-    out.line("const Index {} = left * {} + x;", variable_name(across), side);
-    out.line("if ({} >= {} || {} >= {}) continue;", variable_name(down), index_text(down.extent()),
-             variable_name(across), index_text(across.extent()));
-  };
-  Kernel staged = kernel;
-  std::vector<std::string> copies;
-  bytes = 0;
-  for (const int id : loads) {
-    Instruction& it = staged.instructions[id];
-    const std::string source =
-        fmt::format("{}[{}]", buffer_name(kernel, it.buffer), index_text(it.index));
-    it.buffer = static_cast<int>(staged.buffers.size());
-    it.index = Sym::index("y", side) * (side + 1) + Sym::index("x", side);
-    staged.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, elements});
-    const std::string name = buffer_name(staged, it.buffer);
-    out.line("auto* {} = shared<{}>({});", name, it.dtype, bytes);
-    copies.push_back(fmt::format("{}[{}] = {};", name, index_text(it.index), source));
-    bytes += elements * bytes_of(it.dtype);
-  }
-  open_square("x", "y");
-  for (const std::string& copy : copies) out.line("{}", copy);
-  out.close();
-  out.line("__syncthreads();");
-  open_square("y", "x");
-  write_point(out, staged, staged.stages.front(), {});
 }
 
 }  // namespace

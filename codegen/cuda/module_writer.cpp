@@ -52,10 +52,10 @@ bool fits_32_bits(Kernel kernel) {
 }  // namespace
 
 ModuleWriter::ModuleWriter(const Kernel& kernel, const Config& config, std::string_view header)
-    : kernel_(kernel) {
+    : kernel_(kernel), index_type_(fits_32_bits(kernel) ? DType::i32 : DType::i64) {
   out_.line("// {}", summary_of(kernel));
   out_.line("// {}", to_string(config));
-  out_.line("#define TS_INDEX {}", fits_32_bits(kernel) ? "i32" : "i64");
+  out_.line("#define TS_INDEX {}", index_type_);
   out_.line("#include \"kernels/cuda/{}.h\"\n\nnamespace ts {{", header);
   division_.on_gpu.can_fault = std::ranges::any_of(kernel.instructions, fusion::can_fault);
 }

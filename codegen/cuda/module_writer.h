@@ -15,6 +15,7 @@ class ModuleWriter {
 
   Writer& out() { return out_; }
   const Kernel& kernel() const { return kernel_; }
+  DType index_type() const { return index_type_; }
 
   /// Ends the last pass, and starts a function in which `block` is the block's number.
   void open_pass(const Sym& blocks, int threads, std::int64_t shared_bytes = 0);
@@ -33,6 +34,7 @@ class ModuleWriter {
 
  private:
   const Kernel& kernel_;
+  DType index_type_;
   Writer out_;
   Division<Sym> division_;
 };
@@ -40,6 +42,9 @@ class ModuleWriter {
 Source emit_gpu(const Kernel& kernel, const GpuLoopConfig& config, const Target& target);
 Source emit_gpu(const Kernel& kernel, const GpuMatmulConfig& config, const Target& target);
 Source emit_gpu(const Kernel& kernel, const GpuAttentionConfig& config);
+
+/// The pass of an elementwise kernel whose config has a tile.
+void write_transposing(ModuleWriter& module, const GpuLoopConfig& config);
 
 /// A pass in which each row's threads run all stages of `kernel`, which has the module's buffers.
 void write_rows(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,

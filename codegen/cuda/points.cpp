@@ -14,7 +14,14 @@ using Storing = Point::Storing;
 
 constexpr int kNone = Instruction::kNone;
 
-std::vector<bool> find_varying(const Kernel& kernel, const Sym& loop) {
+/// By instruction: whether it differs among the elements of a vector.
+std::vector<bool> find_varying(Kernel kernel, const Sym& loop, int vector) {
+  for (Instruction& it : kernel.instructions) {
+    // Its bounds fall between vectors.
+    if (it.kind == Kind::in_range && it.index.stride_along(loop) == Sym(1) &&
+        mod(it.index - loop, vector) == 0 && mod(it.extent, vector) == 0)
+      it.index = 0;
+  }
   return find_dependents(kernel, {loop}, [](const Instruction& it) {
     return it.kind == Kind::anchored || it.kind == Kind::running || it.kind == Kind::store;
   });
@@ -40,7 +47,7 @@ class PointWriter {
   /// All wide loads come first and all wide stores last, so that none waits for another.
   void write_vector(const std::vector<int>& ids) {
     packed_ = find_packed(kernel_, point_.loop, point_.vector);
-    const std::vector<bool> varying = find_varying(kernel_, point_.loop);
+    const std::vector<bool> varying = find_varying(kernel_, point_.loop, point_.vector);
     const auto varies = [&](int id) { return varying[id] || at(id).kind == Kind::total; };
     for (const int id : ids) {
       packed_[id] = packed_[id] && !is_in_registers(at(id));
@@ -167,7 +174,7 @@ int fitting_vector(const Sym& extent, int wanted) {
 }
 
 std::vector<bool> find_packed(const Kernel& kernel, const Sym& loop, int vector) {
-  const std::vector<bool> varying = find_varying(kernel, loop);
+  const std::vector<bool> varying = find_varying(kernel, loop, vector);
   const auto varies = [&](int id) { return id != kNone && varying[id]; };
   std::vector<bool> packed;
   packed.reserve(varying.size());

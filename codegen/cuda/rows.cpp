@@ -14,7 +14,6 @@ using Role = Kernel::Buffer::Role;
 /// An f32 sum of more terms than this in each thread would lose digits that eager PyTorch keeps.
 constexpr std::int64_t kLongestF32Sum = 64;
 constexpr std::int64_t kMostRegisterBytes = 128;
-constexpr std::int64_t kMostSharedBytes = 64 << 10;
 /// So that each row's buffer is aligned for any vector.
 constexpr std::int64_t kRowMultiple = 16;
 /// Each thread has this much of the shared memory to show a value to the others.
@@ -58,7 +57,8 @@ Sym room_for(const Kernel& kernel, int buffer) {
 
 class RowWriter {
  public:
-  RowWriter(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config)
+  RowWriter(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
+            const Target& target)
       : module_(module),
         out_(module.out()),
         kernel_(kernel),
@@ -66,7 +66,7 @@ class RowWriter {
         vector_(vector_of(kernel, config)),
         slots_(config.threads / config.lanes),
         rows_(element_count(fusion::extents_of(kernel.outer))),
-        residences_(find_residences(kernel, config)) {}
+        residences_(find_residences(kernel, config, target)) {}
 
   void write(const Target& target) {
     constexpr int kThreadsAtOnce = 2048;
@@ -207,10 +207,11 @@ bool has_shared_rows(const Kernel& kernel) {
   });
 }
 
-std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig& config) {
+std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig& config,
+                                       const Target& target) {
   std::vector<Residence> residences(kernel.buffers.size(), Residence::scratch);
   std::int64_t registers = kMostRegisterBytes;
-  std::int64_t shared = kMostSharedBytes;
+  std::int64_t shared = target.shared_bytes - config.threads * kPublishedBytes;
   const int vector = vector_of(kernel, config);
   for (int i = 0; i < std::ssize(residences); ++i) {
     const auto& [role, dtype, elements] = kernel.buffers[i];
@@ -233,7 +234,7 @@ std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig
 
 void write_rows(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
                 const Target& target) {
-  RowWriter(module, kernel, config).write(target);
+  RowWriter(module, kernel, config, target).write(target);
 }
 
 }  // namespace tilestitch::codegen

@@ -127,6 +127,7 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
         is_root_[operand.id()] = true;
     }
   }
+  round_in_epilogues(graph);
   break_deep_chains(graph);
   // A new root in a chain of views changes the strides that other anchors see through it.
   for (std::vector<bool> before; before != is_root_;) {
@@ -138,6 +139,21 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
   avoid_repeated_work(graph);
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) separate_updates(node->operands[0], *node->operands[1].node);
+  }
+}
+
+/// A product that is rounded to 16 bits does that itself, and so stores half the bytes.
+void Roots::round_in_epilogues(const ir::Graph& graph) {
+  std::vector<bool> is_product(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->is_step()) continue;
+    const bool keeps_places = node->family() == Family::elementwise || node->op == Op::reshape;
+    const auto follows = [&](Value operand) { return is_product[operand.id()]; };
+    if (keeps_places && std::ranges::any_of(node->operands, follows)) {
+      (is_half(node->type().dtype) ? is_root_ : is_product)[node->first_id] = true;
+    } else if (node->op == Op::matmul || node->op == Op::packed_matmul) {
+      is_product[node->first_id] = true;
+    }
   }
 }
 

@@ -32,6 +32,7 @@ class Roots {
   ir::Value under(ir::Value value) const;
 
  private:
+  void round_in_epilogues(const ir::Graph& graph);
   void break_deep_chains(const ir::Graph& graph);
   void avoid_repeated_work(const ir::Graph& graph);
   void separate_updates(ir::Value input, const ir::Node& scatter);

@@ -68,9 +68,10 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& know
 
 class Turner {
  public:
-  Turner(const Graph& graph, ops::Filters filters)
+  Turner(const Graph& graph, ops::Filters filters, bool takes_any_filters)
       : rewriter_(graph),
         filters_(filters),
+        takes_any_filters_(takes_any_filters),
         known_(find_known(graph)),
         turned_(graph.value_count()) {
     const std::vector<bool> is_image = find_images(graph, known_);
@@ -164,7 +165,8 @@ class Turner {
   std::optional<Turned> convolution(const Node& product) const {
     const Value windows = under_all(Op::reshape, product.operands[1]);
     const Value weights = under_all(Op::broadcast, product.operands[0]);
-    if (!is_windows(*windows.node) || known_[weights.id()] != Known::with_weights ||
+    const bool are_weights = known_[weights.id()] == Known::with_weights;
+    if (!is_windows(*windows.node) || !(are_weights || takes_any_filters_) ||
         known_[windows.id()] != Known::at_call || weights.rank() != 4) {
       return std::nullopt;
     }
@@ -192,6 +194,8 @@ class Turner {
 
   Rewriter rewriter_;
   ops::Filters filters_;
+  /// Those that are trained or given at the call too. A CPU does better to copy their windows.
+  bool takes_any_filters_;
   std::vector<Known> known_;
   std::vector<std::optional<Turned>> turned_;  ///< By the old value's id.
 };
@@ -200,7 +204,8 @@ class Turner {
 
 Graph put_channels_last(const Graph& graph, bool freezes, const Target& target) {
   const auto frozen = target.is_gpu() ? ops::Filters::reordered : ops::Filters::transformed;
-  return simplify(Turner(graph, freezes ? frozen : ops::Filters::as_given).finish());
+  return simplify(
+      Turner(graph, freezes ? frozen : ops::Filters::as_given, target.is_gpu()).finish());
 }
 
 }  // namespace tilestitch::ir

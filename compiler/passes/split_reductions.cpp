@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <bit>
+#include "base/number.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/indexing.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
@@ -94,10 +96,42 @@ std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operan
                                             ops::slice(b, -2, covered, depth - covered)});
 }
 
+/// The lowest few of many keys are among the lowest of each chunk, which blocks find side by side.
+std::optional<Value> by_chunks(const Node& node, const std::vector<Value>& operands) {
+  constexpr std::int64_t kChunk = 2048;
+  const Value keys = operands[0];
+  const std::int64_t axis = node.integer("axis");
+  const Sym& count = node.value().size(axis);
+  if (!keys.size(axis).is_constant() || keys.size(axis).constant() <= 2 * kChunk ||
+      !provably_at_most(count, kChunk / 4))
+    return std::nullopt;
+  const auto lowest_of = [&](Value some, std::int64_t along) {
+    return keys.graph().add(Op::sort, {some}, {{"axis", Sym(along)}, {"count", count}});
+  };
+  const Sym chunks = ceil_div(keys.size(axis), kChunk);
+  Shape after(keys.rank(), 0);
+  after[axis] = chunks * kChunk - keys.size(axis);
+  Shape shape = keys.shape();
+  shape[axis] = kChunk;
+  shape.insert(shape.begin() + axis, chunks);
+  const Value cut =
+      ops::reshape(ops::pad(keys, Shape(keys.rank(), 0), after, highest(DType::i64)), shape);
+  const Value within = lowest_of(cut, axis + 1);
+  const Value starts = ops::iota(keys.graph(), within.shape(), axis) *
+                       ops::literal(keys.graph(), kChunk, DType::i64);
+  shape = keys.shape();
+  shape[axis] = chunks * count;
+  const Value finalists = ops::reshape(ops::gather(cut, axis + 1, within), shape);
+  const Value order = lowest_of(finalists, axis);
+  return ops::gather(ops::reshape(within + starts, shape), axis,
+                     by_chunks(*order.node, {finalists}).value_or(order));
+}
+
 }  // namespace
 
 Graph split_reductions(const Graph& graph, const Target& target) {
   return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+    if (node.op == Op::sort && target.is_gpu()) return by_chunks(node, operands);
     // On a GPU, a product's config splits it.
     return node.op == Op::matmul && !target.is_gpu()
                ? by_slabs(node, operands)

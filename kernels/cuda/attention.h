@@ -87,11 +87,12 @@ class FlashAttention {
       Operand rows[kDown];
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
-        rows[i] = Operand::of(load_fragment<true>(queries(), first_row(i), depth));
+        rows[i] =
+            Operand::of(load_fragment<Side::left, true>(queries(), first_row(0), 16 * i, depth));
       }
 #pragma unroll
       for (int j = 0; j < Keys / 16; ++j) {
-        const auto columns = Operand::of(load_fragment<true>(keys, 16 * j, depth));
+        const auto columns = Operand::of(load_fragment<Side::right, true>(keys, 0, 16 * j, depth));
 #pragma unroll
         for (int i = 0; i < kDown; ++i) scores[i][j].add_product(rows[i], columns);
       }
@@ -143,7 +144,8 @@ class FlashAttention {
       }
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        const auto columns = Operand::of(load_fragment<false, true>(values, 16 * j, key));
+        const auto columns =
+            Operand::of(load_fragment<Side::right, false, true>(values, 0, 16 * j, key));
 #pragma unroll
         for (int i = 0; i < kDown; ++i) sums_[i][j].add_product(rows[i], columns);
       }

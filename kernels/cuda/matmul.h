@@ -40,11 +40,12 @@ class OnTensorCores {
       Operand rows[kDown];
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
-        rows[i] = Operand::of(load_fragment<A::kAlongDepth>(a, top() + 16 * i, depth));
+        rows[i] = Operand::of(load_fragment<Side::left, A::kAlongDepth>(a, top(), 16 * i, depth));
       }
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        const auto columns = Operand::of(load_fragment<B::kAlongDepth>(b, left() + 16 * j, depth));
+        const auto columns =
+            Operand::of(load_fragment<Side::right, B::kAlongDepth>(b, left(), 16 * j, depth));
 #pragma unroll
         for (int i = 0; i < kDown; ++i) sums_[i * kAcross + j].add_product(rows[i], columns);
       }
@@ -108,24 +109,24 @@ class OnThreads {
   static constexpr int kSums = A::kPart * B::kPart;
 
   /// Neighbouring workers read neighbouring chunks, which lie in different banks.
-  template <class Side>
+  template <class Of>
   TS_INLINE static int outer_of(int worker, int i) {
-    constexpr int kTogether = Side::kAlongDepth ? 1 : kChunk;
-    return (i / kTogether * Side::kWorkers + worker) * kTogether + i % kTogether;
+    constexpr int kTogether = Of::kAlongDepth ? 1 : kChunk;
+    return (i / kTogether * Of::kWorkers + worker) * kTogether + i % kTogether;
   }
 
-  template <class Side>
-  TS_INLINE static void load(typename Side::Storage tile, int worker, int depth,
-                             Sum (&to)[kChunk][Side::kPart]) {
+  template <class Of>
+  TS_INLINE static void load(typename Of::Storage tile, int worker, int depth,
+                             Sum (&to)[kChunk][Of::kPart]) {
 #pragma unroll
-    for (int n = 0; n < Side::kPart; ++n) {
-      const int i = Side::kAlongDepth ? n : n / kChunk * kChunk;
-      const int outer = outer_of<Side>(worker, i);
+    for (int n = 0; n < Of::kPart; ++n) {
+      const int i = Of::kAlongDepth ? n : n / kChunk * kChunk;
+      const int outer = outer_of<Of>(worker, i);
       const auto chunk = Pack<Sum, kChunk>::load(
-          Side::kAlongDepth ? tile.at(outer, depth) : tile.at(depth + n % kChunk, outer));
+          Of::kAlongDepth ? tile.at(outer, depth) : tile.at(depth + n % kChunk, outer));
 #pragma unroll
       for (int e = 0; e < kChunk; ++e) {
-        (Side::kAlongDepth ? to[e][i] : to[n % kChunk][i + e]) = chunk.at[e];
+        (Of::kAlongDepth ? to[e][i] : to[n % kChunk][i + e]) = chunk.at[e];
       }
     }
   }

@@ -45,7 +45,7 @@ struct Pack {
 /// The block's shared memory, whose size the launch gives.
 template <class T>
 TS_INLINE T* shared(int offset = 0) {
-  extern __shared__ Chunk all_shared[];
+  extern __shared__ __align__(128) Chunk all_shared[];  // Tile::moved() needs that.
   return reinterpret_cast<T*>(reinterpret_cast<char*>(all_shared) + offset);
 }
 

@@ -14,35 +14,43 @@ TS_INLINE u32 lane_group() { return threadIdx.x % kWarp / 4; }
 TS_INLINE u32 lane_in_group() { return threadIdx.x % 4; }
 
 /// A lane's part of 16 rows of the left operand, or of 16 columns of the right one, one step deep.
-/// The odd words are for the last eight, and the last two for the second half of the step.
+/// Each word is for eight of those and half the step, in the order in which mma takes registers.
 struct Fragment {
   u32 words[4];
 };
 
-/// From a tile whose lines run along the depth, or else across it. With `Paired`, an f32 step takes
-/// its even depths first, which is how Sums::as_factor() has them.
-template <bool AlongDepth, bool Paired = false, class T, int Lines, int Width>
-TS_INLINE Fragment load_fragment(Tile<T, Lines, Width> tile, int outer, int depth) {
+enum class Side : u8 { left, right };
+
+/// From a tile whose lines run along the depth, or else across it. It starts `outer` after the
+/// warp's `first`. With `Paired`, an f32 step takes its even depths first, as Sums::as_factor() has
+/// them.
+template <Side Which, bool AlongDepth, bool Paired = false, class T, int Lines, int Width>
+TS_INLINE Fragment load_fragment(Tile<T, Lines, Width> tile, int first, int outer, int depth) {
+  const auto is_later = [](u32 word) { return Which == Side::left ? word % 2 : word / 2; };
+  const auto is_deeper = [](u32 word) { return Which == Side::left ? word / 2 : word % 2; };
   Fragment it;
   auto& [w0, w1, w2, w3] = it.words;
+  // Each eight lanes give the addresses of one word's lines.
   const u32 line = threadIdx.x % 8;
-  const u32 later = outer + (threadIdx.x & 8);
-  const u32 deeper = depth + threadIdx.x / 16 % 2 * (kStep<T> / 2);
+  const u32 later = first + is_later(threadIdx.x / 8 % 4) * 8;
+  const u32 deeper = is_deeper(threadIdx.x / 8 % 4) * (kStep<T> / 2);
   if constexpr (AlongDepth) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w0), "=r"(w1), "=r"(w2), "=r"(w3)
-                 : "r"(shared_address(tile.at(later + line, deeper)))
+                 : "r"(tile.moved(tile.address(later + line, deeper), outer, depth))
                  : "memory");
   } else if constexpr (sizeof(T) == 2) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w0), "=r"(w1), "=r"(w2), "=r"(w3)
-                 : "r"(shared_address(tile.at(deeper + line, later)))
+                 : "r"(tile.moved(tile.address(deeper + line, later), depth, outer))
                  : "memory");
   } else {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const u32 within = Paired ? 2 * lane_in_group() + i / 2 : lane_in_group() + i / 2 * 4;
-      it.words[i] = same_bits<u32>(*tile.at(depth + within, outer + i % 2 * 8 + lane_group()));
+      const u32 within =
+          Paired ? 2 * lane_in_group() + is_deeper(i) : lane_in_group() + is_deeper(i) * 4;
+      it.words[i] =
+          same_bits<u32>(*tile.at(depth + within, first + outer + is_later(i) * 8 + lane_group()));
     }
   }
   return it;
@@ -118,7 +126,7 @@ struct Sums {
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
                : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]),  \
-                 "r"(b.words[half]), "r"(b.words[half + 2]))
+                 "r"(b.words[2 * half]), "r"(b.words[2 * half + 1]))
 
   template <class T>
   TS_INLINE void multiply(const Fragment& a, const Fragment& b) {

@@ -15,8 +15,24 @@ struct Tile {
   T* data;
 
   TS_INLINE T* at(u32 line, u32 column) const {
+    return data + line * Width + (column ^ shuffle_of(line));
+  }
+  TS_INLINE u32 address(u32 line, u32 column) const {
+    return u32(__cvta_generic_to_shared(data)) +
+           (line * Width + (column ^ shuffle_of(line))) * u32{sizeof(T)};
+  }
+
+  /// The address that is so much further on. With constants it costs one instruction at most. They
+  /// share no bit with the line and the column of `from`, unless they are lines in eights.
+  TS_INLINE static u32 moved(u32 from, u32 lines, u32 columns) {
+    constexpr u32 kShuffled = 7 * kChunk;
+    return (from ^ ((columns & kShuffled) ^ shuffle_of(lines)) * u32{sizeof(T)}) +
+           (lines * Width + (columns & ~kShuffled)) * u32{sizeof(T)};
+  }
+
+  TS_INLINE static u32 shuffle_of(u32 line) {
     constexpr u32 kSpread = Width / kChunk < 8 ? Width / kChunk : 8;
-    return data + line * Width + (column ^ (line / (8 / kSpread) % kSpread * kChunk));
+    return line / (8 / kSpread) % kSpread * kChunk;
   }
 };
 
@@ -41,28 +57,33 @@ TS_INLINE auto source(const T* data, Index lines, Index columns, Line line, Colu
   return Source<Aligned, T, Line, Column>{data, lines, columns, line, column};
 }
 
-TS_INLINE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
-/// Starts to copy the part of `from` that has that corner. Beyond its edges there are zeros.
+/// Starts to copy the part of `from` that has that corner, which is a tile's and lies within it.
+/// Beyond its edges there are zeros.
 template <int Threads, class T, int Lines, int Width, bool Aligned, class... Rest>
 TS_INLINE void fetch(Tile<T, Lines, Width> tile, const Source<Aligned, Rest...>& from, Index top,
                      Index left) {
   if constexpr (Aligned) {
     constexpr int kChunk = decltype(tile)::kChunk;
-    constexpr u32 kAcross = Width / kChunk;
+    constexpr int kAcross = Width / kChunk;
+    constexpr int kLinesAtOnce = Threads / kAcross;
+    static_assert(Threads % kAcross == 0);
+    const int line = threadIdx.x / kAcross;
+    const int column = threadIdx.x % kAcross * kChunk;
+    if (kLinesAtOnce > Lines && line >= Lines) return;
+    // For sizes that are constant and that the tile divides, no check is left.
+    const bool is_whole = from.columns > 0 && from.columns % Width == 0;
+    const Index rest = is_whole ? kChunk : from.columns - left - column;
+    const int bytes = (rest < 0 ? 0 : (rest < kChunk ? int(rest) : kChunk)) * int{sizeof(T)};
+    const T* start = from.data + from.column(left + column);
+    const u32 target = tile.address(line, column);
 #pragma unroll
-    for (u32 first = 0; first < Lines * kAcross; first += Threads) {
-      const u32 chunk = first + threadIdx.x;
-      if (Lines * kAcross % Threads != 0 && chunk >= Lines * kAcross) break;
-      const int line = chunk / kAcross;
-      const int column = chunk % kAcross * kChunk;
-      const Index rest = top + line < from.lines ? from.columns - left - column : 0;
-      const int count = rest < 0 ? 0 : (rest < kChunk ? int(rest) : kChunk);
-      const T* start = count > 0 ? from.at(top + line, left + column) : from.data;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
-                       shared_address(tile.at(line, column))),
-                   "l"(__cvta_generic_to_global(start)), "r"(count * int{sizeof(T)})
-                   : "memory");
+    for (int down = 0; down < Lines; down += kLinesAtOnce) {
+      const bool is_inside = from.lines % Lines == 0 || top + line + down < from.lines;
+      asm volatile(
+          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(tile.moved(target, down, 0)),
+          "l"(__cvta_generic_to_global(start + from.line(top + line + down))),
+          "r"(is_inside ? bytes : 0)
+          : "memory");
     }
   } else {
 #pragma unroll 4

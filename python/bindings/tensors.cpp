@@ -121,8 +121,7 @@ nb::object export_array(const Tensor& tensor) {
       const nb::gil_scoped_release unlocked;
       cuda::finish(tensor.device());
     }
-    // Its taker may use it on any stream, up to the moment that it lets go.
-    return export_as<nb::array_api>(cuda::outlasting_work(tensor));
+    return export_as<nb::array_api>(tensor);
   }
   return tensor.dtype() == DType::bf16 ? export_as<nb::array_api>(tensor)
                                        : export_as<nb::numpy>(tensor);

@@ -1,6 +1,8 @@
 """What callers pass, as the extension takes it."""
 
+import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 _CUDA = 2
@@ -13,7 +15,10 @@ class _OnDefaultStream:
         self._array = array
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array.__dlpack__(**{**options, "stream": 1})
+        # PyTorch hands over only what is on its current GPU.
+        is_torch = hasattr(self._array, "resolve_neg")
+        with sys.modules["torch"].cuda.device_of(self._array) if is_torch else nullcontext():
+            return self._array.__dlpack__(**{**options, "stream": 1})
 
 
 def as_array(value: Any) -> Any:

@@ -52,6 +52,7 @@ Function<Id*> get_id{"ncclGetUniqueId"};
 Function<Handle*, int, Id, int, Config*> init_rank{"ncclCommInitRankConfig"};
 Function<Handle, int*> get_state{"ncclCommGetAsyncError"};
 Function<Handle> abort_all{"ncclCommAbort"};
+Function<Handle> destroy{"ncclCommDestroy"};
 Function<> start_group{"ncclGroupStart"};
 Function<> end_group{"ncclGroupEnd"};
 Function<const void*, void*, std::size_t, int, int, Handle, Handle> all_reduce{"ncclAllReduce"};
@@ -84,9 +85,8 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
     Handle handle = nullptr;
     const int status =
         init_rank.attempt(&handle, static_cast<int>(size_), id, static_cast<int>(member), &config);
-    // Nothing is in flight at an orderly end, and unlike ncclCommDestroy this waits for no peer.
-    if (handle != nullptr)
-      handle_ = cuda::own(device_, handle, [](Handle it) { abort_all.attempt(it); });
+    const auto release = [this](Handle it) { (is_abandoned_ ? abort_all : destroy).attempt(it); };
+    if (handle != nullptr) handle_ = cuda::own(device_, handle, release);
     finish(status);
   }
 
@@ -132,6 +132,7 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
  private:
   /// Waits until a call has taken effect.
   void finish(int status) {
+    if (status != 0 && status != kInProgress) abort();
     check(status);
     const auto is_done = [](int state) { return state != kInProgress; };
     if (status == kInProgress && !poll(Deadline::clock::now() + timeout_, is_done))
@@ -166,8 +167,8 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
   Device device_;
   std::chrono::seconds timeout_;
   cuda::Owned stream_;
-  cuda::Owned handle_;
   std::atomic<bool> is_abandoned_{false};
+  cuda::Owned handle_;
 };
 
 class NcclTransfer : public Transfer {

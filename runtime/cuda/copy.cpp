@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "base/check.h"
 #include "base/number.h"
-#include "base/text.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
 
@@ -92,10 +92,13 @@ std::string kernel_text(std::int64_t bytes) {
 }
 
 Handle kernel_for(Device device, std::int64_t bytes) {
-  static std::mutex mutex;
-  static auto* const kernels = new std::map<std::pair<int, std::int64_t>, Handle>;
+  struct Loaded {
+    std::mutex mutex;
+    std::map<std::int64_t, Handle> by_bytes;
+  };
+  auto& [mutex, kernels] = state_of<Loaded>(device);
   const std::scoped_lock lock(mutex);
-  Handle& kernel = (*kernels)[{device.index(), bytes}];
+  Handle& kernel = kernels[bytes];
   if (kernel != nullptr) return kernel;
   Handle module = nullptr;
   driver::load_module(&module, kernel_text(bytes).c_str());
@@ -136,6 +139,8 @@ void copy_within(const Queue& queue, const Tensor& from, const Tensor& to) {
 
 void upload(const Queue& queue, const Tensor& from, const Tensor& to) {
   constexpr std::int64_t kSmall = 1 << 16;
+  if (queue.is_capturing())
+    fail("a CUDA graph cannot hold a copy of {} from the host: put it on the GPU", describe(from));
   const std::int64_t run = run_of(from, to);
   // The driver has read pageable memory when it returns, but the caller's may be pinned.
   if (run > kSmall) {

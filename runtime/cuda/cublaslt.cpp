@@ -134,6 +134,7 @@ Sizes kind_of(const Product& product) {
 }
 
 struct Session {
+  std::mutex mutex;
   Handle handle = nullptr;
   std::map<Sizes, Recipe> recipes;
 };
@@ -155,10 +156,8 @@ void multiply(Handle stream, Device device, const Product& product, std::span<vo
   }
   const auto [left, right, result, bias] = addresses;
 
-  static std::mutex mutex;
-  static auto* const sessions = new std::map<int, Session>;  // Never destroyed, like the contexts.
+  auto& [mutex, handle, recipes] = state_of<Session>(device);
   const std::scoped_lock lock(mutex);
-  auto& [handle, recipes] = (*sessions)[device.index()];
   if (handle == nullptr) create(&handle);
   if (recipes.size() == kMostRecipes) recipes.clear();
   const Recipe& recipe = recipes.try_emplace(kind_of(product), handle, product, bias).first->second;

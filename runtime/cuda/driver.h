@@ -64,6 +64,7 @@ inline Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsign
 
 inline Function<Handle*, const PoolProperties*> create_pool{"cuMemPoolCreate"};
 inline Function<Handle, int, void*> set_pool_attribute{"cuMemPoolSetAttribute"};
+inline Function<Handle, std::size_t> trim_pool{"cuMemPoolTrimTo"};
 inline Function<void**, std::size_t, Handle, Handle> allocate_async{"cuMemAllocFromPoolAsync"};
 inline Function<void*, Handle> free_async{"cuMemFreeAsync"};
 inline Function<void**, std::size_t, unsigned> allocate_pinned{"cuMemHostAlloc"};

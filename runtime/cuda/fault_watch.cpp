@@ -1,6 +1,5 @@
 #include "runtime/cuda/fault_watch.h"
 
-#include <map>
 #include <mutex>
 
 namespace tilestitch::cuda {
@@ -10,15 +9,14 @@ struct FaultWatch::Mailbox {
   void* pinned = nullptr;
   Owned arrival;
 
-  static inline std::mutex mutex;
-  static std::vector<Mailbox*>& idle_on(Device device) {
-    static auto* const all = new std::map<int, std::vector<Mailbox*>>;
-    return (*all)[device.index()];
-  }
+  struct Idle {
+    std::mutex mutex;
+    std::vector<Mailbox*> all;
+  };
 
   static Mailbox* take(Device device) {
+    auto& [mutex, idle] = state_of<Idle>(device);
     const std::scoped_lock lock(mutex);
-    std::vector<Mailbox*>& idle = idle_on(device);
     if (idle.empty()) {
       void* pinned = nullptr;
       driver::allocate_pinned(&pinned, sizeof(Fault), 0);
@@ -38,8 +36,9 @@ FaultWatch::FaultWatch(const Queue& queue, Fault* record) : queue_(queue), recor
 FaultWatch::~FaultWatch() {
   // After an exception a copy may still be on its way, and then the mailbox is given up.
   if (driver::query_event.attempt(mailbox_->arrival.get()) != 0) return;
-  const std::scoped_lock lock(Mailbox::mutex);
-  Mailbox::idle_on(queue_.device()).push_back(mailbox_);
+  auto& [mutex, idle] = state_of<Mailbox::Idle>(queue_.device());
+  const std::scoped_lock lock(mutex);
+  idle.push_back(mailbox_);
 }
 
 void FaultWatch::send() {

@@ -64,6 +64,14 @@ const Context& context_of(Device device) {
   return context;
 }
 
+/// The same elements, whose memory is kept until all that the GPU has been given is done.
+Tensor outlasting_work(const Tensor& tensor) {
+  if (!tensor.device().is_cuda()) return tensor;
+  const auto wait = [held = tensor.owner()](Handle) { driver::synchronize_context.attempt(); };
+  return Tensor::borrow(tensor.raw_data(), tensor.dtype(), tensor.shape(), tensor.strides(),
+                        own(tensor.device(), tensor.raw_data(), wait), tensor.device());
+}
+
 }  // namespace
 
 Gpu describe(Device device) {
@@ -130,17 +138,16 @@ Owned allocate(Device device, std::int64_t bytes) {
   const int status = driver::allocate_async.attempt(&memory, std::max(bytes, kAlignment),
                                                     context_of(device).pool, queue.stream());
   if (status == driver::kOutOfMemory)
-    fail<Error>("out of memory: cannot allocate {} bytes on {}", bytes, device);
+    fail<OutOfMemory>("out of memory: cannot allocate {} bytes on {}", bytes, device);
   if (status != 0) driver::library().report("cuMemAllocFromPoolAsync", status);
   return own(device, memory,
              [stream = queue.stream()](Handle it) { driver::free_async.attempt(it, stream); });
 }
 
-Tensor outlasting_work(const Tensor& tensor) {
-  if (!tensor.device().is_cuda()) return tensor;
-  const auto wait = [held = tensor.owner()](Handle) { driver::synchronize_context.attempt(); };
-  return Tensor::borrow(tensor.raw_data(), tensor.dtype(), tensor.shape(), tensor.strides(),
-                        own(tensor.device(), tensor.raw_data(), wait), tensor.device());
+void release_idle_memory(Device device) {
+  finish(device);
+  const Queue queue(device);
+  driver::trim_pool(context_of(device).pool, 0);
 }
 
 std::vector<Tensor> for_any_stream(Device device,

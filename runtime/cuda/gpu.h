@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/cuda/driver.h"
+#include "tilestitch/error.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch::cuda {
@@ -59,11 +60,16 @@ class Queue {
 using Owned = std::shared_ptr<void>;
 Owned own(Device device, Handle handle, std::function<void(Handle)> release);
 
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 /// For the current stream's work. When it is dropped, that stream's later work may reuse it.
 Owned allocate(Device device, std::int64_t bytes);
 
-/// The same elements, whose memory is kept until all that the GPU has been given is done.
-Tensor outlasting_work(const Tensor& tensor);
+/// Lets others have what the pool has kept for reuse. It waits for the current stream.
+void release_idle_memory(Device device);
 
 /// Has `make` run on the default stream, between two waits. Any stream may then use its results
 /// at any time, as they wait for the whole GPU before they go.
@@ -73,6 +79,14 @@ Tensor kept_on(Device device, const Tensor& tensor);
 
 /// Waits for the current stream, if the device is a GPU.
 void finish(Device device);
+
+/// One T for each GPU, never destroyed. The ranks of a mesh may wait for each other, so none must
+/// wait for another's lock while that one is in the driver.
+template <class T>
+T& state_of(Device device) {
+  static auto* const all = new std::vector<T>(cuda_device_count());
+  return all->at(device.index());
+}
 
 Owned new_stream(Device device);
 Owned new_event(Device device, bool keeps_time = false);

@@ -38,7 +38,12 @@ void Replays::run(const Queue& queue, const std::vector<void*>& addresses,
     return enqueue(queue.stream());
   }
   known_.splice(known_.begin(), known_, found);
-  if (!found->graph) found->graph = capture(queue.device(), enqueue);
+  try {
+    if (!found->graph) found->graph = capture(queue.device(), enqueue);
+  } catch (const Error&) {
+    // Another thread's wait for the whole GPU spoils a capture. A real error comes again here.
+    return enqueue(queue.stream());
+  }
   driver::launch_graph(found->graph.get(), queue.stream());
 }
 

@@ -13,7 +13,7 @@ namespace tilestitch::cuda {
 /// them that has come twice. Allocators repeat themselves, and so nothing needs copying.
 class Replays {
  public:
-  /// `enqueue` puts the launches on the stream that it is given.
+  /// `enqueue` puts the launches on the stream that it is given. It may be called twice.
   void run(const Queue& queue, const std::vector<void*>& addresses,
            const std::function<void(Handle)>& enqueue);
 

@@ -33,7 +33,10 @@ class Runner {
     } else if (is_free_to_wait_ && sequence_.sized.replays && all > 1) {
       std::vector<void*> key = sequence_.addresses;
       key.push_back(sequence_.scratch);
-      sequence_.sized.replays->run(queue_, key, [&](Handle stream) { enqueue(stream, all); });
+      sequence_.sized.replays->run(queue_, key, [&](Handle stream) {
+        next_ = used_ = 0;
+        enqueue(stream, all);
+      });
       next_ = all;
     }
     enqueue(queue_.stream(), faulting_);

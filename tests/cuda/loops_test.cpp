@@ -63,11 +63,14 @@ TEST_CASE("wide loads and stores are right for ragged ends, offsets and broadcas
 
 TEST_CASE("transposes go through shared memory") {
   if (!has_gpus()) return;
-  for (const int tile : {32, 64}) {
+  for (const auto& [tile, vector] : {std::pair{32, 1}, {64, 1}, {32, 4}, {64, 8}}) {
+    const Shape shape = vector == 1 ? Shape{2, 70, 45} : Shape{2, 72, 40};
     Graph graph;
-    const ir::Value turned = ops::cast(matrices(graph, {2, 70, 45}, true, DType::f16), DType::f32);
-    graph.outputs = {turned + input(graph, {2, 70, 45}) * matrices(graph, {2, 70, 45}, true)};
-    check_where(graph, [&](const auto& it) { return it.tile == tile; });
+    const ir::Value turned = ops::cast(matrices(graph, shape, true, DType::f16), DType::f32);
+    graph.outputs = {turned + input(graph, shape) * matrices(graph, shape, true)};
+    check_where(graph, [tile = tile, vector = vector](const auto& it) {
+      return it.tile == tile && it.vector == vector;
+    });
   }
 }
 
@@ -114,6 +117,25 @@ TEST_CASE("scans and sorts are right across warps") {
   graph.outputs = {ops::scan(Op::add, x, 1), ops::sort_order(x, 1, true, 100),
                    ops::scan(Op::mul, input(graph, {5, 9}), 1)};
   check_sampled(graph, 4);
+}
+
+TEST_CASE("the greatest few of a long row are found chunk by chunk, ties in order") {
+  if (!has_gpus()) return;
+  Graph graph;
+  graph.outputs = {ops::sort_order(input(graph, {4500, 2}), 0, true, 300)};
+  CHECK(mentions(to_string(check_compiled(graph, gpu_settings())), "of [2048]"));
+}
+
+TEST_CASE("the parts of a concat are read in whole vectors") {
+  if (!has_gpus()) return;
+  Graph graph;
+  const auto part = [&](std::int64_t width) { return input(graph, {5, width}, DType::bf16); };
+  graph.outputs = {ops::concat({part(16), part(24), part(4), part(12)}, 1)};
+  check_where(graph, [](const auto& it) { return it.vector == 8; });
+  const std::string source = codegen::emit(lowered(graph).kernels.at(0).kernel,
+                                           GpuLoopConfig{.vector = 8}, find_target("cuda"))
+                                 .text;
+  CHECK(mentions(source, "Pack<bf16, 8>::load(&in1["));
 }
 
 TEST_CASE("of colliding updates the last wins, and combining ones all count") {

@@ -63,6 +63,19 @@ def test_a_frozen_network_in_bfloat16_is_as_near_the_truth_as_eager(device):
     assert (ours - truth).abs().mean() <= 2 * (model(x) - truth).abs().mean()
 
 
+def test_a_convolution_copies_no_windows_and_rounds_in_its_epilogue(device):
+    def fn(x, weight):
+        return F.conv2d(F.conv2d(x, weight, padding=1).relu(), weight, padding=1)
+
+    shapes = (2, 16, 9, 9), (16, 16, 3, 3)
+    arguments = [torch.randint(-1, 2, it, device=device).half() for it in shapes]
+    kernels = tilestitch.explain(fn, *arguments).kernels
+    products = [it.summary for it in kernels if it.summary.startswith("matmul")]
+    assert products
+    assert all(it.startswith("matmul [162, 16] depth 144, cast") for it in products)
+    assert_close(compiled(fn)(*arguments), fn(*arguments))
+
+
 def test_gradients_are_eagers(device):
     model = nn.Sequential(nn.Embedding(9, 16), nn.Conv1d(5, 8, 3), nn.LayerNorm(14)).to(device)
     ids = torch.randint(9, (4, 5), device=device)

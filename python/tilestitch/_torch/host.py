@@ -125,8 +125,11 @@ def item(tensor: Fetch) -> Fetch:
 class Seed:
     """It comes from PyTorch's generator, and so follows ``torch.manual_seed``."""
 
+    gpu: int | None
+
     def __call__(self, frame: Frame) -> torch.Tensor:
-        return torch.empty((), dtype=torch.int64, device="cpu").random_()
+        device = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
+        return torch.empty((), dtype=torch.int64, device=device).random_()
 
 
 def after_writes(writes: list[tuple[Fetch, Fetch]], results: Fetch) -> Fetch:

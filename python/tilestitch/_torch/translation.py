@@ -140,7 +140,7 @@ class _Translator(Importer):
 
     def random_key(self) -> Value:
         if self._seed is None:
-            self._seed = self._add_scalar_input(DType.i64, host.Seed())
+            self._seed = self._add_scalar_input(DType.i64, host.Seed(self.gpu))
         self._streams += 1
         return _core.random_key(self._seed, self._streams)
 
