@@ -90,7 +90,7 @@ class Record:
             "heat": self._heat_name(result.heat),
             "contender": result.contender,
         } | {key: value for key, value in counters.items() if value is not None}
-        rows = [
+        rows: list[dict[str, Any]] = [
             shared
             | {"run_type": "iteration", "repetition_index": index, "iterations": lap.calls}
             | {"real_time": 1e6 * lap.seconds, "cpu_time": 1e6 * lap.cpu_seconds}

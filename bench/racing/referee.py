@@ -48,6 +48,8 @@ class Referee:
         self._progress, self._enlist = progress, enlist
         self._entrants: dict[str, Entrant] = {}
         self._primed: set[str] = set()
+        #: Spent on first uses, which say nothing of how long the next heat will take.
+        self._priming_seconds = 0.0
         #: Those whose first use failed. It would again.
         self._broken: dict[str, WithdrawnError] = {}
         self._deadline = self._moment(1 - _WARM_SHARE if schedule.with_warm_starts else 1)
@@ -124,6 +126,7 @@ class Referee:
                 raise
             self._record.first_use.setdefault(name, {}).setdefault(temperature, seconds)
             self._primed.add(name)
+            self._priming_seconds += seconds
         return float(self._ask(name, "start", result.heat))
 
     def _survey(self) -> None:
@@ -145,14 +148,15 @@ class Referee:
             suite, start = CATALOG[heat.workload].suite, time.monotonic()
             if start + shortest.get(suite, 0) >= self._deadline:
                 continue
-            field = self._field(heat)
+            field, priming = self._field(heat), self._priming_seconds
             try:
                 self._race(field)
             except _OutOfTimeError:
                 for it in field:
                     if not it.withdrawn and len(it.laps) < self._schedule.rounds:
                         it.withdrawn = WithdrawnError("out of time", "the budget ran out")
-            shortest[suite] = min(shortest.get(suite, math.inf), time.monotonic() - start)
+            took = time.monotonic() - start - (self._priming_seconds - priming)
+            shortest[suite] = min(shortest.get(suite, math.inf), took)
             self._record.add(field)
             yield field
 

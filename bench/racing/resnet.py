@@ -1,5 +1,6 @@
 """A residual network of bottlenecks, as ResNet-50 is."""
 
+import torch
 from torch import Tensor, nn
 
 from racing.workload import Workload, normal, randomized
@@ -24,8 +25,7 @@ class _Bottleneck(nn.Module):
         self.shortcut = nn.Sequential(*_layer(before, after, 1, stride) if before != after else [])
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.body(x) + self.shortcut(x)
-        return x.relu()
+        return torch.relu(self.body(x) + self.shortcut(x))
 
 
 def resnet(depths: tuple[int, ...], width: int, batch: int, side: int) -> Workload:

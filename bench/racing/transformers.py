@@ -28,7 +28,7 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
-    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, 2, (heads, -1)).transpose(1, 2)
 
 
 def _by_token(x: Tensor) -> Tensor:
@@ -53,11 +53,11 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         if self.norm_first:
             x = x + self.attend(self.norm1(x), mask)
-            x = x + self.mlp(self.norm2(x))
+            result: Tensor = x + self.mlp(self.norm2(x))
         else:
             x = self.norm1(x + self.attend(x, mask))
-            x = self.norm2(x + self.mlp(x))
-        return x
+            result = self.norm2(x + self.mlp(x))
+        return result
 
 
 class _Bert(nn.Module):
@@ -159,8 +159,7 @@ class _LlamaBlock(nn.Module):
         q, k, v = _by_head(self.qkv(self.norm1(x)), sum(self.heads)).split(self.heads, 1)
         x = x + self.out(_by_token(self.attend(rotate(q, cos, sin), rotate(k, cos, sin), v, place)))
         normed = self.norm2(x)
-        change: Tensor = self.down(F.silu(self.gate(normed)) * self.up(normed))
-        return x + change
+        return torch.add(x, self.down(F.silu(self.gate(normed)) * self.up(normed)))
 
 
 class _Llama(nn.Module):
