@@ -1,4 +1,4 @@
-// Kernel speed and compile time, through the public interface. TILESTITCH_TUNE picks the tuning.
+// Kernels, collectives and compile time, through the public interface. TILESTITCH_TUNE applies.
 #include <benchmark/benchmark.h>
 #include <tilestitch/tilestitch.h>
 #include <unistd.h>
@@ -19,15 +19,22 @@ ts::Tensor noise(const ts::Sizes& shape) {
   return tensor;
 }
 
-template <class Function>
-void time_calls(benchmark::State& state, const Function& function, const ts::Tensor& x) {
+template <class Function, class Argument>
+void time_calls(benchmark::State& state, const Function& function, const Argument& x) {
   function(x);
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(function(x));
 }
 
-void count_flops(benchmark::State& state, std::int64_t flops) {
-  state.counters["FLOP"] = {static_cast<double>(flops),
-                            benchmark::Counter::kIsIterationInvariantRate};
+/// "floor" is the share of the time that the measured FMA peak or bandwidth accounts for.
+void count_work(benchmark::State& state, std::int64_t flops, std::int64_t elements) {
+  static const ts::Limits limits = ts::measure_limits();
+  constexpr auto kRate = benchmark::Counter::kIsIterationInvariantRate;
+  const std::int64_t bytes = elements * std::int64_t{sizeof(float)};
+  state.SetBytesProcessed(state.iterations() * bytes);
+  if (flops > 0) state.counters["FLOP"] = {static_cast<double>(flops), kRate};
+  state.counters["floor"] = {std::max(static_cast<double>(flops) / limits.flops_per_second,
+                                      static_cast<double>(bytes) / limits.bytes_per_second),
+                             kRate};
 }
 
 void gemm(benchmark::State& state) {
@@ -37,19 +44,36 @@ void gemm(benchmark::State& state) {
     return ts::matmul(v, ts::transpose(weight, 0, 1));
   };
   time_calls(state, ts::jit(linear, {.freeze = state.range(3) != 0}), x);
-  count_flops(state, 2 * x.numel() * state.range(1));
+  count_work(state, 2 * x.numel() * state.range(1),
+             x.numel() + weight.numel() + state.range(0) * state.range(1));
 }
 
 void attention(benchmark::State& state) {
   const ts::Tensor x = noise({state.range(0), state.range(1), state.range(2)});
   time_calls(state, ts::jit([](const ts::Value& v) { return ts::attention(v, v, v); }), x);
-  count_flops(state, 4 * x.numel() * state.range(1));
+  count_work(state, 4 * x.numel() * state.range(1), 2 * x.numel());
 }
 
 void softmax(benchmark::State& state) {
   const ts::Tensor x = noise({state.range(0), state.range(1)});
   time_calls(state, ts::jit([](const ts::Value& v) { return ts::softmax(v); }), x);
-  state.SetBytesProcessed(state.iterations() * 2 * x.numel() * std::int64_t{sizeof(float)});
+  count_work(state, 0, 2 * x.numel());
+}
+
+/// Between two ranks that are threads. Each has a row, and both get the whole of the result.
+template <class Function>
+void time_collective(benchmark::State& state, const Function& function) {
+  const ts::Mesh mesh(ts::Sizes{2});
+  const auto x = ts::distribute_tensor(noise({2, state.range(0)}), mesh, {ts::Shard{0}});
+  time_calls(state, ts::spmd(function, mesh, {.outputs = {{ts::Replicate{}}}}), x);
+}
+
+void all_reduce(benchmark::State& state) {
+  time_collective(state, [](const ts::Value& v) { return ts::sum(v, ts::Sizes{0}); });
+}
+
+void all_gather(benchmark::State& state) {
+  time_collective(state, [](const ts::Value& v) { return ts::relu(v); });
 }
 
 /// The whole cost of a call.
@@ -107,6 +131,8 @@ BENCHMARK(attention)->ArgNames({"heads", "tokens", "width"})->UseRealTime()->Uni
     ->Args({12, 512, 64})->Args({96, 64, 32});
 BENCHMARK(softmax)->ArgNames({"rows", "columns"})->UseRealTime()->Unit(benchmark::kMicrosecond)
     ->Args({1024, 1000})->Args({16384, 50})->Args({16, 50257});
+BENCHMARK(all_reduce)->ArgName("elements")->UseRealTime()->Unit(benchmark::kMicrosecond)->Arg(1 << 10)->Arg(1 << 20);
+BENCHMARK(all_gather)->ArgName("elements")->UseRealTime()->Unit(benchmark::kMicrosecond)->Arg(1 << 10)->Arg(1 << 20);
 BENCHMARK(tiny_pointwise);
 BENCHMARK(growth)->ArgName("operators")->UseRealTime()->Unit(benchmark::kMillisecond)->Arg(2000)->Arg(20000);
 BENCHMARK(compile)->ArgName("cached")->UseRealTime()->Unit(benchmark::kMillisecond)->Arg(0)->Arg(1);
