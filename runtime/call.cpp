@@ -300,8 +300,10 @@ class Executable::Call {
     std::vector<Tensor> tensors = tensors_of(buffers);
     if (host_.home == device_) return tensors;
     for (std::size_t i = 0; i < buffers.size(); ++i) {
-      if (tensors[i].device() == device_ && !plan_.buffers[buffers[i]].opaque)
-        tensors[i] = relaid(buffers[i], tensors[i], host_.home);
+      if (tensors[i].device() != device_ || plan_.buffers[buffers[i]].opaque) continue;
+      // What was one tensor stays one.
+      const std::size_t first = std::ranges::find(buffers, buffers[i]) - buffers.begin();
+      tensors[i] = first < i ? tensors[first] : relaid(buffers[i], tensors[i], host_.home);
     }
     return tensors;
   }

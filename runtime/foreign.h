@@ -35,7 +35,7 @@ class ForeignLibrary {
 template <const ForeignLibrary& (*Library)(), class... Args>
 class ForeignFunction {
  public:
-  constexpr ForeignFunction(const char* name) : name_(name) {}
+  constexpr ForeignFunction(const char* name) noexcept : name_(name) {}
 
   template <class Result = int>
   Result attempt(Args... args) const {

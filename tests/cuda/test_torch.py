@@ -96,6 +96,12 @@ def test_pytorch_runs_what_is_not_lowered_between_kernels(device):
     assert_close((compiled(fn, fallback="allow")(x, ours), ours), (fn(x, theirs), theirs))
 
 
+def test_a_result_and_its_view_share_their_memory(device):
+    whole, row = compiled(lambda x: (y := x + 1, y[1]))(torch.zeros(2, 3, device=device))
+    row += 1
+    assert whole.tolist() == [[1, 1, 1], [2, 2, 2]]
+
+
 def test_the_source_is_cuda(device):
     report = tilestitch.explain(lambda x: x.softmax(0), torch.ones(8, device=device))
     assert "__global__" in report.kernels[0].source

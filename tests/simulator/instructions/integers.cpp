@@ -54,6 +54,27 @@ void add_signed_and_unsigned(Forms& forms) {
   for (const char* name : {"setp.ge", "setp.hs"}) forms.add<T...>(name, at_least);
 }
 
+/// The `Count` parts of a, times as many bytes of b from number `First` on.
+template <class A, class B, int Count, int First>
+u32 dot_product(A a, B b, u32 sum) {
+  constexpr int kBits = 32 / Count;
+  for (int i = 0; i < Count; ++i) {
+    sum += u32(A(a << (32 - kBits * (i + 1))) >> (32 - kBits)) *
+           u32(B(b << (24 - 8 * (First + i))) >> 24);
+  }
+  return sum;
+}
+
+template <class A>
+void add_dot_products(Forms& forms, const std::string& type) {
+  forms.add<u32, i32>("dp4a." + type,
+                      []<class B>(A a, B b, u32 c) { return dot_product<A, B, 4, 0>(a, b, c); });
+  forms.add<u32, i32>("dp2a.lo." + type,
+                      []<class B>(A a, B b, u32 c) { return dot_product<A, B, 2, 0>(a, b, c); });
+  forms.add<u32, i32>("dp2a.hi." + type,
+                      []<class B>(A a, B b, u32 c) { return dot_product<A, B, 2, 2>(a, b, c); });
+}
+
 /// The slots are the result, the carry out, two terms and the carry in.
 template <class T, bool Subtracts>
 void sum_with_carry(Warp& warp, const Instruction& instruction, Mask lanes) {
@@ -71,6 +92,8 @@ void sum_with_carry(Warp& warp, const Instruction& instruction, Mask lanes) {
 
 void add_integer_forms(Forms& forms) {
   add_signless<u16, u32, u64>(forms);
+  add_dot_products<u32>(forms, "u32");
+  add_dot_products<i32>(forms, "s32");
   add_signed_and_unsigned<u16, u32, u64, i16, i32, i64>(forms);
   forms.add<i16, i32, i64>("abs", []<class T>(T a) { return T(a < 0 ? -a : a); });
   forms.add<u16, u32, i16, i32>("mul.wide", []<class T>(T a, T b) { return Wide<T>(a) * b; });
