@@ -3,8 +3,8 @@ project(tilestitch VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILESTITCH_PYTHON "Build the Python extension" OFF)
 option(TILESTITCH_EXTRAS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
-set(TILESTITCH_LLVM shared CACHE STRING "How to link LLVM and Clang: shared or none")
-set_property(CACHE TILESTITCH_LLVM PROPERTY STRINGS shared none)
+set(TILESTITCH_LLVM shared CACHE STRING "How to link LLVM and Clang: shared, static or none")
+set_property(CACHE TILESTITCH_LLVM PROPERTY STRINGS shared static none)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
@@ -24,6 +24,10 @@ add_subdirectory(tools)
 
 if(TILESTITCH_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()
 
 if(TILESTITCH_EXTRAS)

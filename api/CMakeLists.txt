@@ -27,4 +27,13 @@ tilestitch_layer(api
   tracer/replay.cpp tracer/symbols.cpp tracer/ties.cpp tracer/trace.cpp
   USES autotune formats)
 
-add_library(tilestitch::tilestitch ALIAS tilestitch_api)
+# The two targets that users link. They differ only in whether they can compile a CPU kernel.
+function(tilestitch_public_target name compiler)
+  add_library(tilestitch_public_${name} INTERFACE)
+  add_library(tilestitch::${name} ALIAS tilestitch_public_${name})
+  set_target_properties(tilestitch_public_${name} PROPERTIES EXPORT_NAME ${name})
+  target_link_libraries(tilestitch_public_${name} INTERFACE
+    "$<TARGET_OBJECTS:$<TARGET_NAME:tilestitch_${compiler}>>" tilestitch_api ${ARGN})
+endfunction()
+tilestitch_public_target(tilestitch clang ${CLANG_LIBRARIES})
+tilestitch_public_target(runtime no_clang)

@@ -34,6 +34,17 @@ std::set<int> vectors_for(const Shape& extents, std::initializer_list<int> wante
   return vectors;
 }
 
+/// From one thread for each row, to as many as its `longest` stage keeps busy.
+void add_lanes(GpuLoopConfig config, double longest, bool may_run_across,
+               std::vector<Config>& space) {
+  for (; config.lanes <= config.threads; config.lanes *= 2) {
+    if (config.lanes > 1 && config.lanes * config.vector >= 2 * longest) return;
+    if (config.threads <= 256 || config.lanes == config.threads) space.emplace_back(config);
+    if (may_run_across && config.lanes > 1 && config.lanes * 8 <= config.threads)
+      space.emplace_back(GpuLoopConfig{config.threads, config.vector, config.lanes, true});
+  }
+}
+
 std::vector<Config> row_space(const Problem& problem) {
   const Kernel& kernel = problem.kernel();
   const bool scans = has(kernel, Instruction::Kind::running);
@@ -51,13 +62,7 @@ std::vector<Config> row_space(const Problem& problem) {
   std::vector<Config> space;
   for (const int threads : {128, 256, 512, 1024}) {
     for (const int vector : vectors_for(extents, {1, 2, 4, 8})) {
-      for (int lanes = 1; lanes <= threads && (lanes == 1 || lanes * vector < 2 * longest);
-           lanes *= 2) {
-        if (threads <= 256 || lanes == threads)
-          space.emplace_back(GpuLoopConfig{threads, vector, lanes});
-        if (vector == 1 && !scans && lanes > 1 && lanes * 8 <= threads)
-          space.emplace_back(GpuLoopConfig{threads, vector, lanes, true});
-      }
+      add_lanes({threads, vector}, longest, vector == 1 && !scans, space);
     }
   }
   return space;

@@ -49,7 +49,8 @@ double fastest_on(const cuda::Queue& queue, const std::function<void()>& work) {
 
 double tensor_core_flops(const codegen::KernelStore& store) {
   constexpr int kChains = 4;
-  constexpr int kThreads = 512;
+  constexpr int kWarps = 16;
+  constexpr int kThreads = 32 * kWarps;
   constexpr std::int64_t kWarpsSteps = 2000;
   const std::int64_t blocks = store.target().multiprocessors;
   const std::string source = fmt::format(
@@ -63,7 +64,7 @@ double tensor_core_flops(const codegen::KernelStore& store) {
   const Tensor totals = Tensor::empty({blocks, kThreads}, DType::f32, queue.device());
   const std::array buffers{totals.raw_data()};
   const auto work = evaluate(division.on_gpu, {});
-  return static_cast<double>(blocks * kThreads / 32 * kWarpsSteps * kChains * 2 * 16 * 16 * 16) /
+  return static_cast<double>(blocks * kWarps * kWarpsSteps * kChains * 2 * 16 * 16 * 16) /
          fastest_on(queue, [&] {
            cuda::launch(queue.stream(), queue.device(), kernel.code, work, buffers, {kWarpsSteps},
                         nullptr);

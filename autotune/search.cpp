@@ -91,6 +91,9 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
   std::optional<TestBench> bench;
   std::vector<Config> leaders;
 
+  const auto may_race = [&](const Config& config, const ReadyKernel& variant) {
+    return !spills(problem, config, store) && bench->gives_right_answer(variant);
+  };
   const auto spent = [&] { return std::max<std::size_t>(record.seconds.size(), 1); };
   for (int failures = 0; failures < kPatience && spent() < budget.configs;) {
     if (stopwatch.seconds() >= budget.seconds) {
@@ -103,7 +106,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
     std::vector<ReadyKernel> variants = build_variants(problem, configs, store);
     if (!bench) bench.emplace(problem, variants[0]);
     for (auto i = std::ssize(configs) - 1; i > 0; --i) {
-      if (!spills(problem, configs[i], store) && bench->gives_right_answer(variants[i])) continue;
+      if (may_race(configs[i], variants[i])) continue;
       record.seconds[to_string(configs[i])] = std::numeric_limits<double>::infinity();
       configs.erase(configs.begin() + i);
       variants.erase(variants.begin() + i);

@@ -5,4 +5,4 @@ target_link_libraries(tilestitch_bench PRIVATE tilestitch::tilestitch tilestitch
                                                benchmark::benchmark_main)
 
 add_executable(tilestitch_tuning tuning.cpp)
-target_link_libraries(tilestitch_tuning PRIVATE tilestitch_autotune tilestitch_internal)
+target_link_libraries(tilestitch_tuning PRIVATE tilestitch::tilestitch tilestitch_internal)

@@ -10,11 +10,13 @@ function(tilestitch_layer name)
   target_link_libraries(tilestitch_${name} PUBLIC ${ARG_USES}
                         PRIVATE tilestitch_internal ${ARG_LIBRARIES})
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
-    target_include_directories(tilestitch_${name} PUBLIC include)
+    target_include_directories(tilestitch_${name} PUBLIC
+                               $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
   endif()
+  set_property(GLOBAL APPEND PROPERTY TILESTITCH_LAYERS ${name})
 endfunction()
 
 # What it takes to include internal headers.
 add_library(tilestitch_internal INTERFACE)
-target_include_directories(tilestitch_internal INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(tilestitch_internal INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 target_link_libraries(tilestitch_internal INTERFACE fmt::fmt)

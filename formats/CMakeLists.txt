@@ -1,3 +1,3 @@
 tilestitch_layer(formats npy.cpp safetensors.cpp stored_tensor.cpp
   USES runtime
-  LIBRARIES nlohmann_json::nlohmann_json)
+  LIBRARIES $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

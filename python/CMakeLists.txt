@@ -9,11 +9,20 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/graph.cpp bindings/module.cpp bindings/operators.cpp
   bindings/process_group.cpp bindings/sharded.cpp
   bindings/profile.cpp bindings/program.cpp bindings/saved.cpp bindings/tensors.cpp)
-target_link_libraries(_core PRIVATE tilestitch::tilestitch tilestitch_internal)
+target_link_libraries(_core PRIVATE tilestitch_tools tilestitch::tilestitch tilestitch_internal)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core>
                   DEPENDS _core)
 
-install(TARGETS _core LIBRARY DESTINATION tilestitch)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilestitch)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION tilestitch)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilestitch)
+  # The executable starts sooner, but would be a second copy of a static LLVM.
+  if(TILESTITCH_LLVM STREQUAL static)
+    set_target_properties(tilestitch_command PROPERTIES EXCLUDE_FROM_ALL ON)
+    install(PROGRAMS command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME tilestitch)
+  else()
+    install(TARGETS tilestitch_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  endif()
+endif()

@@ -11,3 +11,4 @@ tilestitch_layer(runtime
 
 tilestitch_llvm_source(runtime cpu.cpp OTHERWISE cpu_without_llvm.cpp)
 tilestitch_llvm_source(runtime linker.cpp OTHERWISE linker_without_llvm.cpp)
+target_link_options(tilestitch_runtime INTERFACE ${LLVM_LINK_OPTIONS})

@@ -11,6 +11,9 @@ namespace tilestitch::tools {
 
 using Words = std::vector<std::string>;
 
+/// The whole command, with the arguments of main().
+int execute(int argc, const char* const* argv);
+
 struct MeshArguments {
   std::string shape;
   Words placed;
@@ -40,6 +43,7 @@ struct RunArguments {
   int repeat = 0;
   bool profile = false;
   std::string trace;
+  std::string json;
 };
 void run(const Subject& subject, const RunArguments& arguments, const Options& options);
 

@@ -5,12 +5,24 @@
 #include "base/check.h"
 #include "formats/npy.h"
 #include "runtime/strided.h"
+#include "runtime/target.h"
 #include "tilestitch/profile.h"
 #include "tilestitch/stats.h"
+#include "tools/benchmark_json.h"
 #include "tools/inputs.h"
 
 namespace tilestitch::tools {
 namespace {
+
+/// Enough for the dashboard to tell the noise.
+constexpr int kDefaultRepeat = 9;
+
+/// Runs with other sizes are other benchmarks.
+std::string benchmark_name(const Subject& subject, const EntryPoint& entry,
+                           const std::vector<Tensor>& inputs) {
+  return fmt::format("{}/{}/{}", std::filesystem::path(subject.path).stem().string(), entry.name(),
+                     join(inputs, " ", describe));
+}
 
 std::string first_elements(const Tensor& tensor) {
   constexpr std::int64_t kShown = 6;
@@ -66,18 +78,27 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
     entry.run(inputs, state, {});  // Its results come to the host, so it waits for a GPU.
     return 1e3 * stopwatch.seconds();
   };
-  if (std::vector<double> times(arguments.repeat); !times.empty()) {
-    std::ranges::generate(times, time_a_call);
+  const int repeat =
+      arguments.repeat == 0 && !arguments.json.empty() ? kDefaultRepeat : arguments.repeat;
+  Timing timing{benchmark_name(subject, entry, inputs), find_target(resolve(options).target).device,
+                std::vector<double>(repeat)};
+  std::ranges::generate(timing.milliseconds, time_a_call);
+  if (std::vector<double> times = timing.milliseconds; !times.empty()) {
     std::ranges::sort(times);
     fmt::print("{} more call(s): median {:.4g} ms, from {:.4g} to {:.4g}\n", times.size(),
                times[times.size() / 2], times.front(), times.back());
   }
-  if (!arguments.profile && arguments.trace.empty()) return;
-  Profile profile;
-  time_a_call();
-  profile.stop();
-  if (arguments.profile) fmt::print("{}", profile.table(measure_limits(options)));
-  if (!arguments.trace.empty()) save_file(arguments.trace, profile.chrome_trace());
+  if (arguments.profile || !arguments.trace.empty()) {
+    Profile profile;
+    time_a_call();
+    profile.stop();
+    if (arguments.profile) {
+      timing.kernels = profile.kernels();
+      fmt::print("{}", profile.table(timing.limits.emplace(measure_limits(options))));
+    }
+    if (!arguments.trace.empty()) save_file(arguments.trace, profile.chrome_trace());
+  }
+  if (!arguments.json.empty()) save_file(arguments.json, benchmark_json(timing));
 }
 
 }  // namespace tilestitch::tools

@@ -1,9 +1,12 @@
+#include <nanobind/stl/vector.h>
+
 #include <array>
 
 #include "python/bindings/bindings.h"
 #include "tilestitch/error.h"
 #include "tilestitch/log.h"
 #include "tilestitch/stats.h"
+#include "tools/commands.h"
 
 namespace nb = nanobind;
 namespace ts = tilestitch;
@@ -37,6 +40,15 @@ NB_MODULE(_core, module) {
     counts["configs_measured"] = stats.configs_measured;
     counts["fallback_ops"] = stats.fallback_ops;
     return counts;
+  });
+
+  module.def("command", [](const std::vector<nb::bytes>& words) {
+    std::vector<const char*> arguments{"tilestitch"};
+    arguments.reserve(words.size() + 1);
+    for (const nb::bytes& it : words) arguments.push_back(it.c_str());
+    ts::set_log_sink(nullptr);
+    const nb::gil_scoped_release unlocked;
+    return ts::tools::execute(static_cast<int>(arguments.size()), arguments.data());
   });
 
   ts::set_log_sink([](ts::LogLevel level, const std::string& message) {

@@ -49,9 +49,9 @@ class _Engine:
 class StoreEngine:
     """For the hosts of GPUs, whose process group may know only NCCL. They only gather."""
 
-    def __init__(self, store: dist.Store, member: int, size: int) -> None:
+    def __init__(self, store: Any, member: int, size: int) -> None:
         meshes = store.add(f"tilestitch/meshes/{member}", 1)
-        self._store = dist.PrefixStore(f"tilestitch/{meshes}", store)
+        self._store = torch._C._distributed_c10d.PrefixStore(f"tilestitch/{meshes}", store)
         self._member, self._size = member, size
         self._counter = itertools.count()
 

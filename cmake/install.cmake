@@ -1,0 +1,23 @@
+# What `cmake --install` puts down, and find_package(tilestitch) finds.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+get_property(layers GLOBAL PROPERTY TILESTITCH_LAYERS)
+foreach(name ${layers} internal clang no_clang)
+  set_target_properties(tilestitch_${name} PROPERTIES EXPORT_NAME detail_${name})
+  install(TARGETS tilestitch_${name} EXPORT tilestitch
+          ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/tilestitch
+          OBJECTS DESTINATION ${CMAKE_INSTALL_LIBDIR}/tilestitch)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${name}/include)
+    install(DIRECTORY ${name}/include/ TYPE INCLUDE)
+  endif()
+endforeach()
+install(TARGETS tilestitch_public_tilestitch tilestitch_public_runtime EXPORT tilestitch
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS tilestitch_command)
+
+set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/tilestitch)
+install(EXPORT tilestitch NAMESPACE tilestitch:: FILE tilestitch-targets.cmake DESTINATION ${folder})
+write_basic_package_version_file(tilestitch-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/tilestitch-config.cmake ${PROJECT_BINARY_DIR}/tilestitch-config-version.cmake
+        DESTINATION ${folder})

@@ -1,0 +1,76 @@
+"""Tries an installed Tilestitch, with each library that brings its own LLVM imported first.
+
+With --self-contained, it may load no system library but those of the C and C++ runtimes.
+"""
+
+import importlib
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+GRAPH = """tilestitch graph 1
+%0 = input() name="x" strides=[64, 1] : f32[64, 64]
+%1 = matmul(%0, %0) : f32[64, 64]
+%2 = tanh(%1) : f32[64, 64]
+return(%2)
+"""
+SYSTEM_ONLY = re.compile(r"/lib(LLVM|clang|tbb|fmt|xxhash|tomlplusplus)")
+
+
+def is_installed(name: str) -> bool:
+    return importlib.util.find_spec(name) is not None
+
+
+def mapped_files() -> set[str]:
+    return {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+
+
+def use_other_compilers() -> None:
+    for name in filter(is_installed, ("triton", "jax")):
+        importlib.import_module(name)
+        print(f"imported {name}")
+    if "jax" in sys.modules:
+        assert sys.modules["jax"].jit(lambda x: x * 2)(3) == 6
+
+
+def main() -> None:
+    use_other_compilers()
+    before = mapped_files()
+    import tilestitch  # noqa: PLC0415 (it must come after the others)
+
+    folder = Path(tilestitch.__file__).parent
+    assert (folder / "_core.pyi").exists()
+    assert (folder / "py.typed").exists()
+
+    Path("model.tsg").write_text(GRAPH)
+    subprocess.run(["tilestitch", "warm", "model.tsg"], check=True)
+    x = np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)
+    for options in ({"compile": "error"}, {"cache_dir": "empty"}):
+        (result,) = tilestitch.load("model.tsg", **options)(x)
+        np.testing.assert_allclose(result, np.tanh(x @ x), atol=1e-5)
+    assert tilestitch.stats()["kernels_compiled"] > 0
+    if "--self-contained" in sys.argv:
+        outside = [it for it in mapped_files() - before if not it.startswith(sys.prefix)]
+        assert not any(map(SYSTEM_ONLY.search, outside)), outside
+
+    if is_installed("torch"):
+        torch = importlib.import_module("torch")
+        model = torch.nn.TransformerEncoderLayer(64, 4, 128, dropout=0)
+        tokens = torch.randn(9, 2, 64)
+        fast = torch.compile(model, backend="tilestitch", options={"fallback": "error"})
+        torch.testing.assert_close(fast(tokens), model(tokens), rtol=1e-4, atol=1e-5)
+        print(f"compiled a model with PyTorch {torch.__version__}")
+    print("Tilestitch works")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        os.environ["TILESTITCH_CACHE_DIR"] = scratch + "/cache"
+        main()

@@ -1,0 +1,154 @@
+"""Runs the Python and shell examples of the manual. test_package.py runs those in C++."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import OrderedDict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from examples import PAGES, ROOT, blocks, pages_with, simulated_gpu
+from torch import nn
+from torch.export import Dim
+
+import tilestitch
+
+#: These build or test the project, or take minutes.
+FOR_DEVELOPERS = ("scripts/", "cmake ", "pip ", "python ", "ids=$(python", "RANDOM_GRAPHS=")
+ON_A_SIMULATOR = """
+import torch, tilestitch
+model = torch.nn.Linear(4, 4)
+model.cuda = lambda: model  # PyTorch cannot use the simulator.
+tilestitch.export(model, (torch.ones(2, 4),), "model.tsg")
+{}
+torch.testing.assert_close(torch.from_numpy(program(x := torch.randn(2, 4))[0]), fast(x))
+"""
+
+
+class Bert(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(9, 8)
+
+    def forward(self, ids, attention_mask):
+        hidden = self.table(ids) * attention_mask[..., None]
+        return hidden, hidden[:, 0].tanh()
+
+
+def mlp():
+    block = nn.Sequential(OrderedDict(up=nn.Linear(4, 8), act=nn.ReLU(), down=nn.Linear(8, 4)))
+    return nn.Sequential(block)
+
+
+def tokens():
+    return torch.randint(9, (2, 5)), torch.ones(2, 5, dtype=torch.int64)
+
+
+def for_python():
+    import transformers  # noqa: PLC0415 (it is slow)
+
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=9, num_hidden_layers=1, **sizes)
+    ids = tokens()[0][:1]
+    model = transformers.LlamaForCausalLM(config).eval().requires_grad_(False)
+    return {"model": model, "prompt": {"input_ids": ids, "max_new_tokens": 2}, "x": ids}
+
+
+#: What the examples of a page take as given.
+GIVEN = {
+    "README": dict,
+    "distributed": lambda: {
+        "fn": torch.matmul,
+        "x": torch.ones(4, 6),
+        "w": torch.ones(6, 4),
+        "model": mlp(),
+    },
+    "python": for_python,
+    "saved": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert(), Dim=Dim),
+}
+
+
+@pytest.mark.parametrize("page", [it for it in pages_with("python") if it != "cuda"])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"torch": torch, "tilestitch": tilestitch, "Path": Path, **GIVEN[page]()}
+    before = tilestitch.stats()
+    for code in blocks(page, "python"):
+        exec(compile(code, PAGES[page], "exec"), names)
+    assert tilestitch.stats() != before
+
+
+def test_the_example_for_cuda_runs(tmp_path):
+    if not (variables := simulated_gpu()):
+        pytest.skip("there is no CUDA toolkit for the simulator")
+    code = ON_A_SIMULATOR.format(*blocks("cuda", "python"))
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | variables, check=True
+    )
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """With the files that the commands name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILESTITCH_CACHE_DIR", str(tmp_path / "cache"))
+    sizes = {0: Dim("batch"), 1: Dim("length", max=512)}
+    Path("models").mkdir()
+    for path in ("bert.tsg", "models/bert.tsg"):
+        tilestitch.export(Bert(), tokens(), path, dynamic_shapes=(sizes, sizes))
+    tilestitch.export(mlp(), (torch.ones(2, 4),), "model.tsg")
+    for name, array in zip(("ids", "mask"), tokens(), strict=True):
+        np.save(name, array)
+    service = "import tilestitch, numpy\ntilestitch.load('bert.tsg')(*[numpy.load('mask.npy')] * 2)"
+    for name in ("service", "service.py"):
+        Path(name).write_text(f"#!{sys.executable}\n{service}")
+        Path(name).chmod(0o755)
+    return tmp_path
+
+
+@pytest.mark.usefixtures("folder")
+def test_commands_run():
+    scripts = [it for page in pages_with("sh") for it in blocks(page, "sh")]
+    scripts = [it for it in scripts if not it.startswith(FOR_DEVELOPERS)]
+    assert len(scripts) >= 4
+    Path("manifest.toml").write_text(*blocks("command", "toml"))
+    for script in [*scripts, "tilestitch warm manifest.toml --tune off"]:
+        subprocess.run(["bash", "-ec", script], check=True)
+
+
+def test_a_models_times_reach_the_dashboards_reader(folder, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from report import context, results  # noqa: PLC0415
+
+    monkeypatch.setenv("BENCH_COMMIT", 'a "name"')
+    words = [
+        sys.executable,
+        "-m",
+        "tilestitch",
+        "run",
+        "model.tsg",
+        "--profile",
+        "--json",
+        "t.json",
+    ]
+    subprocess.run(words, check=True)
+    run = results.read_run(folder / "t.json")
+    (benchmark,) = run.benchmarks
+    assert (benchmark.name, len(benchmark.samples)) == ("model/main/f32[2, 4]", 9)
+    assert (run.commit, run.hardware) == ('a "name"', context.own_context()["hardware"])
+    assert any("matmul" in it.name for it in benchmark.kernels)
+    assert json.loads(Path("t.json").read_text())["tilestitch"]["limits"]["bytes_per_second"] > 0
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```", "", PAGES[page].read_text(), flags=re.S)
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = PAGES[page].parent / file if file else PAGES[page]
+        assert target.exists(), file
+        titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if heading else [""]
+        assert heading in [re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in titles]
