@@ -11,6 +11,9 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/profile.cpp bindings/program.cpp bindings/saved.cpp bindings/tensors.cpp)
 target_link_libraries(_core PRIVATE tilestitch_tools tilestitch::tilestitch tilestitch_internal)
 set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# Another LLVM in the process must not take the place of any function of ours.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };")
+target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
 
 nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core>
                   DEPENDS _core)
@@ -18,6 +21,9 @@ nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_F
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilestitch)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION tilestitch)
+  if(TILESTITCH_NOTICES)  # A folder with the licences of what the wheel carries.
+    install(DIRECTORY ${TILESTITCH_NOTICES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+  endif()
   # The executable starts sooner, but would be a second copy of a static LLVM.
   if(TILESTITCH_LLVM STREQUAL static)
     set_target_properties(tilestitch_command PROPERTIES EXCLUDE_FROM_ALL ON)

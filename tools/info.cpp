@@ -16,11 +16,16 @@ namespace {
 
 void show(std::string_view what, std::string_view text) { fmt::print("{:<12} {}\n", what, text); }
 
-void* open_any(const Words& names) {
-  for (const std::string& name : names) {
-    if (void* library = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
-  }
-  return nullptr;
+/// A wheel has its own copy, under another name.
+std::string place_of_tbb() {
+  std::string place = "not found";
+  const auto look = [](dl_phdr_info* it, std::size_t /*size*/, void* found) {
+    if (!std::filesystem::path(it->dlpi_name).filename().string().starts_with("libtbb")) return 0;
+    *static_cast<std::string*>(found) = it->dlpi_name;
+    return 1;
+  };
+  dl_iterate_phdr(look, &place);
+  return place;
 }
 
 std::string place_of(void* library) {
@@ -54,7 +59,7 @@ void info(const Options& options) {
   show("targets", "host, " + join(runnable));
   show("GPU", gpus());
   show("compiler", codegen::clang_version());
-  show("oneTBB", place_of(open_any({"libtbb.so.12"})));
+  show("oneTBB", place_of_tbb());
   show("CUDA driver", place_of(cuda::driver::library().handle()));
   show("NVRTC", place_of(codegen::nvrtc_library()));
   show("cuBLASLt", place_of(cuda::cublaslt_library()));

@@ -17,11 +17,14 @@ namespace {
 /// Enough for the dashboard to tell the noise.
 constexpr int kDefaultRepeat = 9;
 
-/// Runs with other sizes are other benchmarks.
+/// Runs with other sizes or options are other benchmarks.
 std::string benchmark_name(const Subject& subject, const EntryPoint& entry,
-                           const std::vector<Tensor>& inputs) {
-  return fmt::format("{}/{}/{}", std::filesystem::path(subject.path).stem().string(), entry.name(),
-                     join(inputs, " ", describe));
+                           const std::vector<Tensor>& inputs, const Settings& settings) {
+  return fmt::format("{}/{}/{}/{},threads={},tune={}{}{}{}",
+                     std::filesystem::path(subject.path).stem().string(), entry.name(),
+                     join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
+                     settings.tune, settings.freeze ? "" : ",unfrozen",
+                     settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
 }
 
 std::string first_elements(const Tensor& tensor) {
@@ -80,8 +83,9 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   };
   const int repeat =
       arguments.repeat == 0 && !arguments.json.empty() ? kDefaultRepeat : arguments.repeat;
-  Timing timing{benchmark_name(subject, entry, inputs), find_target(resolve(options).target).device,
-                std::vector<double>(repeat)};
+  const Settings settings = detail::settings_for_loading(options);
+  Timing timing{benchmark_name(subject, entry, inputs, settings),
+                find_target(settings.target).device, std::vector<double>(repeat)};
   std::ranges::generate(timing.milliseconds, time_a_call);
   if (std::vector<double> times = timing.milliseconds; !times.empty()) {
     std::ranges::sort(times);

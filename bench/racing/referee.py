@@ -190,7 +190,11 @@ class Referee:
         if is_ours(result.contender):
             is_model = CATALOG[result.heat.workload].kind == "model"
             can_trace = not is_model or math.isinf(self._schedule.seconds)
-            result.kernels, result.landscapes = self._ask(result.contender, "describe", can_trace)
+            try:
+                found = self._ask(result.contender, "describe", can_trace)
+                result.kernels, result.landscapes = found
+            except WithdrawnError as error:
+                self._record.notes.append(f"{result.heat} has no profile: {error.reason}")
 
     def _warm_starts(self) -> None:
         """In new processes, on the caches that the heats have filled."""

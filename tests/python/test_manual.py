@@ -125,20 +125,12 @@ def test_a_models_times_reach_the_dashboards_reader(folder, monkeypatch):
     from report import context, results  # noqa: PLC0415
 
     monkeypatch.setenv("BENCH_COMMIT", 'a "name"')
-    words = [
-        sys.executable,
-        "-m",
-        "tilestitch",
-        "run",
-        "model.tsg",
-        "--profile",
-        "--json",
-        "t.json",
-    ]
-    subprocess.run(words, check=True)
+    words = "-m tilestitch run model.tsg --threads 1 --profile --json t.json"
+    subprocess.run([sys.executable, *words.split()], check=True)
     run = results.read_run(folder / "t.json")
     (benchmark,) = run.benchmarks
-    assert (benchmark.name, len(benchmark.samples)) == ("model/main/f32[2, 4]", 9)
+    assert benchmark.name == "model/main/f32[2, 4]/host,threads=1,tune=off"
+    assert len(benchmark.samples) == 9
     assert (run.commit, run.hardware) == ('a "name"', context.own_context()["hardware"])
     assert any("matmul" in it.name for it in benchmark.kernels)
     assert json.loads(Path("t.json").read_text())["tilestitch"]["limits"]["bytes_per_second"] > 0
