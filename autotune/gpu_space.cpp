@@ -180,7 +180,7 @@ std::vector<Config> attention_space(const Problem& problem) {
       std::max<std::int64_t>(problem.typical(all_keys), all_keys.is_constant() ? 1 : 512);
   std::vector<Config> space{GpuAttentionConfig{}};
   if (!codegen::can_flash(kernel)) return space;
-  for (const auto [warps, warp_rows] : kBlocks) {
+  for (const auto& [warps, warp_rows] : kBlocks) {
     const auto parts =
         static_cast<double>(ceil_div(problem.outer_extent(-2), std::int64_t{warps} * warp_rows));
     for (const int block_keys : {64, 32, 128, 16}) {

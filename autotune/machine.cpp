@@ -25,17 +25,19 @@ double fastest_seconds(const codegen::KernelStore& store, int threads, const std
       "  for (i64 task = first; task < last; ++task) ts::{0}(*data + task * sizes[0], sizes[1]);\n"
       "}}\n",
       probe, store.target().lanes(sizeof(float)), kKernelSymbol);
-  const ReadyKernel kernel = store.load({{source, {}}}).front();
+  const ReadyKernel kernel = store.load({{source, Division<Sym>()}}).front();
   const std::int64_t tasks = kTasksPerThread * threads;
   const std::int64_t bytes = tasks * elements * std::int64_t{sizeof(float)};
   const auto memory = allocate(bytes);
   void* const data = std::memset(memory.get(), 0, bytes);
   const std::vector<std::int64_t> sizes{elements, argument};
+  Division<std::int64_t> division;
+  division.tasks = tasks;
   Team team(threads);
   double fastest = 1e9;
   for (int turn = 0; turn < 10; ++turn) {
     const Stopwatch stopwatch;
-    launch(team, kernel.code.entry, {.tasks = tasks}, &data, sizes.data(), nullptr);
+    launch(team, kernel.code.entry, division, &data, sizes.data(), nullptr);
     fastest = std::min(fastest, stopwatch.seconds());
   }
   return fastest / static_cast<double>(tasks);
@@ -58,7 +60,8 @@ double tensor_core_flops(const codegen::KernelStore& store) {
       "extern \"C\" __global__ void {}(float* data, ts::i64 steps, char*, ts::Faults) {{\n"
       "  ts::multiply_add<{}>(data, steps);\n}}\n",
       cuda::function_name(0), kChains);
-  const Division<Sym> division{.on_gpu = {.grids = {{blocks, kThreads}}}};
+  Division<Sym> division;
+  division.on_gpu.grids.push_back({blocks, kThreads});
   const ReadyKernel kernel = store.load({{source, division}}).front();
   const cuda::Queue queue(store.target().device);
   const Tensor totals = Tensor::empty({blocks, kThreads}, DType::f32, queue.device());

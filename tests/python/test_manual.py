@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from examples import PAGES, ROOT, blocks, pages_with, simulated_gpu
+from manual import PAGES, ROOT, blocks, pages_with, simulated_gpu
 from torch import nn
 from torch.export import Dim
 

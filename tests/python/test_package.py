@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import torch
-from examples import BUILD, ROOT, blocks, pages_with, simulated_gpu
+from manual import BUILD, ROOT, blocks, pages_with, simulated_gpu
 
 import tilestitch
 

@@ -65,8 +65,8 @@ TEST_CASE_METHOD(OnGpu, "a cubin with line information carries its PTX", "[instr
 
 TEST_CASE_METHOD(OnGpu, "what the simulator cannot run is refused by name") {
   CHECK(load(ptx_with("add.s32 r, r, 1;")) == CUDA_SUCCESS);
-  check_violation(load(ptx_with("dp4a.u32.u32 r, r, r, r;")), CUDA_ERROR_INVALID_PTX,
-                  "'dp4a.u32.u32'");
+  check_violation(load(ptx_with("vadd.u32.u32.u32 r, r, r, r;")), CUDA_ERROR_INVALID_PTX,
+                  "'vadd.u32.u32.u32'");
   check_violation(load(ptx_with("add.sat.s32 r, r, 1;")), CUDA_ERROR_INVALID_PTX, "PTX line 6");
   check_violation(load(ptx_with("ld.mmio.u32 r, [r];")), CUDA_ERROR_INVALID_PTX, "'ld.mmio.u32'");
   check_violation(load(ptx_with("ret;", "sm_120")), CUDA_ERROR_NO_BINARY_FOR_GPU, "sm_120");
