@@ -55,6 +55,18 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
   return chosen;
 }
 
+/// Takes out the challengers that spill or give a wrong answer, and marks them in the record.
+void drop_unfit(const Problem& problem, const codegen::KernelStore& store, TestBench& bench,
+                std::vector<Config>& configs, std::vector<ReadyKernel>& variants,
+                TuningRecord& record) {
+  for (auto i = std::ssize(configs) - 1; i > 0; --i) {
+    if (!spills(problem, configs[i], store) && bench.gives_right_answer(variants[i])) continue;
+    record.seconds[to_string(configs[i])] = std::numeric_limits<double>::infinity();
+    configs.erase(configs.begin() + i);
+    variants.erase(variants.begin() + i);
+  }
+}
+
 }  // namespace
 
 std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
@@ -91,9 +103,6 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
   std::optional<TestBench> bench;
   std::vector<Config> leaders;
 
-  const auto may_race = [&](const Config& config, const ReadyKernel& variant) {
-    return !spills(problem, config, store) && bench->gives_right_answer(variant);
-  };
   const auto spent = [&] { return std::max<std::size_t>(record.seconds.size(), 1); };
   for (int failures = 0; failures < kPatience && spent() < budget.configs;) {
     if (stopwatch.seconds() >= budget.seconds) {
@@ -105,12 +114,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
     configs.insert(configs.begin(), best);
     std::vector<ReadyKernel> variants = build_variants(problem, configs, store);
     if (!bench) bench.emplace(problem, variants[0]);
-    for (auto i = std::ssize(configs) - 1; i > 0; --i) {
-      if (may_race(configs[i], variants[i])) continue;
-      record.seconds[to_string(configs[i])] = std::numeric_limits<double>::infinity();
-      configs.erase(configs.begin() + i);
-      variants.erase(variants.begin() + i);
-    }
+    drop_unfit(problem, store, *bench, configs, variants, record);
 
     const std::vector<double> seconds = bench->race(variants, seconds_per_config);
     for (std::size_t i = 0; i < configs.size(); ++i) {
