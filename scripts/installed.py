@@ -51,8 +51,9 @@ def main() -> None:
     Path("model.tsg").write_text(GRAPH)
     subprocess.run(["tilestitch", "warm", "model.tsg"], check=True)
     x = np.linspace(-1, 1, 64 * 64, dtype=np.float32).reshape(64, 64)
-    for options in ({"compile": "error"}, {"cache_dir": "empty"}):
-        (result,) = tilestitch.load("model.tsg", **options)(x)
+    warmed = tilestitch.load("model.tsg", compile="error")
+    for program in (warmed, tilestitch.load("model.tsg", cache_dir="empty")):
+        (result,) = program(x)
         np.testing.assert_allclose(result, np.tanh(x @ x), atol=1e-5)
     assert tilestitch.stats()["kernels_compiled"] > 0
     if "--self-contained" in sys.argv:
