@@ -11,8 +11,8 @@ add_custom_command(
   VERBATIM)
 
 tilestitch_layer(api
-  compiled_graph.cpp frozen_weights.cpp jit.cpp partial_lowering.cpp profile.cpp traced_graph.cpp
-  tracing.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp
+  churn.cpp compiled_graph.cpp frozen_weights.cpp jit.cpp packed_files.cpp partial_lowering.cpp
+  profile.cpp traced_graph.cpp tracing.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp
   compilation/archive.cpp compilation/blueprint.cpp compilation/compilation.cpp
   compilation/occasion.cpp compilation/pipeline.cpp compilation/plan_cache.cpp
   compilation/recorder.cpp compilation/report.cpp
@@ -21,7 +21,7 @@ tilestitch_layer(api
   distributed/shards.cpp
   operators/call.cpp operators/control.cpp operators/elementwise.cpp operators/structured.cpp
   operators/views.cpp
-  saved/entry_point.cpp saved/loaded_program.cpp saved/packed_files.cpp saved/ports.cpp
+  saved/entry_point.cpp saved/loaded_program.cpp saved/ports.cpp
   saved/program.cpp saved/read_program.cpp saved/save.cpp saved/signature.cpp saved/write_program.cpp
   tracer/bodies.cpp tracer/calls.cpp tracer/record_function.cpp tracer/recording.cpp
   tracer/replay.cpp tracer/symbols.cpp tracer/ties.cpp tracer/trace.cpp

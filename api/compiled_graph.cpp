@@ -52,8 +52,9 @@ std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, i
   Host host;
   host.home = executable->device();
   Bindings none;
-  return cuda::for_any_stream(
-      host.home, [&] { return executable->run(std::move(given), none, host, threads, homes); });
+  return cuda::for_any_stream(host.home, [&] {
+    return executable->run(std::move(given), none, host, usable_threads(threads), homes);
+  });
 }
 
 std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
@@ -62,7 +63,7 @@ std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
                                        const std::vector<Tensor>& homes) const {
   if (recorder_) recorder_->note(symbols);
   inputs.insert(inputs.end(), prepared.begin(), prepared.end());
-  return main_->run(std::move(inputs), symbols, host, threads, homes);
+  return main_->run(std::move(inputs), symbols, host, usable_threads(threads), homes);
 }
 
 Report CompiledGraph::report() const {

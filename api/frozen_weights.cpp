@@ -1,12 +1,13 @@
 #include "api/frozen_weights.h"
 
-#include "api/saved/packed_files.h"
+#include "api/packed_files.h"
 
 namespace tilestitch {
 
 std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
                                                 const std::vector<Tensor>& inputs, int threads) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(turn_);
+  std::map<Key, Part> fresh;
   std::vector<const Part*> parts;
   std::vector<Packing> missing;
   for (const CompiledGraph::Preparation& preparation : program.preparations()) {
@@ -17,16 +18,18 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
     for (const int position : preparation.weights) {
       addresses.push_back(weights.emplace_back(inputs.at(position)).raw_data());
     }
-    Part& part = parts_[{preparation.recipe, addresses, program.device().index()}];
-    parts.push_back(&part);
-    if (!part.prepared.empty()) continue;
-    part.weights = weights;
-    missing.push_back({preparation, std::move(weights), part.prepared});
+    const Key key{preparation.recipe, addresses, program.device().index()};
+    const bool is_known = parts_.contains(key);
+    const auto [entry, is_new] = (is_known ? parts_ : fresh).try_emplace(key, Part{weights, {}});
+    parts.push_back(&entry->second);
+    if (is_new) missing.push_back({preparation, std::move(weights), entry->second.prepared});
   }
   if (cache_ && !program.device().is_cuda()) map_packed_files(missing, *cache_, threads);
   for (const auto& [preparation, weights, results] : missing) {
     if (results.empty()) results = preparation.run(weights, threads);
   }
+  const NoFork publishing;
+  parts_.merge(fresh);
   std::vector<Tensor> prepared;
   for (const Part* part : parts) std::ranges::copy(part->prepared, std::back_inserter(prepared));
   return prepared;

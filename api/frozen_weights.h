@@ -1,12 +1,12 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
+#include <tuple>
 #include <vector>
 
-#include <tuple>
 #include "api/compiled_graph.h"
+#include "base/locks.h"
 #include "runtime/cache/disk_cache.h"
 
 namespace tilestitch {
@@ -24,14 +24,17 @@ class FrozenWeights {
                                    int threads);
 
  private:
+  /// The recipe, the addresses of the weights, and the device.
+  using Key = std::tuple<Digest, std::vector<const void*>, int>;
+
   struct Part {
     std::vector<Tensor> weights;  ///< Held, so that no others get their addresses.
     std::vector<Tensor> prepared;
   };
 
   std::optional<DiskCache> cache_;
-  std::mutex mutex_;
-  std::map<std::tuple<Digest, std::vector<const void*>, int>, Part> parts_;
+  Turn turn_;
+  std::map<Key, Part> parts_;
 };
 
 }  // namespace tilestitch

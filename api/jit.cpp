@@ -1,13 +1,11 @@
 #include "tilestitch/jit.h"
 
 #include <algorithm>
-#include <list>
-#include <map>
-#include <mutex>
 
 #include "api/frozen_weights.h"
 #include "api/partial_lowering.h"
 #include "api/tracer/record_function.h"
+#include "api/version_cache.h"
 #include "base/check.h"
 #include "compiler/ops/sources.h"
 #include "runtime/strided.h"
@@ -52,7 +50,7 @@ class Version {
     host.home = home_;
     auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
     return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
-            recording_.skeleton.get()};
+            recording_.skeleton};
   }
 
  private:
@@ -88,43 +86,31 @@ class Version {
 class Specializations::State {
  public:
   State(const Options& options, TraceOptions tracing, Lowering lowering)
-      : settings_(resolve(options)), tracing_(std::move(tracing)), lowering_(std::move(lowering)) {
+      : settings_(resolve(options)),
+        tracing_(std::move(tracing)),
+        lowering_(std::move(lowering)),
+        versions_(settings_.log) {
     tracing_.mode = tracing_.mode.value_or(Mode::fake);
     tracing_.allow_captures = tracing_.allow_captures.value_or(true);
     tracing_.keep_composites = true;  // So that an operator is refused whole.
   }
 
-  /// Callers with other kinds of arguments do not wait for a trace. After a failure the next call
-  /// tries again.
-  std::pair<const Version*, Bindings> version_for(const Request& request) {
-    Key key = key_of(request);
-    std::unique_lock finding(mutex_);
-    Family& family = families_[std::move(key)];
-    finding.unlock();
-    const std::scoped_lock lock(family.mutex);
-    for (const Version& version : family.versions) {
-      if (tracing_.mode != Mode::symbolic) return {&version, {}};
-      if (auto symbols = version.recording().bind(request.arguments)) {
-        return {&version, std::move(*symbols)};
-      }
-    }
-    const Version& version = family.versions.emplace_back(
-        record_function(request.body, request.arguments, tracing_, false),
-        request.arguments.tensors, settings_, lowering_, frozen_);
-    auto symbols = version.recording().bind(request.arguments);
-    if (!symbols) internal_error("a trace does not hold for its own examples");
-    return {&version, std::move(*symbols)};
+  using Key = std::tuple<Sizes, std::string, std::type_index>;
+
+  VersionCache<Key, Version>::Found version_for(const Request& request) {
+    const auto bind = [&](const Version& version) {
+      return tracing_.mode == Mode::symbolic ? version.recording().bind(request.arguments)
+                                             : std::optional(Bindings{});
+    };
+    return versions_.find_or_make(key_of(request), request.arguments, bind, [&] {
+      return std::make_shared<const Version>(
+          record_function(request.body, request.arguments, tracing_, false),
+          request.arguments.tensors, settings_, lowering_, frozen_);
+    });
   }
 
  private:
-  using Key = std::tuple<Sizes, std::string, std::type_index>;
-
-  /// The versions for arguments that differ at most in symbolic sizes.
-  struct Family {
-    std::mutex mutex;
-    std::list<Version> versions;
-  };
-
+  /// It is the same for arguments that differ at most in symbolic sizes.
   Key key_of(const Request& request) const {
     const bool is_symbolic = tracing_.mode == Mode::symbolic;
     Sizes numbers = is_symbolic ? Sizes{} : request.arguments.integers;
@@ -146,8 +132,7 @@ class Specializations::State {
   TraceOptions tracing_;
   Lowering lowering_;
   FrozenWeights frozen_;
-  std::mutex mutex_;
-  std::map<Key, Family> families_;
+  VersionCache<Key, Version> versions_;
 };
 
 Specializations::Specializations(const Options& options, const TraceOptions& tracing,
@@ -160,12 +145,12 @@ Specializations::Answer Specializations::call(Request request) const {
 }
 
 std::string Specializations::explain(const Request& request) const {
-  return to_string(state_->version_for(request).first->report());
+  return to_string(state_->version_for(request).version->report());
 }
 
 std::vector<Break> Specializations::breaks(const Request& request) const {
   std::vector<Break> all;
-  for (const auto& [op, reason, origin] : state_->version_for(request).first->report().breaks) {
+  for (const auto& [op, reason, origin] : state_->version_for(request).version->report().breaks) {
     all.push_back({op, reason, origin});
   }
   return all;

@@ -35,7 +35,6 @@ constexpr double kRegistersAtOnce = 65536;
 /// The share of what runs beside the slowest part that it does not hide.
 constexpr double kExposed = 0.2;
 
-double real(std::int64_t count) { return static_cast<double>(count); }
 double parts(double total, double part) { return std::ceil(std::max(total, 1.0) / part); }
 
 double overlapped(double a, double b) { return std::max(a, b) + kExposed * std::min(a, b); }
@@ -198,7 +197,7 @@ double cycles_of(const Problem& problem, const Pipeline& it) {
   constexpr double kSchedulers = 4;
   constexpr int kOtherRegisters = 32;
   const Kernel& kernel = problem.kernel();
-  const Shape batch(kernel.outer.begin(), kernel.outer.end() - 2);
+  const Shape batch = kernel.batch();
   const int vector = codegen::fitting_vector(kernel.outer.back().extent(), it.vector);
   const double steps = parts(it.steps, it.splits);
   const double epilogue =

@@ -53,9 +53,9 @@ std::vector<Config> row_space(const Problem& problem) {
   for (const fusion::Stage& stage : kernel.stages) {
     if (stage.loops.empty()) continue;
     extents.push_back(stage.loops.back().extent());
-    // A symbolic size may grow, so it is not held to a small example.
-    const bool is_fixed = element_count(fusion::extents_of(stage.loops)).is_constant();
-    longest = std::max({longest, problem.points(stage.loops), is_fixed ? 1.0 : 128.0});
+    const std::int64_t points =
+        problem.assumed(element_count(fusion::extents_of(stage.loops)), 128);
+    longest = std::max(longest, real(points));
   }
   // In another order, a running product could overflow where it should not.
   if (scans && !codegen::can_run_along_rows(kernel)) longest = 1;
@@ -106,9 +106,7 @@ std::vector<int> splits_for(const Problem& problem, double blocks, std::int64_t 
   return splits;
 }
 
-double batch_of(const Problem& problem) {
-  return problem.points({problem.kernel().outer.begin(), problem.kernel().outer.end() - 2});
-}
+double batch_of(const Problem& problem) { return problem.points(problem.kernel().batch()); }
 
 struct Tiling {
   int block_rows;
@@ -174,10 +172,7 @@ std::vector<Config> attention_space(const Problem& problem) {
   constexpr std::array<std::pair<int, int>, 5> kBlocks{
       {{4, 16}, {4, 32}, {8, 16}, {2, 16}, {1, 16}}};
   const Kernel& kernel = problem.kernel();
-  const Sym& all_keys = kernel.anchor.value().keys;
-  // A cache of keys grows, so it is not held to a short example.
-  const std::int64_t keys =
-      std::max<std::int64_t>(problem.typical(all_keys), all_keys.is_constant() ? 1 : 512);
+  const std::int64_t keys = problem.assumed(kernel.anchor.value().keys, 512);
   std::vector<Config> space{GpuAttentionConfig{}};
   if (!codegen::can_flash(kernel)) return space;
   for (const auto& [warps, warp_rows] : kBlocks) {

@@ -7,6 +7,8 @@ namespace tilestitch::autotune {
 
 using codegen::Config;
 
+inline double real(std::int64_t count) { return static_cast<double>(count); }
+
 /// A kernel in the circumstances that it is tuned for.
 struct Problem {
   const fusion::PlannedKernel& planned;
@@ -22,6 +24,10 @@ struct Problem {
   std::int64_t typical(const Sym& size) const {
     return size.is_constant() ? size.constant()
                               : size.evaluate(bind_size_parameters(planned.typical_sizes));
+  }
+  /// A symbolic size may grow, so it is not held to an example below `least`.
+  std::int64_t assumed(const Sym& size, std::int64_t least) const {
+    return std::max(typical(size), size.is_constant() ? 1 : least);
   }
   double points(const Shape& loops) const {
     return static_cast<double>(typical(element_count(fusion::extents_of(loops))));

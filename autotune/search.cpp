@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <limits>
-#include <mutex>
 #include <numeric>
 #include <utility>
 
 #include "autotune/space.h"
 #include "autotune/test_bench.h"
 #include "base/counters.h"
+#include "base/locks.h"
 #include "base/stopwatch.h"
 #include "codegen/nvrtc.h"
 
@@ -94,8 +94,8 @@ const Config& find_config(const std::vector<Estimate>& ranking, const std::strin
 
 TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking,
                     const Budget& budget, TuningRecord record, const codegen::KernelStore& store) {
-  static std::mutex stopwatch_mutex;  // Two searches at once would time each other.
-  const std::scoped_lock lock(stopwatch_mutex);
+  static Turn at_stopwatch;  // Two searches at once would time each other.
+  const std::scoped_lock lock(at_stopwatch);
   const Stopwatch stopwatch;
   Tune reached = budget.level;
   const double seconds_per_config = budget.level == Tune::full ? 0.04 : 0.012;

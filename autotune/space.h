@@ -6,7 +6,8 @@
 
 namespace tilestitch::autotune {
 
-/// Every config worth considering. Each is correct at any sizes, not only the typical ones.
+/// Every config worth considering. Each is correct at any sizes, not only the typical ones. The
+/// library's comes last.
 std::vector<Config> config_space(const Problem& problem);
 
 /// The config as numbers that a search can vary one at a time.

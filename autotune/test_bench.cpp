@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 
+#include "base/interruption.h"
 #include "base/stopwatch.h"
 #include "runtime/cuda/module.h"
 #include "runtime/memory.h"
@@ -153,6 +154,7 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
   std::vector<double> incumbent;
   std::vector<std::vector<double>> ratios(variants.size(), {1.0});
   for (int round = 0; round < rounds; ++round) {
+    poll_interruption();
     double before = run(team, variants[0], launches);
     incumbent.push_back(before);
     for (std::size_t i = 1; i < variants.size(); ++i) {

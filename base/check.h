@@ -11,7 +11,7 @@ namespace tilestitch {
 /// Reports the caller's mistake.
 template <class Exception = UserError, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
-  throw Exception(fmt::format(message, std::forward<Args>(args)...));
+  throw Exception(visible_lines(fmt::format(message, std::forward<Args>(args)...)));
 }
 
 /// Reports a fault of ours.

@@ -1,11 +1,10 @@
 #include "base/counters.h"
-
-#include <mutex>
+#include "base/locks.h"
 
 namespace tilestitch {
 namespace {
 
-std::mutex totals_mutex;
+Mutex totals_mutex;
 Stats totals;
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstdio>
 #include <random>
 #include <system_error>
@@ -18,8 +19,6 @@ namespace {
 
 constexpr std::size_t kFewestBytesToMap = 1 << 16;
 constexpr std::align_val_t kCacheLine{64};
-
-std::string last_error() { return std::generic_category().message(errno); }
 
 std::optional<Bytes> read_open(int file, std::size_t size) {
   if (size >= kFewestBytesToMap) {
@@ -50,7 +49,15 @@ std::optional<Bytes> load_or_explain(const std::string& path, std::string& cause
   return bytes;
 }
 
+/// The file's own name may leave no room for the mark.
+std::string draft_path(const std::string& path) {
+  const std::string mark = fmt::format("{}{:08x}", Draft::kMark, std::random_device()());
+  return path.substr(0, path.rfind('/') + 1 + NAME_MAX - mark.size()) + mark;
+}
+
 }  // namespace
+
+std::string last_error() { return std::generic_category().message(errno); }
 
 Bytes load_file(const std::string& path) {
   std::string cause;
@@ -66,7 +73,7 @@ std::optional<Bytes> try_load_file(const std::string& path) {
 
 Draft::Draft(std::string path, Kind kind)
     : path_(std::move(path)),
-      aside_(fmt::format("{}{}{:08x}", path_, kMark, std::random_device()())),
+      aside_(draft_path(path_)),
       kind_(kind),
       file_(open(aside_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                  kind == Kind::document ? 0644 : 0600)) {

@@ -17,6 +17,9 @@ struct Bytes {
   }
 };
 
+/// What errno means.
+std::string last_error();
+
 /// The whole file, aligned to a cache line. A large one is mapped, so that processes share it.
 /// Throws UserError with the path and the cause.
 Bytes load_file(const std::string& path);

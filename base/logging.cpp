@@ -1,15 +1,17 @@
 #include "base/logging.h"
 
 #include <cstdio>
-#include <mutex>
 #include <set>
 #include <utility>
+#include "base/locks.h"
+
+#include "base/text.h"
 
 namespace tilestitch {
 namespace {
 
 struct Log {
-  std::mutex mutex;
+  Mutex mutex;
   LogSink sink;
   std::set<std::string> warned;
 };
@@ -33,7 +35,7 @@ void write_log(LogLevel level, const std::string& message, const LogSink& own) {
   if (sink) {
     sink(level, message);
   } else if (level == LogLevel::warning) {
-    std::fputs(("tilestitch: warning: " + message + "\n").c_str(), stderr);
+    std::fputs(("tilestitch: warning: " + visible_lines(message) + "\n").c_str(), stderr);
   }
 }
 

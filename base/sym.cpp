@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "base/check.h"
+#include "base/limits.h"
 
 namespace tilestitch {
 namespace {
@@ -66,7 +66,8 @@ Sym::Sym(std::int64_t offset, std::vector<Term> terms) : offset_(offset) {
 
 Sym Sym::symbol(std::string name) {
   const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  if (name.empty() || std::isdigit(name[0]) != 0 || !std::ranges::all_of(name, is_word)) {
+  if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) != 0 ||
+      !std::ranges::all_of(name, is_word)) {
     fail("'{}' cannot name a size: use letters, digits and underscores", name);
   }
   return of({Atom::Kind::symbol, std::move(name)});
@@ -178,6 +179,7 @@ Sym operator*(const Sym& a, const Sym& b) {
   const std::int64_t offset = checked_multiply(a.offset_, b.offset_);
   if (a.is_constant() && b.is_constant()) return offset;
   if (a == 1 || b == 1) return a == 1 ? b : a;
+  limits::kTerms.expect(std::ssize(a.terms()) * std::ssize(b.terms()));
   std::vector<Term> terms;
   for (const Term& x : a.terms()) {
     terms.push_back(multiply(x, {b.offset_, {}}));

@@ -35,6 +35,15 @@ std::string join(const Range& items, std::string_view separator = ", ", Show sho
   return text;
 }
 
+/// The parts between the separators, empty ones too.
+std::vector<std::string_view> split(std::string_view text, char separator);
+/// Without the blanks at its ends.
+std::string_view trimmed(std::string_view text);
+
+/// The first `most` characters. Bytes that cannot be shown are spelled as in a graph's text.
+std::string visible(std::string_view text, std::size_t most = std::string_view::npos);
+std::string visible_lines(std::string_view text);
+
 /// "[2, 3]"
 template <class T>
 std::string bracketed(const std::vector<T>& items) {

@@ -19,6 +19,13 @@ add_compile_options(-Wall -Wextra -Wno-sign-compare)
 # With libstdc++ 12, Clang warns of a deprecated call inside std::stable_sort.
 add_compile_options(-Wno-deprecated-declarations)
 
+if(TILESTITCH_SANITIZERS)
+  # LLVM has no type information, which the check of virtual tables needs.
+  add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=${TILESTITCH_SANITIZERS}
+                      -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${TILESTITCH_SANITIZERS})
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

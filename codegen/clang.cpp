@@ -12,6 +12,7 @@
 #include "base/check.h"
 #include "kernels/embedded.h"
 #include "runtime/linker.h"
+#include "runtime/llvm_use.h"
 
 #ifdef TILESTITCH_STATIC_LLVM
 #if __has_include(<llvm/Plugins/PassPlugin.h>)
@@ -69,6 +70,7 @@ void set_up(clang::CompilerInstance& compiler, const std::string& source, llvm::
 }  // namespace
 
 std::string compile_object(const std::string& source, const Target& target) {
+  const LlvmUse use;
   initialize_llvm();
   std::string log;
   llvm::raw_string_ostream log_stream(log);

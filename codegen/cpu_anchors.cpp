@@ -83,7 +83,7 @@ class AnchorWriter : public FunctionWriter {
     division_.scratch_bytes = (attention.depth + 2 * config.block_keys + 2 * columns() + lanes_) *
                               width * bytes_of(attention.dtype);
     const Sym visible_keys =
-        attention.causal || attention.operands.size() == 4 ? Sym::symbol("any") : attention.keys;
+        attention.causal || attention.has_mask() ? Sym::symbol("any") : attention.keys;
     const auto tile = [&](const Sym& total, std::int64_t block, const Sym& depth) {
       return registers(config.tile_rows, config.tile_vectors,
                        remainders(total, block, config.tile_rows), depth);
@@ -146,7 +146,7 @@ class AnchorWriter : public FunctionWriter {
     if (!windows) return out_.line("const NoWindows windows;");
     out_.open("const Windows windows", "};");
     out_.line("{},", index_text(windows->run_length));
-    for (const auto& [variable, offset] : {std::pair(kernel_.outer.end()[-2], windows->row_offset),
+    for (const auto& [variable, offset] : {std::pair(kernel_.row(), windows->row_offset),
                                            std::pair(windows->run, windows->run_offset)}) {
       out_.line("[&](i64 {}) -> i64 {{ return {}; }},", variable_name(variable),
                 index_text(offset));
@@ -185,7 +185,7 @@ class AnchorWriter : public FunctionWriter {
                     call, anchor().dtype),
         "});");
     out_.open(fmt::format("for (i64 {0} = tile.first_row; {0} < tile.last_row; ++{0})",
-                          variable_name(kernel_.outer.end()[-2])));
+                          variable_name(kernel_.row())));
     StageWriter(out_, kernel_, {}, lanes_).write_rows("tile.first_column", "tile.last_column");
   }
 
@@ -193,8 +193,8 @@ class AnchorWriter : public FunctionWriter {
     if (!kernel_.anchor) internal_error("the config is for a kernel with an anchor");
     return *kernel_.anchor;
   }
-  const Sym& rows() const { return kernel_.outer.end()[-2].extent(); }
-  Sym value_width() const { return columns() - (anchor().lse ? 1 : 0); }
+  const Sym& rows() const { return kernel_.row().extent(); }
+  Sym value_width() const { return value_width_of(kernel_); }
 };
 
 }  // namespace

@@ -149,7 +149,7 @@ std::string StageWriter::expression(int id) const {
     case Kind::load: return load_text(it);
     case Kind::apply: return apply_text(kernel_, it, lanes_text(it) + ", fault");
     case Kind::anchored:
-      return fmt::format("tile.at({}, {})", variable_name(kernel_.outer.end()[-2]),
+      return fmt::format("tile.at({}, {})", variable_name(kernel_.row()),
                          variable_name(kernel_.outer.back()));
     case Kind::store: return store_text(it);
     case Kind::sort:

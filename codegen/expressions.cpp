@@ -123,9 +123,8 @@ std::string combiner_text(Op op, Operators operators) {
 
 std::string flavour_text(const fusion::Anchor& attention) {
   const char* masking = attention.mask_replaces ? "replace" : "add";
-  return fmt::format("Flavour<Masking::{}, {}, {}, {}>",
-                     attention.operands.size() == 4 ? masking : "none", attention.causal,
-                     attention.lse, attention.strict);
+  return fmt::format("Flavour<Masking::{}, {}, {}, {}>", attention.has_mask() ? masking : "none",
+                     attention.causal, attention.lse, attention.strict);
 }
 
 void define_loop_variables(Writer& out, const Shape& loops, const Sym& position,

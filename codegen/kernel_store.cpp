@@ -1,12 +1,12 @@
 #include "codegen/kernel_store.h"
 
 #include <map>
-#include <mutex>
 #include <optional>
-
 #include <tuple>
+
 #include "base/check.h"
 #include "base/counters.h"
+#include "base/locks.h"
 #include "codegen/clang.h"
 #include "codegen/nvrtc.h"
 #include "runtime/cuda/module.h"
@@ -40,7 +40,7 @@ class LoadedKernels {
     std::weak_ptr<void> code;
   };
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Key, Entry> kernels_;
 };
 

@@ -27,8 +27,8 @@ std::vector<std::string> flags_for(const Target& target) {
 }
 
 Digest toolchain_digest(const Target& target) {
-  static const std::string headers =
-      to_string(digest({join(embedded_headers(), "", &EmbeddedHeader::text)}));
+  static const Digest of_headers = digest({join(embedded_headers(), "", &EmbeddedHeader::text)});
+  const std::string headers = to_string(of_headers);
   if (target.is_gpu()) return digest({to_string(nvrtc_digest(target)), headers});
   return digest({llvm_version(), join(flags_for(target), " "), headers});
 }

@@ -1,6 +1,6 @@
 tilestitch_layer(compiler
   ir/conditions.cpp ir/graph.cpp ir/op.cpp ir/parse.cpp ir/print.cpp ir/rewriter.cpp ir/scanner.cpp
-  ir/verify.cpp ir/view_index.cpp
+  ir/type_rules.cpp ir/verify.cpp ir/view_index.cpp
   interpreter/elementwise.cpp interpreter/interpreter.cpp interpreter/steps.cpp
   ops/channels_last.cpp ops/derivatives.cpp ops/elementwise.cpp ops/gradients.cpp ops/indexing.cpp
   ops/linear_algebra.cpp ops/neural.cpp ops/random.cpp ops/reductions.cpp ops/selection.cpp

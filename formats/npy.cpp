@@ -5,7 +5,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "base/check.h"
+#include "base/limits.h"
 #include "base/number.h"
 #include "formats/stored_tensor.h"
 
@@ -29,7 +29,10 @@ Sizes shape_in(std::string_view header) {
   std::ranges::replace(text, ',', ' ');
   Sizes shape;
   std::istringstream in(text);
-  for (std::int64_t size = 0; in >> size;) shape.push_back(size);
+  for (std::int64_t size = 0; in >> size;) {
+    shape.push_back(size);
+    limits::kRank.expect(std::ssize(shape));
+  }
   if (!in.eof()) fail("its shape is not a list of sizes");
   return shape;
 }
@@ -42,6 +45,7 @@ Tensor parse(const Bytes& file) {
   std::uint32_t length = 0;
   std::memcpy(&length, &file.view[8], start - 8);
   if (start + length > file.view.size()) fail("it is cut short");
+  limits::kHeaderBytes.expect(length);
   const std::string_view header = file.view.substr(start, length);
 
   const std::string code = field(header, "descr", '\'', '\'');

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "base/check.h"
+#include "base/limits.h"
 #include "base/number.h"
 #include "formats/stored_tensor.h"
 #include "runtime/memory.h"
@@ -19,7 +19,6 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, 10> kDTypes{"BOOL", "U8",  "I8",   "I16", "I32",
                                                    "I64",  "F16", "BF16", "F32", "F64"};
 constexpr std::string_view kMetadata = "__metadata__";
-constexpr std::uint64_t kLongestHeader = 100'000'000;
 
 Sizes whole_numbers(const Json& list) {
   const auto is_whole = [](const Json& it) { return it.is_number_unsigned(); };
@@ -35,6 +34,7 @@ Tensor tensor_from(const Json& description, const Bytes& data) {
   if (position == kDTypes.size()) fail("the dtype {} is not supported", name);
   const auto dtype = static_cast<DType>(position);
   const Sizes shape = whole_numbers(description.at("shape"));
+  limits::kRank.expect(std::ssize(shape));
   const Sizes range = whole_numbers(description.at("data_offsets"));
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0] ||
       bytes_for(shape, dtype) != range[1] - range[0]) {
@@ -48,26 +48,48 @@ std::int64_t size_in_file(const Tensor& tensor) {
   return tensor.numel() * bytes_of(tensor.dtype());
 }
 
+/// Parsing takes far more memory for a list or an object than its two characters suggest.
+Json parse_header(std::string_view text) {
+  limits::kHeaderBytes.expect(std::ssize(text));
+  constexpr int kBracketsForEachTensor = 4;  // Its own three, and one to spare for its name.
+  const auto opens = [](char c) { return c == '{' || c == '['; };
+  limits::kTensors.expect(std::ranges::count_if(text, opens) / kBracketsForEachTensor);
+  return Json::parse(text, nullptr, false);
+}
+
+NamedTensors parse(const Bytes& file) {
+  std::uint64_t length = 0;
+  const bool has_length = file.view.size() >= sizeof length;
+  if (has_length) std::memcpy(&length, file.view.data(), sizeof length);
+  const bool fits = has_length && length <= file.view.size() - sizeof length;
+  const Json header = fits ? parse_header(file.view.substr(sizeof length, length)) : Json();
+  if (!header.is_object()) fail("it is not a safetensors file, or is cut short");
+  const Bytes data = file.part(sizeof length + length);
+  NamedTensors tensors;
+  std::int64_t bytes = 0;
+  for (const auto& item : header.items()) {
+    if (item.key() == kMetadata) continue;
+    try {
+      bytes += size_in_file(tensors[item.key()] = tensor_from(item.value(), data));
+    } catch (const std::exception& error) {
+      fail("the tensor '{}': {}", item.key(), error.what());
+    }
+    // Misaligned ones are copied, so overlaps could fill any memory.
+    if (bytes > std::ssize(data.view)) fail("its tensors overlap");
+  }
+  limits::kTensors.expect(std::ssize(tensors));
+  return tensors;
+}
+
 }  // namespace
 
 NamedTensors read_safetensors(const std::string& path) {
   const Bytes file = load_file(path);
-  std::uint64_t length = 0;
-  std::memcpy(&length, file.view.data(), std::min(file.view.size(), sizeof length));
-  const bool fits = length <= kLongestHeader && length + sizeof length <= file.view.size();
-  const Json header =
-      fits ? Json::parse(file.view.substr(sizeof length, length), nullptr, false) : Json();
-  if (!header.is_object()) fail("'{}' is not a safetensors file, or is cut short", path);
-  NamedTensors tensors;
-  for (const auto& item : header.items()) {
-    if (item.key() == kMetadata) continue;
-    try {
-      tensors[item.key()] = tensor_from(item.value(), file.part(sizeof length + length));
-    } catch (const std::exception& error) {
-      fail("{}: the tensor '{}': {}", path, item.key(), error.what());
-    }
+  try {
+    return parse(file);
+  } catch (const UserError& error) {
+    fail("{}: {}", path, error.what());
   }
-  return tensors;
 }
 
 void write_safetensors(Draft& file, const NamedTensors& tensors) {
@@ -92,7 +114,9 @@ void write_safetensors(Draft& file, const NamedTensors& tensors) {
   } catch (const Json::type_error&) {
     fail("the names of tensors must be UTF-8");
   }
-  const std::uint64_t length = round_up(std::ssize(text) + 8, kAlignment) - 8;
+  const std::int64_t length = round_up(std::ssize(text) + 8, kAlignment) - 8;
+  limits::kTensors.expect(std::ssize(tensors));
+  limits::kHeaderBytes.expect(length);
   text.resize(length, ' ');
   file.write({reinterpret_cast<const char*>(&length), sizeof length});
   file.write(text);

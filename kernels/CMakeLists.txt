@@ -1,6 +1,6 @@
 set(headers
   common.h cpu/attention.h cpu/few_queries.h cpu/left.h cpu/loops.h cpu/math.h cpu/matmul.h
-  cpu/ops.h cpu/pack.h cpu/pairs.h cpu/probes.h cpu/sort.h cpu/tile.h cpu/vector.h
+  cpu/memory.h cpu/ops.h cpu/pack.h cpu/pairs.h cpu/probes.h cpu/sort.h cpu/tile.h cpu/vector.h
   cuda/attention.h cuda/matmul.h cuda/memory.h cuda/ops.h cuda/probes.h cuda/rows.h
   cuda/softmax.h cuda/tensor_cores.h cuda/tiles.h)
 

@@ -20,6 +20,13 @@ using i64 = long long;
 using f32 = float;
 using f64 = double;
 
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
 /// A kernel cannot throw. It notes what went wrong here, and carries on with a harmless value.
 /// runtime/launch.h has the other side of this.
 struct Fault {

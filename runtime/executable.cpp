@@ -22,42 +22,42 @@ Executable::Executable(Plan plan, Loader loader, Venue venue,
   }
 }
 
-bool Executable::is_written_in_place(int buffer) const {
-  return std::ranges::any_of(plan_.updates, [&](const Plan::Update& it) {
-    return it.source == buffer && plan_.inputs[it.input] == buffer;
-  });
-}
-
 void Executable::load_all() const {
-  const std::scoped_lock lock(loading_);
   for (const Plan::Step& step : plan_.steps) {
     if (const auto* subgraph = std::get_if<Plan::Subgraph>(&step)) load(*subgraph);
   }
   for (const auto& body : bodies_) body->load_all();
 }
 
-void Executable::load(const Plan::Subgraph& subgraph) const {
+std::vector<int> Executable::missing_kernels(const Plan::Subgraph& subgraph) const {
+  const std::scoped_lock lock(mutex_);
   std::set<int> missing;
   for (const Plan::Launch& launch : subgraph.launches) {
     if (kernels_[launch.kernel].code.code == nullptr) missing.insert(launch.kernel);
   }
+  return {missing.begin(), missing.end()};
+}
+
+void Executable::load(const Plan::Subgraph& subgraph) const {
+  if (missing_kernels(subgraph).empty()) return;
+  const std::scoped_lock turn(loading_);
+  const std::vector<int> missing = missing_kernels(subgraph);
   if (missing.empty()) return;
-  auto id = missing.begin();
-  for (ReadyKernel& kernel : loader_(subgraph.label, {missing.begin(), missing.end()})) {
-    kernels_[*id++] = std::move(kernel);
-  }
+  std::vector<ReadyKernel> loaded = loader_(subgraph.label, missing);
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < missing.size(); ++i) kernels_[missing[i]] = std::move(loaded[i]);
 }
 
 void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
                             const Bindings& symbols) const {
-  const std::scoped_lock lock(loading_);
-  if (sized.is_ready) return;
   load(subgraph);
+  const std::scoped_lock lock(mutex_);
+  if (sized.is_ready) return;
   sized.launches.clear();
   for (const Plan::Launch& launch : subgraph.launches) {
     Sizes sizes = evaluate(launch.sizes, symbols);
     const auto division = evaluate(kernels_[launch.kernel].division, bind_size_parameters(sizes));
-    const auto changes = [&](int buffer) { return is_written_in_place(buffer); };
+    const auto changes = [&](int buffer) { return plan_.is_written_in_place(buffer); };
     sized.launches.push_back(
         {std::move(sizes), division, std::ranges::any_of(launch.buffers, changes)});
     sized.scratch_bytes = std::max(sized.scratch_bytes, division.scratch_bytes);

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/locks.h"
 #include "runtime/host.h"
 #include "runtime/launch.h"
 #include "runtime/plan.h"
@@ -38,19 +38,17 @@ class Executable {
   /// `symbols` has a value for each size that the caller gives, and gains those that are measured.
   /// Inputs may be on any device, and are copied if kernels need them on another.
   /// An output is computed straight into its one of `homes` if that fits. They overlap nothing.
+  /// `threads` is the size of the team, whatever the CPUs.
   std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host, int threads,
                           const std::vector<Tensor>& homes = {}) const;
 
  private:
   class Call;
 
-  /// The caller holds `loading_`.
+  std::vector<int> missing_kernels(const Plan::Subgraph& subgraph) const;
   void load(const Plan::Subgraph& subgraph) const;
   void make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
                   const Bindings& symbols) const;
-
-  /// Whether the buffer is an input that a kernel writes in place.
-  bool is_written_in_place(int buffer) const;
 
   Plan plan_;
   Schedule schedule_;
@@ -58,7 +56,8 @@ class Executable {
   Venue venue_;
   std::vector<std::unique_ptr<Executable>> bodies_;
 
-  mutable std::mutex loading_;
+  mutable Turn loading_;
+  mutable Mutex mutex_;  ///< For the kernels and the layouts, until they are ready.
   mutable std::vector<ReadyKernel> kernels_;
 };
 

@@ -1,14 +1,14 @@
 #include "runtime/launch_log.h"
 
-#include <mutex>
 #include <set>
+#include "base/locks.h"
 #include "runtime/plan.h"
 
 namespace tilestitch {
 namespace {
 
 struct OpenLogs {
-  std::mutex mutex;
+  Mutex mutex;
   std::set<LaunchLog*> logs;
 };
 

@@ -6,9 +6,9 @@
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/TargetSelect.h>
 
-#include <mutex>
-
 #include "base/check.h"
+#include "base/locks.h"
+#include "runtime/llvm_use.h"
 
 namespace tilestitch {
 namespace {
@@ -52,9 +52,10 @@ class Linker {
   void unload(llvm::orc::JITDylib& library) {
     const std::scoped_lock lock(mutex_);
     llvm::consumeError(jit_->getExecutionSession().removeJITDylib(library));
+    jit_->getExecutionSession().getSymbolStringPool()->clearDeadEntries();
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<llvm::orc::LLJIT> jit_;
   std::int64_t libraries_ = 0;
 };
@@ -62,6 +63,7 @@ class Linker {
 }  // namespace
 
 LoadedKernel link_kernel(std::string_view object) {
+  const LlvmUse use;
   static auto* const linker = new Linker;  // Never destroyed: programs may outlast main().
   return linker->link(object);
 }

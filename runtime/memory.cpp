@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <mutex>
 #include <vector>
 
 #include "base/check.h"
+#include "base/locks.h"
+#include "runtime/guard_pages.h"
 
 namespace tilestitch {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 
 struct Pool {
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<Arena::Block> idle;
 };
 
@@ -32,6 +33,7 @@ std::shared_ptr<void> allocate(std::int64_t bytes) {
     Small() {}  // NOLINT: the bytes stay uninitialised.
     std::array<char, 1024 - 32> bytes;
   };
+  if (guard_pages() != GuardPages::off) return allocate_guarded(bytes);
   // An aligned allocation would be most of the cost of a small call.
   if (bytes + kAlignment <= std::int64_t{sizeof(Small)}) {
     const auto block = std::make_shared<Small>();
@@ -50,7 +52,7 @@ std::shared_ptr<void> allocate(std::int64_t bytes) {
 
 Arena::Arena(std::int64_t bytes) {
   if (bytes == 0) return;
-  {
+  if (guard_pages() == GuardPages::off) {
     const std::scoped_lock lock(pool().mutex);
     if (!pool().idle.empty()) {
       block_ = std::move(pool().idle.back());
@@ -65,7 +67,7 @@ Arena::Arena(std::int64_t bytes) {
 }
 
 Arena::~Arena() {
-  if (!block_.memory) return;
+  if (!block_.memory || guard_pages() != GuardPages::off) return;
   const std::scoped_lock lock(pool().mutex);
   pool().idle.push_back(std::move(block_));
 }

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "base/locks.h"
 #include "runtime/arena_layout.h"
 #include "runtime/plan.h"
 
@@ -73,7 +73,7 @@ class Schedule {
   const Plan& plan_;
   std::vector<Use> uses_;
   std::vector<Phase> phases_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
 };
 
 }  // namespace tilestitch

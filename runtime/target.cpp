@@ -20,13 +20,14 @@ struct NamedTarget {
 };
 
 const std::vector<NamedTarget>& named_targets() {
-  static const std::vector<NamedTarget> targets{
+  // Never destroyed: calls may outlast main().
+  static const auto* const targets = new std::vector<NamedTarget>{
       {"x86-64", "x86_64", "x86-64", {}},
       {"x86-64-v3", "x86_64", "x86-64-v3", {"+avx2", "+bmi2", "+f16c", "+fma"}},
       {"x86-64-v4", "x86_64", "x86-64-v4", {"+avx512bw", "+avx512dq", "+avx512f", "+avx512vl"}},
       {"armv8-a", "aarch64", "generic", {"+neon"}},
   };
-  return targets;
+  return *targets;
 }
 
 std::int64_t cache_bytes(int query, std::int64_t if_unknown) {
@@ -56,13 +57,13 @@ std::string architecture_of(const std::string& triple) {
 }
 
 const Target& host() {
-  static const Target target = [] {
+  static const auto* const target = [] {
     const Cpu cpu = detect_cpu();
     Target found = describe(cpu.architecture, cpu.name, cpu.features);
     found.runs_here = true;
-    return found;
+    return new Target(found);
   }();
-  return target;
+  return *target;
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/interruption.h"
 #include "base/number.h"
 #include "runtime/memory.h"
 
@@ -90,7 +91,15 @@ std::optional<int> cgroup_cpu_limit(const std::string& mount, const std::string&
 void parallel_for(int count, int threads, const std::function<void(int)>& body) {
   std::atomic<int> next{0};
   const auto drain = [&](int /*lane*/) {
-    for (int i = next++; i < count; i = next++) body(i);
+    try {
+      for (int i = next++; i < count; i = next++) {
+        poll_interruption();
+        body(i);
+      }
+    } catch (...) {
+      next = count;  // The other lanes stop too.
+      throw;
+    }
   };
   const int lanes = std::min(count, usable_threads(threads));
   if (lanes <= 1) {

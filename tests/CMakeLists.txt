@@ -1,10 +1,12 @@
 find_package(Catch2 REQUIRED)
 
-add_library(test_support STATIC
-  support/all_operators.cpp support/harness.cpp support/random_graph.cpp)
-target_link_libraries(test_support PUBLIC tilestitch::tilestitch tilestitch_internal)
+add_library(test_data STATIC support/data.cpp support/random_graph.cpp)
+target_link_libraries(test_data PUBLIC tilestitch::tilestitch tilestitch_internal)
 # Test code is not where the time goes when it runs, but it is when it builds.
-target_compile_options(test_support PUBLIC -O0)
+target_compile_options(test_data PUBLIC -O0)
+
+add_library(test_support STATIC support/all_operators.cpp support/harness.cpp)
+target_link_libraries(test_support PUBLIC test_data tilestitch::tilestitch)
 if(Catch2_VERSION VERSION_LESS 3)
   target_sources(test_support PRIVATE support/catch2_main.cpp)
   target_link_libraries(test_support PUBLIC Catch2::Catch2)
@@ -16,9 +18,10 @@ add_executable(tilestitch_tests
   base/layout_test.cpp base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
   runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/shared_cache_test.cpp
   compiler/fusion_test.cpp compiler/passes_test.cpp compiler/spmd_test.cpp compiler/text_test.cpp
-  codegen/anchors_test.cpp codegen/elementwise_test.cpp codegen/random_graph_test.cpp
+  codegen/anchors_test.cpp codegen/elementwise_test.cpp
   codegen/selection_test.cpp codegen/targets_test.cpp
   autotune/tuner_test.cpp
+  api/concurrency_test.cpp api/endurance_test.cpp
   api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/plan_cache_test.cpp
   api/saved_test.cpp api/spmd_test.cpp api/symbolic_test.cpp
   api/trace_test.cpp api/updates_test.cpp)
@@ -26,6 +29,16 @@ target_link_libraries(tilestitch_tests PRIVATE test_support)
 
 include(Catch)
 catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+
+add_executable(exit_in_flight api/exit_in_flight.cpp)
+target_link_libraries(exit_in_flight PRIVATE tilestitch::tilestitch)
+add_test(NAME "the exit is clean with work in flight" COMMAND exit_in_flight)
+
+add_subdirectory(fuzz)
+
+if(TILESTITCH_SANITIZERS)
+  return()  # The core tests end here.
+endif()
 
 add_subdirectory(simulator)
 add_subdirectory(cuda)

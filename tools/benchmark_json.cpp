@@ -1,5 +1,6 @@
 #include "tools/benchmark_json.h"
 
+#include <fmt/chrono.h>
 #include <sched.h>
 #include <sys/utsname.h>
 
@@ -17,12 +18,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string trimmed(const std::string& text) {
-  const std::size_t first = text.find_first_not_of(" \t\n");
-  if (first == std::string::npos) return "";
-  return text.substr(first, text.find_last_not_of(" \t\n") - first + 1);
-}
-
 /// Of the repository that the command runs in, which is the model's.
 std::string ask_git(const std::string& question) {
   // NOLINTNEXTLINE(bugprone-command-processor): none of the user's text is in it.
@@ -31,7 +26,7 @@ std::string ask_git(const std::string& question) {
   std::array<char, 256> line{};
   std::ignore = std::fread(line.data(), 1, line.size() - 1, answer);
   pclose(answer);
-  return trimmed(line.data());
+  return std::string(trimmed(line.data()));
 }
 
 std::string commit() {
@@ -46,7 +41,8 @@ std::string about_cpu(const std::string& field) {
   std::ifstream file("/proc/cpuinfo");
   for (std::string line; std::getline(file, line);) {
     const std::size_t colon = line.find(':');
-    if (trimmed(line.substr(0, colon)) == field) return trimmed(line.substr(colon + 1));
+    if (trimmed(line.substr(0, colon)) == field)
+      return std::string(trimmed(line.substr(colon + 1)));
   }
   return "";
 }
@@ -68,10 +64,7 @@ Json context_of(Device device) {
   uname(&system);
   cpu_set_t cpus{};
   sched_getaffinity(0, sizeof cpus, &cpus);
-  std::array<char, 32> date{};
-  const std::time_t now = std::time(nullptr);
-  std::strftime(date.data(), date.size(), "%FT%T+00:00", std::gmtime(&now));
-  return {{"date", date.data()},
+  return {{"date", fmt::format("{:%FT%T}+00:00", fmt::gmtime(std::time(nullptr)))},
           {"host_name", system.nodename},
           {"executable", "tilestitch run"},
           {"num_cpus", CPU_COUNT(&cpus)},

@@ -12,11 +12,6 @@ constexpr std::int64_t kLargestSize = std::int64_t{1} << 31;
 constexpr std::size_t kMostCombinations = 4096;
 constexpr std::int64_t kGrowth = 4;
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \t") + 1);
-}
-
 std::int64_t parse_size(std::string_view text) {
   text = trimmed(text);
   std::int64_t size = -1;
@@ -48,11 +43,7 @@ void add_range(std::string_view text, Sizes& sizes) {
 
 Sizes parse_sizes(std::string_view text) {
   Sizes sizes;
-  for (std::size_t start = 0; start <= text.size();) {
-    const std::size_t end = std::min(text.find(',', start), text.size());
-    add_range(text.substr(start, end - start), sizes);
-    start = end + 1;
-  }
+  for (const std::string_view range : split(text, ',')) add_range(range, sizes);
   return sizes;
 }
 

@@ -31,9 +31,10 @@ void explain(const Subject& subject, const MeshArguments& mesh, const std::strin
                           runs_here ? std::nullopt : std::optional(Compilation::Warming{}));
   compilation.store_all([](double /*part*/) {});
 
-  fmt::print("entry {}, for {}\n", entry.name, compilation.occasion());
+  fmt::print("entry {}, for {}\n", visible(entry.name), compilation.occasion());
   for (const ir::Value& it : graph.inputs()) {
-    if (role_of(it) == Role::argument) fmt::print("takes {}: {}\n", name_of(it), it.type());
+    if (role_of(it) == Role::argument)
+      fmt::print("takes {}: {}\n", visible(name_of(it)), it.type());
   }
   for (const ir::Value& it : graph.outputs) fmt::print("returns {}\n", it.type());
   Report report = report_on(compilation.blueprint());

@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "api/compilation/occasion.h"
 #include "api/saved/loaded_program.h"
@@ -37,8 +36,7 @@ std::vector<Order> orders_in(const fs::path& path) {
 Words split_at_commas(const Words& flags) {
   Words words;
   for (const std::string& flag : flags) {
-    std::istringstream list(flag);
-    for (std::string word; std::getline(list, word, ',');) words.push_back(word);
+    for (const std::string_view word : split(flag, ',')) words.emplace_back(word);
   }
   return words;
 }
@@ -150,7 +148,7 @@ std::string to_string(const Job& job) {
   if (job.entry->name != ir::kMainEntry) text += " " + job.entry->name;
   if (job.rank) text += fmt::format(" rank {}", *job.rank);
   if (!job.sizes.empty()) text += " " + sizes_text(job.sizes);
-  return fmt::format("{} for {}", text, job.settings.target);
+  return fmt::format("{} for {}", visible(text), job.settings.target);
 }
 
 std::vector<Job> jobs_for(const WarmArguments& arguments, const Options& options) {

@@ -2,8 +2,8 @@
 
 #include <toml++/toml.h>
 
-#include "base/check.h"
 #include "base/files.h"
+#include "base/limits.h"
 #include "base/settings.h"
 #include "runtime/target.h"
 
@@ -38,24 +38,27 @@ void for_each_word(const toml::node& node, const Take& take) {
   });
 }
 
-SizeLists read_dims(const toml::node& node) {
+/// `total` counts the sizes of the whole manifest, as a range stands for thousands.
+SizeLists read_dims(const toml::node& node, std::int64_t& total) {
   if (!node.is_table()) fail("'dims' must be a table, such as {{ batch = [1, 8] }}");
   SizeLists dims;
   for (const auto& [name, sizes] : *node.as_table()) {
     Sizes& all = dims[std::string(name)];
     for_each_word(sizes, [&](const std::string& word) {
-      std::ranges::copy(parse_sizes(word), std::back_inserter(all));
+      const Sizes more = parse_sizes(word);
+      limits::kManifestSizes.expect(total += std::ssize(more));
+      all.insert(all.end(), more.begin(), more.end());
     });
   }
   return dims;
 }
 
-void read_field(std::string_view key, const toml::node& value, Order& order) {
+void read_field(std::string_view key, const toml::node& value, Order& order, std::int64_t& sizes) {
   if (key == "path") {
     if (!value.is_string()) fail("'path' must be a string");
     order.path = value.ref<std::string>();
   } else if (key == "dims") {
-    order.dims = read_dims(value);
+    order.dims = read_dims(value, sizes);
   } else if (key == "targets") {
     for_each_word(value,
                   [&](const std::string& name) { find_target(order.targets.emplace_back(name)); });
@@ -90,21 +93,38 @@ std::vector<Order> read_orders(const toml::table& root) {
   }
   at(root.source(), [&] { root.contains("graph") ? void() : fail("it has no [[graph]]"); });
   std::vector<Order> orders;
+  std::int64_t sizes = 0;
   for (const toml::node& graph : *root.get_as<toml::array>("graph")) {
     Order& order = orders.emplace_back();
     for (const auto& item : *graph.as_table()) {
-      at(item.first.source(), [&] { read_field(item.first, item.second, order); });
+      at(item.first.source(), [&] { read_field(item.first, item.second, order, sizes); });
     }
     at(graph.source(), [&] { order.path.empty() ? fail("this graph has no 'path'") : void(); });
   }
   return orders;
 }
 
+/// toml++ limits the nesting of values but not of dotted keys, and recurses through both.
+toml::table parse_bounded(std::string_view text) {
+  toml::source_position line{1, 1};
+  const auto expect = [&](const limits::Limit& limit, std::int64_t count) {
+    if (count > limit.most) throw toml::parse_error(limit.refusal().c_str(), line);
+  };
+  expect(limits::kManifestBytes, std::ssize(text));
+  for (const std::string_view it : split(text, '\n')) {
+    const auto parts = split(it, '.');
+    const auto ranges = std::ranges::count(parts, "");  // Each ".." makes two parts, one empty.
+    expect(limits::kNesting, std::ssize(parts) - 2 * ranges);
+    ++line.line;
+  }
+  return toml::parse(text);
+}
+
 }  // namespace
 
 std::vector<Order> read_manifest(const std::filesystem::path& path) {
   try {
-    std::vector<Order> orders = read_orders(toml::parse(load_file(path).view));
+    std::vector<Order> orders = read_orders(parse_bounded(load_file(path).view));
     for (Order& order : orders) order.path = path.parent_path() / order.path;
     return orders;
   } catch (const toml::parse_error& error) {

@@ -1,19 +1,19 @@
 #include "tools/mesh.h"
 
 #include <regex>
-#include <sstream>
 
 #include "base/check.h"
 
 namespace tilestitch::tools {
 
 Sizes parse_mesh(const std::string& text) {
-  if (!text.empty() && !std::regex_match(text, std::regex(R"([1-9]\d{0,4}(x[1-9]\d{0,4}){0,7})"))) {
+  if (text.empty()) return {};
+  if (!std::regex_match(text, std::regex(R"([1-9]\d{0,4}(x[1-9]\d{0,4}){0,7})"))) {
     fail("--mesh is '{}', but must be a shape such as 2x4", text);
   }
   Sizes shape;
-  std::istringstream list(text);
-  for (std::string size; std::getline(list, size, 'x');) shape.push_back(std::stoll(size));
+  for (const std::string_view size : split(text, 'x'))
+    shape.push_back(std::stoll(std::string(size)));
   expect_mesh_shape(shape);
   return shape;
 }

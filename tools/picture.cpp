@@ -5,9 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <bit>
 #include <filesystem>
 
 #include "api/saved/signature.h"
@@ -16,34 +14,6 @@
 
 namespace tilestitch::tools {
 namespace {
-
-/// The bytes of the first character, or 0 for a control code or what is not valid in UTF-8 or XML.
-constexpr std::size_t visible_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= ' ' && lead != 0x7F ? 1 : 0;
-  const std::size_t length = std::countl_one(lead);
-  if (length < 2 || length > std::min<std::size_t>(text.size(), 4)) return 0;
-  int code = lead & (0x7F >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    if ((c & 0xC0) != 0x80) return 0;
-    code = (code << 6) | (c & 0x3F);
-  }
-  constexpr std::array kLowest{0xA0, 0x800, 0x10000};
-  const bool is_reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
-  return code >= kLowest.at(length - 2) && code <= 0x10FFFF && !is_reserved ? length : 0;
-}
-
-/// The first `most` characters. Bytes that cannot be shown are spelled as in a graph's text.
-std::string visible(std::string_view text, std::size_t most) {
-  std::string shown;
-  for (; !text.empty() && most > 0; --most) {
-    const std::size_t length = visible_length(text);
-    shown += length > 0 ? std::string(text.substr(0, length))
-                        : fmt::format("\\{:02x}", static_cast<unsigned char>(text.front()));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return shown;
-}
 
 /// Names are users' text, in which Graphviz must find no escapes and no entities.
 std::string label_of(const std::vector<std::string>& lines) {

@@ -5,7 +5,8 @@
 #include <map>
 #include <variant>
 
-#include "base/check.h"
+#include "base/limits.h"
+#include "formats/stored_tensor.h"
 
 namespace tilestitch {
 namespace {
@@ -31,7 +32,7 @@ class Archive {
   void transfer_bytes(void* data, std::size_t count) {
     if (!reads()) return void(written.append(static_cast<const char*>(data), count));
     ensure(count <= left_->size(), "an archive ends early");
-    std::memcpy(data, left_->data(), count);
+    if (count > 0) std::memcpy(data, left_->data(), count);
     left_->remove_prefix(count);
   }
 
@@ -42,6 +43,18 @@ class Archive {
     return number;
   }
 
+  /// Each item takes a byte at least, so a damaged count cannot ask for much memory.
+  std::size_t exchanged_count(std::size_t count) {
+    transfer(count);
+    ensure(!reads() || count <= left_->size(), "an archive ends early");
+    return count;
+  }
+
+  void transfer(bool& flag) {
+    const bool found = exchanged<std::uint8_t>(flag ? 1 : 0) != 0;
+    if (reads()) flag = found;
+  }
+
   template <class T>
     requires std::is_scalar_v<T> || std::is_same_v<T, Digest>
   void transfer(T& it) {
@@ -49,19 +62,19 @@ class Archive {
   }
 
   void transfer(std::string& text) {
-    text.resize(exchanged(text.size()));
+    text.resize(exchanged_count(text.size()));
     transfer_bytes(text.data(), text.size());
   }
 
   template <class T>
   void transfer(std::vector<T>& items) {
-    items.resize(exchanged(items.size()));
+    items.resize(exchanged_count(items.size()));
     for (T& item : items) transfer(item);
   }
 
   void transfer(Bindings& sizes) {
     std::vector<std::pair<std::string, std::int64_t>> items(sizes.begin(), sizes.end());
-    items.resize(exchanged(items.size()));
+    items.resize(exchanged_count(items.size()));
     for (auto& [name, size] : items) (*this)(name, size);
     if (reads()) sizes.insert(items.begin(), items.end());
   }
@@ -78,7 +91,9 @@ class Archive {
   void transfer(AtomRef& atom) {
     Atom copy = reads() ? Atom{} : *atom;
     auto& [kind, name, left, right] = copy;
+    ensure(++nesting_ <= limits::kAtoms.most, "an archive is nested too deeply");
     (*this)(kind, name, left, right);
+    --nesting_;
     if (reads()) atom = std::make_shared<const Atom>(std::move(copy));
   }
 
@@ -86,15 +101,19 @@ class Archive {
     if (!exchanged(data.raw_data() != nullptr)) return;
     const DType dtype = exchanged(data.dtype());
     const Sizes shape = exchanged(data.shape());
-    if (reads()) data = Tensor::empty(shape, dtype);
+    if (reads()) {
+      const auto bytes = dtype <= DType::f64 ? formats::bytes_for(shape, dtype) : std::nullopt;
+      ensure(bytes && *bytes <= std::ssize(*left_), "an archive ends within a constant");
+      data = Tensor::empty(shape, dtype);
+    }
     transfer_bytes(data.raw_data(), data.numel() * size_of(dtype));
   }
 
   void transfer(Origin& origin) {
     const auto found = reads() ? origins_.end() : std::ranges::find(origins_, origin);
     const auto position = exchanged(found - origins_.begin());
-    if (reads()) origin = origins_.at(position);
-    ensure(position < std::ssize(origins_), "a pass has made up an origin");
+    ensure(position >= 0 && position < std::ssize(origins_), "a pass has made up an origin");
+    if (reads()) origin = origins_[position];
   }
 
   void transfer(Plan::Buffer& buffer) {
@@ -172,6 +191,7 @@ class Archive {
 
   const std::vector<Origin>& origins_;
   std::optional<std::string_view> left_;
+  int nesting_ = 0;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ namespace tilestitch {
 std::string archive(const Occasion& occasion, const Blueprint& blueprint,
                     const std::vector<Origin>& origins);
 
+/// These throw Error if the bytes are no archive.
 Occasion unarchive_occasion(std::string_view bytes);
 Blueprint unarchive_blueprint(std::string_view bytes, const std::vector<Origin>& origins);
 

@@ -1,8 +1,9 @@
 #include "api/compilation/compilation.h"
 
 #include <algorithm>
-
 #include <numeric>
+
+#include "base/interruption.h"
 #include "base/logging.h"
 #include "base/text.h"
 
@@ -54,7 +55,7 @@ std::optional<PlanCache::Stored> Compilation::find_stored(const Dumper& dumper) 
 
 std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
                                            const std::vector<int>& ids) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(turn_);
   const Stopwatch stopwatch;
   const auto log = [&](const std::string& text) {
     write_log(LogLevel::info, fmt::format("{}: {}", label, text), settings_.log);
@@ -86,7 +87,7 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
 }
 
 void Compilation::store_all(const Progress& progress) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(turn_);
   const bool tunes = !planned_.empty() && occasion_.level != Tune::off;
   const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
   double done = 0;
@@ -127,6 +128,7 @@ void Compilation::choose(int part, std::vector<int> ids, const std::function<voi
   std::erase_if(ids, [&](int id) { return blueprint_.kernels[first + id].is_chosen(); });
   if (!ids.empty()) tuner_for(part).avoid_spills(ids);
   for (const int id : ids) {
+    poll_interruption();
     choose_one(part, id);
     if (done) done(id);
   }
@@ -145,6 +147,7 @@ void Compilation::choose_one(int part, int id) {
   const bool is_gpu = store_->target().is_gpu();
   dump_.write(stem + (is_gpu ? ".cu" : ".cpp"), text);
   if (is_gpu && dump_.enabled()) dump_.write(stem + ".cubin", store_->object_of({text, division}));
+  const NoFork publishing;
   kernel = {{summary_of(planned.kernel), to_string(choice.config), choice.measured,
              planned.launches, std::move(text), planned.origins},
             division,

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "api/compilation/pipeline.h"
 #include "api/compilation/plan_cache.h"
 #include "autotune/tuner.h"
+#include "base/locks.h"
 
 namespace tilestitch {
 
@@ -56,7 +56,7 @@ class Compilation {
   /// By part. These are empty if the blueprint came from the cache.
   std::vector<Planned::Kernels> planned_;
   std::vector<std::optional<autotune::Tuner>> tuners_;
-  std::mutex mutex_;
+  Turn turn_;
 };
 
 }  // namespace tilestitch

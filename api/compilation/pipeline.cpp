@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/check.h"
+#include "base/interruption.h"
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/freeze.h"
@@ -94,6 +95,7 @@ class Pipeline {
   /// The input has been verified, so whatever a pass refuses from here on is our own fault.
   template <class Transform, class Result = std::invoke_result_t<const Transform&, const Graph&>>
   Result pass(const std::string& file, const Transform& transform, const Graph& graph) {
+    poll_interruption();
     const auto run = [&] {
       try {
         return transform(graph);

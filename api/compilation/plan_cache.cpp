@@ -39,7 +39,11 @@ std::vector<PlanCache::Stored> PlanCache::all() const {
   std::vector<Stored> found;
   for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
     const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
-    found.push_back({unarchive_occasion(bytes.view), bytes});
+    try {
+      found.push_back({unarchive_occasion(bytes.view), bytes});
+    } catch (const Error&) {
+      continue;  // Like any damaged entry, it is a miss.
+    }
     Occasion& it = found.back().occasion;
     if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
   }

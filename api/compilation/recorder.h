@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <set>
 #include <string>
 
 #include "base/hash.h"
+#include "base/locks.h"
 #include "base/settings.h"
 #include "compiler/ir/graph.h"
 
@@ -26,7 +26,7 @@ class Recorder {
   Settings settings_;
   std::string stem_;
   std::vector<std::string> given_symbols_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::set<std::string> noted_;
 };
 

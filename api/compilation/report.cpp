@@ -22,7 +22,7 @@ std::string to_string(const Report& report) {
     text += fmt::format("{} along mesh axis {}, {} bytes:\n  {}\n", kind, mesh_axis, bytes,
                         join(causes, "\n  "));
   }
-  return text;
+  return visible_lines(text);
 }
 
 }  // namespace tilestitch

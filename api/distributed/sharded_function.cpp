@@ -1,10 +1,9 @@
-#include <list>
-
 #include "api/distributed/named_placements.h"
 #include "api/distributed/sharded_graph.h"
 #include "api/operators/call.h"
 #include "api/saved/signature.h"
 #include "api/tracer/record_function.h"
+#include "api/version_cache.h"
 #include "base/check.h"
 #include "compiler/ops/sources.h"
 
@@ -31,20 +30,19 @@ class ShardedVersions::State {
       : mesh_(std::move(mesh)),
         distribution_(std::move(distribution)),
         settings_(resolve(options)),
-        tracing_(std::move(tracing)) {
+        tracing_(std::move(tracing)),
+        versions_(settings_.log) {
     tracing_.mode = tracing_.mode.value_or(Mode::fake);
     tracing_.allow_captures = tracing_.allow_captures.value_or(true);
   }
 
-  std::pair<const Version*, Bindings> version_for(const Request& request) {
-    const std::scoped_lock lock(mutex_);
-    std::list<Version>& versions = families_[{request.type, placements_key(request.tensors)}];
-    for (const Version& version : versions) {
-      if (auto symbols = version.recording.bind(request.arguments))
-        return {&version, *std::move(symbols)};
-    }
-    const Version& version = versions.emplace_back(compile(request));
-    return {&version, version.recording.bind(request.arguments).value()};
+  using Key = std::pair<std::type_index, std::string>;
+
+  VersionCache<Key, Version>::Found version_for(const Request& request) {
+    return versions_.find_or_make(
+        {request.type, placements_key(request.tensors)}, request.arguments,
+        [&](const Version& version) { return version.recording.bind(request.arguments); },
+        [&] { return std::make_shared<const Version>(compile(request)); });
   }
 
  private:
@@ -73,6 +71,7 @@ class ShardedVersions::State {
   AnyTensor shard_once(const Tensor& weight, const Placements& placements) {
     const auto key = std::tuple(weight.raw_data(), weight.dtype(), weight.shape(), weight.strides(),
                                 to_string(placements));
+    const std::scoped_lock lock(sharding_);
     if (!weights_.contains(key))
       weights_.emplace(key, std::pair(weight, distribute_tensor(weight, mesh_, placements)));
     return weights_.at(key).second;
@@ -83,8 +82,8 @@ class ShardedVersions::State {
   Settings settings_;
   TraceOptions tracing_;
   std::shared_ptr<FrozenWeights> frozen_ = std::make_shared<FrozenWeights>();
-  std::mutex mutex_;
-  std::map<std::pair<std::type_index, std::string>, std::list<Version>> families_;
+  VersionCache<Key, Version> versions_;
+  Turn sharding_;
   std::map<std::tuple<void*, DType, Sizes, Sizes, std::string>, std::pair<Tensor, ShardedTensor>>
       weights_;
 };
@@ -101,7 +100,7 @@ std::vector<ShardedTensor> ShardedVersions::call(const Request& request) const {
 }
 
 std::string ShardedVersions::explain(const Request& request) const {
-  return to_string(state_->version_for(request).first->graph->report());
+  return to_string(state_->version_for(request).version->graph->report());
 }
 
 }  // namespace detail

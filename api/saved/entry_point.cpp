@@ -83,12 +83,16 @@ std::list<EntryPoint::Variant>& EntryPoint::variants() const {
 }
 
 const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
-  const std::scoped_lock lock(variant.mutex);
-  if (variant.compiled) return variant;
+  if (variant.is_loaded) return variant;
+  const std::scoped_lock lock(variant.loading);
+  if (variant.is_loaded) return variant;
   auto compiled =
       std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes), settings_);
-  variant.prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
+  std::vector<Tensor> prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
+  const NoFork publishing;
+  variant.prepared = std::move(prepared);
   variant.compiled = std::move(compiled);
+  variant.is_loaded = true;
   return variant;
 }
 

@@ -5,6 +5,7 @@
 
 #include "api/frozen_weights.h"
 #include "api/saved/signature.h"
+#include "base/locks.h"
 #include "compiler/ir/text.h"
 #include "formats/safetensors.h"
 #include "tilestitch/program.h"
@@ -30,7 +31,8 @@ class EntryPoint {
  private:
   struct Variant {
     Bindings sizes;
-    std::mutex mutex{};
+    Turn loading{};
+    std::atomic<bool> is_loaded{false};
     std::unique_ptr<CompiledGraph> compiled{};
     std::vector<Tensor> prepared{};
   };

@@ -121,9 +121,12 @@ void write_program(const std::filesystem::path& path, const std::vector<UnsavedE
   for (const UnsavedEntry& entry : entries)
     saved.push_back({entry.name, as_saved(entry, holdings)});
 
+  const std::string text = ir::print_entries(saved);
+  ir::parse_entries(text);  // A file beyond the reader's limits could never be opened.
+
   // Both are written in full before either replaces an old one.
   Draft graph_file(path);
-  graph_file.write(ir::print_entries(saved));
+  graph_file.write(text);
   if (const formats::NamedTensors tensors = holdings.to_write(); !tensors.empty()) {
     if (!std::filesystem::exists(path) && std::filesystem::exists(weights_path_of(path))) {
       fail("the weights of '{}' would replace '{}', which belongs to something else", path.string(),

@@ -1,10 +1,10 @@
 #include "api/tracer/recording.h"
 
 #include <algorithm>
-#include <mutex>
 #include <random>
 
 #include "api/tracer/symbols.h"
+#include "base/locks.h"
 #include "base/text.h"
 #include "tilestitch/operators.h"
 
@@ -12,7 +12,7 @@ namespace tilestitch {
 namespace {
 
 struct Seeds {
-  std::mutex mutex;
+  Mutex mutex;
   std::mt19937_64 generator{std::random_device()()};
 };
 

@@ -10,9 +10,9 @@ class GpuAnchorWriter : public ModuleWriter {
   using ModuleWriter::ModuleWriter;
 
   const fusion::Anchor& anchor() const { return kernel().anchor.value(); }
-  Shape batch() const { return {kernel().outer.begin(), kernel().outer.end() - 2}; }
-  const Sym& row() const { return kernel().outer.end()[-2]; }
-  const Sym& column() const { return kernel().outer.back(); }
+  Shape batch() const { return kernel().batch(); }
+  const Sym& row() const { return kernel().row(); }
+  const Sym& column() const { return kernel().column(); }
 
   /// With a block for each `part` of each `split` of each problem in the batch.
   void open_blocks(const Sym& parts, int splits, int threads, std::int64_t shared_bytes);

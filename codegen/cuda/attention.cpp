@@ -10,15 +10,11 @@ namespace {
 /// The columns of a split's row that follow its sums: their peak and their total.
 constexpr int kSoftmaxColumns = 2;
 
-Sym value_width_of(const Kernel& kernel) {
-  return kernel.outer.back().extent() - (kernel.anchor.value().lse ? 1 : 0);
-}
-
 void write_problem(GpuAnchorWriter& writer) {
   const fusion::Anchor& attention = writer.anchor();
   const Sym& queries = writer.row().extent();
   const DType dtype = operand_dtype(writer.kernel(), 0);
-  const bool has_mask = attention.operands.size() == 4;
+  const bool has_mask = attention.has_mask();
   writer.out().line("using Kind = {};", flavour_text(attention));
   writer.write_source("query", 0, dtype, {queries, attention.depth});
   writer.write_source("key", 1, dtype, {attention.keys, attention.depth});

@@ -26,7 +26,7 @@ bool is_aligned(const Sym& offset, DType dtype) {
 /// Nothing if the library cannot describe its layout.
 std::optional<Matrix> describe(const Kernel& kernel, const fusion::Anchor::Matrix& it,
                                const Sym& rows, const Sym& columns) {
-  const Shape batch(kernel.outer.begin(), kernel.outer.end() - 2);
+  const Shape batch = kernel.batch();
   Matrix matrix{it.buffer, kernel.buffers[it.buffer].dtype, it.column_stride == 1};
   if (!batch.empty()) matrix.batch_stride = it.offset.stride_along(batch.back()).value_or(0);
   matrix.offset = it.offset - matrix.batch_stride * flatten_index(batch, fusion::extents_of(batch));
@@ -60,7 +60,7 @@ std::vector<Matrix> direct_results(const Kernel& kernel) {
   const Instruction& store = kernel.instructions[effects.front()];
   const DType dtype = operand_dtype(kernel, 0);
   if (effects.size() != 1 || store.kind != Kind::store || store.dtype != dtype) return {};
-  const Sym& row = kernel.outer.end()[-2];
+  const Sym& row = kernel.row();
   const Sym& column = kernel.outer.back();
   const Sym row_stride = store.index.stride_along(row).value_or(0);
   const auto result =

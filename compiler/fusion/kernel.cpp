@@ -112,6 +112,10 @@ DType operand_dtype(const Kernel& kernel, int operand) {
   return kernel.buffers[kernel.anchor.value().operands[operand].buffer].dtype;
 }
 
+Sym value_width_of(const Kernel& kernel) {
+  return kernel.column().extent() - (kernel.anchor.value().lse ? 1 : 0);
+}
+
 Sym flops_of(const Kernel& kernel) {
   if (!kernel.anchor) return 0;
   const Anchor& anchor = *kernel.anchor;

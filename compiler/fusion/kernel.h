@@ -80,6 +80,8 @@ struct Anchor {
   bool lse = false;
   bool strict = false;
   bool mask_replaces = false;
+
+  bool has_mask() const { return operands.size() == 4; }
 };
 
 /// What one launch computes, whatever the target and the tile sizes.
@@ -109,6 +111,11 @@ struct Kernel {
   std::vector<Instruction> instructions;
   std::vector<Stage> stages;
 
+  /// The outer loops of a kernel with an anchor.
+  Shape batch() const { return {outer.begin(), outer.end() - 2}; }
+  const Sym& row() const { return outer.end()[-2]; }
+  const Sym& column() const { return outer.back(); }
+
   int add(Instruction instruction);
   /// Calls `visit` on every expression, loops included.
   void for_each_sym(const std::function<void(Sym&)>& visit);
@@ -121,6 +128,8 @@ Shape extents_of(const Shape& loops);
 bool has_inner_loops(const Kernel& kernel);
 /// Of one of the anchor's operands, in memory.
 DType operand_dtype(const Kernel& kernel, int operand);
+/// Of attention's values, which is its result without the column for `lse`.
+Sym value_width_of(const Kernel& kernel);
 
 /// The floating-point operations of the anchor, less those that a causal mask saves.
 Sym flops_of(const Kernel& kernel);

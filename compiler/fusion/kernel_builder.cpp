@@ -81,7 +81,7 @@ class KernelBuilder {
       index = point_in(member);
       result = compute(member, index);
     }
-    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_checks();
     computed_.emplace(member.value.id(), Computed{&member, result, current_stage()});
     if (member.value.op() == Op::reduce) {
       add_effect(result);
@@ -208,13 +208,13 @@ class KernelBuilder {
     inliner_.forget();
     kernel_.stages.push_back({variables_in(copy_loops), {}});
     add_effect(store(node.value(), to, inliner_.read(base, to)));
-    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_checks();
 
     kernel_.stages.push_back({update_loops, {}});
     const Inliner::Place target = inliner_.place(node, from, kNone);
     const int write = store(node.value(), target.index, inliner_.read(updates, from), target.guard);
     if (node.has("with")) kernel_.instructions[write].op = node.combiner();
-    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_checks();
     add_effect(write);
   }
 
@@ -229,7 +229,7 @@ class KernelBuilder {
       add_effect(store(node.value(), place, inliner_.read(part, index)));
       place[axis] += part.size(axis);
     }
-    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_checks();
   }
 
   /// Each row gathers its keys, sorts them, and stores their old positions.
@@ -246,7 +246,7 @@ class KernelBuilder {
     index[axis] = Sym::index("key", extent);
     kernel_.stages.push_back({{index[axis]}, {}});
     add_effect(inliner_.add(store_to(local, index[axis], inliner_.read(keys, index))));
-    for (const int check : inliner_.take_checks()) add_effect(check);
+    add_checks();
 
     kernel_.stages.emplace_back();
     add_effect(kernel_.add({.kind = Kind::sort,
@@ -262,6 +262,10 @@ class KernelBuilder {
   }
 
   void add_effect(int instruction) { kernel_.stages.back().effects.push_back(instruction); }
+
+  void add_checks() {
+    for (const int check : inliner_.take_checks()) add_effect(check);
+  }
 
   int load(int buffer, const Sym& offset, int guard) {
     return inliner_.add({.kind = Kind::load,

@@ -4,7 +4,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
-#include "compiler/ir/verify.h"
+#include "compiler/ir/type_rules.h"
 
 namespace tilestitch::ir {
 
@@ -79,6 +79,7 @@ const Node& Graph::add_node(Op op, std::vector<Value> operands, Attributes attri
   auto node = std::make_unique<Node>(Node{op, std::move(operands), std::move(attributes),
                                           std::move(results), origin, this, value_count_});
   node->results = infer_results(*node);
+  if (node->family() == Family::view) node->viewed = base_of(node->operands.front());
   value_count_ += static_cast<int>(node->results.size());
   if (op == Op::input) inputs_.push_back(node->value());
   return *nodes_.emplace_back(std::move(node));
@@ -120,8 +121,7 @@ std::vector<Type> types_of(const std::vector<Value>& values) {
 std::string result_strides_key(int result) { return fmt::format("strides{}", result); }
 
 Value base_of(Value value) {
-  while (value.node->family() == Family::view) value = value.node->operands.front();
-  return value;
+  return value.node->family() == Family::view ? value.node->viewed : value;
 }
 
 }  // namespace tilestitch::ir

@@ -67,6 +67,7 @@ struct Node {
   OriginRef origin;                ///< May be null.
   mutable Graph* graph = nullptr;  ///< Follows the graph when that moves.
   int first_id = 0;
+  Value viewed{};  ///< For a view, the value under its chain of views.
 
   Value value(int result = 0) const { return {this, result}; }
   std::vector<Value> values() const;

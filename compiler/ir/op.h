@@ -9,7 +9,8 @@
 
 namespace tilestitch::ir {
 
-/// The primitives. docs/graph.md gives their operands, attributes and meaning.
+/// The primitives. docs/graph.md gives their operands, attributes and meaning. The comparisons stay
+/// side by side, and `external` stays last.
 // clang-format off
 enum class Op : std::uint8_t {
   input, constant, literal, iota,

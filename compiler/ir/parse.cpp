@@ -1,14 +1,13 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/limits.h"
 #include "compiler/ir/scanner.h"
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 
 namespace tilestitch::ir {
 namespace {
-
-constexpr int kDeepestNesting = 64;
 
 void read_header(Scanner& in) {
   in.skip_empty_lines();
@@ -25,10 +24,12 @@ void read_header(Scanner& in) {
 /// Reads one graph, from the line after its opening up to its return.
 class Parser {
  public:
-  Parser(Scanner& in, int nesting) : in_(in), nesting_(nesting) {}
+  /// `nodes` counts those of the whole text.
+  Parser(Scanner& in, int nesting, std::int64_t& nodes)
+      : in_(in), nesting_(nesting), nodes_(nodes) {}
 
   Graph graph() {
-    if (nesting_ > kDeepestNesting) in_.error("the graphs are nested too deeply");
+    in_.expect_within(limits::kNesting, nesting_);
     while (in_.accept_word("symbol")) symbol();
     while (in_.accept_word("guard")) guard();
     while (!in_.accept_word("return")) node();
@@ -40,6 +41,7 @@ class Parser {
 
  private:
   void symbol() {
+    in_.expect_within(limits::kNodes, ++nodes_);
     if (!in_.at_word() || in_.at_float()) in_.error("expected the symbol's name");
     const std::size_t start = in_.mark();
     const std::string name = in_.word();
@@ -52,6 +54,7 @@ class Parser {
   }
 
   void guard() {
+    in_.expect_within(limits::kNodes, ++nodes_);
     using enum Guard::Relation;
     const Sym left = sum(0);
     const auto relation = in_.accept('<') ? at_most : in_.accept('!') ? not_equal : equal;
@@ -69,6 +72,7 @@ class Parser {
 
   void node() {
     if (in_.peek() == '\0') in_.error("the graph ends without a return");
+    in_.expect_within(limits::kNodes, ++nodes_);
     const std::size_t start = in_.mark();
     std::vector<std::string> names;
     if (in_.peek() == '%') {
@@ -140,11 +144,11 @@ class Parser {
 
   Attribute attribute() {
     if (in_.peek() == '"') return in_.quoted();
-    if (in_.peek() == '[') return sizes();
+    if (in_.peek() == '[') return sizes(limits::kListed);
     if (in_.at_float()) return as_double(in_.number());
     if (in_.accept('(')) {
       in_.end_line();
-      Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1).graph());
+      Body body = std::make_shared<const Graph>(Parser(in_, nesting_ + 1, nodes_).graph());
       in_.expect(')');
       return body;
     }
@@ -154,27 +158,38 @@ class Parser {
   Type type() {
     if (in_.accept_word("opaque")) return {.opaque = true};
     const DType dtype = named("dtype", parse_dtype);
-    return {dtype, sizes()};
+    return {dtype, sizes(limits::kRank)};
   }
 
-  Shape sizes() {
-    return enclosed('[', ']', [&] { return sum(0); });
+  Shape sizes(const limits::Limit& limit) {
+    std::int64_t rank = 0;
+    return enclosed('[', ']', [&] {
+      in_.expect_within(limit, ++rank);
+      return sum(0);
+    });
   }
 
   Sym sum(int depth) {
-    if (depth > kDeepestNesting) in_.error("the size is nested too deeply");
+    in_.expect_within(limits::kNesting, depth);
     Sym total = product(depth);
     while (in_.peek() == '+' || in_.peek() == '-') {
       const int sign = in_.accept('-') ? -1 : 1;
       in_.accept('+');
-      total += sign * product(depth);
+      total = bounded(total + sign * product(depth));
     }
     return total;
   }
 
+  /// Simplifying copies operands, so a short text could otherwise make a vast expression.
+  Sym bounded(Sym size) {
+    std::int64_t atoms = 0;
+    size.for_each_atom([&](const Atom& /*atom*/) { in_.expect_within(limits::kAtoms, ++atoms); });
+    return size;
+  }
+
   Sym product(int depth) {
     Sym total = factor(depth);
-    while (in_.accept('*')) total *= factor(depth);
+    while (in_.accept('*')) total = bounded(total * factor(depth));
     return total;
   }
 
@@ -189,7 +204,7 @@ class Parser {
       if (name != function_name(kind)) continue;
       const Shape pair = enclosed('(', ')', [&] { return sum(depth + 1); });
       if (pair.size() != 2) in_.error_at(start, fmt::format("{} takes two sizes", name));
-      return sign * combine(kind, pair[0], pair[1]);
+      return bounded(sign * combine(kind, pair[0], pair[1]));
     }
     in_.error_at(start, fmt::format("'{}' is not a size or a declared symbol", name));
   }
@@ -206,7 +221,10 @@ class Parser {
   template <class Read>
   std::vector<std::invoke_result_t<Read>> separated(const Read& read) {
     std::vector<std::invoke_result_t<Read>> items{read()};
-    while (in_.accept(',')) items.push_back(read());
+    while (in_.accept(',')) {
+      in_.expect_within(limits::kListed, std::ssize(items) + 1);
+      items.push_back(read());
+    }
     return items;
   }
 
@@ -221,12 +239,13 @@ class Parser {
 
   Scanner& in_;
   int nesting_;
+  std::int64_t& nodes_;
   Graph graph_;
   std::map<std::string, Value> values_;
 };
 
-Graph read_verified(Scanner& in, std::size_t start) {
-  Graph graph = Parser(in, 0).graph();
+Graph read_verified(Scanner& in, std::size_t start, std::int64_t& nodes) {
+  Graph graph = Parser(in, 0, nodes).graph();
   try {
     verify(graph);
   } catch (const UserError& error) {
@@ -238,11 +257,14 @@ Graph read_verified(Scanner& in, std::size_t start) {
 }  // namespace
 
 std::vector<Entry> parse_entries(std::string_view text) {
+  limits::kGraphBytes.expect(std::ssize(text));
   Scanner in(text);
   read_header(in);
   in.end_line();
   std::vector<Entry> entries;
+  std::int64_t nodes = 0;
   do {
+    in.expect_within(limits::kEntries, std::ssize(entries) + 1);
     const std::size_t start = in.mark();
     std::string name = kMainEntry;
     if (in.accept_word("entry")) {
@@ -254,7 +276,7 @@ std::vector<Entry> parse_entries(std::string_view text) {
     if (std::ranges::count(entries, name, &Entry::name) > 0) {
       in.error_at(start, fmt::format("the entry '{}' is defined twice", name));
     }
-    entries.push_back({name, read_verified(in, start)});
+    entries.push_back({name, read_verified(in, start, nodes)});
   } while (in.peek() != '\0');
   return entries;
 }

@@ -79,7 +79,7 @@ std::string_view Scanner::upcoming_number() {
   return rest.substr(0, length);
 }
 
-bool Scanner::at_word() { return is_word_character(peek()) && std::isdigit(peek()) == 0; }
+bool Scanner::at_word() { return is_word_character(peek()) && (peek() < '0' || peek() > '9'); }
 
 bool Scanner::at_integer() {
   const std::string_view text = upcoming_number();

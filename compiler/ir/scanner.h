@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/limits.h"
 #include "base/number.h"
 
 namespace tilestitch::ir {
@@ -28,6 +29,10 @@ class Scanner {
   Number number();
   std::int64_t integer();
   std::string quoted();
+
+  void expect_within(const limits::Limit& limit, std::int64_t count) {
+    if (count > limit.most) error(limit.refusal());
+  }
 
   /// Where the next token starts, for a later error_at().
   std::size_t mark();

@@ -1,16 +1,11 @@
 #pragma once
 
-#include <vector>
-
 #include "compiler/ir/graph.h"
 
 namespace tilestitch::ir {
 
-/// The types of a node's results. If its operands or attributes do not fit, a UserError names the
-/// operator and the operands' types.
-std::vector<Type> infer_results(const Node& node);
-
-/// Checks every node, and what spans nodes: definition before use, symbols, outputs.
+/// Checks every node, and what spans nodes: definition before use, symbols, outputs, and
+/// the limits of base/limits.h.
 void verify(const Graph& graph);
 
 }  // namespace tilestitch::ir

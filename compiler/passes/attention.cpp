@@ -56,7 +56,11 @@ class Spelling {
   /// The value under reshapes, or nothing if anything else uses one of them.
   Value reshaped(Value value) const { return is_private(value) ? reshaped_below(value) : Value{}; }
   Value reshaped_below(Value value) const {
-    return value.op() == Op::reshape ? reshaped(value.node->operands[0]) : value;
+    while (value.op() == Op::reshape) {
+      value = value.node->operands[0];
+      if (!is_private(value)) return {};
+    }
+    return value;
   }
 
   static Value under(Value value, Op op, int operand = 0) {

@@ -27,7 +27,8 @@ Axes inverse_of(const Axes& order) {
 }
 
 Value under_all(Op op, Value value) {
-  return value.op() == op ? under_all(op, value.node->operands[0]) : value;
+  while (value.op() == op) value = value.node->operands[0];
+  return value;
 }
 
 Axes with_channels_last(Value image) {
@@ -41,10 +42,12 @@ bool is_windows(const Node& node) { return node.op == Op::strided && node.has("d
 /// The image that padding surrounds.
 Value without_padding(Value value) {
   const auto is_image = [](Value part) { return !ops::as_literal(part); };
-  const std::vector<Value>& parts = value.node->operands;
-  const bool pads = value.op() == Op::concat && std::ranges::count_if(parts, is_image) == 1;
-  if (value.op() == Op::slice) return without_padding(parts[0]);
-  return pads ? without_padding(*std::ranges::find_if(parts, is_image)) : value;
+  for (;;) {
+    const std::vector<Value>& parts = value.node->operands;
+    const bool pads = value.op() == Op::concat && std::ranges::count_if(parts, is_image) == 1;
+    if (!pads && value.op() != Op::slice) return value;
+    value = pads ? *std::ranges::find_if(parts, is_image) : parts[0];
+  }
 }
 
 /// By id, the images to turn for the sake of pooling or a depthwise convolution. In training, the

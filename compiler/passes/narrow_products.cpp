@@ -9,8 +9,12 @@
 namespace tilestitch::ir {
 namespace {
 
+/// Bounds a search's depth, and its breadth: a concat may lead to one value by many ways.
+constexpr int kMostVisits = 512;
+
 /// The same numbers as 16-bit floats of that dtype, if they were widened from such.
-std::optional<Value> narrowed(Value value, DType dtype) {
+std::optional<Value> narrowed(Value value, DType dtype, int& visits) {
+  if (++visits > kMostVisits) return std::nullopt;
   const Node& node = *value.node;
   if (widens(value)) {
     return node.operands[0].dtype() == dtype ? std::optional(node.operands[0]) : std::nullopt;
@@ -22,7 +26,7 @@ std::optional<Value> narrowed(Value value, DType dtype) {
   if (node.family() != Family::view && node.op != Op::concat) return std::nullopt;
   std::vector<Value> operands;
   for (const Value& operand : node.operands) {
-    const auto narrow = narrowed(operand, dtype);
+    const auto narrow = narrowed(operand, dtype, visits);
     if (!narrow) return std::nullopt;
     operands.push_back(*narrow);
   }
@@ -31,7 +35,8 @@ std::optional<Value> narrowed(Value value, DType dtype) {
 
 Value as_narrow_as_can_be(Value value) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
-    if (value.dtype() == DType::f32) value = narrowed(value, dtype).value_or(value);
+    int visits = 0;
+    if (value.dtype() == DType::f32) value = narrowed(value, dtype, visits).value_or(value);
   }
   return value;
 }

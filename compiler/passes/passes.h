@@ -3,8 +3,9 @@
 #include "compiler/ir/graph.h"
 #include "runtime/target.h"
 
-// Passes from graph to graph. None changes a result, except by the order of a sum, and all keep the
-// inputs in order. Only the first looks into bodies, which are compiled as graphs of their own.
+// Passes from graph to graph. None changes a result, except by the order of a sum or by Winograd's
+// rounding, and all keep the inputs in order. Only the first looks into bodies, which are compiled
+// as graphs of their own.
 namespace tilestitch::ir {
 
 /// Replaces each call with the primitives in its body. The other passes expect no calls.
@@ -31,8 +32,8 @@ Graph find_attention(const Graph& graph);
 /// Winograd's algorithm does what it can.
 Graph put_channels_last(const Graph& graph, bool freezes, const Target& target);
 
-/// Gives a long reduction or a deep product with few results partial ones first, so that threads
-/// can share it.
+/// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so
+/// that threads can share it.
 Graph split_reductions(const Graph& graph, const Target& target);
 
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.

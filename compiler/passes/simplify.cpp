@@ -55,13 +55,19 @@ std::optional<Value> elementwise_of_broadcasts(const Node& node,
 
 /// The kernel that computes a value can then widen it, where a kernel of its own would.
 std::optional<Value> widening_of_view(const Node& node, const std::vector<Value>& operands) {
-  const Node& view = *operands[0].node;
-  if (!widens(node.value()) || (view.op != Op::permute && view.op != Op::reshape)) {
-    return std::nullopt;
+  if (!widens(node.value())) return std::nullopt;
+  std::vector<const Node*> views;
+  Value source = operands[0];
+  for (; source.op() == Op::permute || source.op() == Op::reshape;
+       source = views.back()->operands[0])
+    views.push_back(source.node);
+  if (views.empty()) return std::nullopt;
+  Value wide = ops::widen(source);
+  for (; !views.empty(); views.pop_back()) {
+    const Node& view = *views.back();
+    wide = wide.graph().add(view.op, {wide}, view.attributes, {DType::f32, view.type().shape});
   }
-  const auto deeper = widening_of_view(node, view.operands);
-  const Value wide = deeper ? *deeper : ops::widen(view.operands[0]);
-  return wide.graph().add(view.op, {wide}, view.attributes, {DType::f32, view.type().shape});
+  return wide;
 }
 
 std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>& operands) {

@@ -1,7 +1,7 @@
 // The elementwise operators, apart from those in math.h and those that are C++ operators.
 #pragma once
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/memory.h"
 
 namespace ts {
 

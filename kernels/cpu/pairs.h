@@ -1,7 +1,7 @@
 // Products of bf16 numbers, two at a time. A lane holds two neighbours along the depth.
 #pragma once
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/memory.h"
 
 namespace ts {
 

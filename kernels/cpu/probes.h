@@ -1,7 +1,7 @@
 // Loops that find the machine's limits.
 #pragma once
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/memory.h"
 
 namespace ts {
 

@@ -12,13 +12,6 @@ template <class T>
 using Vec = T;
 using Mask = bool;
 
-struct f16 {
-  u16 bits;
-};
-struct bf16 {
-  u16 bits;
-};
-
 template <class A, class B>
 constexpr bool kIsSame = false;
 template <class A>

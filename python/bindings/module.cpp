@@ -3,6 +3,7 @@
 #include <array>
 
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 #include "tilestitch/error.h"
 #include "tilestitch/log.h"
 #include "tilestitch/stats.h"
@@ -47,15 +48,16 @@ NB_MODULE(_core, module) {
     arguments.reserve(words.size() + 1);
     for (const nb::bytes& it : words) arguments.push_back(it.c_str());
     ts::set_log_sink(nullptr);
-    const nb::gil_scoped_release unlocked;
+    const ts::python::WithoutGil unlocked;
     return ts::tools::execute(static_cast<int>(arguments.size()), arguments.data());
   });
 
   ts::set_log_sink([](ts::LogLevel level, const std::string& message) {
-    const nb::gil_scoped_acquire gil;
+    const ts::python::WithGil gil;
     ts::python::log_to(nb::module_::import_("logging").attr("getLogger")("tilestitch"), level,
                        message);
   });
+  ts::python::watch_interpreter();
   ts::python::bind_graph(module);
   ts::python::bind_operators(module);
   ts::python::bind_program(module);

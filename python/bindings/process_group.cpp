@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "base/check.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
 
 namespace nb = nanobind;
@@ -13,7 +14,7 @@ namespace {
 /// Holds the GIL, and gives the engine's failures to the communicator to name.
 template <class Action>
 auto in_python(const Action& action) {
-  const nb::gil_scoped_acquire gil;
+  const WithGil gil;
   try {
     return action();
   } catch (const nb::python_error& error) {

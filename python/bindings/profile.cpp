@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 
 namespace nb = nanobind;
 
@@ -21,7 +22,7 @@ void bind_profile(nb::module_& module) {
       .def_ro("bytes_per_second", &Limits::bytes_per_second);
   module.def(
       "measure_limits", [](int threads) { return measure_limits({.threads = threads}); },
-      nb::call_guard<nb::gil_scoped_release>());
+      nb::call_guard<WithoutGil>());
   nb::class_<Profile>(module, "Profile")
       .def(nb::init<>())
       .def("stop", &Profile::stop)

@@ -5,10 +5,13 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+
+#include "api/churn.h"
 #include "api/compiled_graph.h"
 #include "base/number.h"
 #include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/strided.h"
@@ -47,7 +50,7 @@ class PythonHost : public Host {
 
   Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) override {
     if (device.is_cuda() && device != home) return Host::allocate(dtype, shape, strides, device);
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     const nb::object& function = device.is_cuda() ? allocator_.gpu_function : allocator_.function;
     return hold_tensor(
         function(as_tuple(shape), as_tuple(strides), allocator_.dtypes[static_cast<int>(dtype)]));
@@ -56,7 +59,7 @@ class PythonHost : public Host {
   /// The delegate marks each result as opaque or not.
   std::vector<Tensor> call(std::int64_t callee, const std::vector<Tensor>& operands,
                            const Bindings& /*symbols*/) override {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     std::vector<Tensor> results;
     for (const nb::handle result : delegate_.attr("call")(callee, objects_of(operands))) {
       results.push_back(hold_tensor(result[0], nb::cast<bool>(result[1])));
@@ -66,9 +69,9 @@ class PythonHost : public Host {
 
   void run_subgraph(const std::string& label, const std::function<void()>& launches) override {
     if (!is_profiled_) return launches();
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     delegate_.attr("profile")(label, nb::cpp_function([&] {
-                                const nb::gil_scoped_release unlocked;
+                                const WithoutGil unlocked;
                                 launches();
                               }));
   }
@@ -110,7 +113,7 @@ Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared&
   std::vector<Tensor> tensors = borrow_all(inputs);
   PythonHost host(allocator, delegate, is_profiled);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     tensors = program.run(std::move(tensors), prepared.tensors, symbols, host, threads);
   }
   return PythonHost::objects_of(tensors);
@@ -120,7 +123,7 @@ Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& w
                  std::uintptr_t stream) {
   const UseStream on_stream(preparation.executable->device(), as_stream(stream));
   std::vector<Tensor> tensors = borrow_all(weights);
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {preparation.run(std::move(tensors), threads)};
 }
 
@@ -223,13 +226,15 @@ void bind_program(nb::module_& module) {
           [](CompiledGraph* self, const ir::Graph& graph, Settings settings, int threads,
              const Dumper& dumper) {
             settings.threads = threads;
-            const nb::gil_scoped_release unlocked;
+            const WithoutGil unlocked;
             new (self) CompiledGraph(ir::check_measured_sizes(graph), settings, dumper);
           },
           "graph"_a, "settings"_a, "threads"_a, "dumper"_a.none())
       .def_prop_ro("preparations", &CompiledGraph::preparations, nb::rv_policy::copy)
-      .def("report", &CompiledGraph::report, nb::call_guard<nb::gil_scoped_release>())
+      .def("report", &CompiledGraph::report, nb::call_guard<WithoutGil>())
       .def("run", run);
+  nb::class_<Churn>(module, "Churn").def(nb::init<std::string>()).def("note", &Churn::note);
+  module.attr("MOST_VERSIONS") = kMostVersions;
   module.def("sample", sample);
   module.def("any_overlap", any_overlap);
 }

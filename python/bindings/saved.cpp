@@ -7,6 +7,7 @@
 
 #include "api/saved/program_file.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
@@ -47,7 +48,7 @@ Objects run(const Program& program, const Objects& inputs, const NamedObjects& s
     tensors[name] = import_array(object, true, "the state '" + name + "'");
   std::vector<Tensor> results;
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     results = program.run(arguments, tensors, homes);
     // The caller knows nothing of our stream, and may free or read its arrays at once.
     for (const auto* all : {&arguments, &homes}) cuda::finish(device_of(*all));
@@ -63,11 +64,11 @@ Program load_with(const std::filesystem::path& path, const OptionTexts& texts, n
   Options options = options_from(texts);
   if (!logger.is_none()) {
     options.log = [held = hold_tensor(logger, true)](LogLevel level, const std::string& message) {
-      const nb::gil_scoped_acquire gil;
+      const WithGil gil;
       log_to(object_of(held), level, message);
     };
   }
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return load(path, options);
 }
 
@@ -80,7 +81,7 @@ void save_entries(const std::filesystem::path& path, const std::vector<Unsaved>&
     for (const auto& [position, object] : held)
       entries.back().held[position] = borrow_tensor(object);
   }
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   write_program(path, entries);
 }
 
@@ -98,7 +99,7 @@ void bind_saved(nb::module_& module) {
              for (const auto& [name, tensor] : it.new_state()) state[name] = export_array(tensor);
              return state;
            })
-      .def("preload", &Program::preload, nb::call_guard<nb::gil_scoped_release>())
+      .def("preload", &Program::preload, nb::call_guard<WithoutGil>())
       .def("run", run);
   module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
   module.def("save", save_entries);

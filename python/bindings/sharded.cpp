@@ -12,6 +12,7 @@
 #include "base/check.h"
 #include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/process_group.h"
 #include "python/bindings/tensors.h"
 #include "runtime/comm/shared_memory.h"
@@ -27,7 +28,7 @@ namespace {
 using detail::Ranks;
 using Objects = std::vector<nb::object>;
 using Texts = std::vector<std::string>;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Unlocked = nb::call_guard<WithoutGil>;
 
 /// The caller knows nothing of our streams, and may free or read its arrays at once.
 template <class Result>
@@ -65,7 +66,7 @@ Mesh mesh_of_groups(const Sizes& shape, const Texts& names, const Sizes& ranks,
   Ranks::Link link{position};
   for (std::size_t axis = 0; axis < groups.size(); ++axis)
     link.groups.push_back(process_group(groups[axis], shape.at(axis)));
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const Sizes coordinate = coordinate_of(position.value_or(0), shape);
   for (std::size_t axis = 0; axis < link.groups.size(); ++axis) {
     link.groups[axis] = through_shared_memory(link.groups[axis], coordinate[axis],
@@ -100,7 +101,7 @@ void bind_tensors(nb::module_& module) {
             std::vector<Tensor> locals;
             for (const nb::object& it : arrays)
               locals.push_back(import_array(it, true, "a local tensor"));
-            const nb::gil_scoped_release unlocked;
+            const WithoutGil unlocked;
             return ShardedTensor::from_local(locals, mesh, parse_placements(placements), shape);
           },
           "arrays"_a, "mesh"_a, "placements"_a, "shape"_a.none())
@@ -116,7 +117,7 @@ void bind_tensors(nb::module_& module) {
           "rank"_a.none())
       .def("full", [](const ShardedTensor& it, const OptionTexts& options) {
         const Tensor whole = [&] {
-          const nb::gil_scoped_release unlocked;
+          const WithoutGil unlocked;
           return it.full(options_from(options));
         }();
         return export_array(whole);
@@ -169,7 +170,7 @@ void bind_programs(nb::module_& module) {
       .def("run", [](ShardedGraph& graph, const Objects& inputs,
                      const std::vector<std::size_t>& written, const Bindings& symbols) {
         const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
-        const nb::gil_scoped_release unlocked;
+        const WithoutGil unlocked;
         return when_finished(graph.mesh(), graph.run(tensors, symbols));
       });
   nb::class_<ShardedProgram>(module, "ShardedProgram")
@@ -184,7 +185,7 @@ void bind_programs(nb::module_& module) {
                if (ports[i].is_written) written.push_back(i);
              }
              const std::vector<AnyTensor> tensors = any_tensors(inputs, written);
-             const nb::gil_scoped_release unlocked;
+             const WithoutGil unlocked;
              return when_finished(program.mesh(), program.run(tensors, state));
            });
   module.def(

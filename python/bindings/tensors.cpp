@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/check.h"
+#include "python/bindings/gil.h"
 #include "runtime/cuda/gpu.h"
 
 namespace nb = nanobind;
@@ -100,7 +101,7 @@ Tensor borrow_tensor(nb::handle object, bool opaque) {
 
 Tensor hold_tensor(nb::handle object, bool opaque) {
   return view_of(object, opaque, {object.inc_ref().ptr(), [](PyObject* held) {
-                                    const nb::gil_scoped_acquire gil;
+                                    const WithGil gil;
                                     Py_DECREF(held);
                                   }});
 }
@@ -118,7 +119,7 @@ Tensor import_array(nb::handle object, bool is_written, const std::string& role)
 nb::object export_array(const Tensor& tensor) {
   if (tensor.device().is_cuda()) {
     {
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       cuda::finish(tensor.device());
     }
     return export_as<nb::array_api>(tensor);

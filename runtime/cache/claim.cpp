@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
+#include "base/interruption.h"
 
 namespace tilestitch {
 namespace {
@@ -24,7 +25,8 @@ bool set_lock(int file, short type, off_t start, off_t length) {
 }  // namespace
 
 Claim::Claim(const std::string& path, const Digest& key, std::chrono::milliseconds patience)
-    : file_(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
+    : Claim() {  // So that the file is closed if the wait is interrupted.
+  file_ = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file_ < 0) return;
   std::uint64_t bits = 0;
   std::memcpy(&bits, key.bytes.data(), sizeof bits);
@@ -32,6 +34,7 @@ Claim::Claim(const std::string& path, const Digest& key, std::chrono::millisecon
   while (!set_lock(file_, F_WRLCK, static_cast<off_t>(bits >> 2), 1)) {
     const bool is_taken = errno == EAGAIN || errno == EACCES;
     if (!is_taken || std::chrono::steady_clock::now() > deadline) return;
+    poll_interruption();
     std::this_thread::sleep_for(std::chrono::milliseconds(3));
   }
   is_held_ = true;

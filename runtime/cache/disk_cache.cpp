@@ -6,7 +6,6 @@
 
 #include <cerrno>
 #include <set>
-#include <sstream>
 
 #include "base/check.h"
 #include "base/logging.h"
@@ -14,8 +13,6 @@
 
 namespace tilestitch {
 namespace {
-
-std::string last_error() { return std::generic_category().message(errno); }
 
 std::string path_of(const std::string& folder, const EntryName& name) {
   return fmt::format("{}/{}", folder, name);
@@ -46,9 +43,8 @@ std::optional<std::string> reason_to_distrust(const std::string& path) {
 
 std::vector<std::string> layers_of(const Settings& settings) {
   std::vector<std::string> paths;
-  std::istringstream list(settings.cache_layers);
-  for (std::string path; std::getline(list, path, ':');) {
-    if (!path.empty()) paths.push_back(path);
+  for (const std::string_view path : split(settings.cache_layers, ':')) {
+    if (!path.empty()) paths.emplace_back(path);
   }
   return paths;
 }

@@ -4,8 +4,8 @@
 #include <chrono>
 #include <filesystem>
 #include <map>
-#include <mutex>
 
+#include "base/locks.h"
 #include "runtime/cache/entry.h"
 
 namespace tilestitch {
@@ -37,7 +37,7 @@ void prune_cache(const std::string& folder, std::int64_t most_bytes) {
 
 void make_room(const std::string& folder, std::int64_t written_bytes, std::int64_t most_bytes) {
   struct Rooms {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<std::string, std::int64_t> bytes_left;
   };
   static auto* const rooms = new Rooms;  // Never destroyed: calls may outlast main().

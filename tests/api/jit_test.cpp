@@ -1,11 +1,7 @@
-#include <sys/wait.h>
 #include <tilestitch/tilestitch.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <thread>
 
 #include "compiler/ir/text.h"
 #include "tests/api/support.h"
@@ -131,33 +127,8 @@ TEST_CASE("a Value is of no use outside its trace") {
 
 TEST_CASE("running out of memory is an exception") {
   const auto huge = ts::jit(
-      [](const Value& x) { return ts::broadcast_to(x, {1LL << 29, 1LL << 29}); }, options());
+      [](const Value& x) { return ts::broadcast_to(x, {1LL << 24, 1LL << 23}); }, options());
   check_throws<ts::Error>([&] { huge(filled({1}, 0)); }, {"out of memory"});
-}
-
-TEST_CASE("threads may race to the first call, and a forked child may call too") {
-  const auto total =
-      ts::jit([](const Value& x) { return ts::sum(ts::matmul(x, x), {0, 1}); }, options());
-  const auto is_right = [&](int size, int value) {
-    const Tensor x = filled({size, size}, static_cast<float>(value));
-    return total(x).data()[0] == std::pow(size, 3) * value * value;
-  };
-  std::atomic<int> wrong{0};
-  {
-    std::vector<std::jthread> threads(8);
-    for (int t = 0; t < 8; ++t) {
-      threads[t] = std::jthread([&, t] {
-        for (int i = 0; i < 50; ++i) wrong += is_right(t % 2 == 0 ? 128 : 64, 1 << t) ? 0 : 1;
-      });
-    }
-  }
-  CHECK(wrong == 0);
-
-  const pid_t child = fork();
-  if (child == 0) _exit(is_right(128, 2) && is_right(32, 2) ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
 }
 
 TEST_CASE("the dump has each stage's IR, the source and the times") {

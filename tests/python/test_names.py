@@ -106,7 +106,6 @@ def test_markup_is_printed_as_it_is(words, status):
     assert printed.count(MARKUP) == printed.count("Mine") > 0
 
 
-@pytest.mark.xfail(reason="control characters are printed raw", strict=True)
 @PRINTING
 def test_a_terminal_gets_no_control_characters(words, status):
     write_graph(RAW.replace("\x00", ""))
@@ -126,7 +125,6 @@ def test_names_choose_no_files(tmp_path):
     assert not any("Mine" in it.name for it in made)
 
 
-@pytest.mark.xfail(reason="the draft's name is longer than the file's", strict=True)
 def test_a_file_may_have_the_longest_name():
     write_graph("x")
     command("run", "a.tsg", "--output", "y" * 251 + ".npy")
@@ -154,7 +152,6 @@ def test_an_origin_has_the_path_of_its_source():
     assert explained.kernels[0].origins[0].location == f"{source}:2"
 
 
-@pytest.mark.xfail(reason="the message is decoded strictly", strict=True)
 def test_an_error_about_any_path_is_a_user_error():
     with pytest.raises(tilestitch.UserError, match="cannot read 'Mine"):
         tilestitch.load("Mine\udcff.tsg")

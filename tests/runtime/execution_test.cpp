@@ -1,9 +1,14 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <random>
 
 #include "runtime/arena_layout.h"
+#include "runtime/guard_pages.h"
 #include "runtime/threads.h"
 #include "tests/support/harness.h"
 
@@ -61,6 +66,29 @@ TEST_CASE("the tightest CPU quota of a cgroup and its ancestors counts") {
   write("/cpu/old/cpu.cfs_quota_us", "50000");
   write("/cpu/old/cpu.cfs_period_us", "100000");
   CHECK(cgroup_cpu_limit(mount.path(), "4:cpu,cpuacct:/old\n") == 1);
+}
+
+TEST_CASE("against guard pages, a kernel that reads one element too many crashes") {
+  Graph graph;
+  graph.outputs = {-input(graph, {37})};
+  const CompiledGraph compiled(graph, plain_settings());
+  const auto signal_when = [&](GuardPages side, std::int64_t shift) {
+    const pid_t child = fork();
+    if (child == 0) {
+      std::signal(SIGSEGV, SIG_DFL);
+      set_guard_pages(side);
+      const Tensor memory = Tensor::empty({37});
+      run(compiled, {Tensor::borrow(memory.data() + shift, DType::f32, {37})});
+      _exit(0);
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    return WIFSIGNALED(status) ? WTERMSIG(status) : status;
+  };
+  CHECK(signal_when(GuardPages::after, 0) == 0);
+  CHECK(signal_when(GuardPages::after, 1) == SIGSEGV);
+  CHECK(signal_when(GuardPages::before, 0) == 0);
+  CHECK(signal_when(GuardPages::before, -1) == SIGSEGV);
 }
 
 TEST_CASE("a program checks its inputs, and takes any strides") {

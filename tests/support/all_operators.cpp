@@ -29,9 +29,11 @@ void check_all_operators(DType dtype, const Settings& settings) {
   const ir::Value b = input(graph, {count}, dtype);
   const ir::Value a = ops::reshape(b, {count, 1});
   const ir::Value nonzero = ops::where(ops::cast(b, DType::boolean), b, ops::like(b, 1.0));
-  for (int code = 0; code < static_cast<int>(Op::select); ++code) {
+  for (int code = 0; code <= static_cast<int>(Op::external); ++code) {
     const ir::OpInfo& op = info(static_cast<Op>(code));
-    if (op.family != ir::Family::elementwise || op.op == Op::cast || !op.accepts(dtype)) continue;
+    if (op.family != ir::Family::elementwise || op.op == Op::cast || op.op == Op::select ||
+        !op.accepts(dtype))
+      continue;
     if (op.op == Op::threefry && dtype != DType::i64) continue;
     const bool can_fault = is_integer(dtype) && (op.op == Op::div || op.op == Op::rem);
     graph.outputs.push_back(op.arity == 1 ? ops::unary(op.op, b)

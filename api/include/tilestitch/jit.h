@@ -44,7 +44,7 @@ class Specializations {
   };
   struct Answer {
     Data leaves;
-    const void* skeleton = nullptr;
+    std::shared_ptr<const void> skeleton;
   };
 
   Specializations(const Options& options, const TraceOptions& tracing, const Lowering& lowering);
@@ -78,7 +78,7 @@ class Jitted {
     } else {
       using Result = detail::ResultOf<Function, decltype(all)>;
       auto [leaves, skeleton] = specializations_.call(request(all));
-      return detail::refill<false>(*static_cast<const Result*>(skeleton), std::move(leaves));
+      return detail::refill<false>(*static_cast<const Result*>(skeleton.get()), std::move(leaves));
     }
   }
 

@@ -69,6 +69,16 @@ def _dtype_of(tensor: Any) -> torch.dtype:
     return tensor.dtype if isinstance(tensor, torch.Tensor) else TORCH[tensor._inner.dtype()]
 
 
+def _traits_of(leaves: list[Any]) -> dict[str, str]:
+    traits: dict[str, str] = {}
+    for i, leaf in enumerate(leaves):
+        if _is_tensor(leaf):
+            traits |= {f"dim {dim} of argument {i}": str(it) for dim, it in enumerate(leaf.shape)}
+        else:
+            traits[f"argument {i}"] = ascii(leaf)
+    return traits
+
+
 @dataclass(frozen=True)
 class _Version:
     trace: ShardedTrace
@@ -99,7 +109,9 @@ class ShardedFunction:
         self._allow_partial, self._dynamic = allow_partial, dynamic
         self._settings = _core.Settings(option_texts(options))
         self._frozen, self._frozen_names = _core.FrozenWeights(), frozen_names
-        self._versions: dict[Any, list[_Version]] = {}
+        #: The most recently used comes last.
+        self._versions: list[tuple[Any, _Version]] = []
+        self._churn = _core.Churn("pass tensors, and set dynamic=True")
         self._compiling = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -124,13 +136,17 @@ class ShardedFunction:
         modules = self._fn.modules() if isinstance(self._fn, torch.nn.Module) else ()
         modes = torch.is_grad_enabled(), autocast, *[it.training for it in modules]
         key = (structure, modes, tuple(map(self._kind_of, leaves)))
+        hash(key)  # An argument that can change in place would match its own later values.
         with self._compiling:
-            versions = self._versions.setdefault(key, [])
-            for version in versions:
-                if (sizes := version.trace.sizes_for(tensors)) is not None:
+            for position in reversed(range(len(self._versions))):
+                its_key, version = self._versions[position]
+                if its_key == key and (sizes := version.trace.sizes_for(tensors)) is not None:
+                    self._versions.append(self._versions.pop(position))
                     return version, tensors, sizes
-            versions.append(self._compile(leaves, structure, args))
-        return versions[-1], tensors, versions[-1].trace.sizes_for(tensors) or {}
+            version = self._compile(leaves, structure, args)
+            self._versions = [*self._versions, (key, version)][-_core.MOST_VERSIONS :]
+            self._churn.note(_traits_of(leaves))
+        return version, tensors, version.trace.sizes_for(tensors) or {}
 
     def _kind_of(self, leaf: Any) -> Any:
         if not _is_tensor(leaf):

@@ -1,4 +1,4 @@
-#include "api/saved/packed_files.h"
+#include "api/packed_files.h"
 
 #include "api/source_digest.h"
 #include "base/number.h"

@@ -1,0 +1,40 @@
+#include "base/locks.h"
+
+#include <pthread.h>
+
+#include "base/gate.h"
+#include "base/interruption.h"
+
+namespace tilestitch {
+namespace {
+
+Gate fork_gate;
+thread_local int nesting = 0;
+std::atomic<int> generation{1};
+
+void start_child() {
+  fork_gate.reset();
+  ++generation;
+}
+
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { fork_gate.close(Gate::kForever); }, [] { fork_gate.open(); }, start_child);
+
+}  // namespace
+
+void NoFork::begin() {
+  if (nesting++ == 0) fork_gate.enter(Gate::kForever);
+}
+
+void NoFork::end() {
+  if (--nesting == 0) fork_gate.leave();
+}
+
+void Turn::lock() {
+  while (holder_.exchange(generation) == generation) {
+    poll_interruption();
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+}
+
+}  // namespace tilestitch

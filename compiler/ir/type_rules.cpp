@@ -1,0 +1,415 @@
+#include "compiler/ir/type_rules.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// The type rule of each primitive.
+class Rules {
+ public:
+  explicit Rules(const Node& node) : node_(node), operands_(node.operands) {}
+
+  std::vector<Type> results() const {
+    for (const Value& operand : operands_) {
+      if (operand.node == nullptr || operand.node->graph != node_.graph) {
+        fail("{}: an operand belongs to another graph", node_.op);
+      }
+    }
+    for (const Type& type : node_.results) {
+      expect(std::ranges::none_of(type.shape, [](const Sym& n) { return provably_at_most(n, -1); }),
+             "the result {} has a negative size", type);
+    }
+    if (node_.op == Op::external) return external();
+    const int arity = info(node_.op).arity;
+    expect(arity == OpInfo::kVariadic ? !operands_.empty() || node_.op == Op::call
+                                      : std::ssize(operands_) == arity,
+           "the number of operands is wrong");
+    for (const Value& operand : operands_) {
+      expect(!operand.type().opaque, "only extern operators take opaque operands");
+      expect(info(node_.op).accepts(operand.dtype()), "it is not defined for {}", operand.dtype());
+    }
+    if (node_.is_step()) return step();
+    expect(node_.results.size() == 1, "there must be one result");
+    expect(node_.op == Op::input || !declared().opaque, "the result cannot be opaque");
+    return {result()};
+  }
+
+ private:
+  Type result() const {
+    switch (node_.op) {
+      case Op::input: expect_one_each("strides", declared().shape); return declared();
+      case Op::constant: return constant();
+      case Op::literal: return literal();
+      case Op::iota: return iota();
+      case Op::reshape: return reshape();
+      case Op::permute: return permute();
+      case Op::broadcast: return broadcast();
+      case Op::slice: return slice();
+      case Op::strided: return strided();
+      case Op::copy: expect_one_each("strides", x().shape()); return x().type();
+      case Op::concat: return concat();
+      case Op::gather: return {x().dtype(), indices_from(1)};
+      case Op::scatter: return scatter();
+      case Op::reduce: return reduce();
+      case Op::scan: return scan();
+      case Op::sort: return sort();
+      case Op::matmul:
+      case Op::packed_matmul: return matmul();
+      case Op::attention: return attention();
+      default: return elementwise();
+    }
+  }
+
+  std::vector<Type> external() const {
+    expect(node_.integer("callee") >= 0 && !node_.get<std::string>("name").empty(),
+           "it needs a callee and a name");
+    for (int i = 0; i < std::ssize(node_.results); ++i) {
+      expect_one_each(result_strides_key(i), node_.results[i].shape);
+    }
+    for (const Sym& symbol : expect_measured(node_.binds())) {
+      const auto reveals = [&](const Type& type) { return std::ranges::count(type.shape, symbol); };
+      expect(std::ranges::any_of(node_.results, reveals), "no result has the size {}", symbol);
+    }
+    return node_.results;
+  }
+
+  std::vector<Type> step() const {
+    const std::vector<Type> given = types_of(operands_);
+    switch (node_.op) {
+      case Op::call:
+        expect(std::ranges::none_of(node_.get<Body>("body")->nodes(), &Node::is_step),
+               "'{}' has a step in its body", node_.get<std::string>("name"));
+        return outputs_of("body", given);
+      case Op::cond: return cond({given.begin() + 1, given.end()});
+      case Op::while_loop: return while_loop(given);
+      case Op::measure:
+        expect(x().type() == Type{DType::i64} && expect_measured(node_.binds()).size() == 1,
+               "it gives one symbol the value of an i64 scalar");
+        return {};
+      case Op::collective: return {collective()};
+      case Op::wait:
+        expect(x().op() == Op::collective, "it takes a collective");
+        return {x().type()};
+      case Op::check:
+        node_.get<std::string>("message");
+        expect(x().rank() == 0, "the condition must be a scalar");
+        return {};
+      default:
+        expect(x().op() == Op::input && given[0] == given[1],
+               "it takes an input and its new value");
+        return {};
+    }
+  }
+
+  Type collective() const {
+    const Exchange exchange = node_.exchange();
+    const std::int64_t ranks = node_.integer("ranks");
+    expect(
+        x().op() == Op::copy && x().node->get<Shape>("strides") == contiguous_strides(x().shape()),
+        "it takes a row-major copy");
+    expect(exchange.mesh_axis >= 0 && ranks > 0, "it needs a mesh axis with ranks");
+    Type type = x().type();
+    if (scatters(exchange.kind)) {
+      expect(x().rank() > 0 && x().size(0) == ranks, "it takes a block for each of {} ranks",
+             ranks);
+      type.shape.erase(type.shape.begin());
+    }
+    if (gathers(exchange.kind)) type.shape.insert(type.shape.begin(), ranks);
+    return type;
+  }
+
+  std::vector<Type> cond(const std::vector<Type>& given) const {
+    expect(x().type() == Type{DType::boolean}, "the condition must be a bool scalar");
+    const std::vector<Type> chosen = outputs_of("then", given);
+    const std::vector<Type> otherwise = outputs_of("else", given);
+    expect(chosen == otherwise, "one branch gives {}, and the other {}", bracketed(chosen),
+           bracketed(otherwise));
+    return chosen;
+  }
+
+  /// The operands that the body returns no new value for stay the same.
+  std::vector<Type> while_loop(const std::vector<Type>& given) const {
+    expect(outputs_of("test", given) == std::vector{Type{DType::boolean}},
+           "the test must give a bool scalar");
+    const std::vector<Type> carried = outputs_of("body", given);
+    expect(
+        carried.size() <= given.size() && std::equal(carried.begin(), carried.end(), given.begin()),
+        "the body gives {}, which are not the types that it starts from", bracketed(carried));
+    return carried;
+  }
+
+  std::vector<Type> outputs_of(std::string_view attribute, const std::vector<Type>& given) const {
+    const Graph& body = *node_.get<Body>(attribute);
+    expect(types_of(body.inputs()) == given, "'{}' takes {}", attribute,
+           bracketed(types_of(body.inputs())));
+    expect(std::ranges::count(body.nodes(), Op::update, &Node::op) == 0, "'{}' updates an input",
+           attribute);
+    return types_of(body.outputs);
+  }
+
+  Type constant() const {
+    const auto& data = node_.get<Tensor>("data");
+    return {data.dtype(), to_shape(data.shape())};
+  }
+
+  Type literal() const {
+    if (is_float(declared().dtype)) {
+      node_.get<double>("value");
+    } else {
+      node_.get<Sym>("value");
+    }
+    return {declared().dtype, {}};
+  }
+
+  Type iota() const {
+    expect(declared().shape.size() == 1, "the result {} must have one axis", declared());
+    return {DType::i64, declared().shape};
+  }
+
+  Type reshape() const {
+    const Shape& shape = declared().shape;
+    const Sym surplus = element_count(shape) - element_count(x().shape());
+    // Equal counts need not be equal polynomials: n and 2*floor_div(n, 2), for an even n.
+    const bool equal =
+        surplus == 0 ||
+        (has_division(surplus) && (typical(surplus) == 0 || node_.graph->depends_on_data(surplus)));
+    expect(equal, "the shape {} has another number of elements", shape);
+    return {x().dtype(), shape};
+  }
+
+  Type permute() const {
+    const Axes axes = node_.integers("axes");
+    expect(std::ranges::is_permutation(axes, all_axes(x().rank())),
+           "{} is not a permutation of the axes", bracketed(axes));
+    return {x().dtype(), take(x().shape(), axes)};
+  }
+
+  Type broadcast() const {
+    const Shape& shape = declared().shape;
+    const auto fits = [](const Sym& from, const Sym& to) { return from == 1 || from == to; };
+    expect(std::ranges::equal(x().shape(), shape, fits), "cannot broadcast to {}", shape);
+    return {x().dtype(), shape};
+  }
+
+  Type slice() const {
+    const Shape& shape = declared().shape;
+    expect(std::ssize(shape) == x().rank(), "the result {} has another rank", shape);
+    const Shape& starts = expect_one_each("starts", shape);
+    const Shape& steps = expect_one_each("steps", shape);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      expect_reach(starts[axis], {shape[axis]}, {steps[axis]}, x().shape()[axis]);
+    }
+    return {x().dtype(), shape};
+  }
+
+  Type strided() const {
+    const Shape& shape = declared().shape;
+    expect_reach(node_.get<Sym>("offset"), shape, expect_one_each("strides", shape),
+                 element_count(x().shape()));
+    return {x().dtype(), shape};
+  }
+
+  Type elementwise() const {
+    const Value& last = operands_.back();
+    const bool selects = node_.op == Op::select;
+    expect(!selects || x().dtype() == DType::boolean, "the condition must be bool");
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      expect(operands_[i].shape() == last.shape(), "the shapes differ");
+      expect(operands_[i].dtype() == last.dtype() || (selects && i == 0), "the dtypes differ");
+    }
+    expect(node_.op != Op::threefry || last.dtype() == DType::i64, "the operands must be i64");
+    if (node_.op == Op::ordinal) return {DType::i64, last.shape()};
+    if (node_.op == Op::cast) return {declared().dtype, last.shape()};
+    return {is_comparison(node_.op) ? DType::boolean : last.dtype(), last.shape()};
+  }
+
+  Type concat() const {
+    expect_same_dtype();
+    const std::int64_t axis = expect_axis(node_.integer("axis"));
+    const Axes others = all_axes(x().rank(), {axis});
+    Type type = x().type();
+    type.shape[axis] = 0;
+    for (const Value& part : operands_) {
+      expect(part.rank() == x().rank() && take(part.shape(), others) == take(x().shape(), others),
+             "the shapes differ outside axis {}", axis);
+      type.shape[axis] += part.size(axis);
+    }
+    return type;
+  }
+
+  /// The common shape of the operands from `first` on, which index the axes of operand 0.
+  const Shape& indices_from(std::int64_t first) const {
+    expect(x().rank() > 0 && std::ssize(operands_) == first + x().rank(),
+           "there must be one index for each axis");
+    const Shape& shape = operands_.back().shape();
+    for (auto i = first; i < std::ssize(operands_); ++i) {
+      expect(operands_[i].dtype() == DType::i64, "the indices must be i64");
+      expect(operands_[i].shape() == shape, "the indices differ in shape");
+    }
+    return shape;
+  }
+
+  Type scatter() const {
+    const Type updates{x().dtype(), indices_from(2)};
+    expect(operands_[1].type() == updates, "the updates must be {}", updates);
+    if (node_.has("with")) expect_combiner();
+    return x().type();
+  }
+
+  Type reduce() const {
+    expect_combiner();
+    Type type = x().type();
+    for (const std::int64_t axis : node_.integers("axes")) type.shape[expect_axis(axis)] = 1;
+    return type;
+  }
+
+  Type scan() const {
+    expect_combiner();
+    expect_axis(node_.integer("axis"));
+    return x().type();
+  }
+
+  Type sort() const {
+    expect(x().dtype() == DType::i64, "the keys must be i64");
+    Type type = x().type();
+    Sym& extent = type.shape[expect_axis(node_.integer("axis"))];
+    const auto& count = node_.get<Sym>("count");
+    expect(typical(count) >= 0, "the count {} is negative", count);
+    expect_reach(0, {count}, {1}, extent);
+    extent = count;
+    return type;
+  }
+
+  Type matmul() const {
+    const Value& b = operands_[1];
+    Type type{math_type(b.dtype()), x().shape()};
+    const int terms = terms_of(x().dtype());
+    expect(x().dtype() == b.dtype() || x().dtype() == type.dtype,
+           "it cannot multiply these dtypes");
+    if (node_.op == Op::matmul) {
+      expect_matrices();
+      expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
+             b.size(-2));
+      type.shape.back() = b.size(-1);
+    } else {
+      const Axes batch = all_axes(x().rank() - 2);
+      expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
+                 take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
+                 mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
+                 b.size(-3) == ceil_div(declared().shape.back() * terms, b.size(-1)),
+             "the panels do not hold the columns of {}", declared());
+      expect(x().dtype() != DType::f16, "it cannot multiply these dtypes");
+      type.shape.back() = declared().shape.back();
+    }
+    return type;
+  }
+
+  Type attention() const {
+    expect(operands_.size() == 3 || operands_.size() == 4, "it takes query, key, value and mask");
+    expect_matrices();
+    node_.get<double>("scale");
+    const Value& keys = operands_[1];
+    const Value& values = operands_[2];
+    expect(keys.dtype() == x().dtype() && values.dtype() == x().dtype(), "the dtypes differ");
+    expect(x().size(-1) == keys.size(-1), "queries and keys differ in width");
+    expect(keys.size(-2) == values.size(-2), "keys and values differ in number");
+    Type type{math_type(x().dtype()), x().shape()};
+    type.shape.back() = keys.size(-2);
+    expect(operands_.size() == 3 ||
+               Type{math_type(operands_[3].dtype()), operands_[3].shape()} == type,
+           "the mask must be {}", type);
+    type.shape.back() = values.size(-1) + (node_.has("lse") ? 1 : 0);
+    return type;
+  }
+
+  // --- Helpers ---
+
+  const Value& x() const { return operands_.front(); }
+  const Type& declared() const { return node_.results.front(); }
+  std::int64_t typical(const Sym& size) const { return size.evaluate(node_.graph->symbols); }
+
+  static bool has_division(const Sym& size) {
+    bool found = false;
+    size.for_each_atom([&](const Atom& atom) { found |= !atom.is_variable(); });
+    return found;
+  }
+
+  template <class... Args>
+  void expect(bool holds, fmt::format_string<Args...> reason, Args&&... args) const {
+    if (holds) return;
+    fail("{}({}): {}", node_.op, join(operands_, ", ", &Value::type),
+         fmt::format(reason, std::forward<Args>(args)...));
+  }
+
+  const Shape& expect_one_each(std::string_view attribute, const Shape& shape) const {
+    const auto& list = node_.get<Shape>(attribute);
+    expect(list.size() == shape.size(), "{} {} do not fit the shape {}", attribute, list, shape);
+    return list;
+  }
+
+  std::int64_t expect_axis(std::int64_t axis) const {
+    expect(axis >= 0 && axis < x().rank(), "there is no axis {}", axis);
+    return axis;
+  }
+
+  /// Symbolic sizes are checked at their typical values. The caller vouches for the others.
+  void expect_reach(const Sym& start, const Shape& sizes, const Shape& steps,
+                    const Sym& extent) const {
+    const auto depends_on_data = [&](const Sym& size) {
+      return node_.graph->depends_on_data(size);
+    };
+    if (typical(element_count(sizes)) == 0 ||
+        std::ranges::any_of(concatenated(sizes, {start, extent}), depends_on_data)) {
+      return;
+    }
+    Sym low = typical(start);  // Unlike a plain integer, it notices overflow.
+    Sym high = low;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      const std::int64_t travel = typical((sizes[i] - 1) * steps[i]);
+      (travel < 0 ? low : high) += travel;
+    }
+    expect(low.constant() >= 0 && high.constant() < typical(extent),
+           "it reaches from {} to {}, in {} elements", low, high, extent);
+  }
+
+  Shape expect_measured(Shape symbols) const {
+    for (const Sym& symbol : symbols) {
+      expect(symbol.as_atom() != nullptr && node_.graph->measured.contains(symbol.as_atom()->name),
+             "{} is not a measured symbol", symbol);
+    }
+    return symbols;
+  }
+
+  void expect_combiner() const {
+    const Op op = node_.combiner();
+    expect(identity_of(op, x().dtype()) && info(op).accepts(x().dtype()), "cannot combine with {}",
+           op);
+    expect(node_.op == Op::scatter || !is_half(x().dtype()), "it must accumulate in f32 or f64");
+  }
+
+  void expect_same_dtype() const {
+    for (const Value& operand : operands_)
+      expect(operand.dtype() == x().dtype(), "the dtypes differ");
+  }
+
+  void expect_matrices() const {
+    const Axes batch = all_axes(x().rank() - 2);
+    for (const Value& operand : operands_) {
+      expect(operand.rank() >= 2 && operand.rank() == x().rank() &&
+                 take(operand.shape(), batch) == take(x().shape(), batch),
+             "the operands must be equal batches of matrices");
+    }
+  }
+
+  const Node& node_;
+  const std::vector<Value>& operands_;
+};
+
+}  // namespace
+
+std::vector<Type> infer_results(const Node& node) { return Rules(node).results(); }
+
+}  // namespace tilestitch::ir

@@ -1,0 +1,228 @@
+// How vectors move to and from memory.
+#pragma once
+
+#include "kernels/cpu/vector.h"
+
+namespace ts {
+
+// --- What only the CPU's own vectors can do ---
+
+#if defined(__AVX512DQ__) && TS_LANES >= 16
+#define TS_NATIVE_LANES 16
+#elif defined(__AVX2__) && TS_LANES >= 8
+#define TS_NATIVE_LANES 8
+#else
+#define TS_NATIVE_LANES 0
+#endif
+
+#if TS_NATIVE_LANES
+template <class T>
+using Native = T __attribute__((vector_size(TS_NATIVE_LANES * sizeof(T))));
+
+/// A vector, cut into registers.
+template <class T>
+union Pieces {
+  static constexpr int kCount = kLanes / TS_NATIVE_LANES;
+
+  Vec<T> whole;
+  Native<T> at[kCount];
+};
+
+TS_INLINE Vec<f32> load_masked(const f32* from, Mask mask) {
+  const Pieces<i32> masks{mask};
+  Pieces<f32> v{};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i, from += TS_NATIVE_LANES) {
+#if TS_NATIVE_LANES == 16
+    v.at[i] = __builtin_ia32_loadups512_mask(from, Native<f32>{},
+                                             __builtin_ia32_cvtd2mask512(masks.at[i]));
+#else
+    v.at[i] = __builtin_ia32_maskloadps256(reinterpret_cast<const Native<f32>*>(from), masks.at[i]);
+#endif
+  }
+  return v.whole;
+}
+
+TS_INLINE void store_masked(f32* to, Vec<f32> values, Mask mask) {
+  const Pieces<i32> masks{mask};
+  const Pieces<f32> v{values};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i, to += TS_NATIVE_LANES) {
+#if TS_NATIVE_LANES == 16
+    __builtin_ia32_storeups512_mask(to, v.at[i], __builtin_ia32_cvtd2mask512(masks.at[i]));
+#else
+    __builtin_ia32_maskstoreps256(reinterpret_cast<Native<f32>*>(to), masks.at[i], v.at[i]);
+#endif
+  }
+}
+#endif
+
+// --- Elements in memory ---
+
+/// How an element in memory becomes a lane, and back.
+template <class T>
+struct Format {
+  using Stored = T;
+  TS_INLINE static Vec<T> decode(Vec<T> v) { return v; }
+  TS_INLINE static Vec<T> encode(Vec<T> v) { return v; }
+};
+
+template <>
+struct Format<bool> {
+  using Stored = u8;
+  TS_INLINE static Mask decode(Vec<u8> v) { return as_mask(v != 0); }
+  TS_INLINE static Vec<u8> encode(Mask v) { return convert<u8>(v & 1); }
+};
+
+template <>
+struct Format<f16> {
+  using Stored = u16;
+  TS_INLINE static Vec<f32> decode(Vec<u16> v) { return convert<f32>(reinterpret<_Float16>(v)); }
+  TS_INLINE static Vec<u16> encode(Vec<f32> v) { return reinterpret<u16>(convert<_Float16>(v)); }
+};
+
+template <>
+struct Format<bf16> {
+  using Stored = u16;
+  TS_INLINE static Vec<f32> decode(Vec<u16> v) { return reinterpret<f32>(convert<u32>(v) << 16); }
+  TS_INLINE static Vec<u16> encode(Vec<f32> v) {
+    const Vec<u32> bits = reinterpret<u32>(v);
+    const Vec<u32> nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+    return convert<u16>(select(as_mask(v != v), splat<u32>(0x7FC0), nearest_even));
+  }
+};
+
+/// Lane by lane, out of line: for what the CPU has no masked instruction for.
+template <class T>
+__attribute__((noinline)) void copy_lanes(T* to, const T* from, const Mask& mask) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (mask[lane] != 0) to[lane] = from[lane];
+  }
+}
+
+template <class T, class Lanes>
+TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
+#if TS_NATIVE_LANES
+  if constexpr (!Lanes::kAll && sizeof(T) == 4) {
+    return reinterpret<T>(load_masked(reinterpret_cast<const f32*>(from), lanes.mask()));
+  }
+#endif
+  Vec<T> v = 0;
+  if constexpr (Lanes::kFirst != 0) {
+    __builtin_memcpy(&v, from, Lanes::kFirst * sizeof(T));
+  } else if (all(lanes.mask())) {
+    __builtin_memcpy(&v, from, sizeof v);
+  } else {
+    copy_lanes(reinterpret_cast<T*>(&v), from, lanes.mask());
+  }
+  return v;
+}
+
+template <class T, class Lanes>
+TS_INLINE void store_bits(T* to, Vec<T> v, Lanes lanes) {
+  // AVX2's masked stores are microcoded on some CPUs.
+  if constexpr (Lanes::kFirst != 0 && (TS_NATIVE_LANES != 16 || sizeof(T) != 4)) {
+    __builtin_memcpy(to, &v, Lanes::kFirst * sizeof(T));
+    return;
+  }
+#if TS_NATIVE_LANES
+  if constexpr (!Lanes::kAll && sizeof(T) == 4) {
+    return store_masked(reinterpret_cast<f32*>(to), reinterpret<f32>(v), lanes.mask());
+  }
+#endif
+  if (all(lanes.mask())) {
+    __builtin_memcpy(to, &v, sizeof v);
+  } else {
+    copy_lanes(to, reinterpret_cast<const T*>(&v), lanes.mask());
+  }
+}
+
+template <class T>
+using Stored = typename Format<T>::Stored;
+
+/// Consecutive elements. Idle lanes get zero.
+template <class T, class Lanes = AllLanes>
+TS_INLINE auto load(const T* from, Lanes lanes = {}) {
+  return Format<T>::decode(load_bits(reinterpret_cast<const Stored<T>*>(from), lanes));
+}
+
+template <class T, class V, class Lanes = AllLanes>
+TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
+  store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
+}
+
+/// Starts to fetch a vector, for writing unless it is const. Any address will do.
+template <class T>
+TS_INLINE void prefetch(T* place) {
+#pragma unroll
+  for (int at = 0; at < kLanes; at += 64 / sizeof(T))
+    __builtin_prefetch(place + at, !__is_const(T));
+}
+
+/// One element, in every lane.
+template <class T, class Lanes = AllLanes>
+TS_INLINE auto load_one(const T* from, Lanes lanes = {}) {
+  const auto* stored = reinterpret_cast<const Stored<T>*>(from);
+  return Format<T>::decode(splat<Stored<T>>(any(lanes.mask()) ? *stored : 0));
+}
+
+template <class T, class V, class Lanes = AllLanes>
+TS_INLINE void store_one(T* to, V v, Lanes lanes = {}) {
+  if (any(lanes.mask())) *reinterpret_cast<Stored<T>*>(to) = Format<T>::encode(v)[0];
+}
+
+template <class T, class Lanes>
+TS_INLINE auto gather(const T* base, Vec<i64> offsets, Lanes lanes) {
+  const auto* stored = reinterpret_cast<const Stored<T>*>(base);
+  Vec<Stored<T>> v = 0;
+  if (all(lanes.mask())) {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) v[lane] = stored[offsets[lane]];
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lanes.mask()[lane] != 0) v[lane] = stored[offsets[lane]];
+    }
+  }
+  return Format<T>::decode(v);
+}
+
+/// Evenly spaced elements.
+template <class T, class Lanes>
+TS_INLINE auto load_spaced(const T* from, i64 stride, Lanes lanes) {
+  if constexpr (Lanes::kFirst == 0) return gather(from, lane_numbers() * stride, lanes);
+  Vec<Stored<T>> v = 0;
+#pragma unroll
+  for (int lane = 0; lane < Lanes::kFirst; ++lane)
+    v[lane] = reinterpret_cast<const Stored<T>*>(from)[lane * stride];
+  return Format<T>::decode(v);
+}
+
+/// Stores lane after lane, so that of equal offsets the last wins.
+template <class T, class V, class Lanes>
+TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes) {
+  const auto encoded = Format<T>::encode(v);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lanes.mask()[lane] != 0) reinterpret_cast<Stored<T>*>(base)[offsets[lane]] = encoded[lane];
+  }
+}
+
+template <class T, class V, class Lanes>
+TS_INLINE void store_spaced(T* to, i64 stride, V v, Lanes lanes) {
+  if constexpr (Lanes::kFirst == 0) return scatter(to, lane_numbers() * stride, v, lanes);
+  const auto encoded = Format<T>::encode(v);
+#pragma unroll
+  for (int lane = 0; lane < Lanes::kFirst; ++lane)
+    reinterpret_cast<Stored<T>*>(to)[lane * stride] = encoded[lane];
+}
+
+/// Combines lane after lane into memory, so that equal offsets all count.
+template <class T, class V, class Lanes, class Combine>
+TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes, Combine combine) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (lanes.mask()[lane] == 0) continue;
+    T* place = base + offsets[lane];
+    store_one(place, combine(load_one(place), V(v[lane])));
+  }
+}
+
+}  // namespace ts

@@ -1,0 +1,154 @@
+#include "runtime/call_buffers.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "runtime/cuda/gpu.h"
+#include "runtime/guard_pages.h"
+#include "runtime/strided.h"
+
+namespace tilestitch {
+
+using Home = Plan::Buffer::Home;
+
+Workspace::Workspace(std::int64_t bytes, Device device, Host& host)
+    : on_cpu_(device.is_cuda() ? 0 : bytes) {
+  if (device.is_cuda() && bytes > 0) on_gpu_ = host.allocate(DType::u8, {bytes}, {1}, device);
+}
+
+CallBuffers::CallBuffers(const Plan& plan, const Schedule& schedule, Host& host, Device device)
+    : plan_(plan),
+      schedule_(schedule),
+      host_(host),
+      device_(device),
+      are_guarded_(guard_pages() != GuardPages::off),
+      tensors_(plan.buffers.size()) {}
+
+void CallBuffers::start_phase(const Bindings& symbols) {
+  auto layout = schedule_.layout_for(phases_.size(), symbols);
+  const std::int64_t bytes = are_guarded_ ? 0 : layout->arena.bytes;
+  phases_.push_back({std::move(layout), Workspace(bytes, device_, host_)});
+}
+
+void CallBuffers::adopt(int buffer, Tensor tensor, std::string_view role, std::size_t position) {
+  const Plan::Buffer& planned = plan_.buffers[buffer];
+  const auto& [shape, strides] = sizes_of(buffer);
+  if (!planned.opaque) {
+    if (tensor.dtype() != planned.dtype || tensor.shape() != shape) {
+      fail("{} {} is {}, but must be {}{}", role, position, describe(tensor), planned.dtype,
+           bracketed(shape));
+    }
+    if (tensor.raw_data() == nullptr && std::ranges::count(shape, 0) == 0) {
+      fail("{} {} has no memory", role, position);
+    }
+    if (!is_within_reach(tensor) && plan_.is_written_in_place(buffer))
+      tensor = relaid(buffer, tensor, device_);
+    if (!has_strides(tensor, strides)) tensor = relaid(buffer, tensor, tensor.device());
+  }
+  tensors_[buffer] = std::move(tensor);
+}
+
+void CallBuffers::separate_inputs() {
+  if (plan_.updates.empty()) return;
+  std::vector<Reach> reaches;
+  reaches.reserve(plan_.inputs.size());
+  for (const int input : plan_.inputs) reaches.emplace_back(tensors_[input]);
+  for (const auto& [position, source] : plan_.updates) {
+    if (source != plan_.inputs[position]) continue;
+    for (int i = 0; i < std::ssize(reaches); ++i) {
+      if (i == position || !reaches[position].meets(reaches[i])) continue;
+      Tensor& other = tensors_[plan_.inputs[i]];
+      other = relaid(plan_.inputs[i], other, device_);
+      reaches[i] = Reach(other);
+    }
+  }
+}
+
+void CallBuffers::offer_home(int buffer, const Tensor& home) {
+  const Plan::Buffer& planned = plan_.buffers[buffer];
+  if (planned.home != Home::host || schedule_.use_of(buffer).phase != 0) return;
+  const auto& [shape, strides] = sizes_of(buffer);
+  if (is_within_reach(home) && home.dtype() == planned.dtype && home.shape() == shape &&
+      has_strides(home, strides)) {
+    tensors_[buffer] = home;
+  }
+}
+
+void* CallBuffers::address_of(int buffer) {
+  const Plan::Buffer& planned = plan_.buffers[buffer];
+  if (planned.home == Home::constant) return planned.data.raw_data();
+  if (planned.home != Home::arena) {
+    const Tensor& tensor = tensor_of(buffer);
+    if (is_within_reach(tensor)) return tensor.raw_data();
+    if (!moved_.contains(buffer)) moved_[buffer] = relaid(buffer, tensor, device_);
+    return moved_[buffer].raw_data();
+  }
+  if (are_guarded_) return tensor_of(buffer).raw_data();
+  const Schedule::Use& use = schedule_.use_of(buffer);
+  const auto& [layout, arena] = phases_[use.phase];
+  return arena.data() + layout->arena.offsets[use.slot];
+}
+
+Tensor CallBuffers::view_of(int buffer) {
+  const auto& [shape, strides] = sizes_of(buffer);
+  return Tensor::borrow(address_of(buffer), plan_.buffers[buffer].dtype, shape, strides, nullptr,
+                        device_);
+}
+
+std::vector<Tensor> CallBuffers::tensors_of(const std::vector<int>& buffers) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(buffers.size());
+  for (const int buffer : buffers) tensors.push_back(tensor_of(buffer));
+  return tensors;
+}
+
+std::vector<Tensor> CallBuffers::for_host(const std::vector<int>& buffers) {
+  std::vector<Tensor> tensors = tensors_of(buffers);
+  if (host_.home == device_) return tensors;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (tensors[i].device() != device_ || plan_.buffers[buffers[i]].opaque) continue;
+    // What was one tensor stays one.
+    const std::size_t first = std::ranges::find(buffers, buffers[i]) - buffers.begin();
+    tensors[i] = first < i ? tensors[first] : relaid(buffers[i], tensors[i], host_.home);
+  }
+  return tensors;
+}
+
+void CallBuffers::release(const std::vector<int>& buffers, int time) {
+  for (const int buffer : buffers) {
+    if (schedule_.use_of(buffer).last_time != time) continue;
+    tensors_[buffer] = {};
+    moved_.erase(buffer);
+  }
+}
+
+const Schedule::Layout::Buffer& CallBuffers::sizes_of(int buffer) const {
+  const Schedule::Use& use = schedule_.use_of(buffer);
+  return phases_[use.phase].layout->buffers[use.slot];
+}
+
+const Tensor& CallBuffers::tensor_of(int buffer) {
+  const Plan::Buffer& planned = plan_.buffers[buffer];
+  const bool is_there = tensors_[buffer].owner() || tensors_[buffer].raw_data() != nullptr;
+  if (!is_there && (planned.home == Home::host || planned.home == Home::arena)) {
+    const auto& [shape, strides] = sizes_of(buffer);
+    tensors_[buffer] = planned.home == Home::host
+                           ? host_.allocate(planned.dtype, shape, strides, device_)
+                           : allocate_strided(planned.dtype, shape, strides, device_);
+  }
+  return tensors_[buffer];
+}
+
+bool CallBuffers::is_within_reach(const Tensor& tensor) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.raw_data());
+  return tensor.device() == device_ && (!device_.is_cuda() || address % cuda::kAlignment == 0);
+}
+
+Tensor CallBuffers::relaid(int buffer, const Tensor& tensor, Device device) {
+  const Tensor copy =
+      host_.allocate(tensor.dtype(), tensor.shape(), sizes_of(buffer).strides, device);
+  copy_elements(tensor, copy);
+  return copy;
+}
+
+}  // namespace tilestitch

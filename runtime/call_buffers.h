@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "runtime/host.h"
+#include "runtime/memory.h"
+#include "runtime/schedule.h"
+
+namespace tilestitch {
+
+/// Memory for temporaries or for scratch. A GPU's comes from the host, whose allocator knows the
+/// streams.
+class Workspace {
+ public:
+  Workspace(std::int64_t bytes, Device device, Host& host);
+
+  char* data() const {
+    return on_cpu_.data() != nullptr ? on_cpu_.data() : static_cast<char*>(on_gpu_.raw_data());
+  }
+
+ private:
+  Arena on_cpu_;
+  Tensor on_gpu_;
+};
+
+/// Where each buffer of a plan lies during one call.
+class CallBuffers {
+ public:
+  CallBuffers(const Plan& plan, const Schedule& schedule, Host& host, Device device);
+
+  /// Lays out the buffers whose sizes have become known.
+  void start_phase(const Bindings& symbols);
+  Schedule::Layout& layout() const { return *phases_.back().layout; }
+  /// In the test mode of guard_pages.h.
+  bool are_guarded() const { return are_guarded_; }
+
+  /// Takes a tensor from outside, which kernels must be able to trust.
+  void adopt(int buffer, Tensor tensor, std::string_view role, std::size_t position);
+  /// A write in place must not show through another input, so such an input is copied.
+  void separate_inputs();
+  /// The buffer is computed straight into `home`, if that fits.
+  void offer_home(int buffer, const Tensor& home);
+
+  void* address_of(int buffer);
+  Tensor view_of(int buffer);
+  std::vector<Tensor> tensors_of(const std::vector<int>& buffers);
+  /// The same, on the device where the host wants them.
+  std::vector<Tensor> for_host(const std::vector<int>& buffers);
+
+  /// Lets go of those whose last use is at this time of the schedule.
+  void release(const std::vector<int>& buffers, int time);
+
+ private:
+  struct Phase {
+    std::shared_ptr<Schedule::Layout> layout;
+    Workspace arena;
+  };
+
+  const Schedule::Layout::Buffer& sizes_of(int buffer) const;
+  const Tensor& tensor_of(int buffer);
+  bool is_within_reach(const Tensor& tensor) const;
+  Tensor relaid(int buffer, const Tensor& tensor, Device device);
+
+  const Plan& plan_;
+  const Schedule& schedule_;
+  Host& host_;
+  Device device_;
+  bool are_guarded_;
+  std::vector<Phase> phases_;
+  std::vector<Tensor> tensors_;
+  /// Copies for kernels, of the tensors that are out of their reach.
+  std::map<int, Tensor> moved_;
+};
+
+}  // namespace tilestitch

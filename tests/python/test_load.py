@@ -1,0 +1,168 @@
+"""Threads, forks, signals and exits, around work that is in flight."""
+
+import fcntl
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_close, compiled
+
+import tilestitch
+
+SQUARE = """tilestitch graph 1
+%x = input() name="x" strides=[SIZE, 1] : f32[SIZE, SIZE]
+%y = matmul(%x, %x) : f32[SIZE, SIZE]
+return(%y)
+"""
+#: It loops for as long as its argument's memory holds true.
+SPIN = """tilestitch graph 1
+%x = input() name="x" strides=[] : bool[]
+while_loop(%x) body=(
+  %x = input() strides=[] : bool[]
+  return()
+) test=(
+  %x = input() strides=[] : bool[]
+  return(%x)
+)
+return()
+"""
+WORKERS = """
+import sys, threading, time, numpy as np, tilestitch
+def call():
+    program = tilestitch.load("64.tsg")
+    while True:
+        program(np.ones((64, 64), "f4"))
+def tune():
+    tilestitch.load("512.tsg", tune="full")(np.ones((512, 512), "f4"))
+for work in (call, call, tune):
+    threading.Thread(target=work, daemon=True).start()
+while tilestitch.stats()["kernels_compiled"] < 4:
+    time.sleep(0.01)
+sys.exit(7)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILESTITCH_CACHE_DIR", str(tmp_path))
+    Path("spin.tsg").write_text(SPIN)
+    for size in ("64", "512"):
+        Path(f"{size}.tsg").write_text(SQUARE.replace("SIZE", size))
+
+
+def squares_rightly(program, size):
+    return (program(np.ones((size, size), "f4"))[0] == size).all()
+
+
+def interrupt_when(condition):
+    def watch():
+        while not condition():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def test_16_threads_may_race_to_a_first_call():
+    layer = torch.nn.Linear(64, 96).requires_grad_(False)
+    fast = compiled(layer, freeze=True)
+    start = threading.Barrier(16)
+
+    def call(seed):
+        x = torch.full((32, 64), seed / 16)
+        start.wait()
+        for _ in range(50):
+            assert_close(fast(x), layer(x))
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(call, range(16)))
+
+
+def test_python_goes_on_while_a_program_runs():
+    program, flag = tilestitch.load("spin.tsg"), np.array(True)
+    program.preload()
+    thread = threading.Thread(target=program, args=(flag,))
+    thread.start()
+    time.sleep(0.2)
+    was_running = thread.is_alive()
+    flag[()] = False
+    thread.join()
+    assert was_running
+
+
+def test_python_goes_on_while_a_program_compiles():
+    compiled_before = tilestitch.stats()["kernels_compiled"]
+    with ThreadPoolExecutor(1) as pool, open("claims", "w") as claims:
+        fcntl.lockf(claims, fcntl.LOCK_EX)  # Compiling waits for this, but only for a minute.
+        answer = pool.submit(squares_rightly, tilestitch.load("64.tsg"), 64)
+        time.sleep(0.5)
+        assert tilestitch.stats()["kernels_compiled"] == compiled_before
+    assert answer.result()
+
+
+def test_ctrl_c_stops_tuning_and_the_next_call_is_right():
+    program = tilestitch.load("512.tsg", tune="full")
+    compiled_before = tilestitch.stats()["kernels_compiled"]
+    interrupt_when(lambda: tilestitch.stats()["kernels_compiled"] > compiled_before)
+    with pytest.raises(KeyboardInterrupt):
+        squares_rightly(program, 512)
+    assert not list(Path().glob("*.tuning"))
+    assert squares_rightly(program, 512)
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    program, start = tilestitch.load("spin.tsg"), time.monotonic()
+    interrupt_when(lambda: time.monotonic() > start + 0.5)
+    with pytest.raises(KeyboardInterrupt):
+        program(np.array(True))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_calls_and_compiles():
+    program = tilestitch.load("512.tsg")
+    assert squares_rightly(program, 512)
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(120)
+            fresh = tilestitch.load("64.tsg")
+            os._exit(0 if squares_rightly(program, 512) and squares_rightly(fresh, 64) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_the_exit_is_clean_with_work_in_flight():
+    done = subprocess.run([sys.executable, "-c", WORKERS], capture_output=True, timeout=300)
+    assert (done.returncode, done.stderr) == (7, b"")
+
+
+def test_a_flood_of_shapes_gets_one_warning_and_few_versions(caplog, monkeypatch):
+    monkeypatch.setattr(tilestitch._core, "MOST_VERSIONS", 4)
+    traces = []
+    twice = tilestitch.spmd(lambda x, _: traces.append(1) or x + x, tilestitch.Mesh((1,)), [])
+    with caplog.at_level(logging.WARNING, "tilestitch"):
+        for size in [*range(2, 42), 41, 2]:
+            result = twice(torch.ones(2), torch.ones(3, size))
+            assert torch.from_dlpack(result.full()).tolist() == [2, 2]
+    assert len(traces) == 41
+    assert len(caplog.messages) == 1
+    assert "dim 1 of argument 1 keeps changing" in caplog.messages[0]
+
+
+def test_a_flood_of_shapes_compiles_twice_under_torch_compile():
+    fast = compiled(lambda x: x.sin() * 2)
+    before = tilestitch.stats()["kernels_compiled"]
+    for size in range(2, 300):
+        x = torch.randn(size, 3)
+        assert_close(fast(x), x.sin() * 2)
+    assert tilestitch.stats()["kernels_compiled"] - before == 2
