@@ -43,7 +43,9 @@ class Executable::Call {
     settle();
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const Tensor value = buffers_.view_of(plan_.updates[i].source);
-      if (value.raw_data() != targets[i].raw_data()) copy_elements(value, targets[i]);
+      if (value.raw_data() == targets[i].raw_data()) continue;
+      buffers_.separate_outputs(targets[i]);
+      copy_elements(value, targets[i]);
     }
     return buffers_.for_host(plan_.outputs);
   }

@@ -64,6 +64,15 @@ void CallBuffers::separate_inputs() {
   }
 }
 
+void CallBuffers::separate_outputs(const Tensor& updated) {
+  const Reach reach(updated);
+  for (const int output : plan_.outputs) {
+    if (plan_.buffers[output].opaque || plan_.buffers[output].home == Home::host) continue;
+    Tensor& tensor = tensors_[output];
+    if (reach.meets(Reach(tensor))) tensor = relaid(output, tensor, tensor.device());
+  }
+}
+
 void CallBuffers::offer_home(int buffer, const Tensor& home) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
   if (planned.home != Home::host || schedule_.use_of(buffer).phase != 0) return;

@@ -18,16 +18,7 @@ Value overshoots(Value rest, Value divisor) {
   return not_equal(rest, zero) & not_equal(less(rest, zero), less(divisor, zero));
 }
 
-}  // namespace
-
-Value cast(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : x.graph().add(Op::cast, {x}, {}, {dtype});
-}
-
-Value widen(Value x) { return cast(x, math_type(x.dtype())); }
-
-Value to_float(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f32); }
-
+/// PyTorch's result type: a value of rank 0 raises the category, but not the width.
 DType common_dtype(const std::vector<Value>& values) {
   std::optional<DType> of_arrays;
   DType of_scalars = DType::boolean;
@@ -40,6 +31,16 @@ DType common_dtype(const std::vector<Value>& values) {
   }
   return of_arrays && category_of(*of_arrays) >= category_of(of_scalars) ? *of_arrays : of_scalars;
 }
+
+}  // namespace
+
+Value cast(Value x, DType dtype) {
+  return x.dtype() == dtype ? x : x.graph().add(Op::cast, {x}, {}, {dtype});
+}
+
+Value widen(Value x) { return cast(x, math_type(x.dtype())); }
+
+Value to_float(Value x) { return is_float(x.dtype()) ? x : cast(x, DType::f32); }
 
 Op for_dtype(Op op, DType dtype) {
   if (dtype != DType::boolean) return op;

@@ -12,9 +12,6 @@ Value widen(Value x);
 /// Casts integers and bool to f32.
 Value to_float(Value x);
 
-/// PyTorch's result type: a value of rank 0 raises the category, but not the width.
-DType common_dtype(const std::vector<Value>& values);
-
 /// The primitive that does `op` on this type: arithmetic on bool is logic.
 Op for_dtype(Op op, DType dtype);
 

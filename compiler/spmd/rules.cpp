@@ -15,6 +15,19 @@ using ir::Op;
 using ir::Value;
 using Labels = std::vector<int>;
 
+/// If an index of a gather or a scatter just counts along one of its dims, through all of the
+/// table's `axis`, that dim.
+std::optional<std::int64_t> counted_dim(Value index, Value table, std::int64_t axis) {
+  if (base_of(index).op() != Op::iota) return std::nullopt;
+  const Shape variables = index_variables("i", index.shape());
+  Shape position = variables;
+  for (Value view = index; view.op() != Op::iota; view = view.node->operands[0])
+    position = operand_index(*view.node, position);
+  const auto dim = std::ranges::find(variables, position[0]) - variables.begin();
+  const bool counts = position[0] != 0 && dim < index.rank() && index.size(dim) == table.size(axis);
+  return counts ? std::optional(dim) : std::nullopt;
+}
+
 constexpr int kWhole = Rule::kWhole;
 
 Labels counting(std::int64_t count) {
@@ -150,17 +163,6 @@ std::vector<int> linear_operands(const Node& node, Op combiner) {
                                                : Labels{};
   }
   return node.op == combiner ? Labels{0, 1} : Labels{};
-}
-
-std::optional<std::int64_t> counted_dim(Value index, Value table, std::int64_t axis) {
-  if (base_of(index).op() != Op::iota) return std::nullopt;
-  const Shape variables = index_variables("i", index.shape());
-  Shape position = variables;
-  for (Value view = index; view.op() != Op::iota; view = view.node->operands[0])
-    position = operand_index(*view.node, position);
-  const auto dim = std::ranges::find(variables, position[0]) - variables.begin();
-  const bool counts = position[0] != 0 && dim < index.rank() && index.size(dim) == table.size(axis);
-  return counts ? std::optional(dim) : std::nullopt;
 }
 
 }  // namespace tilestitch::sharding

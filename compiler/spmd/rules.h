@@ -29,8 +29,4 @@ Rule rule_for(const ir::Node& node);
 /// The operands that may stay partial, if they all are, and give a partial result.
 std::vector<int> linear_operands(const ir::Node& node, ir::Op combiner);
 
-/// If an index of a gather or a scatter just counts along one of its dims, through all of the
-/// table's `axis`, that dim.
-std::optional<std::int64_t> counted_dim(ir::Value index, ir::Value table, std::int64_t axis);
-
 }  // namespace tilestitch::sharding

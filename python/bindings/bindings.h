@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 
 #include <map>
 #include <string>
@@ -10,8 +11,8 @@
 
 namespace tilestitch::python {
 
-/// By name, each option as a variable would spell it.
-using OptionTexts = std::map<std::string, std::string>;
+/// By name, each option as a variable would spell it. As a path, it need not be UTF-8.
+using OptionTexts = std::map<std::string, std::filesystem::path>;
 Options options_from(const OptionTexts& texts);
 
 /// Sends a message to a logging.Logger. The caller holds the GIL.

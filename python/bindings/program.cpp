@@ -188,7 +188,7 @@ void bind_report(nb::module_& module) {
 
 Options options_from(const OptionTexts& texts) {
   Options options;
-  for (const auto& [name, text] : texts) set_option(options, name, text);
+  for (const auto& [name, text] : texts) set_option(options, name, text.native());
   return options;
 }
 

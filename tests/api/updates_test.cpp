@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "compiler/ir/text.h"
 #include "tests/api/support.h"
 
 namespace tilestitch::test {
@@ -51,6 +52,28 @@ TEST_CASE("an update reads old values, even where it overwrites them") {
   const Tensor square = counting({2, 2});
   jit([](const Value& a) { assign(a, matmul(a, a) + transpose(a, 0, 1)); }, options())(square);
   CHECK(square.to_vector() == Floats{2, 5, 7, 14});
+}
+
+TEST_CASE("an output that is an updated input, or a branch's name for it, has the old value") {
+  const Graph graph = ir::parse_graph(R"(tilestitch graph 1
+%x = input() strides=[1] : f32[2]
+%t = literal() value=1 : bool[]
+%same = cond(%t, %x) else=(
+  %a = input() strides=[1] : f32[2]
+  return(%a)
+) then=(
+  %a = input() strides=[1] : f32[2]
+  return(%a)
+) : f32[2]
+%new = neg(%x) : f32[2]
+update(%x, %new)
+return(%x, %same)
+)");
+  const Tensor x = floats({1, 2});
+  const std::vector<Tensor> results = run(CompiledGraph(graph, plain_settings()), {x});
+  CHECK(x.to_vector() == Floats{-1, -2});
+  CHECK(results[0].to_vector() == Floats{1, 2});
+  CHECK(results[1].to_vector() == Floats{1, 2});
 }
 
 TEST_CASE("an update of a few rows touches no others") {

@@ -78,6 +78,8 @@ def test_16_threads_may_race_to_a_first_call():
     fast = compiled(layer, freeze=True)
     start = threading.Barrier(16)
 
+    # Whatever the backend, Dynamo traces again for each thread that has found its cache empty.
+    @torch._dynamo.config.patch(recompile_limit=16)
     def call(seed):
         x = torch.full((32, 64), seed / 16)
         start.wait()

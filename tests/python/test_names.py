@@ -125,6 +125,13 @@ def test_names_choose_no_files(tmp_path):
     assert not any("Mine" in it.name for it in made)
 
 
+def test_an_option_may_name_any_folder():
+    folder = Path(os.fsdecode(b"cache\xff"))
+    write_graph("x")
+    tilestitch.load("a.tsg", cache_dir=folder)(np.ones((2, 3), "f4"))
+    assert list(folder.glob("*.object"))
+
+
 def test_a_file_may_have_the_longest_name():
     write_graph("x")
     command("run", "a.tsg", "--output", "y" * 251 + ".npy")

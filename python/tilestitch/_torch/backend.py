@@ -15,13 +15,13 @@ from torch.fx import GraphModule
 from tilestitch import _core
 from tilestitch._arrays import option_texts
 from tilestitch._torch import direct
+from tilestitch._torch.boundary import Translation
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.frozen import is_unversioned
 from tilestitch._torch.lowering import Lowering
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
 from tilestitch._torch.stored import StoredGraph
-from tilestitch._torch.translation import Translation
 
 _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
     "default": {},

@@ -7,8 +7,9 @@ from typing import Any
 from torch.fx import GraphModule, Node
 
 from tilestitch import _core
+from tilestitch._torch.boundary import Translation
 from tilestitch._torch.rules import has_rule
-from tilestitch._torch.translation import Translation, translate
+from tilestitch._torch.translation import translate
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from torch.autograd import forward_ad
 
 from tilestitch import _core
+from tilestitch._torch.boundary import Translation
 from tilestitch._torch.frozen import FrozenWeights
 from tilestitch._torch.host import Argument, Frame, Items, Operand, allocator_for
-from tilestitch._torch.translation import Translation
 
 _NO_FRAME = Frame((), {}, ())
 

@@ -13,8 +13,8 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._torch import host
+from tilestitch._torch.boundary import Translation
 from tilestitch._torch.direct import Backward, Direct
-from tilestitch._torch.translation import Translation
 
 _HEADER = "tilestitch import 2\n"
 _RECORDS = {
