@@ -5,14 +5,15 @@
 #include <tuple>
 #include <vector>
 
+#include <memory>
 #include "api/compiled_graph.h"
 #include "base/locks.h"
 #include "runtime/cache/disk_cache.h"
 
 namespace tilestitch {
 
-/// Folded and packed weights, made once for all the programs that ask. It is for weights that never
-/// change.
+/// Folded and packed weights, made once for all the programs that ask, and kept while one of them
+/// holds the tensors. It is for weights that never change.
 class FrozenWeights {
  public:
   FrozenWeights() = default;
@@ -34,7 +35,7 @@ class FrozenWeights {
 
   std::optional<DiskCache> cache_;
   Turn turn_;
-  std::map<Key, Part> parts_;
+  std::map<Key, std::weak_ptr<Part>> parts_;
 };
 
 }  // namespace tilestitch

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <fstream>
+#include <future>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -36,14 +37,46 @@ int available_cpus() {
   return cpus;
 }
 
+/// Call this before work goes to another thread.
+void watch_forks() {
+  [[maybe_unused]] static const int handler =
+      pthread_atfork(nullptr, nullptr, [] { workers_lost_in_fork = true; });
+}
+
+#ifdef __SANITIZE_THREAD__
+// TSan cannot see how the prebuilt oneTBB hands work over, so plain threads stand in for the
+// workers.
+template <class Task>
+void start_on_worker(const Task& task) {
+  std::thread(task).detach();
+}
+
+template <class Lane>
+void run_lanes(int lanes, const Lane& lane) {
+  std::vector<std::future<void>> others;
+  for (int i = 1; i < lanes; ++i) others.push_back(std::async(std::launch::async, lane, i));
+  lane(0);
+  for (std::future<void>& it : others) it.get();
+}
+#else
 tbb::task_arena& workers() {
   // Never destroyed: calls may outlast main().
-  static auto* const arena = [] {
-    pthread_atfork(nullptr, nullptr, [] { workers_lost_in_fork = true; });
-    return new tbb::task_arena(available_cpus());
-  }();
+  static auto* const arena = new tbb::task_arena(available_cpus());
   return *arena;
 }
+
+template <class Task>
+void start_on_worker(const Task& task) {
+  workers().enqueue(task);
+}
+
+template <class Lane>
+void run_lanes(int lanes, const Lane& lane) {
+  // A caller that took another's lane while it waits would hand that one its own Ctrl-C.
+  workers().execute(
+      [&] { tbb::this_task_arena::isolate([&] { tbb::parallel_for(0, lanes, lane); }); });
+}
+#endif
 
 template <class Condition>
 void spin_until(const Condition& done) {
@@ -105,7 +138,8 @@ void parallel_for(int count, int threads, const std::function<void(int)>& body) 
   if (lanes <= 1) {
     drain(0);
   } else {
-    workers().execute([&] { tbb::parallel_for(0, lanes, drain); });
+    watch_forks();
+    run_lanes(lanes, drain);
   }
 }
 
@@ -177,9 +211,10 @@ void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
     return;
   }
   if (!board_) {
+    watch_forks();
     board_ = std::make_shared<Board>(size_);
     for (int member = 1; member < size_; ++member) {
-      workers().enqueue([board = board_, member] { board->serve(member); });
+      start_on_worker([board = board_, member] { board->serve(member); });
     }
   }
   board_->run(tasks, grain, work);

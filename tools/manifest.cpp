@@ -104,18 +104,34 @@ std::vector<Order> read_orders(const toml::table& root) {
   return orders;
 }
 
+/// Just past the string that starts at `start`.
+std::size_t end_of_string(std::string_view text, std::size_t start) {
+  const char quote = text[start];
+  const std::string marks(text.substr(start).starts_with(std::string(3, quote)) ? 3 : 1, quote);
+  std::size_t at = start + marks.size();
+  while (at < text.size() && !text.substr(at).starts_with(marks))
+    at += text[at] == '\\' && quote == '"' ? 2 : 1;
+  return text.find_first_not_of(quote, at);
+}
+
 /// toml++ limits the nesting of values but not of dotted keys, and recurses through both.
 toml::table parse_bounded(std::string_view text) {
-  toml::source_position line{1, 1};
+  std::size_t at = 0;
   const auto expect = [&](const limits::Limit& limit, std::int64_t count) {
-    if (count > limit.most) throw toml::parse_error(limit.refusal().c_str(), line);
+    if (count <= limit.most) return;
+    const auto line = static_cast<toml::source_index>(std::ranges::count(text.substr(0, at), '\n'));
+    throw toml::parse_error(limit.refusal().c_str(), toml::source_position{line + 1, 1});
   };
   expect(limits::kManifestBytes, std::ssize(text));
-  for (const std::string_view it : split(text, '\n')) {
-    const auto parts = split(it, '.');
-    const auto ranges = std::ranges::count(parts, "");  // Each ".." makes two parts, one empty.
-    expect(limits::kNesting, std::ssize(parts) - 2 * ranges);
-    ++line.line;
+  for (int parts = 1; (at = text.find_first_of("\"'#.=,\n", at)) != std::string_view::npos;) {
+    switch (text[at]) {
+      case '"':
+      case '\'': at = end_of_string(text, at); continue;
+      case '#': at = text.find('\n', at); continue;
+      case '.': expect(limits::kNesting, ++parts); break;
+      default: parts = 1;
+    }
+    ++at;
   }
   return toml::parse(text);
 }

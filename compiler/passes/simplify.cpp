@@ -17,6 +17,11 @@ std::optional<Value> empty_result(const Node& node, const std::vector<Value>& op
   return ops::expand(ops::literal(operands[0].graph(), 0.0, node.type().dtype), node.type().shape);
 }
 
+std::optional<Value> scatter_of_nothing(const Node& node, const std::vector<Value>& operands) {
+  if (node.op != Op::scatter || element_count(operands[1].shape()) != 0) return std::nullopt;
+  return operands[0];
+}
+
 std::optional<Value> needless_reshape(const Node& node, const std::vector<Value>& operands) {
   if (node.op != Op::reshape || node.type() != operands[0].type()) return std::nullopt;
   return operands[0];
@@ -81,8 +86,9 @@ std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>&
 }
 
 std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& operands) {
-  for (const auto rule : {empty_result, needless_reshape, view_of_literal, view_of_same_view,
-                          elementwise_of_broadcasts, widening_of_view, concat_of_empty}) {
+  for (const auto rule :
+       {empty_result, scatter_of_nothing, needless_reshape, view_of_literal, view_of_same_view,
+        elementwise_of_broadcasts, widening_of_view, concat_of_empty}) {
     if (auto replacement = rule(node, operands)) return replacement;
   }
   return std::nullopt;

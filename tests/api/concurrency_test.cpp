@@ -110,8 +110,11 @@ TEST_CASE("a child may call and compile, whatever other threads were doing at th
 
 TEST_CASE("after an interrupted first call, the next one finishes its work") {
   const TemporaryFolder cache;
-  const auto total = jit(total_of_square, {.tune = Tune::quick, .cache_dir = cache.path()});
-  set_interruption_poll([] { throw std::range_error("stop"); });
+  const auto total = jit(total_of_square, {.tune = Tune::full, .cache_dir = cache.path()});
+  static const std::int64_t compiled_before = stats().kernels_compiled;
+  set_interruption_poll([] {
+    if (stats().kernels_compiled > compiled_before) throw std::range_error("stop");
+  });
   check_throws<std::range_error>([&] { is_right(total, 256, 1); }, {"stop"});
   set_interruption_poll(nullptr);
   CHECK(is_right(total, 256, 1));

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "api/frozen_weights.h"
 #include "tests/api/support.h"
 
 namespace tilestitch::test {
@@ -120,6 +121,22 @@ TEST_CASE("calls leave memory flat, at ever new sizes too") {
   const std::int64_t before = heap_bytes();
   call(scaled(50'000));
   CHECK(heap_bytes() - before < 400'000);  // The layouts of 256 sets of sizes stay.
+}
+
+TEST_CASE("packed weights go with the last program that has them") {
+  Graph graph;
+  const ir::Value x = input(graph, {8, 8});
+  graph.outputs = {ops::matmul(x, input(graph, {8, 8}, DType::f32, true))};
+  Settings settings = plain_settings();
+  settings.freeze = true;
+  const CompiledGraph program(graph, settings);
+  const std::vector<Tensor> inputs = random_inputs(graph, {});
+  FrozenWeights frozen;
+  std::vector<Tensor> packed = frozen.prepared_for(program, inputs, 1);
+  CHECK(frozen.prepared_for(program, inputs, 1).at(0).raw_data() == packed.at(0).raw_data());
+  const std::weak_ptr<void> memory = packed[0].owner();
+  packed.clear();
+  CHECK(memory.expired());
 }
 
 TEST_CASE("programs that are dropped free their memory and their code") {

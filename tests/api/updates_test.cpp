@@ -76,6 +76,22 @@ return(%x, %same)
   CHECK(results[1].to_vector() == Floats{1, 2});
 }
 
+TEST_CASE("a scatter of no updates checks no index, whether its size is constant or not") {
+  for (const char* rows : {"0", "n"}) {
+    const Graph graph = ir::parse_graph(fmt::format(R"(tilestitch graph 1
+symbol n = 3
+%x = input() strides=[1, 1] : f32[{0}, 1]
+%at = input() strides=[1, 1] : i64[{0}, 1]
+%y = scatter(%x, %x, %at, %at) : f32[{0}, 1]
+return(%y)
+)",
+                                                    rows));
+    const Bindings none{{"n", 0}};
+    const CompiledGraph program(graph, plain_settings());
+    CHECK(run(program, random_inputs(graph, none), none)[0].shape() == Sizes{0, 1});
+  }
+}
+
 TEST_CASE("an update of a few rows touches no others") {
   constexpr std::int64_t kRow = 1 << 14;
   constexpr std::size_t kRowBytes = kRow * sizeof(float);

@@ -73,6 +73,7 @@ CASES = {
     "do not hold f32": lambda: array(f"{1 << 40}, {1 << 40}"),
     "bytes in a manifest": lambda: {"a.toml": 1 << 40},
     "of 64 levels": lambda: manifest("a." * 400_000 + "a = 1\n"),
+    "line 4, column 1: the limit": lambda: manifest('"#,".' * 99_000 + "a = 1 #" + "." * 99_000),
     "sizes in a manifest": lambda: manifest("dims.n = [" + '"0..4000:1",\n' * 60_000 + "]\n"),
 }
 
@@ -98,3 +99,11 @@ def test_input_beyond_a_limit_is_refused(cause, tmp_path):
     )
     assert done.returncode == 1
     assert cause in done.stderr.decode()
+
+
+def test_dots_in_strings_and_comments_are_no_nesting(tmp_path):
+    (tmp_path / "a.tsg").write_text(PLAIN)
+    here = "./" * 99
+    graphs = f"""{{path = "{here}a.tsg"}}, {{path = '''{here}a.tsg'''}}"""
+    (tmp_path / "a.toml").write_text(f"version = 1  # {here}\ngraph = [{graphs}]\n")
+    subprocess.run(["tilestitch", "warm", "a.toml"], cwd=tmp_path, check=True)

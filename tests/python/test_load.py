@@ -17,6 +17,7 @@ import torch
 from helpers import assert_close, compiled
 
 import tilestitch
+from tilestitch._torch import frozen
 
 SQUARE = """tilestitch graph 1
 %x = input() name="x" strides=[SIZE, 1] : f32[SIZE, SIZE]
@@ -140,6 +141,25 @@ def test_a_forked_child_calls_and_compiles():
             os._exit(0 if squares_rightly(program, 512) and squares_rightly(fresh, 64) else 1)
         finally:
             os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_packs_weights_although_its_parent_was_doing_so():
+    layer, x = torch.nn.Linear(8, 8).requires_grad_(False), torch.ones(4, 8)
+    fast = compiled(layer, freeze=True)
+    fast(x)
+    layer.weight.fill_(1)
+    layer.bias.zero_()
+    with ThreadPoolExecutor(1) as packer:
+        packer.submit(frozen._preparing.acquire).result()
+        if (child := os.fork()) == 0:
+            try:
+                signal.alarm(60)
+                os._exit(0 if fast(x).tolist() == [[8] * 8] * 4 else 1)
+            finally:
+                os._exit(2)
+        packer.submit(frozen._preparing.release).result()
     assert os.waitpid(child, 0)[1] == 0
 
 

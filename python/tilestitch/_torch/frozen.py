@@ -4,6 +4,7 @@ Dynamo reuses one graph for every instance of a model class, and does not watch 
 call checks which weights it brings, and whether they have changed.
 """
 
+import os
 import threading
 import weakref
 from dataclasses import dataclass
@@ -58,6 +59,15 @@ class _Entry:
 _parts = weakref.WeakValueDictionary[tuple[str, _State], _Part]()
 _programs = weakref.WeakSet["FrozenWeights"]()
 _preparing = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A forked child has lost the thread that may be holding it."""
+    global _preparing
+    _preparing = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _part_for(
