@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include "base/text.h"
 #include "compiler/ir/text.h"
 #include "tests/api/support.h"
 

@@ -1,5 +1,6 @@
 #include <random>
 
+#include <map>
 #include "compiler/ir/text.h"
 #include "tests/fuzz/readers.h"
 #include "tests/fuzz/shrink.h"
@@ -18,6 +19,13 @@ TEST_CASE("the shrinker leaves only what a failure needs") {
   const Graph small = ir::parse_graph(to_string(shrink(random_graph(seed, false), has_scan)));
   CHECK(has_scan(small));
   CHECK(small.nodes().size() == 2);
+}
+
+TEST_CASE("the readers refuse the inputs on which a fuzzer has made them fail") {
+  const std::multimap<std::string_view, std::string_view> inputs{{"manifest", "[\x1e"}};
+  const std::vector<Reader> all = readers();
+  for (const auto& [name, bytes] : inputs)
+    CHECK_FALSE(std::ranges::find(all, name, &Reader::name)->accepts(bytes));
 }
 
 TEST_CASE("each reader accepts its examples, and survives their mutations") {
