@@ -11,8 +11,12 @@ namespace tilestitch {
 namespace {
 
 Gate exit_gate;
+std::atomic<bool> is_exit_under_way{false};
 
-void close_for_exit() { exit_gate.close(Gate::kForever); }
+void close_for_exit() {
+  exit_gate.close(Gate::kForever);
+  is_exit_under_way = true;
+}
 
 /// LLVM makes its tables on demand, so exit() may destroy some before it runs a handler of ours.
 /// Only the exiting thread's own variables go sooner.
@@ -30,8 +34,11 @@ bool watch_main_thread() noexcept {
 }  // namespace
 
 LlvmUse::LlvmUse() {
-  // A destructor may be waiting to join this thread, so it cannot wait for ever.
-  if (!exit_gate.enter(Gate::Patience(5))) fail<Error>("cannot compile: the process is exiting");
+  // A destructor may be waiting to join this thread, so it cannot wait for ever. But the time that
+  // the exit spends waiting for other threads does not count.
+  for (bool is_late = false; !exit_gate.enter(Gate::Patience(5)); is_late = is_exit_under_way) {
+    if (is_late) fail<Error>("cannot compile: the process is exiting");
+  }
 }
 
 LlvmUse::~LlvmUse() {

@@ -1,15 +1,10 @@
 #include "tools/manifest.h"
 
-// toml++ asserts things that bad input breaks, before it reports that input. Under NDEBUG it would
-// even let the compiler assume them.
-#undef NDEBUG
-#define TOML_ASSERT(condition) static_cast<void>(0)
-#include <toml++/toml.h>
-
 #include "base/files.h"
 #include "base/limits.h"
 #include "base/settings.h"
 #include "runtime/target.h"
+#include "tools/toml.h"
 
 namespace tilestitch::tools {
 namespace {

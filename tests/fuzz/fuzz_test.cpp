@@ -22,7 +22,8 @@ TEST_CASE("the shrinker leaves only what a failure needs") {
 }
 
 TEST_CASE("the readers refuse the inputs on which a fuzzer has made them fail") {
-  const std::multimap<std::string_view, std::string_view> inputs{{"manifest", "[\x1e"}};
+  const std::multimap<std::string_view, std::string_view> inputs{
+      {"manifest", "[\x1e"}, {"manifest", "\uFE7F = 1"}, {"manifest", "gr\u00F6 = 1"}};
   const std::vector<Reader> all = readers();
   for (const auto& [name, bytes] : inputs)
     CHECK_FALSE(std::ranges::find(all, name, &Reader::name)->accepts(bytes));

@@ -95,6 +95,8 @@ class Generator {
 
   /// An input with its axes in any order in memory, and sometimes with gaps.
   Value fresh(const Shape& shape, DType dtype = DType::f32) {
+    // Beside an empty operand, any product looks affordable.
+    if (typical(element_count(shape)) > 4'000'000) throw UserError("it is too large");
     Shape strides = contiguous_strides(shape);
     if (below(3) == 0) {
       Sym stride = 1 + below(2);
