@@ -40,7 +40,7 @@ std::shared_ptr<void> allocate_guarded(std::int64_t bytes) {
   const std::int64_t length = usable + 2 * margin;
   void* mapping = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) fail<Error>("out of memory: cannot map {} bytes", length);
-  const std::shared_ptr<void> owner(mapping, [length](void* start) { munmap(start, length); });
+  std::shared_ptr<void> owner(mapping, [length](void* start) { munmap(start, length); });
   char* first = static_cast<char*>(mapping) + margin;
   if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) {
     fail<Error>("out of memory: cannot allocate {} bytes", bytes);

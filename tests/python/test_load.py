@@ -66,6 +66,8 @@ def squares_rightly(program, size):
 
 
 def interrupt_when(condition):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+
     def watch():
         while not condition():
             time.sleep(0.01)

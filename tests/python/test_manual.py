@@ -18,7 +18,7 @@ from torch.export import Dim
 import tilestitch
 
 #: These build or test the project, or take minutes.
-FOR_DEVELOPERS = ("scripts/", "cmake ", "pip ", "python ", "ids=$(python", "RANDOM_GRAPHS=")
+FOR_DEVELOPERS = ("scripts/", "cmake ", "pip ", "python ", "ids=$(python", "ENDURANCE=", ". ~/")
 ON_A_SIMULATOR = """
 import torch, tilestitch
 model = torch.nn.Linear(4, 4)
