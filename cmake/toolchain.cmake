@@ -20,9 +20,10 @@ add_compile_options(-Wall -Wextra -Wno-sign-compare)
 add_compile_options(-Wno-deprecated-declarations)
 
 if(TILESTITCH_SANITIZERS)
-  # LLVM has no type information, which the check of virtual tables needs.
+  # LLVM has no type information, which the check of virtual tables needs, and kernels lack the
+  # signature that the check of function types reads before their first byte.
   add_compile_options(-O1 -g1 -fno-omit-frame-pointer -fsanitize=${TILESTITCH_SANITIZERS}
-                      -fno-sanitize=vptr -fno-sanitize-recover=all)
+                      -fno-sanitize=vptr,function -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${TILESTITCH_SANITIZERS})
 endif()
 

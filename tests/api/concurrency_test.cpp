@@ -60,8 +60,9 @@ TEST_CASE("16 threads may race to the first call, which traces once") {
   CHECK(failures_among(16, [&](int t) {
           bool all_right = true;
           for (int i = 0; i < 30; ++i) {
-            all_right &=
-                is_right(fixed, t % 2 == 0 ? 128 : 64, 1 << t) && is_right(flexible, 2 + t + i, 2);
+            const int size = t % 2 == 0 ? 128 : 64;
+            all_right &= is_right(fixed, size, 1 << t);
+            all_right &= is_right(flexible, 2 + t + i, 2);
           }
           return all_right;
         }) == 0);
@@ -103,7 +104,11 @@ TEST_CASE("a child may call and compile, whatever other threads were doing at th
   CHECK(failures_among(4, [&](int t) {
           if (t == 0) return keep_forking();
           bool all_right = true;
-          while (!is_done) all_right &= is_right(total, t == 1 && newest < 30 ? ++newest : 2, 1);
+          while (!is_done) {
+            const bool grows = t == 1 && newest < 30;
+            if (grows) ++newest;
+            all_right &= is_right(total, grows ? newest.load() : 2, 1);
+          }
           return all_right;
         }) == 0);
 }
