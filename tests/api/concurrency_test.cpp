@@ -57,15 +57,16 @@ TEST_CASE("16 threads may race to the first call, which traces once") {
   };
   const auto fixed = jit(counted, options());
   const auto flexible = jit(counted, options(), symbolic());
-  CHECK(failures_among(16, [&](int t) {
-          bool all_right = true;
-          for (int i = 0; i < 30; ++i) {
-            const int size = t % 2 == 0 ? 128 : 64;
-            all_right &= is_right(fixed, size, 1 << t);
-            all_right &= is_right(flexible, 2 + t + i, 2);
-          }
-          return all_right;
-        }) == 0);
+  const int failures = failures_among(16, [&](int t) {
+    bool all_right = true;
+    for (int i = 0; i < 30; ++i) {
+      const int size = t % 2 == 0 ? 128 : 64;
+      all_right &= is_right(fixed, size, 1 << t);
+      all_right &= is_right(flexible, 2 + t + i, 2);
+    }
+    return all_right;
+  });
+  CHECK(failures == 0);
   CHECK(traces == 3);
 }
 
@@ -76,12 +77,12 @@ TEST_CASE("16 threads may share a loaded program, or a sharded function") {
   save(folder.path() + "/a.tsg", trace(layer, {}, filled({8, 96}, 0)));
   const Program loaded = load(folder.path() + "/a.tsg", options());
   const auto sharded = spmd(layer, Mesh({2}), {.inputs = {{Shard{0}}}}, options());
-  CHECK(failures_among(16, [&](int t) {
-          const Tensor x = filled({8, 96}, static_cast<float>(t));
-          const Floats expected(std::size_t{8} * 256, static_cast<float>(96 * t));
-          return loaded(x)[0].to_vector() == expected &&
-                 sharded(x)[0].full().to_vector() == expected;
-        }) == 0);
+  const int failures = failures_among(16, [&](int t) {
+    const Tensor x = filled({8, 96}, static_cast<float>(t));
+    const Floats expected(std::size_t{8} * 256, static_cast<float>(96 * t));
+    return loaded(x)[0].to_vector() == expected && sharded(x)[0].full().to_vector() == expected;
+  });
+  CHECK(failures == 0);
 }
 
 TEST_CASE("a child may call and compile, whatever other threads were doing at the fork") {
@@ -101,16 +102,17 @@ TEST_CASE("a child may call and compile, whatever other threads were doing at th
     return all_right;
   };
   REQUIRE(is_right(total, 2, 1));
-  CHECK(failures_among(4, [&](int t) {
-          if (t == 0) return keep_forking();
-          bool all_right = true;
-          while (!is_done) {
-            const bool grows = t == 1 && newest < 30;
-            if (grows) ++newest;
-            all_right &= is_right(total, grows ? newest.load() : 2, 1);
-          }
-          return all_right;
-        }) == 0);
+  const int failures = failures_among(4, [&](int t) {
+    if (t == 0) return keep_forking();
+    bool all_right = true;
+    while (!is_done) {
+      const bool grows = t == 1 && newest < 30;
+      if (grows) ++newest;
+      all_right &= is_right(total, grows ? newest.load() : 2, 1);
+    }
+    return all_right;
+  });
+  CHECK(failures == 0);
 }
 
 TEST_CASE("after an interrupted first call, the next one finishes its work") {
