@@ -1,11 +1,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <tuple>
 #include <vector>
 
-#include <memory>
 #include "api/compiled_graph.h"
 #include "base/locks.h"
 #include "runtime/cache/disk_cache.h"

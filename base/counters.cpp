@@ -1,4 +1,5 @@
 #include "base/counters.h"
+
 #include "base/locks.h"
 
 namespace tilestitch {

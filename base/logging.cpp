@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <set>
 #include <utility>
-#include "base/locks.h"
 
+#include "base/locks.h"
 #include "base/text.h"
 
 namespace tilestitch {

@@ -150,7 +150,7 @@ std::string StageWriter::expression(int id) const {
     case Kind::apply: return apply_text(kernel_, it, lanes_text(it) + ", fault");
     case Kind::anchored:
       return fmt::format("tile.at({}, {})", variable_name(kernel_.row()),
-                         variable_name(kernel_.outer.back()));
+                         variable_name(kernel_.column()));
     case Kind::store: return store_text(it);
     case Kind::sort:
       return fmt::format("sort({}, {}, {})", buffer_name(kernel_, it.buffer), index_text(it.extent),

@@ -1,6 +1,7 @@
 #include "runtime/launch_log.h"
 
 #include <set>
+
 #include "base/locks.h"
 #include "runtime/plan.h"
 

@@ -37,6 +37,7 @@ Words split_at_commas(const Words& flags) {
   Words words;
   for (const std::string& flag : flags) {
     for (const std::string_view word : split(flag, ',')) words.emplace_back(word);
+    if (words.back().empty()) words.pop_back();  // A list may end in a comma.
   }
   return words;
 }

@@ -61,7 +61,7 @@ std::vector<Matrix> direct_results(const Kernel& kernel) {
   const DType dtype = operand_dtype(kernel, 0);
   if (effects.size() != 1 || store.kind != Kind::store || store.dtype != dtype) return {};
   const Sym& row = kernel.row();
-  const Sym& column = kernel.outer.back();
+  const Sym& column = kernel.column();
   const Sym row_stride = store.index.stride_along(row).value_or(0);
   const auto result =
       describe(kernel, {store.buffer, store.index - row * row_stride - column, row_stride, 1},

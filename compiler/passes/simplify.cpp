@@ -63,9 +63,10 @@ std::optional<Value> widening_of_view(const Node& node, const std::vector<Value>
   if (!widens(node.value())) return std::nullopt;
   std::vector<const Node*> views;
   Value source = operands[0];
-  for (; source.op() == Op::permute || source.op() == Op::reshape;
-       source = views.back()->operands[0])
+  while (source.op() == Op::permute || source.op() == Op::reshape) {
     views.push_back(source.node);
+    source = source.node->operands[0];
+  }
   if (views.empty()) return std::nullopt;
   Value wide = ops::widen(source);
   for (; !views.empty(); views.pop_back()) {

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
+
 #include "base/interruption.h"
 
 namespace tilestitch {

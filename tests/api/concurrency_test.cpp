@@ -1,4 +1,3 @@
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include "api/churn.h"
 #include "base/interruption.h"
 #include "tests/api/support.h"
+#include "tests/support/child.h"
 
 namespace tilestitch::test {
 namespace {
@@ -34,17 +34,6 @@ int failures_among(int count, const std::function<bool(int)>& body) {
   }
   threads.clear();
   return failures;
-}
-
-bool holds_in_child(const std::function<bool()>& condition) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(120);
-    _exit(condition() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
 }
 
 }  // namespace
@@ -94,6 +83,7 @@ TEST_CASE("a child may call and compile, whatever other threads were doing at th
     bool all_right = true;
     for (int round = 0; round < 200 && all_right; ++round) {
       all_right = holds_in_child([&] {
+        alarm(120);
         return is_right(total, 128, 2) && is_right(total, 2, 2) &&
                (round % 40 != 0 || is_right(total, newest, 1));
       });

@@ -1,6 +1,6 @@
+#include <map>
 #include <random>
 
-#include <map>
 #include "compiler/ir/text.h"
 #include "tests/fuzz/readers.h"
 #include "tests/fuzz/shrink.h"

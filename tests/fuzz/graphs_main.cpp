@@ -1,7 +1,6 @@
 // Usage: fuzz_graphs FIRST_SEED COUNT
 // Compares random graphs with the interpreter, and prints a small .tsg for each that differs.
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -10,6 +9,7 @@
 #include "compiler/ir/text.h"
 #include "tests/fuzz/shrink.h"
 #include "tests/fuzz/trial.h"
+#include "tests/support/child.h"
 #include "tilestitch/error.h"
 
 namespace tilestitch::test {
@@ -20,15 +20,11 @@ constexpr int kSecondsForATrial = 120;
 /// Trials run in children, so that a crash or a hang is one more failure.
 bool succeeds_in_child(const std::function<bool()>& action) {
   std::fflush(stdout);
-  const pid_t child = fork();
-  if (child == 0) {
+  return holds_in_child([&] {
     const bool succeeds = action();
     std::fflush(stdout);
-    _exit(succeeds ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status == 0;
+    return succeeds;
+  });
 }
 
 class Campaign {

@@ -12,6 +12,7 @@
 #include "runtime/executable.h"
 #include "runtime/guard_pages.h"
 #include "runtime/strided.h"
+#include "tests/support/loader.h"
 #include "tests/support/random_graph.h"
 #include "tilestitch/error.h"
 
@@ -34,13 +35,8 @@ class RandomlyTuned {
         sources.back().division.grain = static_cast<std::int64_t>(1 + random() % 3);
         configs += fmt::format("\n{}: {}", summary_of(it.kernel), to_string(config));
       }
-      const auto loader = [all = store.load(sources)](const auto& /*label*/, const auto& ids) {
-        std::vector<ReadyKernel> wanted;
-        wanted.reserve(ids.size());
-        for (const int id : ids) wanted.push_back(all[id]);
-        return wanted;
-      };
-      parts_.push_back(std::make_unique<Executable>(planned_.blueprint.parts[part].plan, loader,
+      parts_.push_back(std::make_unique<Executable>(planned_.blueprint.parts[part].plan,
+                                                    loader_of(store.load(sources)),
                                                     Executable::Venue{}));
     }
   }

@@ -335,6 +335,11 @@ def test_a_plan_without_its_kernels_does_not_hide_a_whole_one(model):
     model.check("--compile", "error")
 
 
+def test_a_list_of_targets_may_end_in_a_comma():
+    assert len(summary("sum.tsg", "--tune", "off", "--target", "x86-64,")["plans"]) == 1
+    assert "unknown target ''" in command("warm", "sum.tsg", "--target", "x86-64,,host", status=1)
+
+
 def test_unpacking_keeps_what_is_tuned_better():
     command("warm", "sum.tsg", "--tune", "off", "--cache-dir", "other")
     command("cache", "pack", "bundle", "--cache-dir", "other")

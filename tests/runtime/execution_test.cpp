@@ -1,6 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <csignal>
 #include <filesystem>
@@ -10,6 +7,7 @@
 #include "runtime/arena_layout.h"
 #include "runtime/guard_pages.h"
 #include "runtime/threads.h"
+#include "tests/support/child.h"
 #include "tests/support/harness.h"
 
 namespace tilestitch::test {
@@ -72,23 +70,19 @@ TEST_CASE("against guard pages, a kernel that reads one element too many crashes
   Graph graph;
   graph.outputs = {-input(graph, {37})};
   const CompiledGraph compiled(graph, plain_settings());
-  const auto signal_when = [&](GuardPages side, std::int64_t shift) {
-    const pid_t child = fork();
-    if (child == 0) {
+  const auto status_when = [&](GuardPages side, std::int64_t shift) {
+    return status_of(spawn([&] {
       std::signal(SIGSEGV, SIG_DFL);
       set_guard_pages(side);
       const Tensor memory = Tensor::empty({37});
       run(compiled, {Tensor::borrow(memory.data() + shift, DType::f32, {37})});
-      _exit(0);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    return WIFSIGNALED(status) ? WTERMSIG(status) : status;
+      return 0;
+    }));
   };
-  CHECK(signal_when(GuardPages::after, 0) == 0);
-  CHECK(signal_when(GuardPages::after, 1) == SIGSEGV);
-  CHECK(signal_when(GuardPages::before, 0) == 0);
-  CHECK(signal_when(GuardPages::before, -1) == SIGSEGV);
+  CHECK(status_when(GuardPages::after, 0) == 0);
+  CHECK(status_when(GuardPages::after, 1) == killed_by(SIGSEGV));
+  CHECK(status_when(GuardPages::before, 0) == 0);
+  CHECK(status_when(GuardPages::before, -1) == killed_by(SIGSEGV));
 }
 
 TEST_CASE("a program checks its inputs, and takes any strides") {

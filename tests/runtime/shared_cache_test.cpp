@@ -1,6 +1,5 @@
 // One cache, and real processes that race on it, die on it, or find it full.
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -8,32 +7,13 @@
 #include <thread>
 
 #include "runtime/cache/disk_cache.h"
+#include "tests/support/child.h"
 #include "tests/support/harness.h"
 #include "tilestitch/log.h"
 #include "tilestitch/stats.h"
 
 namespace tilestitch::test {
 namespace {
-
-constexpr int kFailed = 200;
-
-/// What `body` returns is the child's exit status.
-pid_t spawn(const std::function<std::int64_t()>& body) {
-  const pid_t child = fork();
-  REQUIRE(child >= 0);
-  if (child != 0) return child;
-  try {
-    _exit(static_cast<int>(body()));
-  } catch (...) {
-    _exit(kFailed);
-  }
-}
-
-int status_of(pid_t child) {
-  int status = 0;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : kFailed;
-}
 
 /// Runs a program of two kernels, and returns how many sources that compiled.
 std::int64_t compile_and_check(const std::string& cache, Tune tune) {

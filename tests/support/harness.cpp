@@ -8,6 +8,7 @@
 #include "compiler/passes/passes.h"
 #include "runtime/cuda/cublaslt.h"
 #include "runtime/strided.h"
+#include "tests/support/loader.h"
 
 namespace tilestitch::test {
 void check_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
@@ -48,14 +49,7 @@ void check_with_configs(const Graph& graph, const Target& target, const Chooser&
   }
   INFO(target.cpu << "\n" << join(sources, "\n", &codegen::Source::text));
   const auto kernels = codegen::KernelStore(plain_settings(), target).load(sources);
-  const Executable executable(program.plan,
-                              [&](const auto& /*label*/, const auto& ids) {
-                                std::vector<ReadyKernel> wanted;
-                                wanted.reserve(ids.size());
-                                for (const int id : ids) wanted.push_back(kernels[id]);
-                                return wanted;
-                              },
-                              {target.device});
+  const Executable executable(program.plan, loader_of(kernels), {target.device});
   for (Bindings symbols : sizes) {
     const std::vector<Tensor> inputs = random_inputs(graph, symbols);
     Host host;
