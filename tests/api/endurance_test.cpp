@@ -1,4 +1,5 @@
 // ENDURANCE in the environment multiplies the counts here. 20 gives a million calls.
+#include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
 
@@ -17,6 +18,9 @@ int scaled(int count) {
 }
 
 std::int64_t heap_bytes() {
+  // A sanitizer has a heap of its own, of which mallinfo2 knows nothing.
+  if (void* counter = dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes"))
+    return static_cast<std::int64_t>(reinterpret_cast<std::size_t (*)()>(counter)());
   const auto heap = mallinfo2();
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
 }
