@@ -12,13 +12,16 @@ Gate fork_gate;
 thread_local int nesting = 0;
 std::atomic<int> generation{1};
 
+void prepare_fork() { fork_gate.close(Gate::kForever); }
+
+void resume_parent() { fork_gate.open(); }
+
 void start_child() {
   fork_gate.reset();
   ++generation;
 }
 
-[[maybe_unused]] const int fork_handlers =
-    pthread_atfork([] { fork_gate.close(Gate::kForever); }, [] { fork_gate.open(); }, start_child);
+[[maybe_unused]] const int fork_handlers = pthread_atfork(prepare_fork, resume_parent, start_child);
 
 }  // namespace
 
