@@ -185,6 +185,32 @@ def test_sizes_that_depend_on_data_and_branches(path):
         check_program(tilestitch.load(path), module, torch.randn(40) + shift)
 
 
+@pytest.mark.parametrize(
+    "extreme",
+    [
+        lambda x: x.amax(0),
+        lambda x: x.min(),
+        lambda x: x.argmax(0),
+        lambda x: x.max(0),
+        lambda x: torch.cond(x.sum() < 1, lambda y: y.amin(0), lambda y: y.sum(0), (x,)),
+    ],
+)
+def test_no_elements_have_no_extreme(path, extreme):
+    module = Function(extreme)
+    tilestitch.export(module, (torch.ones(4, 3),), path, (({0: Dim("rows")},),))
+    program = tilestitch.load(path)
+    check_program(program, module, -torch.rand(1, 3))
+    with pytest.raises(tilestitch.UserError, match="no extreme of zero elements"):
+        program(torch.ones(0, 3))
+
+
+def test_other_reductions_take_no_elements(path):
+    module = Function(lambda x: (x.logsumexp(0), x.softmax(0), x.sum(0), x.amax(1)))
+    tilestitch.export(module, (torch.ones(4, 3),), path, (({0: Dim("rows")},),))
+    for rows in (0, 5):
+        check_program(tilestitch.load(path), module, torch.randn(rows, 3))
+
+
 def test_operators_that_need_pytorch_are_refused_by_name(path):
     module = Function(lambda x: torch.special.i0e(x) + torch.linalg.svd(x)[0].sum())
     with pytest.raises(tilestitch.UserError, match=r"(?s)i0e.* at .*test_saved.py.*svd"):

@@ -66,7 +66,7 @@ def _names_in(dims: Any) -> Iterator[tuple[int, str]]:
 class ExportedSizes:
     def __init__(self, program: ExportedProgram, wishes: DimNames) -> None:
         self._program = program
-        self.symbols = Symbols()
+        self.symbols = Symbols(admits_zero=True)
         places = [
             (
                 wishes.get((position, axis or 0), ""),

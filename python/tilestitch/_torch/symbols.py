@@ -44,8 +44,9 @@ _DIVISIONS: dict[type, Callable[[Size, Size], Size]] = {
 class Symbols:
     """The symbols whose values the arguments of a call reveal, and those measured on the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, admits_zero: bool = False) -> None:
         self.graph = Graph()
+        self._admits_zero = admits_zero
         #: How to read each symbol from the arguments.
         self.sources: dict[str, Source] = {}
         #: What each symbol is in the graph, if it is anything.
@@ -64,7 +65,7 @@ class Symbols:
 
     def nested(self) -> "Symbols":
         """The same symbols, for a body."""
-        inner = Symbols()
+        inner = Symbols(admits_zero=self._admits_zero)
         inner.graph.adopt_symbols(self.graph)
         inner.sources, inner.sizes, inner._serials = self.sources, dict(self.sizes), self._serials
         return inner
@@ -134,6 +135,11 @@ class Symbols:
             for name in names:
                 del self.sizes[name]
             raise
+
+    def may_be_zero_unseen(self, size: Size) -> bool:
+        """Dynamo traces again when an input's size is 0, but an exported program runs as it is."""
+        is_unguarded = self._admits_zero or self.graph.depends_on_data(size)
+        return is_unguarded and not Size(1).provably_at_most(size)
 
     def knows(self, scalar: Any) -> bool:
         """Whether the scalar can be computed before the program runs."""

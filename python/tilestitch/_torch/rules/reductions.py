@@ -22,9 +22,8 @@ def _axes(x: Value, dim: Dims) -> list[int]:
 
 
 def _expect_elements(call: Call, x: Value, axes: list[int]) -> None:
-    """Tracing has ruled out the other sizes."""
     for size in (x.shape[axis] for axis in axes if x.rank):
-        if call.graph.depends_on_data(size):
+        if call.importer.symbols.may_be_zero_unseen(size):
             call.expect_at_most(1, size, "there is no extreme of zero elements")
 
 
@@ -54,6 +53,19 @@ rule(aten.all.default, aten.all.dim, aten.all.dims)(functools.partial(_test, Op.
 @rule(aten.mean.default, aten.mean.dim)
 def _mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: Any) -> Value:
     return call.operand(_core.mean(call.operand(x, math_type(call.dtype)), _axes(x, dim), keepdim))
+
+
+@rule(aten.logsumexp.default)
+def _log_sum_exp(call: Call, x: Value, dim: Dims, keepdim: bool = False) -> Value:
+    """PyTorch's expansion calls amax, which would refuse a size that turns out to be 0."""
+    x, axes = call.operand(x, math_type(call.dtype)), _axes(x, dim)
+    top = _core.reduce(Op.max, x, axes, True)
+    infinity, zero = (call.operand(it, x.dtype) for it in (math.inf, 0))
+    is_infinite = _core.elementwise(Op.eq, [_core.elementwise(Op.abs, [top]), infinity])
+    shift = _core.where(is_infinite, zero, top)
+    total = _core.reduce(Op.add, _core.elementwise(Op.exp, [x - shift]), axes, True)
+    result = _core.elementwise(Op.log, [total]) + shift
+    return call.operand(result if keepdim else _core.reshape(result, call.shape))
 
 
 @rule(aten.var.correction)
