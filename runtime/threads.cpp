@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "base/interruption.h"
+#include "base/locks.h"
 #include "base/number.h"
 #include "runtime/memory.h"
 
@@ -205,6 +206,49 @@ class Team::Board {
   const Work* work_ = nullptr;
 };
 
+/// The places in teams that wait for a worker. TBB cannot take a task back, so if each place were a
+/// task, those of finished calls would pile up while the workers are busy.
+class Team::Vacancies {
+ public:
+  void post(const std::shared_ptr<Board>& board, int members) {
+    for (int missing = add(board, members); missing > 0; --missing) {
+      start_on_worker([this] {
+        const Vacancy first = take();
+        if (const auto joined = first.board.lock()) joined->serve(first.member);
+      });
+    }
+  }
+
+ private:
+  struct Vacancy {
+    std::weak_ptr<Board> board;
+    int member = 0;
+  };
+
+  /// Returns how many more workers must be called.
+  int add(const std::shared_ptr<Board>& board, int members) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(open_, [](const Vacancy& it) { return it.board.expired(); });
+    for (int member = 1; member < members; ++member) open_.push_back({board, member});
+    const int missing = std::max(0, static_cast<int>(open_.size()) - called_);
+    called_ += missing;
+    return missing;
+  }
+
+  Vacancy take() {
+    const std::scoped_lock lock(mutex_);
+    --called_;
+    if (open_.empty()) return {};
+    Vacancy first = std::move(open_.front());
+    open_.erase(open_.begin());
+    return first;
+  }
+
+  Mutex mutex_;
+  std::vector<Vacancy> open_;
+  int called_ = 0;  ///< Workers that have yet to arrive.
+};
+
 void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
   if (size_ == 1 || tasks <= grain) {
     if (tasks > 0) work(0, 0, tasks);
@@ -213,9 +257,8 @@ void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
   if (!board_) {
     watch_forks();
     board_ = std::make_shared<Board>(size_);
-    for (int member = 1; member < size_; ++member) {
-      start_on_worker([board = board_, member] { board->serve(member); });
-    }
+    static auto* const vacancies = new Vacancies;  // Workers may outlast main().
+    vacancies->post(board_, size_);
   }
   board_->run(tasks, grain, work);
 }

@@ -43,6 +43,7 @@ class Team {
 
  private:
   class Board;
+  class Vacancies;
 
   int size_;
   std::shared_ptr<Board> board_;

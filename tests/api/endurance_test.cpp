@@ -4,9 +4,12 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <latch>
 #include <sstream>
+#include <thread>
 
 #include "api/frozen_weights.h"
+#include "runtime/threads.h"
 #include "tests/api/support.h"
 
 namespace tilestitch::test {
@@ -125,6 +128,24 @@ TEST_CASE("calls leave memory flat, at ever new sizes too") {
   const std::int64_t before = heap_bytes();
   call(scaled(50'000));
   CHECK(heap_bytes() - before < 400'000);  // The layouts of 256 sets of sizes stay.
+}
+
+TEST_CASE("calls leave memory flat while every worker is busy elsewhere") {
+  const int threads = usable_threads(0);
+  std::latch all_busy(threads);
+  std::latch release(1);
+  std::thread elsewhere([&] {
+    parallel_for(threads, threads, [&](int) {
+      all_busy.count_down();
+      release.wait();
+    });
+  });
+  all_busy.wait();
+  const std::int64_t before = heap_bytes();
+  for (int i = 0; i < 5000; ++i) Team(threads).run(8, 1, [](int, std::int64_t, std::int64_t) {});
+  CHECK(heap_bytes() - before < 200'000);
+  release.count_down();
+  elsewhere.join();
 }
 
 TEST_CASE("packed weights go with the last program that has them") {
