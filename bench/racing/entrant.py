@@ -44,6 +44,7 @@ class Process:
         home.mkdir(mode=0o700, exist_ok=True)
         self._log = home / "log"
         self._pipe, theirs = multiprocessing.Pipe()
+        self._pipe.send((contender, rules))  # First, since the process may die at once.
         with theirs, self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "racing.worker", str(theirs.fileno())],
@@ -54,7 +55,6 @@ class Process:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # So that the compilers it starts can be ended with it.
             )
-        self._pipe.send((contender, rules))
 
     def ask(self, timeout: float, method: str, *arguments: Any) -> Any:
         try:
