@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "runtime/cuda/gpu.h"
+#include "runtime/guard_pages.h"
 #include "runtime/strided.h"
 #include "tests/cuda/support.h"
 
@@ -13,6 +14,16 @@ Tensor view(const Tensor& base, std::int64_t offset, const Sizes& shape, const S
   return Tensor::borrow(static_cast<char*>(base.raw_data()) + offset * size_of(base.dtype()),
                         base.dtype(), shape, strides, base.owner(), base.device());
 }
+
+/// Guarded temporaries move between calls, and only launches with the same addresses are replayed.
+class WithoutGuardPages {
+ public:
+  WithoutGuardPages() { set_guard_pages(GuardPages::off); }
+  ~WithoutGuardPages() { set_guard_pages(previous_); }
+
+ private:
+  GuardPages previous_ = guard_pages();
+};
 
 /// Like a real allocator, and unlike the simulator's, it gives the same addresses again.
 class RecyclingHost : public Host {
@@ -117,6 +128,7 @@ TEST_CASE("threads call one program on streams of their own") {
 
 TEST_CASE("launches that repeat are replayed as a CUDA graph, on new data and with their faults") {
   if (!has_simulator()) return;
+  const WithoutGuardPages unguarded;
   Graph graph;
   const ir::Value table = input(graph, {6, 40});
   const ir::Value rows = ops::index(table, {input(graph, {3}, DType::i64)}, false);
