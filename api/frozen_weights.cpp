@@ -40,4 +40,10 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
   return prepared;
 }
 
+void FrozenWeights::forget() {
+  const std::scoped_lock lock(turn_);
+  const NoFork publishing;
+  parts_.clear();
+}
+
 }  // namespace tilestitch

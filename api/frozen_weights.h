@@ -13,7 +13,7 @@
 namespace tilestitch {
 
 /// Folded and packed weights, made once for all the programs that ask, and kept while one of them
-/// holds the tensors. It is for weights that never change.
+/// holds the tensors. It does not notice when a weight changes.
 class FrozenWeights {
  public:
   FrozenWeights() = default;
@@ -23,6 +23,9 @@ class FrozenWeights {
   /// What the program's run() takes beside the inputs. Only the weights among these are read.
   std::vector<Tensor> prepared_for(const CompiledGraph& program, const std::vector<Tensor>& inputs,
                                    int threads);
+
+  /// What is asked for from now on is made anew.
+  void forget();
 
  private:
   /// The recipe, the addresses of the weights, and the device.

@@ -109,6 +109,11 @@ class Specializations::State {
     });
   }
 
+  void repack() {
+    frozen_.forget();
+    versions_.clear();
+  }
+
  private:
   /// It is the same for arguments that differ at most in symbolic sizes.
   Key key_of(const Request& request) const {
@@ -143,6 +148,8 @@ Specializations::Answer Specializations::call(Request request) const {
   auto [version, symbols] = state_->version_for(request);
   return version->run(std::move(request.arguments.tensors), std::move(symbols));
 }
+
+void Specializations::repack() const { state_->repack(); }
 
 std::string Specializations::explain(const Request& request) const {
   return to_string(state_->version_for(request).version->report());

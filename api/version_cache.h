@@ -43,6 +43,13 @@ class VersionCache {
     return {version, *std::move(symbols)};
   }
 
+  /// Drops all versions.
+  void clear() {
+    std::multimap<Key, Entry> dropped;  // They are destroyed outside the lock.
+    const std::scoped_lock lock(mutex_);
+    entries_.swap(dropped);
+  }
+
  private:
   struct Entry {
     std::shared_ptr<const Version> version;

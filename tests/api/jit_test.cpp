@@ -82,6 +82,9 @@ TEST_CASE("a captured tensor is read at each call, unless it is frozen") {
     CHECK(layer(filled({3}, 1)).to_vector() == Floats{freeze ? 3.0F : 7.0F, 3});
     // Other shapes share the packed copy.
     CHECK(layer(filled({4, 3}, 1)).data()[0] == (freeze ? 3 : 7));
+    layer.repack();
+    CHECK(layer(filled({3}, 1)).to_vector() == Floats{7, 3});
+    CHECK(layer(filled({4, 3}, 1)).data()[0] == 7);
   }
 }
 

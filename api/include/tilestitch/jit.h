@@ -49,6 +49,7 @@ class Specializations {
 
   Specializations(const Options& options, const TraceOptions& tracing, const Lowering& lowering);
   Answer call(Request request) const;
+  void repack() const;
   std::string explain(const Request& request) const;
   std::vector<Break> breaks(const Request& request) const;
 
@@ -81,6 +82,10 @@ class Jitted {
       return detail::refill<false>(*static_cast<const Result*>(skeleton.get()), std::move(leaves));
     }
   }
+
+  /// With the option `freeze`, call this after changing a captured tensor, while no call is
+  /// running. Later calls trace again, and pack what the tensors then hold.
+  void repack() const { specializations_.repack(); }
 
   /// The kernels and configs that a call with these arguments runs. It compiles, but does not run.
   template <class... Arguments>
