@@ -119,6 +119,16 @@ void bind_graph_class(nb::module_& module) {
              require(graph, outcome ? Guard::equal(a, b) : Guard::equal(a, b).negated());
            })
       .def("input_for", ops::input_for)
+      .def("updated_inputs",
+           [](const Graph& graph) {
+             Sizes positions;
+             for (const auto& node : graph.nodes()) {
+               if (node->op != Op::update) continue;
+               positions.push_back(std::ranges::find(graph.inputs(), node->operands[0]) -
+                                   graph.inputs().begin());
+             }
+             return positions;
+           })
       .def("constant",
            [](Graph& graph, nb::handle tensor) {
              return ops::constant(graph, borrow_tensor(tensor));

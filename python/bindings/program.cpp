@@ -8,6 +8,7 @@
 
 #include "api/churn.h"
 #include "api/compiled_graph.h"
+#include "base/hash.h"
 #include "base/number.h"
 #include "compiler/passes/passes.h"
 #include "python/bindings/bindings.h"
@@ -127,11 +128,13 @@ Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& w
   return {preparation.run(std::move(tensors), threads)};
 }
 
-/// The first, middle and last element of each tensor on the host. A GPU would have to be waited
-/// for.
-nb::bytes sample(const Objects& objects) {
+/// The tensors' addresses, and the first, middle and last element of each one on the host. A GPU
+/// would have to be waited for.
+nb::tuple glance(const Objects& objects) {
+  Sizes addresses;
   std::string bytes;
   for (const Tensor& tensor : borrow_all(objects)) {
+    addresses.push_back(std::bit_cast<std::int64_t>(tensor.raw_data()));
     if (tensor.numel() == 0 || tensor.device().is_cuda()) continue;
     const auto* first = static_cast<const char*>(tensor.raw_data());
     for (const std::int64_t halves : {0, 1, 2}) {
@@ -142,7 +145,21 @@ nb::bytes sample(const Objects& objects) {
       bytes.append(first + offset * bytes_of(tensor.dtype()), size_of(tensor.dtype()));
     }
   }
-  return nb::bytes(bytes.data(), bytes.size());
+  return nb::make_tuple(as_tuple(addresses), nb::bytes(bytes.data(), bytes.size()));
+}
+
+/// A hash of each tensor's memory, from its first element to its last. They are on the host.
+nb::bytes digest_memory(const Objects& objects) {
+  std::string hashes;
+  for (const Tensor& tensor : borrow_all(objects)) {
+    Sizes last = tensor.shape();
+    for (std::int64_t& it : last) --it;
+    const std::int64_t count = tensor.numel() == 0 ? 0 : offset_of(last, tensor.strides()) + 1;
+    const Digest hash = digest({{static_cast<const char*>(tensor.raw_data()),
+                                 static_cast<std::size_t>(count * bytes_of(tensor.dtype()))}});
+    hashes.append(hash.bytes.begin(), hash.bytes.end());
+  }
+  return nb::bytes(hashes.data(), hashes.size());
 }
 
 /// Whether one of the tensors at these positions may share memory with any other.
@@ -235,7 +252,9 @@ void bind_program(nb::module_& module) {
       .def("run", run);
   nb::class_<Churn>(module, "Churn").def(nb::init<std::string>()).def("note", &Churn::note);
   module.attr("MOST_VERSIONS") = kMostVersions;
-  module.def("sample", sample);
+  module.def("borrow_through", borrow_through);
+  module.def("glance", glance);
+  module.def("digest_memory", digest_memory);
   module.def("any_overlap", any_overlap);
 }
 

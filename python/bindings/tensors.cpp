@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -34,6 +35,9 @@ const ExchangeApi& exchange_api(nb::handle object) {
   }
   return *api;
 }
+
+/// It takes the place of each class's own, unless it is null.
+const ExchangeApi* read_only_api = nullptr;
 
 nb::dlpack::dtype dlpack_dtype(DType dtype) {
   using Code = nb::dlpack::dtype_code;
@@ -85,7 +89,10 @@ nb::object export_as(const Tensor& tensor) {
 Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
   if (opaque) return Tensor::borrow(nullptr, DType::f32, {}, {}, std::move(owner));
   nb::dlpack::dltensor array;
-  if (exchange_api(object).describe(object.ptr(), &array) != 0) throw nb::python_error();
+  const ExchangeApi& api = read_only_api != nullptr ? *read_only_api : exchange_api(object);
+  if (api.describe(object.ptr(), &array) != 0) throw nb::python_error();
+  if (array.data == nullptr && !std::ranges::count(array.shape, array.shape + array.ndim, 0))
+    fail("a tensor has elements, but its storage has no memory");
   return Tensor::borrow(
       static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
       Sizes(array.shape, array.shape + array.ndim),
@@ -94,6 +101,10 @@ Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
 }
 
 }  // namespace
+
+void borrow_through(const nb::capsule& api) {
+  read_only_api = static_cast<const ExchangeApi*>(api.data());
+}
 
 Tensor borrow_tensor(nb::handle object, bool opaque) {
   return view_of(object, opaque, {std::shared_ptr<void>(), object.ptr()});

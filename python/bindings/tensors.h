@@ -8,6 +8,10 @@
 // made here has the Python object as its owner, so it goes back as the very same object.
 namespace tilestitch::python {
 
+/// Sets the DLPack exchange interface for all tensors: one that leaves copy-on-write memory as it
+/// is. From then on, make a tensor writable before handing it over to be written.
+void borrow_through(const nanobind::capsule& api);
+
 /// The caller keeps the object alive. An opaque one can be anything, and is not looked at.
 Tensor borrow_tensor(nanobind::handle object, bool opaque = false);
 

@@ -49,12 +49,23 @@ __all__ = [
     "load",
     "load_sharded",
     "measure_limits",
+    "repack",
     "spmd",
     "stats",
 ]
 
 for _exception in (BadIndexError, CollectiveError, Error, InternalError, UserError):
     _exception.__module__ = __name__
+
+
+def repack() -> None:
+    """Has each function that ``torch.compile`` has frozen pack its weights again at its next call.
+
+    Only a write that PyTorch knows nothing of needs it, such as one by another process.
+    """
+    from tilestitch._torch.frozen import forget_all  # noqa: PLC0415 (importing torch is slow)
+
+    forget_all()
 
 
 def stats() -> dict[str, int]:

@@ -10,6 +10,7 @@ from tilestitch import _core
 from tilestitch._torch.boundary import Translation
 from tilestitch._torch.frozen import FrozenWeights
 from tilestitch._torch.host import Argument, Frame, Items, Operand, allocator_for
+from tilestitch._torch.writes import make_writable
 
 _NO_FRAME = Frame((), {}, ())
 
@@ -36,6 +37,7 @@ class Program:
         self._sources, self._size_names = translation.symbols, translation.sizes
         self._inputs, self._outputs = translation.inputs, translation.outputs
         self._externs = translation.externs
+        self._updated = translation.graph.updated_inputs()
 
     def report(self) -> _core.Report:
         """Compiles whatever no call has needed yet."""
@@ -62,6 +64,8 @@ class Program:
     def _run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
         if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):
             raise _core.UserError("forward-mode differentiation is not supported: an input is dual")
+        for position in self._updated:
+            make_writable(inputs[position])
         if self._gpu is None:
             return self._run_on(0, inputs, sizes, frame)
         with torch.cuda._DeviceGuard(self._gpu):
