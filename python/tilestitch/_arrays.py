@@ -22,8 +22,9 @@ class _OnDefaultStream:
 
 
 def as_array(value: Any) -> Any:
-    if hasattr(value, "resolve_neg"):  # DLPack knows nothing of PyTorch's gradients and lazy signs.
-        value = value.detach().resolve_neg()
+    if hasattr(value, "resolve_neg"):
+        # DLPack knows nothing of PyTorch's gradients, lazy signs and zeros without memory.
+        value = value.detach().clone() if value._is_zerotensor() else value.detach().resolve_neg()
     if hasattr(value, "__dlpack__"):
         is_on_gpu = value.__dlpack_device__()[0] == _CUDA
         return _OnDefaultStream(value) if is_on_gpu else value

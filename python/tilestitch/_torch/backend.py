@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
@@ -18,6 +17,8 @@ from tilestitch._torch import direct
 from tilestitch._torch.boundary import Translation
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.frozen import is_unversioned
+from tilestitch._torch.joint import split_joint_graph
+from tilestitch._torch.lazy import with_plain_tangents, with_real_zeros
 from tilestitch._torch.lowering import Lowering
 from tilestitch._torch.overlap import guard_overlaps
 from tilestitch._torch.program import Program
@@ -72,6 +73,9 @@ class _Compilation:
         self.programs: list[Program] = []
 
     def run(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
+        return with_real_zeros(self._compile(module, arguments), arguments)
+
+    def _compile(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
         is_plain = direct.has_plain_arguments(arguments)
         is_steered = self._lowering.is_steering or self._settings.min_ops > 1
         stored = (
@@ -93,7 +97,7 @@ class _Compilation:
                 fw_compiler=functools.partial(self._build_forward, findings, False),
                 bw_compiler=functools.partial(self._build_backward, findings),
                 inference_compiler=functools.partial(self._build_forward, findings, True),
-                partition_fn=min_cut_rematerialization_partition,
+                partition_fn=split_joint_graph,
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(module, arguments)
@@ -156,7 +160,7 @@ class _Compilation:
         if findings.facts and findings.forward:
             backward = direct.as_backward(module, translation, findings.facts)
             findings.found = direct.Direct(findings.forward, backward) if backward else None
-        return _boxed(self._on_demand(translation))
+        return _boxed(with_plain_tangents(self._on_demand(translation), module))
 
 
 def tilestitch(

@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from tilestitch._torch.boundary import Translation
 from tilestitch._torch.importer import example_of
+from tilestitch._torch.lazy import is_lazy
 
 #: Takes a list of arguments, which it may empty.
 Call = Callable[[list[Any]], Any]
@@ -85,7 +86,7 @@ def as_backward(
 
 
 def _laid_out(tangent: torch.Tensor, strides: list[int]) -> torch.Tensor:
-    if list(tangent.stride()) == strides and not (tangent.is_neg() or tangent._is_zerotensor()):
+    if list(tangent.stride()) == strides and not is_lazy(tangent):
         return tangent
     return tangent.new_empty_strided(tangent.shape, strides).copy_(tangent)
 

@@ -8,6 +8,7 @@ import torch
 
 from tilestitch._core import Allocator, DType
 from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.lazy import resolved
 
 
 def allocator_for(gpu: int | None) -> Allocator:
@@ -158,5 +159,8 @@ class Extern:
         args, kwargs = self.arguments(frame)
         result = self.target(*args, **kwargs)
         results = zip(result if self.returns_list else [result], self.dtypes, strict=True)
-        # A few operators return another dtype than they promised while tracing.
-        return [(it, True) if dtype is None else (it.to(dtype), False) for it, dtype in results]
+        # A few operators return another dtype than they promised while tracing, or a lazy tensor.
+        return [
+            (it, True) if dtype is None else (resolved(it.to(dtype)), False)
+            for it, dtype in results
+        ]

@@ -19,7 +19,7 @@ def _filled(value: Operand, call: Call, *_: Any, **__: Any) -> Value:
 
 rule(aten.ones, aten.ones_like, aten.new_ones)(functools.partial(_filled, 1))
 rule(
-    *(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero),
+    *(aten.zeros, aten.zeros_like, aten.new_zeros, aten.zero, aten._efficientzerotensor),
     *(aten.empty, aten.empty_like, aten.new_empty, aten.empty_permuted),
     *(aten.empty_strided, aten.new_empty_strided),
 )(functools.partial(_filled, 0))

@@ -1,0 +1,61 @@
+"""Tensors whose elements are not what their memory holds: negated views, and zeros with no memory.
+
+A kernel can negate an input whose sign is known while tracing. All others are computed first.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+
+def is_lazy(tensor: torch.Tensor) -> bool:
+    return tensor.is_neg() or tensor._is_zerotensor()
+
+
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone() if is_lazy(tensor) else tensor
+
+
+def _real_zeros(zeros: torch.Tensor) -> torch.Tensor:
+    """They keep their history, and the strides for which the graph was traced."""
+    memory = torch.empty_strided(
+        zeros.shape, zeros.stride(), dtype=zeros.dtype, device=zeros.device
+    )
+    memory.as_strided([memory.untyped_storage().nbytes() // memory.itemsize], [1]).zero_()
+    real = zeros.clone()
+    real.data = memory
+    return real
+
+
+def with_real_zeros(compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
+    """Tracing takes zeros without memory for ordinary tensors, but Dynamo's guards do not."""
+    positions = [
+        i for i, it in enumerate(examples) if isinstance(it, torch.Tensor) and it._is_zerotensor()
+    ]
+    if not positions:
+        return compiled
+
+    def call(*arguments: Any) -> Any:
+        return compiled(
+            *[_real_zeros(it) if i in positions else it for i, it in enumerate(arguments)]
+        )
+
+    return call
+
+
+def with_plain_tangents(
+    backward: Callable[[list[Any]], Any], module: GraphModule
+) -> Callable[[list[Any]], Any]:
+    """No guard covers what autograd passes to a backward graph."""
+    inputs = module.graph.find_nodes(op="placeholder")
+    positions = [i for i, it in enumerate(inputs) if it.name.startswith("tangents")]
+
+    def call(arguments: list[Any]) -> Any:
+        for position in positions:
+            if isinstance(arguments[position], torch.Tensor):
+                arguments[position] = resolved(arguments[position])
+        return backward(arguments)
+
+    return call
