@@ -8,10 +8,12 @@
 #include "base/counters.h"
 #include "base/logging.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/memory.h"
 
 namespace tilestitch {
 
-CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, const Dumper& dumper)
+CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
+                             const std::optional<PlanCache::Stored>& chosen)
     : breaks_(ir::breaks_of(graph)) {
   if (settings.fallback == Policy::error && !breaks_.empty()) {
     fail("fallback is 'error', but {} operator(s) cannot be lowered:\n  {}", breaks_.size(),
@@ -20,7 +22,7 @@ CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, c
   for (const ir::Break& it : breaks_) {
     write_log(LogLevel::info, fmt::format("break at {}", it), settings.log);
   }
-  compilation_ = std::make_unique<Compilation>(graph, settings, dumper);
+  compilation_ = std::make_unique<Compilation>(graph, settings, dumper, std::nullopt, chosen);
   if (!settings.record.empty()) {
     recorder_ = std::make_unique<Recorder>(graph, compilation_->family(), settings);
   }
@@ -34,7 +36,8 @@ CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, c
   count(&Stats::fallback_ops, std::ssize(breaks_));
 }
 
-CompiledGraph::~CompiledGraph() = default;
+// The pool may be as large as it is for this program alone.
+CompiledGraph::~CompiledGraph() { release_idle_arenas(); }
 
 std::unique_ptr<Executable> CompiledGraph::executable_for(int part) const {
   const Blueprint::Part& planned = compilation_->blueprint().parts[part];
@@ -67,7 +70,7 @@ std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
 }
 
 Report CompiledGraph::report() const {
-  main_->load_all();
+  load_all();
   Report report = report_on(compilation_->blueprint());
   report.breaks = breaks_;
   return report;

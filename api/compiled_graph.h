@@ -1,9 +1,11 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "api/compilation/pipeline.h"
+#include "api/compilation/plan_cache.h"
 #include "base/settings.h"
 #include "runtime/executable.h"
 
@@ -16,7 +18,9 @@ class Recorder;
 /// call first gets to it.
 class CompiledGraph {
  public:
-  CompiledGraph(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr);
+  /// Without a `chosen` plan, it takes the best in the cache, or makes one.
+  CompiledGraph(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr,
+                const std::optional<PlanCache::Stored>& chosen = std::nullopt);
   ~CompiledGraph();
   CompiledGraph(const CompiledGraph&) = delete;
   CompiledGraph& operator=(const CompiledGraph&) = delete;
@@ -38,7 +42,8 @@ class CompiledGraph {
                           Bindings& symbols, Host& host, int threads,
                           const std::vector<Tensor>& homes = {}) const;
 
-  /// Compiles whatever no call has needed yet.
+  /// These compile whatever no call has needed yet.
+  void load_all() const { main_->load_all(); }
   Report report() const;
 
  private:

@@ -99,7 +99,6 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     }
   }
   constexpr std::int64_t kMostCopies = 128;
-  constexpr std::int64_t kMostColdBytes = 128 << 20;
   const std::int64_t copies = std::min(
       std::min(4 * problem.target.l3_bytes, kMostColdBytes) / (cold_bytes + 1) + 1, kMostCopies);
   for (const std::size_t i : cold) {
@@ -120,6 +119,8 @@ std::int64_t TestBench::bytes_needed(const Problem& problem) {
 bool TestBench::gives_right_answer(const ReadyKernel& variant) {
   try {
     compute(variant);
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error&) {
     if (variant.division.on_gpu.products.empty()) throw;
     return false;  // The library has no way to do it.

@@ -15,6 +15,8 @@ class TestBench {
 
   /// The memory that a bench for this problem would take, before any copies of cold inputs.
   static std::int64_t bytes_needed(const Problem& problem);
+  /// The most that those copies take.
+  static constexpr std::int64_t kMostColdBytes = 128 << 20;
 
   bool gives_right_answer(const ReadyKernel& variant);
 

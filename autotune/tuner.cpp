@@ -1,13 +1,18 @@
 #include "autotune/tuner.h"
 
 #include <algorithm>
+
 #include "autotune/gpu.h"
 #include "autotune/search.h"
 #include "autotune/space.h"
 #include "autotune/test_bench.h"
+#include "base/check.h"
+#include "base/logging.h"
 #include "base/text.h"
 #include "codegen/cuda/choices.h"
 #include "runtime/cuda/cublaslt.h"
+#include "runtime/memory.h"
+#include "runtime/quotas.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -47,6 +52,20 @@ TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& 
   return nearest.value_or(TuningRecord{});
 }
 
+/// A container that is overdrawn refuses nothing, but kills the process, so this asks first.
+void expect_room_to_measure(const Problem& problem, const codegen::KernelStore& store) {
+  constexpr std::int64_t kBytesForEachCompiler = 64 << 20;
+  // Twice the bench leaves room for the calls that other threads make meanwhile.
+  const std::int64_t needed = 2 * TestBench::bytes_needed(problem) +
+                              (problem.inputs_are_cold ? TestBench::kMostColdBytes : 0) +
+                              store.jobs() * kBytesForEachCompiler;
+  if (needed <= spare_memory()) return;
+  release_idle_arenas();
+  if (const std::int64_t spare = spare_memory(); needed > spare) {
+    fail<OutOfMemory>("tuning needs {} MiB, and {} MiB are free", needed >> 20, spare >> 20);
+  }
+}
+
 TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ranking,
                         const Budget& budget, const codegen::KernelStore& store) {
   const TuningRecord blank{model_of(problem.target), problem.threads};
@@ -63,6 +82,7 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
   const Claim claim = store.cache().claim(key);
   record = read();
   if (record.level >= budget.level) return record;
+  expect_room_to_measure(problem, store);
   record = search(problem, ranking, budget, record, store);
   if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
   store.cache().write(key, EntryKind::tuning, to_string(record));
@@ -112,23 +132,25 @@ Choice Tuner::choose(int kernel) const {
   const bool has_library = problem.may_use_library && codegen::can_use_library(problem.kernel());
   if (has_library) budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
   if (budget.configs < 2) return {favourite.config};
-  if (TestBench::bytes_needed(problem) <= kLargestBench) {
-    try {
-      return measure(kernel, budget);
-    } catch (const cuda::OutOfMemory&) {
-      cuda::release_idle_memory(problem.target.device);
-    }
-  }
   // What is too large to measure is where the library is at its best.
-  return {has_library ? config_space(problem).back() : favourite.config};
-}
+  const Config unmeasured = has_library ? config_space(problem).back() : favourite.config;
+  if (TestBench::bytes_needed(problem) > kLargestBench) return {unmeasured};
 
-Choice Tuner::measure(int kernel, const Budget& budget) const {
-  const auto& [problem, favourite] = candidates_[kernel];
   std::vector<Estimate> ranking = rank_configs(problem);
   const auto first = std::ranges::find(ranking, favourite.config, &Estimate::config);
   std::rotate(ranking.begin(), first, first + 1);
-  const TuningRecord record = own_record(problem, ranking, budget, store_);
+  TuningRecord record;
+  try {
+    record = own_record(problem, ranking, budget, store_);
+  } catch (const OutOfMemory& error) {
+    if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
+    warn_once("tuning without memory",
+              fmt::format("the kernel '{}' is not tuned, for lack of memory: {}",
+                          summary_of(problem.kernel()), error.what()),
+              store_.log());
+    record = nearest_record(problem, store_);
+    if (record.seconds.empty()) return {.config = unmeasured, .was_cut_short = true};
+  }
   return {find_config(ranking, record.best), static_cast<int>(record.seconds.size()),
           record.level < level_};
 }

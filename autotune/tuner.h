@@ -13,7 +13,8 @@ struct Choice {
   codegen::Config config;
   /// The configs that it was measured against, itself included. 0 if the cost model chose it.
   int measured = 0;
-  bool ran_out_of_time = false;
+  /// Time or memory ran out, so a later process may find a better one.
+  bool was_cut_short = false;
 };
 
 /// What a plan is tuned for, beside its kernels.
@@ -43,8 +44,6 @@ class Tuner {
     Problem problem;
     Estimate favourite;
   };
-
-  Choice measure(int kernel, const Budget& budget) const;
 
   Tune level_;
   double seconds_;

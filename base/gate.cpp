@@ -1,14 +1,15 @@
 #include "base/gate.h"
 
+#include "base/backoff.h"
+
 namespace tilestitch {
 namespace {
 
 template <class Condition>
 bool wait_until(const Condition& holds, Gate::Patience patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (!holds()) {
+  for (const Backoff backoff; !holds(); backoff.sleep()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
   return true;
 }

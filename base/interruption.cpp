@@ -1,26 +1,35 @@
 #include "base/interruption.h"
 
 #include <atomic>
-#include <optional>
-
-#include "base/stopwatch.h"
+#include <cstdint>
+#include <ctime>
 
 namespace tilestitch {
 namespace {
 
+constexpr std::int64_t kMillisecondsBetweenPolls = 100;  // Python's has to wait for the GIL.
+
 std::atomic<void (*)()> hosts_poll{nullptr};
+thread_local std::int64_t next_poll = 0;
+
+/// The precise clock would slow the shortest kernels.
+std::int64_t coarse_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
 
 }  // namespace
 
 void set_interruption_poll(void (*poll)()) { hosts_poll = poll; }
 
 void poll_interruption() {
-  constexpr double kSecondsBetweenPolls = 0.1;  // Python's has to wait for the GIL.
   const auto poll = hosts_poll.load();
-  thread_local std::optional<Stopwatch> since_last;
-  if (poll == nullptr || (since_last && since_last->seconds() < kSecondsBetweenPolls)) return;
-  since_last = Stopwatch();
+  if (poll == nullptr || coarse_milliseconds() < next_poll) return;
+  postpone_interruption_poll();
   poll();
 }
+
+void postpone_interruption_poll() { next_poll = coarse_milliseconds() + kMillisecondsBetweenPolls; }
 
 }  // namespace tilestitch

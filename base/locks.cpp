@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/backoff.h"
 #include "base/gate.h"
 #include "base/interruption.h"
 
@@ -34,9 +35,8 @@ void NoFork::end() {
 }
 
 void Turn::lock() {
-  while (holder_.exchange(generation) == generation) {
+  for (const Backoff backoff; holder_.exchange(generation) == generation; backoff.sleep()) {
     poll_interruption();
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
   }
 }
 

@@ -30,8 +30,10 @@ class LoadedKernels {
 
   void remember(const Key& key, const LoadedKernel& kernel) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(kernels_, [](const auto& item) { return item.second.code.expired(); });
     kernels_[key] = {kernel.entry, kernel.code};
+    if (kernels_.size() < 2 * size_after_sweep_) return;
+    std::erase_if(kernels_, [](const auto& item) { return item.second.code.expired(); });
+    size_after_sweep_ = kernels_.size();
   }
 
  private:
@@ -42,6 +44,7 @@ class LoadedKernels {
 
   Mutex mutex_;
   std::map<Key, Entry> kernels_;
+  std::size_t size_after_sweep_ = 0;
 };
 
 }  // namespace

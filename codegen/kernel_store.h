@@ -17,6 +17,7 @@ class KernelStore {
 
   const Target& target() const { return target_; }
   const DiskCache& cache() const { return cache_; }
+  const LogSink& log() const { return settings_.log; }
   const Digest& toolchain() const { return toolchain_; }
 
   /// Compiles what is missing in parallel.

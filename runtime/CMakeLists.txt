@@ -1,7 +1,7 @@
 tilestitch_layer(runtime
-  arena_layout.cpp call.cpp call_buffers.cpp device.cpp executable.cpp foreign.cpp guard_pages.cpp
-  host.cpp launch.cpp launch_log.cpp llvm_use.cpp memory.cpp plan.cpp schedule.cpp strided.cpp
-  target.cpp tensor.cpp threads.cpp
+  affinity.cpp arena_layout.cpp arena_pool.cpp call.cpp call_buffers.cpp device.cpp executable.cpp
+  foreign.cpp guard_pages.cpp host.cpp launch.cpp launch_log.cpp llvm_use.cpp memory.cpp plan.cpp
+  quotas.cpp schedule.cpp strided.cpp strided_copy.cpp target.cpp tensor.cpp threads.cpp
   cache/bundle.cpp cache/claim.cpp cache/disk_cache.cpp cache/entry.cpp cache/eviction.cpp
   comm/collective.cpp comm/communicator.cpp comm/mpi.cpp comm/nccl.cpp comm/shared_memory.cpp
   comm/threads.cpp

@@ -41,18 +41,27 @@ class Executable::Call {
       std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
     }
     settle();
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-      const Tensor value = buffers_.view_of(plan_.updates[i].source);
-      if (value.raw_data() == targets[i].raw_data()) continue;
-      buffers_.separate_outputs(targets[i]);
-      copy_elements(value, targets[i]);
-    }
+    finish_updates(targets);
     return buffers_.for_host(plan_.outputs);
   }
 
  private:
   using Kind = Plan::Action::Kind;
   using Layout = Schedule::Layout;
+
+  /// Copies the new values that kernels have not written in place.
+  void finish_updates(const std::vector<Tensor>& targets) {
+    std::vector<Tensor> values;
+    std::vector<Tensor> stale;
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      Tensor value = buffers_.view_of(plan_.updates[i].source);
+      if (value.raw_data() == targets[i].raw_data()) continue;
+      values.push_back(std::move(value));
+      stale.push_back(targets[i]);
+    }
+    if (!stale.empty()) buffers_.separate_outputs(stale);
+    for (std::size_t i = 0; i < stale.size(); ++i) copy_elements(values[i], stale[i]);
+  }
 
   void perform(const Plan::Subgraph& subgraph) {
     Layout& layout = buffers_.layout();
@@ -87,14 +96,17 @@ class Executable::Call {
   }
 
   void perform(const Plan::Launch& step, const Layout::Launch& sized, char* scratch) {
+    poll_interruption();
     addresses_.clear();
     addresses_.reserve(step.buffers.size());
     for (const int buffer : step.buffers) addresses_.push_back(buffers_.address_of(buffer));
     const ReadyKernel& kernel = owner_.kernels_[step.kernel];
     const bool is_logged = LaunchLog::is_any_open();
     const auto start = is_logged ? LaunchLog::Clock::now() : LaunchLog::Clock::time_point();
+    // As in eager PyTorch, a tensor that is updated in place gets all of its new value or none.
+    const auto interruptible = sized.touches_update ? Interruptible::no : Interruptible::yes;
     raise_if_set(launch(team_, kernel.code.entry, sized.division, addresses_.data(),
-                        sized.sizes.data(), scratch),
+                        sized.sizes.data(), scratch, interruptible),
                  step.suspects);
     if (is_logged) LaunchLog::add(kernel, sized.sizes, LaunchLog::Clock::now() - start);
     buffers_.release(step.buffers, time_);

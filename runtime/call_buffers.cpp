@@ -41,7 +41,7 @@ void CallBuffers::adopt(int buffer, Tensor tensor, std::string_view role, std::s
     if (tensor.raw_data() == nullptr && std::ranges::count(shape, 0) == 0) {
       fail("{} {} has no memory", role, position);
     }
-    if (!is_within_reach(tensor) && plan_.is_written_in_place(buffer))
+    if (!is_within_reach(tensor) && schedule_.use_of(buffer).is_written_in_place)
       tensor = relaid(buffer, tensor, device_);
     if (!has_strides(tensor, strides)) tensor = relaid(buffer, tensor, tensor.device());
   }
@@ -49,27 +49,25 @@ void CallBuffers::adopt(int buffer, Tensor tensor, std::string_view role, std::s
 }
 
 void CallBuffers::separate_inputs() {
-  if (plan_.updates.empty()) return;
-  std::vector<Reach> reaches;
-  reaches.reserve(plan_.inputs.size());
-  for (const int input : plan_.inputs) reaches.emplace_back(tensors_[input]);
+  std::vector<Tensor> written;
   for (const auto& [position, source] : plan_.updates) {
-    if (source != plan_.inputs[position]) continue;
-    for (int i = 0; i < std::ssize(reaches); ++i) {
-      if (i == position || !reaches[position].meets(reaches[i])) continue;
-      Tensor& other = tensors_[plan_.inputs[i]];
-      other = relaid(plan_.inputs[i], other, device_);
-      reaches[i] = Reach(other);
-    }
+    if (source == plan_.inputs[position]) written.push_back(tensors_[source]);
+  }
+  if (written.empty()) return;
+  const Reaches reaches(written);
+  for (const int input : plan_.inputs) {
+    Tensor& tensor = tensors_[input];
+    const int itself = schedule_.use_of(input).is_written_in_place ? 1 : 0;
+    if (reaches.count_meeting(Reach(tensor)) > itself) tensor = relaid(input, tensor, device_);
   }
 }
 
-void CallBuffers::separate_outputs(const Tensor& updated) {
-  const Reach reach(updated);
+void CallBuffers::separate_outputs(const std::vector<Tensor>& updated) {
+  const Reaches reaches(updated);
   for (const int output : plan_.outputs) {
     if (plan_.buffers[output].opaque || plan_.buffers[output].home == Home::host) continue;
     Tensor& tensor = tensors_[output];
-    if (reach.meets(Reach(tensor))) tensor = relaid(output, tensor, tensor.device());
+    if (reaches.count_meeting(Reach(tensor)) > 0) tensor = relaid(output, tensor, tensor.device());
   }
 }
 
@@ -114,10 +112,10 @@ std::vector<Tensor> CallBuffers::tensors_of(const std::vector<int>& buffers) {
 std::vector<Tensor> CallBuffers::for_host(const std::vector<int>& buffers) {
   std::vector<Tensor> tensors = tensors_of(buffers);
   if (host_.home == device_) return tensors;
+  std::map<int, std::size_t> firsts;  // What was one tensor stays one.
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (tensors[i].device() != device_ || plan_.buffers[buffers[i]].opaque) continue;
-    // What was one tensor stays one.
-    const std::size_t first = std::ranges::find(buffers, buffers[i]) - buffers.begin();
+    const std::size_t first = firsts.try_emplace(buffers[i], i).first->second;
     tensors[i] = first < i ? tensors[first] : relaid(buffers[i], tensors[i], host_.home);
   }
   return tensors;

@@ -41,7 +41,7 @@ class CallBuffers {
   /// A write in place must not show through another input, so such an input is copied.
   void separate_inputs();
   /// An output may be an input under another name, and must keep its value when that is updated.
-  void separate_outputs(const Tensor& updated);
+  void separate_outputs(const std::vector<Tensor>& updated);
   /// The buffer is computed straight into `home`, if that fits.
   void offer_home(int buffer, const Tensor& home);
 

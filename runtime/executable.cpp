@@ -57,7 +57,7 @@ void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Su
   for (const Plan::Launch& launch : subgraph.launches) {
     Sizes sizes = evaluate(launch.sizes, symbols);
     const auto division = evaluate(kernels_[launch.kernel].division, bind_size_parameters(sizes));
-    const auto changes = [&](int buffer) { return plan_.is_written_in_place(buffer); };
+    const auto changes = [&](int buffer) { return schedule_.use_of(buffer).is_written_in_place; };
     sized.launches.push_back(
         {std::move(sizes), division, std::ranges::any_of(launch.buffers, changes)});
     sized.scratch_bytes = std::max(sized.scratch_bytes, division.scratch_bytes);

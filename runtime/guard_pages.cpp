@@ -9,6 +9,7 @@
 
 #include "base/check.h"
 #include "base/number.h"
+#include "runtime/memory.h"
 
 namespace tilestitch {
 namespace {
@@ -39,11 +40,11 @@ std::shared_ptr<void> allocate_guarded(std::int64_t bytes) {
   const std::int64_t margin = 16 * page;  // A stray row lands farther off than a stray element.
   const std::int64_t length = usable + 2 * margin;
   void* mapping = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED) fail<Error>("out of memory: cannot map {} bytes", length);
+  if (mapping == MAP_FAILED) fail<OutOfMemory>("out of memory: cannot map {} bytes", length);
   std::shared_ptr<void> owner(mapping, [length](void* start) { munmap(start, length); });
   char* first = static_cast<char*>(mapping) + margin;
   if (mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) {
-    fail<Error>("out of memory: cannot allocate {} bytes", bytes);
+    fail<OutOfMemory>("out of memory: cannot allocate {} bytes", bytes);
   }
   std::memset(first, 0xFF, usable);
   return {owner, guard_pages() == GuardPages::after ? first + usable - bytes : first};

@@ -28,7 +28,8 @@ Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& s
 }
 
 Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,
-             void* const* buffers, const std::int64_t* sizes, char* scratch) {
+             void* const* buffers, const std::int64_t* sizes, char* scratch,
+             Interruptible interruptible) {
   std::mutex reporting;
   Fault reported;
   const auto work = [&](int member, std::int64_t first, std::int64_t last) {
@@ -38,7 +39,7 @@ Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& divisi
     const std::scoped_lock lock(reporting);
     reported = fault;
   };
-  team.run(division.tasks, division.grain, std::cref(work));
+  team.run(division.tasks, division.grain, std::cref(work), interruptible);
   return reported;
 }
 

@@ -58,8 +58,9 @@ struct ReadyKernel {
 
 Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes);
 
-/// Runs a kernel to its end. `scratch` holds division.scratch_bytes for each member of the team.
+/// Runs a kernel. `scratch` holds division.scratch_bytes for each member of the team.
 Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,
-             void* const* buffers, const std::int64_t* sizes, char* scratch);
+             void* const* buffers, const std::int64_t* sizes, char* scratch,
+             Interruptible interruptible = Interruptible::yes);
 
 }  // namespace tilestitch

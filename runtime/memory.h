@@ -3,12 +3,20 @@
 #include <cstdint>
 #include <memory>
 
+#include "tilestitch/error.h"
+
 namespace tilestitch {
 
 /// A cache line, which is also the widest vector.
 constexpr std::int64_t kAlignment = 64;
 
-/// Aligned memory, on huge pages where that pays. Throws Error when there is none.
+/// Of the host or of a GPU.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Aligned memory, on huge pages where that pays. Throws OutOfMemory when there is none.
 std::shared_ptr<void> allocate(std::int64_t bytes);
 
 /// The working memory of one call. It comes from a pool that all programs share, so steady-state
@@ -30,5 +38,9 @@ class Arena {
  private:
   Block block_;
 };
+
+/// Gives all of the pool that no call is using back to the system. Large blocks also go by
+/// themselves, once calls have stopped needing them.
+void release_idle_arenas();
 
 }  // namespace tilestitch

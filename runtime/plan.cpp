@@ -7,11 +7,6 @@
 
 namespace tilestitch {
 
-bool Plan::is_written_in_place(int buffer) const {
-  return std::ranges::any_of(
-      updates, [&](const Update& it) { return it.source == buffer && inputs[it.input] == buffer; });
-}
-
 void measure_sizes(const Shape& wanted, const Shape& planned, const Tensor& actual,
                    Bindings& symbols) {
   for (std::size_t axis = 0; axis < std::min(planned.size(), actual.shape().size()); ++axis) {

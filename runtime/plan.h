@@ -83,9 +83,6 @@ struct Plan {
   std::vector<int> outputs;
   std::vector<Update> updates;
   int kernels = 0;
-
-  /// Whether the buffer is an input that a kernel writes in place.
-  bool is_written_in_place(int buffer) const;
 };
 
 /// Gives each of `wanted` that is a size in `planned` the value that it has in `actual`.

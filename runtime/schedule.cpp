@@ -28,7 +28,10 @@ Schedule::Schedule(const Plan& plan) : plan_(plan), uses_(plan.buffers.size()), 
   }
   touch(plan.inputs, time);
   touch(plan.outputs, time);
-  for (const Plan::Update& update : plan.updates) touch({update.source}, time);
+  for (const auto& [input, source] : plan.updates) {
+    touch({source}, time);
+    uses_[source].is_written_in_place |= source == plan.inputs[input];
+  }
 }
 
 void Schedule::touch(const std::vector<int>& buffers, int time) {

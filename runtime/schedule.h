@@ -52,6 +52,7 @@ class Schedule {
     /// Time counts launches and actions.
     int first_time = 0;
     int last_time = 0;
+    bool is_written_in_place = false;  ///< It is an input, and a kernel updates it.
   };
 
   explicit Schedule(const Plan& plan);

@@ -11,6 +11,7 @@
 #include "runtime/cuda/copy.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/memory.h"
+#include "runtime/strided_copy.h"
 
 namespace tilestitch {
 
@@ -38,7 +39,7 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device) 
   std::int64_t span = 0;
   if (std::ranges::count(shape, 0) == 0) {
     if (rough * static_cast<double>(size_of(dtype)) > kMostBytes) {
-      fail<Error>("out of memory: cannot allocate {}{}", dtype, bracketed(shape));
+      fail<OutOfMemory>("out of memory: cannot allocate {}{}", dtype, bracketed(shape));
     }
     span = offset_of(shape, strides) - std::reduce(strides.begin(), strides.end()) + 1;
   }
@@ -76,14 +77,41 @@ Reach::Reach(const Tensor& tensor) {
   }
 }
 
+Reaches::Reaches(const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) {
+    const Reach reach(tensor);
+    if (reach.low_ == reach.high_) continue;
+    lows_.push_back(reach.low_);
+    highs_.push_back(reach.high_);
+  }
+  std::ranges::sort(lows_);
+  std::ranges::sort(highs_);
+}
+
+std::int64_t Reaches::count_meeting(const Reach& reach) const {
+  if (reach.low_ == reach.high_) return 0;
+  const auto begun = std::ranges::lower_bound(lows_, reach.high_) - lows_.begin();
+  const auto ended = std::ranges::upper_bound(highs_, reach.low_) - highs_.begin();
+  return begun - ended;
+}
+
+bool any_overlap(const std::vector<Tensor>& tensors, const Sizes& positions) {
+  std::vector<Tensor> chosen;
+  chosen.reserve(positions.size());
+  for (const std::int64_t position : positions) chosen.push_back(tensors.at(position));
+  const Reaches reaches(chosen);
+  std::int64_t meetings = 0;
+  for (const Tensor& tensor : tensors) meetings += reaches.count_meeting(Reach(tensor));
+  return meetings > reaches.size();  // Each meets itself.
+}
+
 std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
                                          const Sizes& positions) {
   if (positions.empty()) return std::nullopt;
-  const std::vector<Reach> reaches(tensors.begin(), tensors.end());
+  const auto all = any_overlap(tensors, positions) ? std::optional(Reaches(tensors)) : std::nullopt;
   for (const std::int64_t position : positions) {
     const Tensor& tensor = tensors[position];
-    const auto meets = [&](const Reach& other) { return reaches[position].meets(other); };
-    bool is_shared = std::ranges::count_if(reaches, meets) > 1;
+    bool is_shared = all && all->count_meeting(Reach(tensor)) > 1;
     for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
       is_shared |= tensor.shape()[axis] > 1 && tensor.strides()[axis] == 0 && tensor.numel() > 0;
     }
@@ -95,24 +123,8 @@ std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
 void copy_elements(const Tensor& from, const Tensor& to) {
   ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
   if (from.numel() == 0) return;
-  if (from.device().is_cuda() || to.device().is_cuda()) return cuda::copy(from, to);
-  // The axes that are contiguous on both sides move as one run.
-  Sizes outer = from.shape();
-  std::int64_t run = 1;
-  for (std::int64_t before = 0; before != run;) {
-    before = run;
-    for (std::size_t axis = 0; axis < outer.size(); ++axis) {
-      if (from.strides()[axis] == run && to.strides()[axis] == run) {
-        run *= std::exchange(outer[axis], 1);
-      }
-    }
-  }
-  const std::int64_t size = bytes_of(from.dtype());
-  for_each_index(outer, [&](const Sizes& index) {
-    std::memcpy(static_cast<char*>(to.raw_data()) + size * offset_of(index, to.strides()),
-                static_cast<char*>(from.raw_data()) + size * offset_of(index, from.strides()),
-                size * run);
-  });
+  const bool is_on_gpu = from.device().is_cuda() || to.device().is_cuda();
+  is_on_gpu ? cuda::copy(from, to) : copy_on_host(from, to);
 }
 
 Device device_of(const std::vector<Tensor>& tensors) {

@@ -31,9 +31,28 @@ class Reach {
   bool meets(const Reach& other) const { return low_ < other.high_ && other.low_ < high_; }
 
  private:
+  friend class Reaches;
+
   std::intptr_t low_ = 0;
   std::intptr_t high_ = 0;
 };
+
+/// Many of them, sorted, so that comparing all with all does not take quadratic time.
+class Reaches {
+ public:
+  explicit Reaches(const std::vector<Tensor>& tensors);
+
+  /// Those that are not empty.
+  std::int64_t size() const { return std::ssize(lows_); }
+  std::int64_t count_meeting(const Reach& reach) const;
+
+ private:
+  std::vector<std::intptr_t> lows_;
+  std::vector<std::intptr_t> highs_;
+};
+
+/// Whether one of the tensors at these positions may share memory with any other.
+bool any_overlap(const std::vector<Tensor>& tensors, const Sizes& positions);
 
 /// The first of these positions whose tensor repeats an element, or may share memory with another.
 std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,

@@ -1,39 +1,35 @@
 #include "runtime/threads.h"
 
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_scheduler_observer.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <future>
-#include <sstream>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "base/interruption.h"
 #include "base/locks.h"
-#include "base/number.h"
+#include "runtime/affinity.h"
 #include "runtime/memory.h"
+#include "runtime/quotas.h"
 
 namespace tilestitch {
 namespace {
 
 std::atomic<bool> workers_lost_in_fork{false};
 
-std::string read_file(const std::string& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
-
 int available_cpus() {
   static const int cpus = [] {
-    const int allowed = tbb::info::default_concurrency();
-    const auto quota = cgroup_cpu_limit("/sys/fs/cgroup", read_file("/proc/self/cgroup"));
-    return std::min(allowed, quota.value_or(allowed));
+    const int allowed = cpus_behind_openmp_binding().value_or(tbb::info::default_concurrency());
+    const auto quota = Cgroups::of_this_process().cpu_limit();
+    return static_cast<int>(std::min<std::int64_t>(allowed, quota.value_or(allowed)));
   }();
   return cpus;
 }
@@ -60,10 +56,29 @@ void run_lanes(int lanes, const Lane& lane) {
   for (std::future<void>& it : others) it.get();
 }
 #else
+/// Gives TBB all the CPUs where it would count and use only those of the bound main thread.
+class Unbinder : public tbb::task_scheduler_observer {
+ public:
+  explicit Unbinder(tbb::task_arena& arena) : task_scheduler_observer(arena) { observe(); }
+
+  void on_scheduler_entry(bool is_worker) override {
+    thread_local bool is_done = false;
+    if (is_worker && !std::exchange(is_done, true)) undo_openmp_binding();
+  }
+
+ private:
+  tbb::global_control limit_{tbb::global_control::max_allowed_parallelism,
+                             static_cast<std::size_t>(available_cpus())};
+};
+
 tbb::task_arena& workers() {
-  // Never destroyed: calls may outlast main().
-  static auto* const arena = new tbb::task_arena(available_cpus());
-  return *arena;
+  struct Workers {
+    tbb::task_arena arena{available_cpus()};
+    std::unique_ptr<Unbinder> unbinder =
+        cpus_behind_openmp_binding() ? std::make_unique<Unbinder>(arena) : nullptr;
+  };
+  static auto* const instance = new Workers;  // Never destroyed: calls may outlast main().
+  return instance->arena;
 }
 
 template <class Task>
@@ -97,31 +112,6 @@ int usable_threads(int wanted) {
   return wanted == 0 ? available_cpus() : std::min(wanted, available_cpus());
 }
 
-std::optional<int> cgroup_cpu_limit(const std::string& mount, const std::string& memberships) {
-  std::optional<int> limit;
-  const auto tighten = [&](const std::string& quota_and_period) {
-    std::int64_t quota = 0;
-    std::int64_t period = 0;
-    std::istringstream(quota_and_period) >> quota >> period;
-    if (quota <= 0 || period <= 0) return;  // "max" and -1 mean no limit.
-    const auto cpus = static_cast<int>(ceil_div(quota, period));
-    limit = std::min(cpus, limit.value_or(cpus));
-  };
-  std::istringstream lines(memberships);
-  for (std::string line; std::getline(lines, line);) {
-    // Every ancestor's quota applies. Version 2 keeps it in one file, version 1 in two.
-    for (std::string path = line.substr(std::min(line.find('/'), line.size()));;
-         path.erase(path.rfind('/'))) {
-      const std::string legacy = std::string(mount).append("/cpu").append(path);
-      tighten(read_file(mount + path + "/cpu.max"));
-      tighten(read_file(legacy + "/cpu.cfs_quota_us") + " " +
-              read_file(legacy + "/cpu.cfs_period_us"));
-      if (path.empty()) break;
-    }
-  }
-  return limit;
-}
-
 void parallel_for(int count, int threads, const std::function<void(int)>& body) {
   std::atomic<int> next{0};
   const auto drain = [&](int /*lane*/) {
@@ -149,7 +139,7 @@ class Team::Board {
  public:
   explicit Board(int members) : shares_(members) {}
 
-  void run(std::int64_t tasks, std::int64_t grain, const Work& work) {
+  void run(std::int64_t tasks, std::int64_t grain, const Work& work, Interruptible interruptible) {
     const auto members = std::ssize(shares_);
     for (std::int64_t member = 0; member < members; ++member) {
       shares_[member].next = tasks * member / members;
@@ -158,9 +148,14 @@ class Team::Board {
     grain_ = grain;
     work_ = &work;
     ++round_;
-    claim_all(0);
-    ++round_;
-    spin_until([&] { return busy_ == 0; });
+    try {
+      claim_all(0, interruptible);
+    } catch (...) {
+      for (Share& share : shares_) share.next = share.end;
+      close_round();
+      throw;
+    }
+    close_round();
   }
 
   void serve(int member) {
@@ -173,7 +168,7 @@ class Team::Board {
       if (round == kDismissed) return;
       ++busy_;
       // The caller closes a round before it looks at busy_, so one of the two sees the other.
-      if (round_ == round) claim_all(member);
+      if (round_ == round) claim_all(member, Interruptible::no);
       --busy_;
     }
   }
@@ -187,12 +182,18 @@ class Team::Board {
     std::int64_t end = 0;
   };
 
-  void claim_all(int member) {
+  void close_round() {
+    ++round_;
+    spin_until([&] { return busy_ == 0; });
+  }
+
+  void claim_all(int member, Interruptible interruptible) {
     for (std::size_t turn = 0; turn < shares_.size(); ++turn) {
       Share& share = shares_[(member + turn) % shares_.size()];
       for (auto first = share.next.fetch_add(grain_); first < share.end;
            first = share.next.fetch_add(grain_)) {
         (*work_)(member, first, std::min(first + grain_, share.end));
+        if (interruptible == Interruptible::yes) poll_interruption();
       }
     }
   }
@@ -249,9 +250,13 @@ class Team::Vacancies {
   int called_ = 0;  ///< Workers that have yet to arrive.
 };
 
-void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
+void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work,
+               Interruptible interruptible) {
   if (size_ == 1 || tasks <= grain) {
-    if (tasks > 0) work(0, 0, tasks);
+    for (std::int64_t first = 0; first < tasks; first += grain) {
+      work(0, first, std::min(first + grain, tasks));
+      if (interruptible == Interruptible::yes) poll_interruption();
+    }
     return;
   }
   if (!board_) {
@@ -260,7 +265,7 @@ void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work) {
     static auto* const vacancies = new Vacancies;  // Workers may outlast main().
     vacancies->post(board_, size_);
   }
-  board_->run(tasks, grain, work);
+  board_->run(tasks, grain, work, interruptible);
 }
 
 void Team::dismiss() {

@@ -3,8 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 
 namespace tilestitch {
 
@@ -12,12 +10,11 @@ namespace tilestitch {
 /// mask and the cgroup's CPU quota. A forked child gets one, since TBB's workers are gone there.
 int usable_threads(int wanted);
 
-/// The CPUs that the tightest quota allows, given the mount point of the cgroup file system and
-/// the text of /proc/self/cgroup.
-std::optional<int> cgroup_cpu_limit(const std::string& mount, const std::string& memberships);
-
 /// Runs body(0) to body(count - 1) in parallel. The first exception comes back to the caller.
 void parallel_for(int count, int threads, const std::function<void(int)>& body);
+
+/// Whether the host may stop work half done, by the exception of poll_interruption().
+enum class Interruptible : bool { no, yes };
 
 /// The calling thread and some TBB workers, which stay awake from one kernel to the next.
 ///
@@ -36,7 +33,8 @@ class Team {
   int size() const { return size_; }
 
   /// Returns when all tasks are done. They are claimed `grain` at a time. `work` must not throw.
-  void run(std::int64_t tasks, std::int64_t grain, const Work& work);
+  void run(std::int64_t tasks, std::int64_t grain, const Work& work,
+           Interruptible interruptible = Interruptible::yes);
 
   /// Lets the workers go, to leave the cores to others. The next run() calls them back.
   void dismiss();

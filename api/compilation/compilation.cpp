@@ -10,14 +10,17 @@
 namespace tilestitch {
 
 Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
-                         std::optional<Warming> warming)
+                         std::optional<Warming> warming,
+                         const std::optional<PlanCache::Stored>& chosen)
     : settings_(settings),
       warming_(warming),
       plans_(graph, settings),
       occasion_(plans_.wanted()),
       dump_(settings.dump) {
   if (!warming) runnable_target(settings.target);
-  const auto stored = find_stored(dumper);
+  std::optional<PlanCache::Stored> stored;
+  const bool watches_passes = dumper || dump_.enabled();
+  if (!watches_passes) stored = chosen ? chosen : find_stored();
   if (stored) occasion_ = stored->occasion;
   // With compile="error" the configs are whatever could be found, and no result of tuning.
   should_store_plan_ =
@@ -39,18 +42,11 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
   }
 }
 
-std::optional<PlanCache::Stored> Compilation::find_stored(const Dumper& dumper) const {
-  if (dumper || dump_.enabled()) return std::nullopt;  // They are there to watch the passes.
-  const Occasion& wanted = plans_.wanted();
-  std::optional<PlanCache::Stored> found;
-  for (const PlanCache::Stored& stored : warming_ ? plans_.all() : plans_.usable()) {
-    const Occasion& it = stored.occasion;
-    if (!warming_) return stored;
-    const bool fits =
-        is_same_machine(it, wanted) && it.sizes == wanted.sizes && it.level >= wanted.level;
-    if (fits && (!found || it.is_warmed)) found = stored;
+std::optional<PlanCache::Stored> Compilation::find_stored() const {
+  for (const PlanCache::Stored& stored : warming_ ? plans_.exact() : plans_.usable()) {
+    if (!warming_ || stored.occasion.level >= plans_.wanted().level) return stored;
   }
-  return found;
+  return std::nullopt;
 }
 
 std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
@@ -140,7 +136,7 @@ void Compilation::choose_one(int part, int id) {
   const fusion::PlannedKernel& planned = planned_[part].all[id];
   const autotune::Choice choice = tuner_for(part).choose(id);
   occasion_.needs_library |= codegen::uses_library(choice.config);
-  if (choice.ran_out_of_time) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
+  if (choice.was_cut_short) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
   auto [text, division] = codegen::emit(planned.kernel, choice.config, store_->target());
   const std::string stem =
       fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);

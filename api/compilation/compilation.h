@@ -23,8 +23,10 @@ class Compilation {
   /// Gets the part that is done, from 0 to 1.
   using Progress = std::function<void(double)>;
 
+  /// A caller that has looked through the cache itself passes the plan that it has `chosen`.
   Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr,
-              std::optional<Warming> warming = std::nullopt);
+              std::optional<Warming> warming = std::nullopt,
+              const std::optional<PlanCache::Stored>& chosen = std::nullopt);
 
   const Blueprint& blueprint() const { return blueprint_; }
   const Occasion& occasion() const { return occasion_; }
@@ -36,7 +38,7 @@ class Compilation {
   void store_all(const Progress& progress);
 
  private:
-  std::optional<PlanCache::Stored> find_stored(const Dumper& dumper) const;
+  std::optional<PlanCache::Stored> find_stored() const;
   autotune::Tuner& tuner_for(int part);
   /// Calls `done` with each of the kernels when it has a config.
   void choose(int part, std::vector<int> ids, const std::function<void(int)>& done = nullptr);

@@ -1,6 +1,8 @@
 #include "api/compilation/plan_cache.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "api/compilation/archive.h"
 #include "api/source_digest.h"
@@ -35,17 +37,38 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
   origins_ = std::move(outline.origins);
 }
 
+Digest PlanCache::key_of(const Occasion& occasion) const {
+  // Without the level, so that a better tuned one replaces it.
+  return member_key(family_,
+                    fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
+                                sizes_text(occasion.sizes), occasion.is_warmed));
+}
+
+std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
+  const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
+  try {
+    Occasion it = unarchive_occasion(bytes.view);
+    if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
+    return Stored{std::move(it), bytes};
+  } catch (const Error&) {
+    return std::nullopt;  // Like any damaged entry, it is a miss.
+  }
+}
+
 std::vector<PlanCache::Stored> PlanCache::all() const {
   std::vector<Stored> found;
   for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
-    const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
-    try {
-      found.push_back({unarchive_occasion(bytes.view), bytes});
-    } catch (const Error&) {
-      continue;  // Like any damaged entry, it is a miss.
-    }
-    Occasion& it = found.back().occasion;
-    if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
+    if (auto stored = parse(content)) found.push_back(*std::move(stored));
+  }
+  return found;
+}
+
+std::vector<PlanCache::Stored> PlanCache::exact() const {
+  std::vector<Stored> found;
+  for (Occasion occasion = wanted_; const bool is_warmed : {true, false}) {
+    occasion.is_warmed = is_warmed;
+    const auto content = cache_.read(key_of(occasion), EntryKind::plan);
+    if (auto stored = content ? parse(*content) : std::nullopt) found.push_back(*std::move(stored));
   }
   return found;
 }
@@ -64,12 +87,7 @@ bool PlanCache::accepts(const Occasion& it) const {
 std::vector<PlanCache::Stored> PlanCache::usable() const {
   std::vector<Stored> found = all();
   std::erase_if(found, [&](const Stored& it) { return !accepts(it.occasion); });
-  // One that lacks a kernel would fail, and so must not hide one that does not.
-  if (!may_compile() && found.size() > 1) {
-    std::vector<Stored> whole = found;
-    std::erase_if(whole, [&](const Stored& it) { return !missing_kernels(it).empty(); });
-    if (!whole.empty()) found = std::move(whole);
-  }
+  if (!may_compile() && found.size() > 1) drop_incomplete(found);
   std::ranges::stable_sort(found, std::greater{}, [&](const Stored& stored) {
     const Occasion& it = stored.occasion;
     return std::tuple(merit_of(it.target), -distance_between(it.sizes, wanted_.sizes),
@@ -79,6 +97,24 @@ std::vector<PlanCache::Stored> PlanCache::usable() const {
   const Occasion best = found.front().occasion;
   std::erase_if(found, [&](const Stored& it) { return !is_same_target(it.occasion, best); });
   return found;
+}
+
+/// One that lacks a kernel would fail, and so must not hide one that does not.
+void PlanCache::drop_incomplete(std::vector<Stored>& plans) const {
+  std::map<std::string, codegen::KernelStore> stores;     // By target.
+  std::set<std::pair<std::string, std::string>> present;  // Plans share most of their kernels.
+  const auto is_whole = [&](const Stored& plan) {
+    const std::string target = to_string(plan.occasion.target);
+    const auto& store = stores.try_emplace(target, settings_, plan.occasion.target).first->second;
+    return std::ranges::all_of(open(plan).kernels, [&](const Blueprint::Kernel& kernel) {
+      std::pair key(target, kernel.described.source);
+      return present.contains(key) ||
+             (store.is_stored(kernel.source()) && present.insert(std::move(key)).second);
+    });
+  };
+  std::vector<Stored> whole;
+  std::ranges::copy_if(plans, std::back_inserter(whole), is_whole);
+  if (!whole.empty()) plans = std::move(whole);
 }
 
 Blueprint PlanCache::open(const Stored& stored) const {
@@ -95,12 +131,8 @@ std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const 
 }
 
 bool PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
-  // Without the level, so that a better tuned one replaces it.
-  const std::string member =
-      fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
-                  sizes_text(occasion.sizes), occasion.is_warmed);
   return cache_.write(
-      member_key(family_, member), EntryKind::plan,
+      key_of(occasion), EntryKind::plan,
       fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
 }
 

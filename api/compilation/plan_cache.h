@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "api/compilation/blueprint.h"
@@ -25,6 +26,8 @@ class PlanCache {
   const Occasion& wanted() const { return wanted_; }
 
   std::vector<Stored> all() const;
+  /// Those that this machine has made for just the wanted sizes, a warmed one first.
+  std::vector<Stored> exact() const;
   /// Those that this process should use, at any sizes, and for the best target that has any. The
   /// best for the wanted sizes is first.
   std::vector<Stored> usable() const;
@@ -36,6 +39,9 @@ class PlanCache {
   bool store(const Occasion& occasion, const Blueprint& blueprint) const;
 
  private:
+  Digest key_of(const Occasion& occasion) const;
+  std::optional<Stored> parse(const Bytes& content) const;
+  void drop_incomplete(std::vector<Stored>& plans) const;
   bool accepts(const Occasion& it) const;
   bool may_compile() const { return settings_.compile == Policy::allow; }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/compilation/plan_cache.h"
 #include "api/saved/ports.h"
 #include "api/tracer/recording.h"
 #include "base/check.h"
@@ -41,13 +40,12 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
       fail("output {} overlaps itself or another", *shared);
     }
     // One that overlaps an input is written when nothing reads that any more.
+    const Reaches read(inputs);
     for (Tensor& home : homes) {
-      const auto meets = [reach = Reach(home)](const Tensor& it) { return reach.meets(Reach(it)); };
-      if (std::ranges::any_of(inputs, meets)) home = {};
+      if (read.count_meeting(Reach(home)) > 0) home = {};
     }
   }
-  const auto distance = [&](const Variant& it) { return distance_between(it.sizes, symbols); };
-  const Variant& variant = loaded(*std::ranges::min_element(variants(), {}, distance));
+  const Variant& variant = loaded(nearest_to(symbols));
   Host host;
   host.home = device_of(arguments);
   if (!host.home.is_cuda()) host.home = device_of(outputs);
@@ -66,32 +64,48 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
 }
 
 void EntryPoint::preload() const {
-  for (Variant& variant : variants()) loaded(variant).compiled->report();
+  for (Variant& variant : variants()) loaded(variant).compiled->load_all();
 }
 
 std::list<EntryPoint::Variant>& EntryPoint::variants() const {
-  std::call_once(listed_, [&] {
-    std::set<Bindings> points;
-    if (!graph().symbols.empty()) {
-      for (const auto& stored : PlanCache(graph(), settings_).usable())
-        points.insert(stored.occasion.sizes);
+  if (is_listed_) return variants_;
+  const std::scoped_lock lock(listing_);
+  if (is_listed_) return variants_;
+  std::map<Bindings, std::optional<PlanCache::Stored>> best;
+  if (!graph().symbols.empty()) {
+    for (const PlanCache::Stored& stored : PlanCache(graph(), settings_).usable()) {
+      best.try_emplace(stored.occasion.sizes, stored);
     }
-    if (points.empty()) points.insert(graph().symbols);
-    for (const Bindings& sizes : points) variants_.emplace_back().sizes = sizes;
-  });
+  }
+  if (best.empty()) best.try_emplace(graph().symbols);
+  const NoFork publishing;
+  for (auto& [sizes, plan] : best) variants_.emplace_back(sizes, std::move(plan));
+  is_listed_ = true;
   return variants_;
+}
+
+EntryPoint::Variant& EntryPoint::nearest_to(const Bindings& symbols) const {
+  constexpr std::size_t kMostRemembered = 4096;
+  if (variants().size() == 1) return variants_.front();
+  const std::scoped_lock lock(mutex_);
+  if (nearest_.size() == kMostRemembered) nearest_.clear();
+  Variant*& nearest = nearest_[symbols];
+  const auto distance = [&](const Variant& it) { return distance_between(it.sizes, symbols); };
+  if (nearest == nullptr) nearest = &*std::ranges::min_element(variants_, {}, distance);
+  return *nearest;
 }
 
 const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
   if (variant.is_loaded) return variant;
   const std::scoped_lock lock(variant.loading);
   if (variant.is_loaded) return variant;
-  auto compiled =
-      std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes), settings_);
+  auto compiled = std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes),
+                                                  settings_, nullptr, variant.plan);
   std::vector<Tensor> prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
   const NoFork publishing;
   variant.prepared = std::move(prepared);
   variant.compiled = std::move(compiled);
+  variant.plan.reset();
   variant.is_loaded = true;
   return variant;
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <list>
-#include <mutex>
+#include <map>
 
 #include "api/frozen_weights.h"
 #include "api/saved/signature.h"
@@ -30,14 +30,19 @@ class EntryPoint {
 
  private:
   struct Variant {
+    Variant(Bindings sizes, std::optional<PlanCache::Stored> plan)
+        : sizes(std::move(sizes)), plan(std::move(plan)) {}
+
     Bindings sizes;
-    Turn loading{};
+    std::optional<PlanCache::Stored> plan;  ///< Until it is loaded.
+    Turn loading;
     std::atomic<bool> is_loaded{false};
-    std::unique_ptr<CompiledGraph> compiled{};
-    std::vector<Tensor> prepared{};
+    std::unique_ptr<CompiledGraph> compiled;
+    std::vector<Tensor> prepared;
   };
 
   std::list<Variant>& variants() const;
+  Variant& nearest_to(const Bindings& symbols) const;
   const Variant& loaded(Variant& variant) const;
   std::vector<Tensor> all_inputs(const std::vector<Tensor>& arguments, const State& state) const;
   void expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const;
@@ -51,8 +56,11 @@ class EntryPoint {
   std::vector<Tensor> weights_;  ///< By input, with placeholders for the others.
   Sizes updated_;                ///< Positions among the inputs.
 
-  mutable std::once_flag listed_;
+  mutable Turn listing_;
+  mutable std::atomic<bool> is_listed_{false};
   mutable std::list<Variant> variants_;
+  mutable Mutex mutex_;
+  mutable std::map<Bindings, Variant*> nearest_;  ///< For the sizes of recent calls.
 };
 
 }  // namespace tilestitch

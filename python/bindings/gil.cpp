@@ -42,6 +42,8 @@ WithGil::~WithGil() {
   shutdown_gate.leave();
 }
 
+WithoutGil::WithoutGil() : state_(PyEval_SaveThread()) { postpone_interruption_poll(); }
+
 WithoutGil::~WithoutGil() {
   enter_python();
   PyEval_RestoreThread(state_);

@@ -162,17 +162,6 @@ nb::bytes digest_memory(const Objects& objects) {
   return nb::bytes(hashes.data(), hashes.size());
 }
 
-/// Whether one of the tensors at these positions may share memory with any other.
-bool any_overlap(const Objects& objects, const std::vector<std::size_t>& positions) {
-  std::vector<Reach> reaches;
-  reaches.reserve(objects.size());
-  for (const nb::handle object : objects) reaches.emplace_back(borrow_tensor(object));
-  return std::ranges::any_of(positions, [&](std::size_t position) {
-    const Reach& own = reaches.at(position);
-    return std::ranges::count_if(reaches, [&](const Reach& it) { return own.meets(it); }) > 1;
-  });
-}
-
 void bind_report(nb::module_& module) {
   nb::class_<Report::Kernel>(module, "KernelReport")
       .def_ro("summary", &Report::Kernel::summary)
@@ -255,7 +244,9 @@ void bind_program(nb::module_& module) {
   module.def("borrow_through", borrow_through);
   module.def("glance", glance);
   module.def("digest_memory", digest_memory);
-  module.def("any_overlap", any_overlap);
+  module.def("any_overlap", [](const Objects& objects, const Sizes& positions) {
+    return any_overlap(borrow_all(objects), positions);
+  });
 }
 
 }  // namespace tilestitch::python

@@ -6,8 +6,8 @@
 
 #include <cerrno>
 #include <cstring>
-#include <thread>
 
+#include "base/backoff.h"
 #include "base/interruption.h"
 
 namespace tilestitch {
@@ -32,11 +32,11 @@ Claim::Claim(const std::string& path, const Digest& key, std::chrono::millisecon
   std::uint64_t bits = 0;
   std::memcpy(&bits, key.bytes.data(), sizeof bits);
   const auto deadline = std::chrono::steady_clock::now() + patience;
-  while (!set_lock(file_, F_WRLCK, static_cast<off_t>(bits >> 2), 1)) {
+  const auto byte = static_cast<off_t>(bits >> 2);
+  for (const Backoff backoff; !set_lock(file_, F_WRLCK, byte, 1); backoff.sleep()) {
     const bool is_taken = errno == EAGAIN || errno == EACCES;
     if (!is_taken || std::chrono::steady_clock::now() > deadline) return;
     poll_interruption();
-    std::this_thread::sleep_for(std::chrono::milliseconds(3));
   }
   is_held_ = true;
 }

@@ -8,6 +8,7 @@
 #include "base/number.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
+#include "runtime/strided_copy.h"
 
 namespace tilestitch::cuda {
 namespace {
@@ -16,37 +17,10 @@ namespace {
 constexpr int kAxes = 6;
 constexpr unsigned kThreads = 256;
 
-struct Axis {
-  std::int64_t size = 1;
-  std::int64_t from = 0;  ///< Strides, in bytes.
-  std::int64_t to = 0;
-};
-
-/// The fewest axes that cover both tensors, innermost first.
-std::vector<Axis> axes_of(const Tensor& from, const Tensor& to) {
-  const std::int64_t bytes = bytes_of(from.dtype());
-  std::vector<Axis> all;
-  for (std::size_t i = 0; i < from.shape().size(); ++i) {
-    const Axis axis{from.shape()[i], from.strides()[i] * bytes, to.strides()[i] * bytes};
-    if (axis.size > 1 && axis.to != 0) all.push_back(axis);
-  }
-  std::ranges::sort(all, {}, &Axis::to);
-  std::vector<Axis> merged;
-  for (const Axis& axis : all) {
-    const Axis inner = merged.empty() ? Axis{} : merged.back();
-    if (axis.from == inner.from * inner.size && axis.to == inner.to * inner.size) {
-      merged.back().size *= axis.size;
-    } else {
-      merged.push_back(axis);
-    }
-  }
-  return merged;
-}
-
 /// The bytes to move, if they are one run on both sides, or else 0.
 std::int64_t run_of(const Tensor& from, const Tensor& to) {
   const std::int64_t bytes = bytes_of(from.dtype());
-  const std::vector<Axis> axes = axes_of(from, to);
+  const std::vector<CopyAxis> axes = copy_axes(from, to);
   if (axes.empty()) return bytes;
   return axes.size() == 1 && axes[0].from == bytes && axes[0].to == bytes ? axes[0].size * bytes
                                                                           : 0;
@@ -109,14 +83,14 @@ Handle kernel_for(Device device, std::int64_t bytes) {
 void copy_within(const Queue& queue, const Tensor& from, const Tensor& to) {
   if (const std::int64_t run = run_of(from, to))
     return driver::copy_async(to.raw_data(), from.raw_data(), run, queue.stream());
-  std::vector<Axis> axes = axes_of(from, to);
+  std::vector<CopyAxis> axes = copy_axes(from, to);
   axes.resize(std::max<std::size_t>(axes.size(), kAxes));
   char* source = nullptr;
   char* target = nullptr;
   std::vector<void*> arguments{static_cast<void*>(&source), static_cast<void*>(&target)};
   std::int64_t count = 1;
   Sizes outer;
-  for (Axis& axis : axes) {
+  for (CopyAxis& axis : axes) {
     if (&axis - axes.data() >= kAxes) {
       outer.push_back(axis.size);
       continue;

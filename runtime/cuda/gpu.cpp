@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/check.h"
+#include "runtime/memory.h"
 
 namespace tilestitch {
 namespace cuda {

@@ -60,11 +60,6 @@ class Queue {
 using Owned = std::shared_ptr<void>;
 Owned own(Device device, Handle handle, std::function<void(Handle)> release);
 
-class OutOfMemory : public Error {
- public:
-  using Error::Error;
-};
-
 /// For the current stream's work. When it is dropped, that stream's later work may reuse it.
 Owned allocate(Device device, std::int64_t bytes);
 

@@ -7,6 +7,7 @@
 
 #include "api/churn.h"
 #include "base/interruption.h"
+#include "runtime/threads.h"
 #include "tests/api/support.h"
 #include "tests/support/child.h"
 
@@ -115,6 +116,24 @@ TEST_CASE("after an interrupted first call, the next one finishes its work") {
   check_throws<std::range_error>([&] { is_right(total, 256, 1); }, {"stop"});
   set_interruption_poll(nullptr);
   CHECK(is_right(total, 256, 1));
+}
+
+TEST_CASE("an interruption stops a team between tasks, unless the work must be whole") {
+  set_interruption_poll([] { throw std::range_error("stop"); });
+  for (const int threads : {1, usable_threads(0)}) {
+    Team team(threads);
+    std::atomic<std::int64_t> done{0};
+    const auto nap = [&](int /*member*/, std::int64_t first, std::int64_t last) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(last - first));
+      done += last - first;
+    };
+    constexpr std::int64_t kHours = 10'000'000;
+    check_throws<std::range_error>([&] { team.run(kHours, 1, nap); }, {"stop"});
+    done = 0;
+    team.run(std::int64_t{150} * threads, 1, nap, Interruptible::no);
+    CHECK(done == 150 * threads);
+  }
+  set_interruption_poll(nullptr);
 }
 
 TEST_CASE("a flood of shapes keeps the latest versions, and gets one warning") {

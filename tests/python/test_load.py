@@ -50,6 +50,31 @@ while tilestitch.stats()["kernels_compiled"] < 4:
     time.sleep(0.01)
 sys.exit(7)
 """
+BOUND = """
+import os, sys, numpy as np, torch, tilestitch
+def widest():
+    return max(len(os.sched_getaffinity(int(it))) for it in os.listdir("/proc/self/task")
+               if it not in others)
+assert len(os.sched_getaffinity(0)) == 1
+others = set(os.listdir("/proc/self/task")) - {str(os.getpid())}
+program = tilestitch.load("512.tsg")
+for _ in range(2000):
+    program(np.ones((512, 512), "f4"))
+    if widest() > 1:
+        break
+assert widest() == int(sys.argv[1])
+assert len(os.sched_getaffinity(0)) == 1
+"""
+CAPPED = """
+import resource, numpy as np, tilestitch
+x = np.zeros((32768, 1024), "f4")
+tilestitch.load("64.tsg", threads=1).preload()
+program = tilestitch.load("large.tsg", tune="quick", threads=1)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2 * x.nbytes,) * 2)
+for _ in range(2):
+    assert program(x)[0].min() == 1
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -130,6 +155,49 @@ def test_ctrl_c_stops_an_endless_loop():
     interrupt_when(lambda: time.monotonic() > start + 0.5)
     with pytest.raises(KeyboardInterrupt):
         program(np.array(True))
+
+
+def test_ctrl_c_stops_a_call_of_many_kernels():
+    matrix, steps = "f32[2048, 2048]", 5000  # All of it would take minutes.
+    lines = [f"%{i + 1} = matmul(%{i}, %0) : {matrix}" for i in range(steps)]
+    first = f"tilestitch graph 1\n%0 = input() strides=[2048, 1] : {matrix}"
+    Path("chain.tsg").write_text("\n".join([first, *lines, f"return(%{steps})"]))
+    program = tilestitch.load("chain.tsg")
+    program.preload()
+    start = time.monotonic()
+    interrupt_when(lambda: time.monotonic() > start + 0.3)
+    with pytest.raises(KeyboardInterrupt), tilestitch.Profile() as profile:
+        program(np.eye(2048, dtype="f4"))
+    assert sum(it.launches for it in profile.kernels) < steps
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
+@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", "GOMP_CPU_AFFINITY"])
+def test_workers_do_not_inherit_the_core_that_openmp_binds_the_main_thread_to(variable):
+    cpus = sorted(os.sched_getaffinity(0))
+    value = "true" if variable == "OMP_PROC_BIND" else " ".join(map(str, cpus))
+    done = subprocess.run(
+        [sys.executable, "-c", BOUND, str(len(cpus))],
+        env=os.environ | {variable: value},
+        capture_output=True,
+        timeout=300,
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_call_that_fits_in_memory_runs_although_tuning_would_not():
+    large = "f32[32768, 1024]"
+    Path("large.tsg").write_text(
+        f"tilestitch graph 1\n%x = input() strides=[1024, 1] : {large}\n"
+        f"%y = exp(%x) : {large}\nreturn(%y)"
+    )
+    done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count(b"not tuned, for lack of memory") == 1
+    # The untuned plan that it has left does not keep a process with room from tuning.
+    measured = tilestitch.stats()["configs_measured"]
+    tilestitch.load("large.tsg", tune="quick", threads=1).preload()
+    assert tilestitch.stats()["configs_measured"] > measured
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -6,6 +6,7 @@
 
 #include "runtime/arena_layout.h"
 #include "runtime/guard_pages.h"
+#include "runtime/quotas.h"
 #include "runtime/threads.h"
 #include "tests/support/child.h"
 #include "tests/support/harness.h"
@@ -50,7 +51,7 @@ TEST_CASE("a team runs each task once, round after round") {
   CHECK(wrong == 0);
 }
 
-TEST_CASE("the tightest CPU quota of a cgroup and its ancestors counts") {
+TEST_CASE("the tightest limits of a cgroup and its ancestors count") {
   const TemporaryFolder mount;
   const auto write = [&](const std::string& file, const std::string& text) {
     const std::filesystem::path path = mount.path() + file;
@@ -58,12 +59,23 @@ TEST_CASE("the tightest CPU quota of a cgroup and its ancestors counts") {
     std::ofstream(path) << text << '\n';
   };
   write("/pod/job/cpu.max", "max 100000");
-  CHECK_FALSE(cgroup_cpu_limit(mount.path(), "0::/pod/job\n"));
+  CHECK_FALSE((Cgroups{mount.path(), "0::/pod/job\n"}.cpu_limit()));
   write("/pod/cpu.max", "250000 100000");
-  CHECK(cgroup_cpu_limit(mount.path(), "0::/pod/job\n") == 3);
+  CHECK((Cgroups{mount.path(), "0::/pod/job\n"}.cpu_limit()) == 3);
   write("/cpu/old/cpu.cfs_quota_us", "50000");
   write("/cpu/old/cpu.cfs_period_us", "100000");
-  CHECK(cgroup_cpu_limit(mount.path(), "4:cpu,cpuacct:/old\n") == 1);
+  CHECK((Cgroups{mount.path(), "4:cpu,cpuacct:/old\n"}.cpu_limit()) == 1);
+
+  CHECK_FALSE((Cgroups{mount.path(), "0::/pod/job\n"}.spare_bytes()));
+  write("/pod/job/memory.max", "max");
+  write("/pod/memory.max", "1000");
+  write("/pod/memory.current", "900");
+  write("/pod/memory.stat", "anon 600\ninactive_file 200\nactive_file 100");
+  CHECK((Cgroups{mount.path(), "0::/pod/job\n"}.spare_bytes()) == 400);
+  write("/memory/old/memory.limit_in_bytes", "500");
+  write("/memory/old/memory.usage_in_bytes", "450");
+  write("/memory/old/memory.stat", "inactive_file 1\ntotal_inactive_file 20");
+  CHECK((Cgroups{mount.path(), "3:memory:/old\n"}.spare_bytes()) == 70);
 }
 
 TEST_CASE("against guard pages, a kernel that reads one element too many crashes") {
