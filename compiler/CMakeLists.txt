@@ -10,7 +10,8 @@ tilestitch_layer(compiler
   passes/fold_constants.cpp passes/freeze.cpp passes/inline_calls.cpp passes/narrow_products.cpp
   passes/partition.cpp passes/simplify.cpp passes/split_reductions.cpp passes/vector_products.cpp
   fusion/groups.cpp fusion/in_place.cpp fusion/inliner.cpp fusion/interleave.cpp fusion/kernel.cpp
-  fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/roots.cpp
+  fusion/kernel_builder.cpp fusion/lower.cpp fusion/normalize.cpp fusion/pattern.cpp
+  fusion/roots.cpp fusion/share_kernels.cpp
   spmd/candidates.cpp spmd/expand.cpp spmd/local_moves.cpp spmd/local_nodes.cpp spmd/moves.cpp
   spmd/propagate.cpp spmd/rank.cpp spmd/rules.cpp spmd/sharding.cpp spmd/traffic.cpp
   USES runtime)

@@ -17,7 +17,7 @@ endif()
 add_executable(tilestitch_tests
   base/layout_test.cpp base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
   runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/memory_test.cpp
-  runtime/shared_cache_test.cpp
+  runtime/shared_cache_test.cpp compiler/growth_test.cpp
   compiler/fusion_test.cpp compiler/passes_test.cpp compiler/spmd_test.cpp compiler/text_test.cpp
   codegen/anchors_test.cpp codegen/elementwise_test.cpp
   codegen/selection_test.cpp codegen/targets_test.cpp

@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "base/interruption.h"
+#include "compiler/fusion/share_kernels.h"
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/freeze.h"
@@ -63,7 +64,8 @@ class Pipeline {
     Graph graph = pass("split-reductions.tsg", split, optimized);
     graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
     graph = pass("partition.tsg", ir::partition, graph);
-    fusion::Lowered lowered = pass("fuse.txt", fusion::lower, graph);
+    const auto fuse = [](const Graph& it) { return fusion::share_kernels(fusion::lower(it)); };
+    fusion::Lowered lowered = pass("fuse.txt", fuse, graph);
     label_subgraphs(lowered, graph, is_preparation);
 
     auto& [kernels, parts, preparations] = planned_.blueprint;

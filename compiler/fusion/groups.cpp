@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "base/interruption.h"
 #include "compiler/fusion/inliner.h"
 #include "compiler/ir/view_index.h"
 
@@ -54,7 +55,7 @@ Member natural_member(const Node& node) {
 }
 
 bool stands_alone(const Node& node) {
-  return node.op == Op::scan || node.op == Op::scatter || node.op == Op::sort || is_stack(node);
+  return node.op == Op::scan || node.op == Op::scatter || node.op == Op::sort || is_assembled(node);
 }
 
 Candidate examine(const Node& node, const Roots& roots) {
@@ -86,6 +87,7 @@ class Grouper {
  public:
   Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
     for (const auto& node : graph.nodes()) {
+      poll_interruption();
       if (node->is_step()) {
         drafts_[add_draft(Form::closed)].group.step = node.get();
         first_open_ = static_cast<int>(drafts_.size());

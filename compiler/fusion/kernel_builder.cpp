@@ -38,8 +38,6 @@ class KernelBuilder {
       add_scatter(*members.front().value.node);
     } else if (members.front().value.op() == Op::sort) {
       add_sort(*members.front().value.node);
-    } else if (is_stack(*members.front().value.node)) {
-      add_stack(*members.front().value.node);
     } else {
       const Member& leader = anchor != members.end() ? *anchor : members.front();
       row_shape_ = take(leader.domain, leader.outer);
@@ -47,7 +45,23 @@ class KernelBuilder {
       if (anchor != members.end()) add_anchor(*anchor);
       for (const Member& member : members) add_member(member);
     }
-    return {std::move(kernel_), std::move(bound_), {}, inliner_.suspects()};
+    return finish();
+  }
+
+  /// Each point computes its element of every part, so that the parts share their work.
+  BoundKernel build(const Node& concat, Stack stack, const Sym& start) {
+    const Shape index = index_variables("o", stack[0].shape());
+    const std::int64_t axis = concat.integer("axis");
+    kernel_.outer = variables_in(index);
+    kernel_.stages.emplace_back();
+    Shape place = index;
+    place[axis] += start;
+    for (const Value& part : stack) {
+      add_effect(store(concat.value(), place, inliner_.read(part, index)));
+      place[axis] += part.size(axis);
+    }
+    add_checks();
+    return finish();
   }
 
  private:
@@ -58,6 +72,8 @@ class KernelBuilder {
     int stage;
     int local_buffer = kNone;
   };
+
+  BoundKernel finish() { return {std::move(kernel_), std::move(bound_), {}, inliner_.suspects()}; }
 
   int current_stage() const { return static_cast<int>(kernel_.stages.size()) - 1; }
 
@@ -218,20 +234,6 @@ class KernelBuilder {
     add_effect(write);
   }
 
-  /// Each point computes its element of every part, so that the parts share their work.
-  void add_stack(const Node& node) {
-    const Shape index = index_variables("o", node.operands[0].shape());
-    const std::int64_t axis = node.integer("axis");
-    kernel_.outer = variables_in(index);
-    kernel_.stages.emplace_back();
-    Shape place = index;
-    for (const Value& part : node.operands) {
-      add_effect(store(node.value(), place, inliner_.read(part, index)));
-      place[axis] += part.size(axis);
-    }
-    add_checks();
-  }
-
   /// Each row gathers its keys, sorts them, and stores their old positions.
   void add_sort(const Node& node) {
     const Value keys = node.operands[0];
@@ -314,8 +316,17 @@ class KernelBuilder {
 
 }  // namespace
 
-BoundKernel build_kernel(const Group& group, const Roots& roots, const std::vector<bool>& escapes) {
-  return KernelBuilder(roots, escapes).build(group.members);
+std::vector<BoundKernel> build_kernels(const Group& group, const Roots& roots,
+                                       const std::vector<bool>& escapes) {
+  const Node& node = *group.members.front().value.node;
+  if (!is_assembled(node)) return {KernelBuilder(roots, escapes).build(group.members)};
+  std::vector<BoundKernel> kernels;
+  Sym start = 0;
+  for (const Stack& stack : stacks_of(node)) {
+    kernels.push_back(KernelBuilder(roots, escapes).build(node, stack, start));
+    start += stack[0].size(node.integer("axis")) * std::ssize(stack);
+  }
+  return kernels;
 }
 
 }  // namespace tilestitch::fusion

@@ -17,7 +17,9 @@ struct BoundKernel {
   std::vector<ir::OriginRef> suspects{};
 };
 
-/// Builds the kernel of a group that is not a step. It still needs normalize().
-BoundKernel build_kernel(const Group& group, const Roots& roots, const std::vector<bool>& escapes);
+/// Builds the kernel of a group that is not a step, or one for each stack of a concat. They still
+/// need normalize().
+std::vector<BoundKernel> build_kernels(const Group& group, const Roots& roots,
+                                       const std::vector<bool>& escapes);
 
 }  // namespace tilestitch::fusion

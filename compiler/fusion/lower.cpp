@@ -4,6 +4,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "base/interruption.h"
 #include "base/text.h"
 #include "compiler/fusion/in_place.h"
 #include "compiler/fusion/normalize.h"
@@ -39,13 +40,14 @@ class Planner {
     const Grouping grouping = find_groups(graph_, roots_);
     const std::vector<Group>& groups = grouping.groups;
     for (const Group& group : groups) {
-      bound_.push_back(group.step ? BoundKernel{} : build_kernel(group, roots_, grouping.escapes));
+      poll_interruption();
+      bound_.emplace_back();
+      if (group.step == nullptr) bound_.back() = build_kernels(group, roots_, grouping.escapes);
     }
     plan_updates(groups);
     for (std::size_t i = 0; i < groups.size(); ++i) {
-      if (groups[i].step == nullptr) {
-        add_launch(std::move(bound_[i]), groups[i]);
-      } else if (groups[i].step->op != Op::update) {
+      for (BoundKernel& bound : bound_[i]) add_launch(std::move(bound), groups[i]);
+      if (groups[i].step != nullptr && groups[i].step->op != Op::update) {
         plan.steps.emplace_back(action_of(*groups[i].step));
         ++steps_passed_;
       }
@@ -73,17 +75,19 @@ class Planner {
     for (int turn = 0; turn < std::ssize(groups); ++turn) {
       const ir::Node* step = groups[turn].step;
       if (step == nullptr || step->op != Op::update) {
-        step != nullptr ? use(step->operands, kForever) : use(bound_[turn].buffers, turn);
+        if (step != nullptr) use(step->operands, kForever);
+        for (const BoundKernel& bound : bound_[turn]) use(bound.buffers, turn);
         continue;
       }
       const Value input = step->operands[0];
       const Value value = step->operands[1];
       const int made = first_use[value.id()];
-      if (last_use[input.id()] <= made && write_in_place(bound_[made], input, value)) {
-        buffer_ids_[value.id()] = buffer_ids_.at(input.id());
+      const int position = buffer_ids_.at(input.id());  // The inputs are the first buffers.
+      if (last_use[input.id()] <= made && bound_[made].size() == 1 &&
+          write_in_place(bound_[made][0], input, value)) {
+        buffer_ids_[value.id()] = position;
       }
-      const auto position = std::ranges::find(graph_.inputs(), input) - graph_.inputs().begin();
-      lowered_.plan.updates.push_back({static_cast<int>(position), buffers_of({value}).front()});
+      lowered_.plan.updates.push_back({position, buffers_of({value}).front()});
     }
   }
 
@@ -129,6 +133,7 @@ class Planner {
   }
 
   void add_launch(BoundKernel bound, const Group& group) {
+    poll_interruption();
     normalize(bound, graph_.symbols);
     if (bound.kernel.stages.empty() || element_count(extents_of(bound.kernel.outer)) == 0) return;
     const auto [entry, is_new] =
@@ -169,7 +174,7 @@ class Planner {
   const ir::Graph& graph_;
   Roots roots_;
   Lowered lowered_;
-  std::vector<BoundKernel> bound_;  ///< By group.
+  std::vector<std::vector<BoundKernel>> bound_;  ///< By group.
   int steps_passed_ = 0;
   std::unordered_map<int, int> buffer_ids_;
   std::unordered_map<std::string, int> kernel_ids_;

@@ -21,11 +21,17 @@ constexpr int kCheapCost = 2;
 constexpr int kDeepestInlining = 200;
 /// Bounds the size of index expressions, which multiplies with each reshuffle.
 constexpr int kMostReshuffles = 3;
+/// Clang's time grows faster than a kernel does, so these bound what is inlined into one root.
+constexpr int kLargestTree = 600;
+constexpr int kMostInlinedParts = 15;
+/// Equal parts of a concat share their work if they are computed together.
+constexpr std::ptrdiff_t kShortestStack = 6;
+constexpr std::ptrdiff_t kTallestStack = 40;
 
 bool can_be_inlined(const Node& node) {
   return node.family() == Family::view || node.family() == Family::elementwise ||
          node.op == Op::literal || node.op == Op::iota ||
-         (node.op == Op::concat && !is_stack(node)) || node.op == Op::gather;
+         (node.op == Op::concat && !is_assembled(node)) || node.op == Op::gather;
 }
 
 /// What inlining a value costs, if everything that can be inlined into it is.
@@ -76,6 +82,13 @@ bool reads_windows(const Node& product, const Shape& batch, Value base, const Sh
          provably_at_most(product.value().size(-1), layout->run_length * kColumnsForEachElement);
 }
 
+/// What the node adds to a kernel, in units of one operator.
+double own_size_of(const Node& node) {
+  constexpr double kGuardedLoad = 20;
+  if (node.op == Op::concat) return kGuardedLoad * static_cast<double>(node.operands.size());
+  return node.operands.empty() || node.family() == Family::view ? 0 : 1;
+}
+
 /// The longest run of inlined nodes that ends in a value.
 struct Chain {
   int depth = 0;
@@ -95,7 +108,7 @@ struct Chain {
 
 /// Who evaluates an inlined value. Uses from one site come at one index, and so share the work.
 struct Demand {
-  const Node* site = nullptr;
+  const void* site = nullptr;  ///< A node, or a stack of a concat.
   bool from_many_sites = false;
   bool repeats_elements = false;
 
@@ -108,11 +121,23 @@ struct Demand {
 
 }  // namespace
 
-bool is_stack(const Node& node) {
-  constexpr std::size_t kFewestParts = 6;
+bool is_assembled(const Node& node) {
   const auto is_alike = [&](Value part) { return part.shape() == node.operands[0].shape(); };
-  return node.op == Op::concat && node.operands.size() >= kFewestParts &&
-         std::ranges::all_of(node.operands, is_alike);
+  const auto parts = std::ssize(node.operands);
+  return node.op == Op::concat &&
+         (parts > kMostInlinedParts ||
+          (parts >= kShortestStack && std::ranges::all_of(node.operands, is_alike)));
+}
+
+std::vector<Stack> stacks_of(const Node& concat) {
+  std::vector<Stack> stacks;
+  for (Stack rest = concat.operands; !rest.empty(); rest = rest.subspan(stacks.back().size())) {
+    const Stack most = rest.first(std::min(std::ssize(rest), kTallestStack));
+    const auto differs = [&](Value part) { return part.shape() != most[0].shape(); };
+    const auto alike = std::ranges::find_if(most, differs) - most.begin();
+    stacks.push_back(rest.first(alike >= kShortestStack ? alike : 1));
+  }
+  return stacks;
 }
 
 Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(graph.value_count()) {
@@ -129,6 +154,7 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
   }
   round_in_epilogues(graph);
   break_deep_chains(graph);
+  break_large_trees(graph);
   // A new root in a chain of views changes the strides that other anchors see through it.
   for (std::vector<bool> before; before != is_root_;) {
     before = is_root_;
@@ -192,6 +218,12 @@ void Roots::avoid_repeated_work(const ir::Graph& graph) {
     } else if (node.family() != Family::elementwise) {
       demand.site = &node;
     }
+    if (is_assembled(node)) {
+      for (const Stack& stack : stacks_of(node)) {
+        for (const Value& part : stack) demands[part.id()].add({stack.data()});
+      }
+      continue;
+    }
     demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
     for (const Value& operand : node.operands) {
       Demand passed = demand;
@@ -210,6 +242,24 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
     if (chain.depth < kDeepestInlining && chain.reshuffles < kMostReshuffles) continue;
     is_root_[node->first_id] = true;
     chain = {};
+  }
+}
+
+void Roots::break_large_trees(const ir::Graph& graph) {
+  // Of an inlined value, the part that each of its users answers for.
+  std::vector<double> shares(graph.value_count());
+  const auto share_of = [&](Value it) { return contains(it) ? 0 : shares[it.id()]; };
+  for (const auto& node : graph.nodes()) {
+    if (!can_be_inlined(*node)) continue;
+    double size = own_size_of(*node);
+    std::vector<Value> operands = node->operands;
+    std::ranges::stable_sort(operands, {}, share_of);
+    for (const Value& operand : operands) {
+      if (size + share_of(operand) > kLargestTree) is_root_[operand.id()] = true;
+      size += share_of(operand);
+    }
+    const auto users = std::max<std::size_t>(users_[node->first_id].size(), 1);
+    shares[node->first_id] = size / static_cast<double>(users);
   }
 }
 

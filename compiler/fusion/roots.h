@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "compiler/ir/graph.h"
@@ -11,8 +12,13 @@ inline bool is_anchor(ir::Op op) {
   return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::attention;
 }
 
-/// A concat of many equal parts. Inlined, each of its elements would compute them all.
-bool is_stack(const ir::Node& node);
+/// A concat whose parts each store themselves. Inlined, each of its elements would compute them
+/// all.
+bool is_assembled(const ir::Node& node);
+
+/// Parts of such a concat that have one shape, and share a kernel.
+using Stack = std::span<const ir::Value>;
+std::vector<Stack> stacks_of(const ir::Node& concat);
 
 /// Whether a value is in memory before any kernel computes it.
 inline bool is_given(ir::Op op) {
@@ -34,6 +40,7 @@ class Roots {
  private:
   void round_in_epilogues(const ir::Graph& graph);
   void break_deep_chains(const ir::Graph& graph);
+  void break_large_trees(const ir::Graph& graph);
   void avoid_repeated_work(const ir::Graph& graph);
   void separate_updates(ir::Value input, const ir::Node& scatter);
   void expose_matrices(const ir::Node& anchor);

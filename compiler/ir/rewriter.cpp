@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/interruption.h"
+
 namespace tilestitch::ir {
 
 Rewriter::Rewriter(const Graph& source) : source_(source), images_(source.value_count()) {
@@ -21,6 +23,7 @@ void Rewriter::replace(const Node& old, const std::vector<Value>& images) {
 }
 
 void Rewriter::clone(const Node& node, std::vector<Value> operands) {
+  poll_interruption();
   target_.origin = node.origin;
   const Node& copy = target_.add_node(node.op, std::move(operands), node.attributes, node.results);
   for (int i = 0; i < std::ssize(node.results); ++i) replace(node.value(i), copy.value(i));

@@ -4,6 +4,7 @@
 #include "autotune/space.h"
 #include "base/text.h"
 #include "codegen/kernel_store.h"
+#include "compiler/fusion/share_kernels.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/passes.h"
 #include "runtime/cuda/cublaslt.h"
@@ -34,7 +35,8 @@ Report check_compiled(const Graph& graph, const Settings& settings, double toler
 
 fusion::Lowered lowered(const Graph& graph) {
   const Graph clean = ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(graph)));
-  return fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean))));
+  return fusion::share_kernels(
+      fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean)))));
 }
 
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,

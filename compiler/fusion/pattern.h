@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/fusion/kernel.h"
+
+namespace tilestitch::fusion {
+
+/// Which integers of a kernel are holes in its pattern. Literals always are.
+enum class Holes : std::uint8_t {
+  offsets,
+  sizes,  ///< Offsets, extents and strides.
+};
+
+/// A kernel with its constants taken out. Kernels with equal texts differ in those alone.
+struct Pattern {
+  std::string text;
+  Sizes integers;
+  std::vector<Number> literals;  ///< By instruction. Other instructions have 0.
+};
+
+Pattern pattern_of(const Kernel& kernel, Holes holes);
+
+/// The kernel with an expression in place of each of its pattern's integers.
+Kernel fill_holes(const Kernel& kernel, Holes holes, const Shape& expressions);
+
+}  // namespace tilestitch::fusion
