@@ -12,9 +12,10 @@ from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import base_of
 from tilestitch._torch.dtypes import OF_SCALAR, OURS
+from tilestitch._torch.formulas import SYMBOLIC
 from tilestitch._torch.importer import Importer, Unreadable, example_of, reads_a_scalar
 from tilestitch._torch.rules import CannotLowerError, has_rule, our_dtype
-from tilestitch._torch.symbols import SYMBOLIC, Source, Symbols, evaluated
+from tilestitch._torch.symbols import Source, Symbols
 
 aten = torch.ops.aten
 
@@ -42,9 +43,9 @@ class Boundary(Importer):
     def __init__(self, module: GraphModule, refusals: Mapping[Node, str]) -> None:
         self._placeholders = list(module.graph.find_nodes(op="placeholder"))
         examples = [example_of(node) for node in self._placeholders]
-        super().__init__(module, Symbols.of_arguments(examples), refusals)
+        super().__init__(module, Symbols.of_arguments(module, examples), refusals)
         self._result = Translation(
-            self.graph, self.symbols.sources, list(self.symbols.sizes), gpu=self.gpu
+            self.graph, self.symbols.sources, self.symbols.given, gpu=self.gpu
         )
         #: The nodes that Python has without asking the program.
         self._given: dict[Node, host.Fetch] = {}
@@ -127,7 +128,7 @@ class Boundary(Importer):
     def _scalar(self, example: Any, fetch: host.Fetch) -> int | Size | Value:
         if example.node.expr.is_Integer:
             return int(example.node.expr)
-        if (size := self.symbols.size(example)) is not None:
+        if self.symbols.is_made_of_sizes(example) and (size := self.symbols.size(example)):
             return size
         dtype = OF_SCALAR[example.node.pytype]
         return self._add_scalar_input(our_dtype(dtype), host.scalar_tensor(fetch, dtype))
@@ -170,7 +171,7 @@ class Boundary(Importer):
 
         def size(it: Any) -> host.Fetch:
             if not isinstance(it, SYMBOLIC) or self.symbols.knows(it):
-                return evaluated(it)
+                return self.symbols.evaluated(it)
             if (measured := self.symbols.size(it)) is None:
                 raise CannotLowerError(f"a view's size {it} is only known at run time")
             return scalar(measured)

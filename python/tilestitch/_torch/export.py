@@ -12,7 +12,9 @@ from torch.utils import _pytree as pytree
 from tilestitch import _core
 from tilestitch._core import DType, Type, Value
 from tilestitch._torch.decompositions import decompositions
+from tilestitch._torch.export_guards import stored_guards
 from tilestitch._torch.export_sizes import DimNames, ExportedSizes, named_dims
+from tilestitch._torch.export_ties import tensors_of, untied
 from tilestitch._torch.importer import Unreadable, example_of
 from tilestitch._torch.rules import CannotLowerError, has_rule
 from tilestitch._torch.standalone import StandaloneImporter
@@ -101,10 +103,12 @@ def _updated_inputs(program: ExportedProgram) -> dict[int, Node]:
 
 class _Exporter(StandaloneImporter):
     def __init__(self, captured: ExportedProgram, names: DimNames) -> None:
-        self._program = _decomposed(captured)
-        sizes = ExportedSizes(self._program, names)
+        self._program = _decomposed(untied(captured))
+        self._tensors = tensors_of(self._program) | tensors_of(captured)
+        self._sizes = ExportedSizes(self._program, names)
+        self._stored_guards = stored_guards(captured, self._program)
         updates = _updated_inputs(self._program)
-        super().__init__(self._program.graph_module, sizes.symbols, updates.values())
+        super().__init__(self._program.graph_module, self._sizes, updates.values())
         #: By name, the weights and the state, with their positions among the inputs.
         self.held: dict[str, tuple[int, torch.Tensor]] = {}
         self.state: set[str] = set()
@@ -117,7 +121,9 @@ class _Exporter(StandaloneImporter):
                 self.add_update(updates[position], item)
             elif spec.kind == OutputKind.USER_OUTPUT and item is not None:
                 self.add_output(item)
-        sizes.add_guards()
+
+    def _add_preconditions(self) -> None:
+        self._sizes.add_guards(self._stored_guards)
 
     def _add_input(self, node: Node, spec: InputSpec) -> Any:
         example = example_of(node)
@@ -126,7 +132,7 @@ class _Exporter(StandaloneImporter):
         if spec.kind != InputKind.USER_INPUT:
             return self._add_held(node, str(spec.target))
         if isinstance(example, torch.Tensor):
-            return self.named_input(node.name, self.layout_of(example)[0])
+            return self.named_input(node.name, self.type_of(example))
         example = getattr(spec.arg, "value", example)
         if isinstance(example, bool) or not isinstance(example, int | torch.SymInt):
             return example  # The graph holds for this one value, and does not read it.
@@ -140,9 +146,8 @@ class _Exporter(StandaloneImporter):
             self.state.add(name)
         elif not node.users:
             return None
-        kind = self.layout_of(example_of(node))[0]
-        weights = self._program.state_dict
-        tensor = (weights if name in weights else self._program.constants)[name]
+        kind = self.type_of(example_of(node))
+        tensor = self._tensors[name]
         if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
             raise CannotLowerError(f"'{name}' has no data")
         self.held[name] = (self.input_count, tensor.detach().resolve_neg())

@@ -3,7 +3,10 @@
 import contextlib
 import functools
 import inspect
+import itertools
+import operator
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,11 +16,15 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.functions import IsNonOverlappingAndDenseIndicator
+from torch.utils._sympy.printers import PythonPrinter
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from tilestitch import _core
 from tilestitch._core import Size
+from tilestitch._torch.formulas import NoFormulaError
 from tilestitch._torch.importer import example_of
+from tilestitch._torch.quotients import as_integer
+from tilestitch._torch.rules.scalars import compute
 from tilestitch._torch.symbols import Symbols
 
 #: By the position of an input and its axis, the name of the Dim that the user gave it.
@@ -26,7 +33,7 @@ DimNames = dict[tuple[int, int], str]
 _NAME = re.compile(r"(?!(inf|infinity|nan|measured\d+|u\d+)$)[a-z_]\w*$", re.ASCII | re.IGNORECASE)
 
 
-def _arguments(program: ExportedProgram) -> dict[str, Any]:
+def arguments_of(program: ExportedProgram) -> dict[str, Any]:
     """By name, the example of each of the user's inputs."""
     nodes = program.graph.find_nodes(op="placeholder")
     specs = zip(nodes, program.graph_signature.input_specs, strict=True)
@@ -63,66 +70,137 @@ def _names_in(dims: Any) -> Iterator[tuple[int, str]]:
             yield axis, name
 
 
-class ExportedSizes:
+class ExportedSizes(Symbols):
+    """No Python runs before a call, so the program computes and checks everything itself."""
+
     def __init__(self, program: ExportedProgram, wishes: DimNames) -> None:
+        super().__init__(program.graph_module)
         self._program = program
-        self.symbols = Symbols(admits_zero=True)
         places = [
             (
                 wishes.get((position, axis or 0), ""),
                 name if axis is None else f"{name}_{axis}",
                 size,
             )
-            for position, (name, example) in enumerate(_arguments(program).items())
+            for position, (name, example) in enumerate(arguments_of(program).items())
             for axis, size in _sizes_of(example).items()
         ]
-        self._names: set[str] = set()
+        #: Our name for each of PyTorch's symbols.
+        self._names: dict[sympy.Expr, str] = {}
         self._declared = {size.node.expr for wish, _, size in places if wish}
         for wish, automatic, size in sorted(places, key=lambda it: not it[0]):
-            self._declare(size, wish if _NAME.match(wish) else automatic)
+            for symbol in sorted(size.node.expr.free_symbols - self._names.keys(), key=str):
+                name = wish if _NAME.match(wish) else automatic
+                self.sizes[symbol.name] = self._declare(symbol, name)
+        # An input's size cannot wait to be measured: it is read, and then checked.
+        self._computed_inputs: list[sympy.Expr] = []
+        for _, automatic, size in places:
+            expr = size.node.expr
+            if expr not in self._names and not self._is_static(expr):
+                self._derived[expr] = self._declare(expr, automatic)
+                self._computed_inputs.append(expr)
 
-    def _declare(self, size: torch.SymInt, name: str) -> None:
-        for symbol in sorted(size.node.expr.free_symbols, key=str):
-            if symbol.name in self.symbols.sizes:
-                continue
-            while name in self._names or not _NAME.match(name):
-                name = re.sub(r"\W", "_", name, flags=re.ASCII) + "_"
-            self._names.add(name)
-            shapes: Any = size.node.shape_env
-            typical = int(shapes.backed_var_to_val[symbol])
-            self.symbols.sizes[symbol.name] = self.symbols.graph.symbol(name, typical)
+    def _declare(self, expr: sympy.Expr, name: str) -> Size:
+        while name in self._names.values() or not _NAME.match(name):
+            name = re.sub(r"\W", "_", name, flags=re.ASCII) + "_"
+        self._names[expr] = name
+        return self.graph.symbol(name, self.typical(expr))
 
-    def add_guards(self) -> None:
+    def may_be_zero_unseen(self, size: Size) -> bool:
+        """Nothing traces again for a size of 0."""
+        return not Size(1).provably_at_most(size)
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        if self._enclosing or self.graph.depends_on_data(a - b):
+            self._check_equal(a, b)
+        else:
+            self.graph.require_equal(a, b, True)
+
+    def assume_equal(self, sizes: tuple[Size, Size], _: tuple[Any, Any]) -> None:
+        self.require_equal(*sizes)
+
+    # --- Sizes that come out of floats ---
+
+    def _derive(self, expr: sympy.Expr) -> Size:
+        exact = None
+        if not self._enclosing and expr.free_symbols <= self._names.keys():
+            exact = as_integer(self._formulas.of(expr), self.sizes)
+        if exact is None:
+            return super()._derive(expr)
+        size, conditions = exact
+        for low, high in conditions:
+            self.graph.require_at_most(low, high)
+        return size
+
+    def _is_static(self, expr: sympy.Basic) -> bool:
+        """Whether it is an integer that the program has without computing anything."""
+        if not expr.is_integer:
+            return False
+        trial = self.nested()
+        trial._enclosing, trial._serials = [], itertools.count()
+        size = trial.translate(expr)
+        return size is not None and not trial.graph.depends_on_data(size)
+
+    # --- Guards ---
+
+    def add_guards(self, stored: list[sympy.Basic]) -> None:
         for expr, bounds in self._program.range_constraints.items():
-            size = self._size(expr)
-            if size is None:
+            if not expr.free_symbols <= self._names.keys():
                 continue
             # PyTorch traces as if sizes were 2 or more. It admits 0 and 1 unless a Dim says not to.
             if bounds.lower > (0 if expr in self._declared else 2):
-                self.symbols.graph.require_at_most(Size(int(bounds.lower)), size)
+                self._require(sympy.Le(bounds.lower, expr, evaluate=False))
             if isinstance(bounds.upper, sympy.Integer):
-                self.symbols.graph.require_at_most(size, Size(int(bounds.upper)))
-        for guard in map(sympy.to_nnf, self._assumptions()):
+                self._require(sympy.Le(expr, bounds.upper, evaluate=False))
+        for expr in self._computed_inputs:
+            given = self.graph.size_value(self._derived[expr])
+            text = f"{self._names[expr]} == {self._text(expr)}"
+            _core.check(compute(operator.eq, self.value(expr), given), f"the program needs {text}")
+        for guard in map(sympy.to_nnf, self._assumptions(stored)):
             for part in sympy.And.make_args(guard):
-                if isinstance(part, sympy.Rel) and part.rel_op in ("==", "!="):
-                    self.symbols.graph.require_equal(*self._sides(part), part.rel_op == "==")
-                else:
-                    self.symbols.graph.require_at_most(self._excess(part), Size(0))
+                self._require(part)
 
-    def _assumptions(self) -> list[sympy.Basic]:
+    def _assumptions(self, stored: list[sympy.Basic]) -> list[sympy.Basic]:
         """What tracing relied on, beyond the ranges."""
-        sizes = [
-            it
-            for example in _arguments(self._program).values()
-            for it in _sizes_of(example).values()
-        ]
-        if not sizes:
+        if not self._names:
             return []
-        shapes: Any = sizes[0].node.shape_env
-        guards = [shapes.replace(it.expr) for it in shapes.guards]
+        shapes = self.shape_env
+        guards = [*map(shapes.replace, [*(it.expr for it in shapes.guards), *stored])]
         # This one only ever chooses strides, and our values have none.
         guards = [it for it in guards if not it.has(IsNonOverlappingAndDenseIndicator)]
         return [it for it in guards if bound_sympy(it, shapes.var_to_range).lower is not sympy.true]
+
+    def _require(self, condition: Any) -> None:
+        sides = condition.args if isinstance(condition, sympy.Rel) else ()
+        if any(it.is_integer and abs(it.as_coeff_Add()[0]) >= sys.maxsize for it in sides):
+            return  # It says that a size fits 64 bits, and sums that do not are errors.
+        if not self._is_polynomial(condition):
+            self._check(condition)
+        elif isinstance(condition, sympy.Rel) and condition.rel_op in ("==", "!="):
+            self.graph.require_equal(*self._sides(condition), condition.rel_op == "==")
+        else:
+            self.graph.require_at_most(self._excess(condition), Size(0))
+
+    def _check(self, condition: Any) -> None:
+        """For what the guards of a graph cannot say."""
+        text = self._text(condition)
+        try:
+            _core.check(self.value(condition), f"the program needs {text}")
+        except NoFormulaError as error:
+            raise _core.UserError(
+                f"the program holds only if {text}, which a file cannot say"
+            ) from error
+
+    def _text(self, expr: sympy.Basic) -> str:
+        """As Python, with our names."""
+        names = {it.name: name for it, name in self._names.items() if it.is_Symbol}
+        code = str(PythonPrinter().doprint(expr))
+        return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), code)
+
+    def _is_polynomial(self, condition: Any) -> bool:
+        if isinstance(condition, sympy.And | sympy.Or):
+            return all(map(self._is_polynomial, condition.args))
+        return isinstance(condition, sympy.Rel) and all(map(self._is_static, condition.args))
 
     def _excess(self, condition: Any) -> Size:
         """It is at most 0 just if the condition holds."""
@@ -136,12 +214,7 @@ class ExportedSizes:
         return excesses[condition.rel_op]
 
     def _sides(self, relation: Any) -> tuple[Size, Size]:
-        is_relation = isinstance(relation, sympy.Rel)
-        left, right = map(self._size, relation.args) if is_relation else (None, None)
-        if left is None or right is None:
-            raise _core.UserError(f"the program holds only if {relation}, which a file cannot say")
+        left, right = map(self.translate, relation.args)
+        assert left is not None
+        assert right is not None
         return left, right
-
-    def _size(self, expr: sympy.Expr) -> Size | None:
-        size = self.symbols.translate(expr)
-        return None if size is None or self.symbols.graph.depends_on_data(size) else size

@@ -8,6 +8,7 @@ import torch
 
 from tilestitch._core import Allocator, DType
 from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.fallbacks import Fallback
 from tilestitch._torch.lazy import resolved
 
 
@@ -154,6 +155,8 @@ class Extern:
     returns_list: bool
     #: For each result, the dtype that kernels read it as, or None if they leave it alone.
     dtypes: list[torch.dtype | None]
+    #: What to warn of, if it costs speed that the user has not chosen to give up.
+    fallback: Fallback | None
 
     def __call__(self, frame: Frame) -> list[tuple[Any, bool]]:
         args, kwargs = self.arguments(frame)

@@ -1,23 +1,28 @@
 """Translates the nodes of an ATen graph into the IR, by the table of rules."""
 
+import contextlib
+import itertools
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
-from torch.fx.node import map_arg
+from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
 from tilestitch import _core
-from tilestitch._core import Graph, Size, Type, Value
+from tilestitch._core import Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import base_of
+from tilestitch._torch.formulas import SYMBOLIC
 from tilestitch._torch.rules import Call, CannotLowerError, find_rule, our_dtype
-from tilestitch._torch.symbols import SYMBOLIC, Symbols
+from tilestitch._torch.rules.registry import SymbolicArgumentError
+from tilestitch._torch.spelling import Axis, conformed, spellings
+from tilestitch._torch.symbols import Symbols
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PYTORCH = torch.__path__[0] + "/"
@@ -71,14 +76,30 @@ class Importer:
                 raise CannotLowerError(leaf.reason)
         return content
 
-    def layout_of(self, example: Any) -> tuple[Type, list[Size]]:
+    def type_of(self, example: Any) -> Type:
         dtype = _dtype_of(example)
         if example.is_cuda and example.device.index != self.gpu:
             raise CannotLowerError(f"it is on {example.device}, and the graph on cuda:{self.gpu}")
-        shape, strides = self.symbols.shape(example.shape), self.symbols.shape(example.stride())
-        if shape is None or strides is None:
+        if (shape := self.symbols.shape(example.shape)) is None:
             raise CannotLowerError(f"the shape {list(example.shape)} is only known at run time")
-        return Type(dtype, shape), strides
+        return Type(dtype, shape)
+
+    def layout_of(self, example: Any) -> tuple[Type, list[Size]]:
+        kind = self.type_of(example)
+        if (strides := self.symbols.shape(example.stride())) is None:
+            raise CannotLowerError(f"the strides {example.stride()} are only known at run time")
+        return kind, strides
+
+    def conformed(self, x: Value, shape: Sequence[Size]) -> Value:
+        """``x``, whose shape PyTorch knows to equal this one, with that spelling of it."""
+        return conformed(self.symbols, x, shape)
+
+    def written_over(self, source: Value, target: Value) -> Value:
+        """What ``target`` holds once ``source`` is copied into it."""
+        last = target.shape[target.rank - source.rank :]
+        shape = [a if a.same_as(Size(1)) else b for a, b in zip(source.shape, last, strict=False)]
+        source = self.conformed(source, shape)
+        return _core.expand(_core.cast(source, target.dtype), target.shape)
 
     def base_of(self, node: Node) -> Node:
         return base_of(node, lambda _: True)
@@ -101,8 +122,10 @@ class Importer:
     def random_key(self) -> Value:
         raise CannotLowerError("it draws random numbers")
 
-    def body(self, call: Node, module: GraphModule, operands: Sequence[Any]) -> tuple[Graph, Any]:
-        """A graph that takes the Values among ``operands``, and the results of ``module`` in it."""
+    def body(
+        self, call: Node, module: GraphModule, operands: Sequence[Any]
+    ) -> tuple["Importer", Any]:
+        """Its graph takes the Values among ``operands``. With it come the results of ``module``."""
         inner = Importer(
             module, self.symbols.nested(), self._refusals, f"{self._prefix}{call.name}."
         )
@@ -110,7 +133,7 @@ class Importer:
         for node, outer in zip(placeholders, operands, strict=True):
             is_value = isinstance(outer, Value)
             inner._lowered[node] = inner.graph.input_for(outer) if is_value else outer
-        return inner.graph, map_arg(inner._add_nodes(), inner.lowered)
+        return inner, map_arg(inner._add_nodes(), inner.lowered)
 
     # --- The walk ---
 
@@ -154,22 +177,94 @@ class Importer:
         rule = find_rule(node.target)
         if node in self._refusals:
             raise CannotLowerError(self._refusals[node])
-        is_list = isinstance(example, list | tuple)
-        examples = example if is_list else [example]
+        examples = Call(self, node).examples if "val" in node.meta else [None]
         for position, each in enumerate(examples):
             if isinstance(each, torch.Tensor) and (
                 position == 0 or Call(self, node).uses(position)
             ):
                 _dtype_of(each)
-        args, kwargs = map_arg((node.args, node.kwargs), self.lowered)
-        result = rule(Call(self, node), args, kwargs)
+        arguments = self._arguments_of(node)
+        try:
+            return self._apply(rule, Call(self, node), arguments)
+        except SymbolicArgumentError:
+            if not self._fix_integers(node):
+                raise
+            return self._lower(node)
+        except (CannotLowerError, _core.UserError):
+            for spelling in spellings(self._axes_of(node, examples)):
+                with contextlib.suppress(CannotLowerError, _core.UserError):
+                    operands = map_aggregate(arguments, spelling.of_operand)
+                    result = self._apply(rule, Call(self, node, spelling), operands)
+                    spelling.rely_on(self.symbols)
+                    return result
+            raise
+
+    def _fix_integers(self, node: Node) -> bool:
+        """Takes its symbolic integers for the constants that they are in the example."""
+        integers = [it for it in node.all_input_nodes if _is_integer(it)]
+        integers = [it for it in integers if not isinstance(self._lowered[it], int)]
+        hints = [example_of(it).node.hint for it in integers]
+        has_float = any(isinstance(example_of(it), torch.SymFloat) for it in node.all_input_nodes)
+        if not integers or None in hints or has_float:
+            return False
+        for it, hint in zip(integers, hints, strict=True):
+            size = self.symbols.size(example_of(it))
+            assert size is not None
+            self.symbols.assume_equal((size, Size(hint)), (example_of(it), hint))
+            self._lowered[it] = hint
+        return True
+
+    def _arguments_of(self, node: Node) -> Any:
+        """An integer that may be negative or huge is a Value, but for operators that want sizes."""
+
+        def as_size(it: Node) -> Any:
+            is_number = isinstance(self._lowered[it], Value) and _is_integer(it)
+            return (is_number and self.symbols.size(example_of(it))) or self.lowered(it)
+
+        schema = getattr(node.target, "_schema", None)
+        names = [it.name for it in schema.arguments] if schema else []
+        sized = {it.name for it in schema.arguments if _takes_sizes(it)} if schema else set()
+
+        def read(name: str | None, argument: Any) -> Any:
+            return map_arg(argument, as_size if name in sized else self.lowered)
+
+        args = tuple(map(read, itertools.chain(names, itertools.repeat(None)), node.args))
+        return args, {name: read(name, it) for name, it in node.kwargs.items()}
+
+    def _apply(self, rule: Callable[..., Any], call: Call, arguments: Any) -> Any:
+        example = example_of(call.node)
+        is_list = isinstance(example, list | tuple)
+        result = rule(call, *arguments)
         values = list(result) if isinstance(result, list | tuple) else [result]
-        for value, each in zip(values, examples, strict=True):
-            if value is not None and isinstance(each, torch.Tensor):
-                kind = self.layout_of(each)[0]
-                if not value.type.same_as(kind):
+        for i, (value, each) in enumerate(
+            zip(values, example if is_list else [example], strict=True)
+        ):
+            if value is None or not isinstance(each, torch.Tensor):
+                continue
+            kind = self.type_of(each)
+            if not value.type.same_as(kind):
+                values[i] = self.conformed(value, kind.shape)
+                if not values[i].type.same_as(kind):
                     raise CannotLowerError(f"its lowering gives {value.type} instead of {kind}")
-        return values if is_list else result
+        return values if is_list else values[0]
+
+    def _axes_of(self, node: Node, results: Sequence[Any]) -> list[Axis]:
+        """Those of its results, and then those of its operands."""
+        tensors = [it for it in results if isinstance(it, torch.Tensor)]
+        shapes = [(self.symbols.shape(it.shape) or [], it.shape) for it in tensors]
+        for it in node.all_input_nodes:
+            if isinstance(self._lowered[it], Value) and isinstance(example_of(it), torch.Tensor):
+                shapes.append((self._lowered[it].shape, example_of(it).shape))
+        return [axis for ours, theirs in shapes for axis in map(Axis, ours, theirs)]
+
+
+def _is_integer(node: Node) -> bool:
+    return isinstance(example_of(node), torch.SymInt)
+
+
+def _takes_sizes(argument: Any) -> bool:
+    """The schema calls a SymInt an int."""
+    return "int" in str(argument.type)
 
 
 def reads_a_scalar(node: Node) -> bool:
@@ -180,7 +275,8 @@ def may_overflow(node: Node) -> bool:
     """Python's integers have no limit, and a product of two from the data can pass ours."""
     is_product = node.target is operator.mul and all(isinstance(it, Node) for it in node.args)
     factors = [example_of(it) for it in node.all_input_nodes]
-    return (is_product or node.target is operator.pow) and all(map(free_unbacked_symbols, factors))
+    is_power = node.target in (operator.pow, operator.lshift)
+    return (is_product or is_power) and all(map(free_unbacked_symbols, factors))
 
 
 def _first_gpu(module: GraphModule) -> int | None:

@@ -12,6 +12,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._torch.dtypes import OURS
+from tilestitch._torch.fallbacks import Fallback, warn_of
 
 
 def _is_plain(it: Any) -> bool:
@@ -74,6 +75,7 @@ def guard_overlaps(
                 "fallback is 'error', but the inputs overlap, or lie in their storage, in another "
                 "way than when the function was compiled"
             )
+        warn_of([Fallback("the whole graph", "its inputs overlap in another way than when traced")])
         return eager(*arguments)
 
     return torch.compiler.disable(guarded)  # type: ignore[no-any-return]

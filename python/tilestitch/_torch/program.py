@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from tilestitch import _core
 from tilestitch._torch.boundary import Translation
+from tilestitch._torch.fallbacks import warn_of
 from tilestitch._torch.frozen import FrozenWeights
 from tilestitch._torch.host import Argument, Frame, Items, Operand, allocator_for
 from tilestitch._torch.writes import make_writable
@@ -38,6 +39,7 @@ class Program:
         self._inputs, self._outputs = translation.inputs, translation.outputs
         self._externs = translation.externs
         self._updated = translation.graph.updated_inputs()
+        warn_of(it.fallback for it in self._externs if it.fallback)
 
     def report(self) -> _core.Report:
         """Compiles whatever no call has needed yet."""

@@ -115,7 +115,7 @@ class ShardedTrace(StandaloneImporter):
             write.replace_all_uses_with(write.args[1])
             module.graph.erase_node(write)
 
-        super().__init__(module, Symbols.of_arguments(examples), updates.keys())
+        super().__init__(module, Symbols.of_arguments(module, examples), updates.keys())
         self._weights = {
             node for node, it in zip(self.placeholders, slots, strict=False) if it.is_weight
         }

@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
+from tilestitch._torch.fallbacks import Fallback
 from tilestitch._torch.importer import Importer, Unreadable, origin_of
 from tilestitch._torch.rules import CannotLowerError
 from tilestitch._torch.symbols import Symbols
@@ -22,7 +23,7 @@ class StandaloneImporter(Importer):
         self.placeholders = list(module.graph.find_nodes(op="placeholder"))
         self.input_count = 0
         self._updated = updated
-        self._refused: list[str] = []
+        self._refused: list[Fallback] = []
         self._seed: Value | None = None
         self._streams = 0
 
@@ -33,11 +34,15 @@ class StandaloneImporter(Importer):
                 self._lowered[node] = add_input(node)
             except CannotLowerError as error:
                 self._cannot_lower(node, str(error))
+        self._add_preconditions()
         outputs = self._add_nodes()
         if self._refused:
-            listed = "\n  ".join(self._refused)
+            listed = "\n  ".join(map(str, self._refused))
             raise _core.UserError(f"{what} runs without PyTorch, which these need:\n  {listed}")
         return outputs
+
+    def _add_preconditions(self) -> None:
+        """Adds what a call must pass before it does anything."""
 
     def named_input(self, name: str, kind: Type, **marks: Size) -> Value:
         self.input_count += 1
@@ -45,7 +50,7 @@ class StandaloneImporter(Importer):
 
     def add_update(self, target: Node, source: Node) -> None:
         old = self._lowered[target]
-        _core.update(old, _core.expand(_core.cast(self._lowered[source], old.dtype), old.shape))
+        _core.update(old, self.written_over(self._lowered[source], old))
 
     def add_output(self, item: Any) -> None:
         content = self._lowered[item] if isinstance(item, Node) else item
@@ -79,6 +84,5 @@ class StandaloneImporter(Importer):
     def _cannot_lower(self, node: Node, reason: str) -> None:
         """It goes on, to name them all. One that only follows from another has no reason."""
         if reason and node.target is not operator.getitem:
-            location = origin_of(node).location
-            self._refused.append(f"{node.target}{f' at {location}' if location else ''}: {reason}")
+            self._refused.append(Fallback(str(node.target), reason, origin_of(node).location))
         self._lowered[node] = Unreadable("")

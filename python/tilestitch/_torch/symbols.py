@@ -1,24 +1,31 @@
-"""PyTorch's symbolic scalars, as our sizes where they can be and as Python code where not."""
+"""PyTorch's symbolic scalars, as our sizes.
+
+A size is a polynomial. What is not one, such as an integer that comes out of a float, gets a symbol
+of its own. Python computes that before a call if it can, and otherwise the program measures it.
+"""
 
 import contextlib
+import copy
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import guard_bool, statically_known_true
+from torch.utils import _pytree as pytree
 from torch.utils._sympy import functions
-from torch.utils._sympy.printers import PythonPrinter
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Op, Size, Value
 from tilestitch._torch import host
+from tilestitch._torch.formulas import SYMBOLIC, Formula, Formulas, NoFormulaError, Term, evaluator
+from tilestitch._torch.rules import CannotLowerError
+from tilestitch._torch.rules.scalars import compute, number_value
 
-SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 #: Stands in for the example value of a size that depends on data.
 _TYPICAL_UNKNOWN = 64
 
@@ -41,21 +48,39 @@ _DIVISIONS: dict[type, Callable[[Size, Size], Size]] = {
 }
 
 
+def _shape_env_of(module: GraphModule) -> Any:
+    for example in pytree.tree_iter([node.meta.get("val") for node in module.graph.nodes]):
+        if isinstance(example, SYMBOLIC):
+            return example.node.shape_env
+        if (mode := getattr(example, "fake_mode", None)) is not None:
+            return mode.shape_env
+    return None
+
+
 class Symbols:
     """The symbols whose values the arguments of a call reveal, and those measured on the way."""
 
-    def __init__(self, *, admits_zero: bool = False) -> None:
+    def __init__(self, module: GraphModule) -> None:
         self.graph = Graph()
-        self._admits_zero = admits_zero
-        #: How to read each symbol from the arguments.
+        self.shape_env = _shape_env_of(module)
+        #: How to get each symbol from the arguments.
         self.sources: dict[str, Source] = {}
-        #: What each symbol is in the graph, if it is anything.
+        #: Those of the sources that are symbols of the graph.
+        self.given: list[str] = []
+        #: What each of PyTorch's symbols is in the graph, if it is anything.
         self.sizes: dict[str, Size] = {}
+        self._formulas = Formulas(module)
+        #: How to read each expression that an argument, or one of its sizes, is.
+        self._readers: dict[sympy.Expr, Source] = {}
+        self._derived: dict[sympy.Expr, Size] = {}
+        #: The floats and the bools that have come out of tensors.
+        self._numbers: dict[str, Value] = {}
+        self._enclosing: list[Graph] = []
         self._serials = itertools.count()
 
     @classmethod
-    def of_arguments(cls, examples: Sequence[Any]) -> "Symbols":
-        symbols = cls()
+    def of_arguments(cls, module: GraphModule, examples: Sequence[Any]) -> "Symbols":
+        symbols = cls(module)
         for position, example in enumerate(examples):
             symbols._learn(example, operator.itemgetter(position))
         for position, example in enumerate(examples):
@@ -63,12 +88,16 @@ class Symbols:
                 symbols._learn_tensor(example, position)
         return symbols
 
-    def nested(self) -> "Symbols":
+    def nested(self) -> Self:
         """The same symbols, for a body."""
-        inner = Symbols(admits_zero=self._admits_zero)
+        inner = copy.copy(self)
+        inner.graph = Graph()
         inner.graph.adopt_symbols(self.graph)
-        inner.sources, inner.sizes, inner._serials = self.sources, dict(self.sizes), self._serials
+        inner.sizes, inner._derived, inner._numbers = dict(self.sizes), dict(self._derived), {}
+        inner._enclosing = [*self._enclosing, self.graph]
         return inner
+
+    # --- What the caller gives ---
 
     def _learn_tensor(self, example: torch.Tensor, position: int) -> None:
         def read(method: str, *axis: int) -> Source:
@@ -83,13 +112,40 @@ class Symbols:
         if not isinstance(example, SYMBOLIC):
             return
         node = example.node
+        self._readers.setdefault(node.expr, source)
         if not isinstance(node.expr, sympy.Symbol) or node.expr.name in self.sources:
             return
         name = node.expr.name
         self.sources[name] = source
         if isinstance(example, torch.SymInt) and statically_known_true(example >= 0):
             typical = _TYPICAL_UNKNOWN if node.hint is None else int(node.hint)
-            self.sizes[name] = self.graph.symbol(name, typical)
+            self.sizes[name] = self._give(name, source, typical)
+
+    def _give(self, name: str, source: Source, typical: int) -> Size:
+        self.sources[name] = source
+        self.given.append(name)
+        for graph in self._enclosing:
+            graph.symbol(name, typical)
+        return self.graph.symbol(name, typical)
+
+    def knows(self, scalar: Any) -> bool:
+        """Whether the scalar can be computed before the program runs."""
+        return all(symbol.name in self.sources for symbol in scalar.node.expr.free_symbols)
+
+    def is_made_of_sizes(self, scalar: Any) -> bool:
+        return all(symbol.name in self.sizes for symbol in scalar.node.expr.free_symbols)
+
+    def evaluated(self, scalar: Any) -> host.Fetch:
+        """Computes a known scalar from the symbols of a call."""
+        if not isinstance(scalar, SYMBOLIC):
+            return host.Constant(scalar)
+        try:
+            evaluate, kind = evaluator(self._formulas.of(scalar.node.expr)), scalar.node.pytype
+        except NoFormulaError as error:
+            raise CannotLowerError(f"in {scalar}, {error}") from error
+        return lambda frame: kind(evaluate(frame.symbols))
+
+    # --- What the program finds ---
 
     def _new_name(self, scalar: Any) -> str | None:
         """The symbol that the scalar is, unless it has a meaning already."""
@@ -103,9 +159,25 @@ class Symbols:
         if (name := self._new_name(scalar)) is not None:
             self.sizes[name] = size
 
+    def define_number(self, scalar: Any, value: Value) -> None:
+        """For a float, or for a bool, whose symbol is 0 or 1."""
+        for symbol in scalar.node.expr.free_symbols if isinstance(scalar, SYMBOLIC) else ():
+            self._numbers[symbol.name] = (
+                _core.cast(value, DType.i64) if symbol.is_integer else value
+            )
+
     def measured(self, count: Value, typical: int) -> Size:
         """A new size. The program stops if ``count`` is negative."""
         return _core.measure(count, f"measured{next(self._serials)}", typical)
+
+    def _measured_with_sign(self, value: Value, typical: int, is_natural: bool) -> Size:
+        """Our symbols are never negative, so one of two stands for each sign."""
+        if is_natural:
+            return self.measured(value, typical)
+        above = _core.elementwise(Op.max, [value, self.graph.literal(0, DType.i64)])
+        return self.measured(above, max(typical, 0)) - self.measured(
+            above - value, max(-typical, 0)
+        )
 
     def measure(self, scalar: Any, value: Value, typical: int = _TYPICAL_UNKNOWN) -> Size | None:
         """Gives the scalar a value from the data, or checks that it has that value."""
@@ -115,11 +187,8 @@ class Symbols:
                 is_equal = _core.elementwise(Op.eq, [value, self.graph.size_value(size)])
                 _core.check(is_equal, f"a size that depends on data is not {scalar}")
             return size
-        if statically_known_true(scalar >= 0):
-            self.sizes[name] = self.measured(value, typical)
-        else:  # Our symbols are never negative, so one of two stands for each sign.
-            above = _core.elementwise(Op.max, [value, self.graph.literal(0, DType.i64)])
-            self.sizes[name] = self.measured(above, typical) - self.measured(above - value, 0)
+        is_natural = statically_known_true(scalar >= 0)
+        self.sizes[name] = self._measured_with_sign(value, typical, is_natural)
         return self.sizes[name]
 
     @contextlib.contextmanager
@@ -136,14 +205,36 @@ class Symbols:
                 del self.sizes[name]
             raise
 
-    def may_be_zero_unseen(self, size: Size) -> bool:
-        """Dynamo traces again when an input's size is 0, but an exported program runs as it is."""
-        is_unguarded = self._admits_zero or self.graph.depends_on_data(size)
-        return is_unguarded and not Size(1).provably_at_most(size)
+    def is_own(self, size: Size) -> bool:
+        """Whether this body measures something in it, so that it means nothing outside."""
+        try:
+            self._enclosing[-1].typical(size)
+        except _core.UserError:
+            return True
+        return False
 
-    def knows(self, scalar: Any) -> bool:
-        """Whether the scalar can be computed before the program runs."""
-        return all(symbol.name in self.sources for symbol in scalar.node.expr.free_symbols)
+    def may_be_zero_unseen(self, size: Size) -> bool:
+        """Dynamo traces again when an input's size is 0."""
+        return self.graph.depends_on_data(size) and not Size(1).provably_at_most(size)
+
+    # --- Sizes that are equal but spelled differently ---
+
+    def require_equal(self, a: Size, b: Size) -> None:
+        """PyTorch's guards see to it, unless it depends on data."""
+        if self.graph.depends_on_data(a - b):
+            self._check_equal(a, b)
+
+    def assume_equal(self, sizes: tuple[Size, Size], examples: tuple[Any, Any]) -> None:
+        """For sizes that PyTorch has not compared. Dynamo traces again when they differ."""
+        can_guard = not (self.shape_env.frozen or self.shape_env._suppress_guards_tls())
+        if not (can_guard and guard_bool(examples[0] == examples[1])):
+            self._check_equal(*sizes)
+
+    def _check_equal(self, a: Size, b: Size) -> None:
+        is_equal = _core.elementwise(Op.eq, [*map(self.graph.size_value, (a, b))])
+        _core.check(is_equal, f"the sizes {a} and {b} must be equal")
+
+    # --- Translation ---
 
     def size(self, scalar: Any) -> Size | None:
         if isinstance(scalar, int):
@@ -157,25 +248,76 @@ class Symbols:
     def translate(self, expr: sympy.Expr) -> Size | None:
         if isinstance(expr, sympy.Integer):
             return Size(int(expr))
-        if isinstance(expr, sympy.Symbol):
-            return self.sizes.get(expr.name)
-        parts = [part for part in map(self.translate, expr.args) if part is not None]
-        if len(parts) != len(expr.args):
+        if isinstance(expr, sympy.Symbol) and expr.name in self.sizes:
+            return self.sizes[expr.name]
+        if expr not in self._derived:
+            if (size := self._polynomial(expr)) is not None:
+                return size
+            try:
+                self._derived[expr] = self._derive(expr)
+            except NoFormulaError:
+                return None
+        return self._derived[expr]
+
+    def _polynomial(self, expr: Any) -> Size | None:
+        kind = type(expr)
+        if kind in (sympy.Pow, functions.PowByNatural) and expr.args[1].is_Integer:
+            kind, operands = sympy.Mul, expr.args[:1] * int(expr.args[1])
+        else:
+            operands = expr.args if kind in _FOLDS or kind in _DIVISIONS else ()
+        if not operands or not all(it.is_integer for it in operands):
             return None
-        if type(expr) in _FOLDS:
-            return functools.reduce(_FOLDS[type(expr)], parts)
-        if type(expr) in _DIVISIONS and Size(0).provably_at_most(parts[1]):
-            return _DIVISIONS[type(expr)](*parts)
-        if isinstance(expr, sympy.Pow) and expr.exp.is_Integer and expr.exp > 0:
-            return functools.reduce(Size.__mul__, [parts[0]] * int(expr.exp))
-        return None
+        parts = [part for part in map(self.translate, operands) if part is not None]
+        if len(parts) != len(operands):
+            return None
+        if kind in _FOLDS:
+            return functools.reduce(_FOLDS[kind], parts)
+        return _DIVISIONS[kind](*parts) if Size(0).provably_at_most(parts[1]) else None
 
+    def _derive(self, expr: sympy.Expr) -> Size:
+        names = [symbol.name for symbol in expr.free_symbols]
+        source = self._readers.get(expr)
+        if source is None and all(name in self.sources for name in names):
+            evaluate = evaluator(self._formulas.of(expr))
+            reads = {name: self.sources[name] for name in names}
 
-def evaluated(scalar: Any) -> host.Fetch:
-    """Computes a known scalar from the symbols of a call."""
-    if not isinstance(scalar, SYMBOLIC):
-        return host.Constant(scalar)
-    code = compile(PythonPrinter().doprint(scalar.node.expr), "<symbolic size>", "eval")
-    kind = scalar.node.pytype
-    names = {"math": math, "torch": torch}
-    return lambda frame: kind(eval(code, names, frame.symbols))
+            def source(args: Sequence[Any]) -> int:
+                return int(evaluate({name: read(args) for name, read in reads.items()}))
+
+        if source is None:
+            value = _core.cast(self.value(expr), DType.i64)
+            return self._measured_with_sign(value, self.typical(expr), self._is_natural(expr))
+        name, typical = f"derived{next(self._serials)}", self.typical(expr)
+        if self._is_natural(expr):
+            return self._give(name, source, typical)
+        above = self._give(f"{name}_above", lambda args: max(source(args), 0), max(typical, 0))
+        below = self._give(f"{name}_below", lambda args: max(-source(args), 0), max(-typical, 0))
+        return above - below
+
+    def _is_natural(self, expr: sympy.Expr) -> bool:
+        return bool(self.shape_env.bound_sympy(expr).lower >= 0)
+
+    def typical(self, expr: sympy.Expr) -> int:
+        known = self.shape_env.backed_var_to_val
+        if not expr.free_symbols <= known.keys():
+            return _TYPICAL_UNKNOWN
+        examples: dict[str, Any] = {
+            it.name: self._formulas.of(known[it]) for it in expr.free_symbols
+        }
+        return int(evaluator(self._formulas.of(expr))(examples))
+
+    def value(self, expr: sympy.Basic) -> Value:
+        """Has the program compute it."""
+        return self._value_of(self._formulas.of(expr))
+
+    def _value_of(self, term: Term) -> Value:
+        if isinstance(term, Formula):
+            return compute(term.function, *map(self._value_of, term.operands))
+        if not isinstance(term, sympy.Symbol):
+            return number_value(self.graph, term)
+        if term.name in self._numbers:
+            return self._numbers[term.name]
+        is_known = term.name in self.sizes or (term.is_integer and term in self._readers)
+        if not is_known or (size := self.translate(term)) is None:
+            raise NoFormulaError(f"{term} has no value")
+        return self.graph.size_value(size)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from tilestitch import _core
@@ -15,9 +16,9 @@ from tilestitch._core import DType, Size, Type, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import covers, is_apart
 from tilestitch._torch.boundary import NOT_READ, Boundary, Translation
-from tilestitch._torch.importer import Unreadable, example_of
-from tilestitch._torch.rules import CannotLowerError, our_dtype
-from tilestitch._torch.symbols import evaluated
+from tilestitch._torch.fallbacks import Fallback
+from tilestitch._torch.importer import Unreadable, example_of, origin_of
+from tilestitch._torch.rules import CannotLowerError
 
 aten = torch.ops.aten
 
@@ -66,6 +67,25 @@ def _communicates(node: Node) -> bool:
     return getattr(node.target, "namespace", None) in ("_c10d_functional", "_dtensor")
 
 
+def _works_on_tensors(node: Node) -> bool:
+    """Scalars, views and the picking of results cost PyTorch next to nothing."""
+
+    def tensors(nodes: Iterable[Node]) -> list[torch.Tensor]:
+        examples = pytree.tree_leaves([*map(example_of, nodes)])
+        return [it for it in examples if isinstance(it, torch.Tensor)]
+
+    if node.target is operator.getitem or getattr(node.target, "is_view", False):
+        return False
+    is_large = (
+        not statically_known_true(it.numel() <= 1) for it in tensors([node, *node.all_input_nodes])
+    )
+    return bool(tensors([node])) and any(is_large)
+
+
+def _first_location(module: GraphModule) -> str:
+    return next(filter(None, (origin_of(node).location for node in module.graph.nodes)), "")
+
+
 class _Translator(Boundary):
     def run(self, weights: Collection[int]) -> Translation:
         for position, node in enumerate(self._placeholders):
@@ -74,8 +94,11 @@ class _Translator(Boundary):
         return self._result
 
     def leave_to_pytorch(self, reason: str) -> Translation:
-        whole = host.Extern(self._module, lambda frame: (frame.arguments, {}), False, [None])
-        (result,) = self._call_pytorch(whole, "the whole graph", reason, [], [_ExternResult()])
+        fallback = Fallback("the whole graph", reason, _first_location(self._module))
+        whole = host.Extern(
+            self._module, lambda frame: (frame.arguments, {}), False, [None], fallback
+        )
+        (result,) = self._call_pytorch(whole, fallback.operator, reason, [], [_ExternResult()])
         self.graph.add_output(result)
         self._result.outputs = host.Operand(0)
         return self._result
@@ -84,7 +107,7 @@ class _Translator(Boundary):
 
     def _add_call(self, node: Node) -> None:
         if self._is_known_scalar(node):
-            self._add_given(node, evaluated(example_of(node)))
+            self._add_given(node, self.symbols.evaluated(example_of(node)))
         elif node.target is aten.copy_.default:
             self.graph.set_origin(None)
             self._add_write(node)
@@ -98,10 +121,9 @@ class _Translator(Boundary):
         target, source = node.args[:2]
         if not (isinstance(target, Node) and isinstance(source, Node) and target in self._given):
             raise CannotLowerError(f"{node.target}: it writes to something other than an input")
-        content, example = self._lowered[source], example_of(node)
+        content = self._lowered[source]
         if isinstance(content, Value) and isinstance(self._lowered[target], Value):
-            shape = self.layout_of(example)[0].shape
-            self._lowered[node] = _core.expand(_core.cast(content, our_dtype(example.dtype)), shape)
+            self._lowered[node] = self.written_over(content, self._lowered[target])
         elif any(reader.op != "output" for reader in node.users):
             raise CannotLowerError(f"{node.target}: {NOT_READ}")
         else:
@@ -120,7 +142,11 @@ class _Translator(Boundary):
             else [self._result_of(example, node.users)]
         )
         assert callable(node.target)
-        extern = host.Extern(node.target, arguments, is_list, [it.dtype for it in results])
+        is_slow = node not in self._refusals and _works_on_tensors(node) and not _communicates(node)
+        fallback = Fallback(str(node.target), reason, origin_of(node).location) if is_slow else None
+        extern = host.Extern(
+            node.target, arguments, is_list, [it.dtype for it in results], fallback
+        )
         values = self._call_pytorch(extern, str(node.target), reason, operands, results)
         if _communicates(node):
             self.graph.mark_communication("wait_tensor" in str(node.target))

@@ -26,6 +26,10 @@ class CannotLowerError(Exception):
     """The call is left to PyTorch, for this reason."""
 
 
+class SymbolicArgumentError(CannotLowerError):
+    """The rule takes only a constant there."""
+
+
 def our_dtype(dtype: torch.dtype) -> DType:
     if dtype not in OURS:
         raise CannotLowerError(f"{dtype} is not supported")
@@ -33,7 +37,11 @@ def our_dtype(dtype: torch.dtype) -> DType:
 
 
 class Call:
-    def __init__(self, importer: "Importer", node: Node) -> None:
+    def __init__(
+        self, importer: "Importer", node: Node, spell: Callable[[list[Size]], list[Size]] = list
+    ) -> None:
+        """``spell`` gives the shapes of the results the spelling that the operands have."""
+        self._spell = spell
         self.importer = importer
         self.graph = importer.graph
         self.node = node
@@ -53,7 +61,7 @@ class Call:
         return self.shape_of(self.examples[0])
 
     def shape_of(self, example: torch.Tensor) -> list[Size]:
-        return self.importer.layout_of(example)[0].shape
+        return self._spell(self.importer.type_of(example).shape)
 
     def argument_example(self, position: int) -> Any:
         argument = self.node.args[position]
@@ -126,7 +134,9 @@ def find_rule(target: Any) -> Callable[[Call, Any, Any], Any]:
             return function(call, *args, **kwargs)
         except TypeError as error:
             if any(map(_is_symbolic_scalar, call.node.all_input_nodes)):
-                raise CannotLowerError("an argument that must be constant is symbolic") from error
+                raise SymbolicArgumentError(
+                    "an argument that must be constant is symbolic"
+                ) from error
             raise
 
     return apply

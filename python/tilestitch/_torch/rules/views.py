@@ -14,7 +14,6 @@ from tilestitch._core import Size, Value
 from tilestitch._torch import host
 from tilestitch._torch.aliasing import memory_order, overlaps_itself
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
-from tilestitch._torch.symbols import evaluated
 
 aten = torch.ops.aten
 
@@ -32,7 +31,13 @@ _UPDATES = (
     *(aten.alias, aten.detach),
 )
 def _reshape(call: Call, x: Value, *_: Any) -> Value:
-    return _core.reshape(x, call.shape)
+    shape = call.shape
+    try:
+        return _core.reshape(x, shape)
+    except _core.UserError:  # Only a guard makes the two counts equal.
+        counts = [functools.reduce(Size.__mul__, it, Size(1)) for it in (x.shape, shape)]
+        flat = call.importer.conformed(_core.reshape(x, counts[:1]), counts[1:])
+        return _core.reshape(flat, shape)
 
 
 @rule(aten.expand)
@@ -263,7 +268,7 @@ def _as_strided(
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
         layout = (view.shape, view.stride(), offset)
-        sizes, steps, place = (host.nested(it, evaluated) for it in layout)
+        sizes, steps, place = (host.nested(it, call.importer.symbols.evaluated) for it in layout)
         return call.importer.add_view_of_input(
             call.node, host.Alias(fetch, sizes, steps, place, relative)
         )

@@ -34,12 +34,22 @@ def _convolve(
     weight: Value,
     bias: Value | None,
     stride: Amounts,
-    padding: Amounts,
+    padding: Any,
     dilation: Amounts,
     transposed: bool,
     _: Amounts,
     groups: int,
 ) -> Value:
+    if any(isinstance(it, Size) for it in padding):  # Windows take only constants.
+        borders = [Size(0), Size(0), *map(as_size, _each(padding, x.rank - 2))]
+        if not transposed:
+            padded = _core.pad(x, borders, borders, 0)
+            return _convolve(shape, padded, weight, bias, stride, [0], dilation, False, 0, groups)
+        whole = [size + it + it for size, it in zip(shape, borders, strict=True)]
+        result = _convolve(whole, x, weight, bias, stride, [0], dilation, True, 0, groups)
+        for axis in range(2, x.rank):
+            result = _core.narrow(result, axis, borders[axis], shape[axis], Size(1))
+        return result
     sliding = _sliding(x.shape if transposed else shape, x.rank - 2, stride, padding, dilation)
     if transposed:
         return _core.transposed_convolution(x, weight, bias, sliding, groups, shape[2:])

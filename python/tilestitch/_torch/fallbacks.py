@@ -1,0 +1,31 @@
+"""The warning about operators that PyTorch runs."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_warned: set[tuple[str, str]] = set()
+
+
+@dataclass(frozen=True)
+class Fallback:
+    operator: str
+    reason: str
+    location: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.operator}{f' at {self.location}' if self.location else ''}: {self.reason}"
+
+
+def warn_of(fallbacks: Iterable[Fallback]) -> None:
+    """One message for a graph, which names each operator once. A recompilation adds none."""
+    news: dict[str, Fallback] = {}
+    for it in fallbacks:
+        if (it.operator, it.location) not in _warned:
+            _warned.add((it.operator, it.location))
+            news.setdefault(it.operator, it)
+    if news:
+        listed = "\n  ".join(map(str, news.values()))
+        logging.getLogger("tilestitch").warning(
+            "this is not compiled, so PyTorch runs it, at eager's speed and unfused:\n  %s", listed
+        )
