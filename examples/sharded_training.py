@@ -1,6 +1,7 @@
 """Trains one model in three ways, and checks each against one device.
 
 python examples/sharded_training.py                         # the ranks are threads
+mpirun -n 4 python examples/sharded_training.py
 torchrun --standalone --nproc-per-node 4 examples/sharded_training.py
 """
 
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.distributed import destroy_process_group
+from torch.distributed import destroy_process_group, is_initialized
 from torch.distributed.device_mesh import init_device_mesh
 
 import tilestitch
@@ -47,13 +48,17 @@ def train(title: str, mesh: Mesh, placed: Any, batches: Any) -> None:
         print(f"{title}: the loss is {expected:.4f} after 20 steps, as on one device;", *kinds)
 
 
+def make_mesh() -> Mesh:
+    shape, names = (2, 2), ("dp", "tp")
+    if "RANK" in os.environ:
+        return Mesh.from_torch(init_device_mesh("cpu", shape, mesh_dim_names=names))
+    if "OMPI_COMM_WORLD_RANK" in os.environ:
+        return Mesh.from_mpi(shape, names)
+    return Mesh(shape, names)
+
+
 def main() -> None:
-    is_launched, names = "RANK" in os.environ, ("dp", "tp")
-    mesh = (
-        Mesh.from_torch(init_device_mesh("cpu", (2, 2), mesh_dim_names=names))
-        if is_launched
-        else Mesh((2, 2), names)
-    )
+    mesh = make_mesh()
     train("data parallel", mesh["dp"], R, Shard(0))
     train("fully sharded", mesh["dp"], Shard(0), Shard(0))
     by_units = {
@@ -63,7 +68,7 @@ def main() -> None:
         "down_bias": (R, R),
     }
     train("data and tensor parallel", mesh, by_units, (Shard(0), R))
-    if is_launched:
+    if is_initialized():
         destroy_process_group()
 
 

@@ -1,6 +1,7 @@
-"""Runs a Llama-style model with its heads and its hidden units split between two ranks.
+"""Runs a Llama-style model with its heads and its hidden units split among ranks.
 
-python examples/tensor_parallel.py                          # the ranks are threads
+python examples/tensor_parallel.py                          # two ranks, as threads
+mpirun -n 2 python examples/tensor_parallel.py
 torchrun --standalone --nproc-per-node 2 examples/tensor_parallel.py
 """
 
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch.distributed import destroy_process_group
+from torch.distributed import destroy_process_group, is_initialized
 from torch.distributed.device_mesh import init_device_mesh
 
 import tilestitch
@@ -41,14 +42,17 @@ def llama(width: int, layers: int, vocabulary: int) -> Any:
     return transformers.LlamaForCausalLM(config).eval()
 
 
+def make_mesh() -> tilestitch.Mesh:
+    if "RANK" in os.environ:
+        return tilestitch.Mesh.from_torch(init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),)))
+    if "OMPI_COMM_WORLD_RANK" in os.environ:
+        return tilestitch.Mesh.from_mpi()
+    return tilestitch.Mesh((2,), ("tp",))
+
+
 def main() -> None:
     torch.set_grad_enabled(False)
-    is_launched = "RANK" in os.environ
-    mesh = (
-        tilestitch.Mesh.from_torch(init_device_mesh("cpu", (2,)))
-        if is_launched
-        else tilestitch.Mesh((2,), ("tp",))
-    )
+    mesh = make_mesh()
     model, ids = llama(256, 2, 1001), torch.randint(1001, (2, 24))
     sharded = tilestitch.distribute_module(model, mesh, PLACEMENTS, freeze=True)
 
@@ -58,7 +62,7 @@ def main() -> None:
         print(f"{logits} equals one device's")
         for it in tilestitch.explain(sharded, ids).collectives:
             print(f"{it.kind} of {it.bytes} bytes: {it.causes[0]}")
-    if is_launched:
+    if is_initialized():
         destroy_process_group()
 
 
