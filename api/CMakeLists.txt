@@ -16,7 +16,8 @@ tilestitch_layer(api
   compilation/archive.cpp compilation/blueprint.cpp compilation/compilation.cpp
   compilation/occasion.cpp compilation/pipeline.cpp compilation/plan_cache.cpp
   compilation/recorder.cpp compilation/report.cpp
-  distributed/gpu_links.cpp distributed/mesh.cpp distributed/named_placements.cpp distributed/ranks.cpp
+  distributed/gpu_links.cpp distributed/lockstep.cpp distributed/mesh.cpp
+  distributed/named_placements.cpp distributed/ranks.cpp distributed/sharded_call.cpp
   distributed/sharded_function.cpp distributed/sharded_graph.cpp distributed/sharded_program.cpp
   distributed/shards.cpp
   operators/call.cpp operators/control.cpp operators/elementwise.cpp operators/structured.cpp

@@ -52,7 +52,7 @@ void GpuLinks::abandon_all() {
   const std::scoped_lock lock(mutex_);
   has_failed_ = true;
   for (const Groups& groups : groups_) {
-    for (const auto& group : groups) group->abandon();
+    for (const auto& group : groups) group->abandon({});
   }
 }
 

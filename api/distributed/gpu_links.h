@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/locks.h"
 #include "runtime/comm/communicator.h"
 
 namespace tilestitch::detail {
@@ -29,7 +30,7 @@ class GpuLinks {
   Groups groups_for(std::size_t local, const Seat& seat, const Communicator& hosts);
   void abandon_all();
 
-  std::mutex running_;  ///< All ranks must start their collectives in one order.
+  Turn running_;  ///< All ranks must start their collectives in one order.
   std::mutex mutex_;
   std::vector<Groups> groups_;  ///< By seat.
   bool has_failed_ = false;

@@ -21,9 +21,17 @@ namespace {
 
 /// What each rank says of itself. It has one size whatever it says.
 struct Statement {
+  explicit Statement(const std::string& claim = {}) : digest(tilestitch::digest({claim})) {
+    claim.copy(text.data(), text.size() - 1);
+  }
+
+  std::string_view kind() const { return split(text.data(), ' ').front(); }
+
   Digest digest;
   std::int64_t seed = 0;
-  std::array<char, 232> text{};
+  std::int64_t failed_calls = 0;
+  bool is_refusal = false;
+  std::array<char, 479> text{};
 };
 
 std::string host_name() {
@@ -32,15 +40,46 @@ std::string host_name() {
   return name.data();
 }
 
-std::vector<Statement> hear_all(const Ranks& ranks, const std::string& text, std::int64_t seed,
-                                int timeout, const std::string& purpose) {
-  Statement own{digest({text}), seed};
-  text.copy(own.text.data(), own.text.size() - 1);
+std::vector<Statement> hear_all(const Ranks& ranks, Statement own, int timeout,
+                                const std::string& purpose) {
   const Tensor bytes = Tensor::borrow(&own, DType::u8, {sizeof own}).clone();
   std::vector<Statement> all;
   for (const Tensor& it : ranks.gather({bytes}, timeout, purpose))
     std::memcpy(&all.emplace_back(), it.raw_data(), sizeof own);
   return all;
+}
+
+/// Returns the first rank's statement. Every rank hears the same, and so all throw or none does.
+Statement meet(const Ranks& ranks, Statement own, int timeout) {
+  Lockstep& lockstep = *ranks.lockstep();
+  own.failed_calls = lockstep.failed_calls;
+  const std::vector<Statement> all =
+      hear_all(ranks, own, timeout, "that compares the ranks' calls");
+  ++lockstep.meetings;
+  const auto rank_of = [&](auto statement) { return ranks.ids[statement - all.begin()]; };
+  const auto first_unlike = [&](auto member) {
+    return std::ranges::find_if(all, [&](const Statement& it) {
+      return std::invoke(member, it) != std::invoke(member, all[0]);
+    });
+  };
+  if (const auto other = first_unlike(&Statement::failed_calls); other != all.end()) {
+    const std::string cause = fmt::format(
+        "{} call(s) have failed on rank {} and {} on rank {}, so they may be at different requests",
+        all[0].failed_calls, ranks.ids[0], other->failed_calls, rank_of(other));
+    lockstep.abandon(cause);
+    fail<CollectiveError>("{}", cause);
+  }
+  const auto refusal = std::ranges::find_if(all, &Statement::is_refusal);
+  const auto other = first_unlike(&Statement::digest);
+  lockstep.has_meeting_failed = refusal != all.end() || other != all.end();
+  if (!lockstep.has_meeting_failed) return all[0];
+  ++lockstep.failed_calls;
+  if (refusal != all.end())
+    fail("rank {} has refused the call: {}", rank_of(refusal), refusal->text.data());
+  if (first_unlike(&Statement::kind) != all.end())
+    lockstep.abandon("the ranks have made calls of different kinds");
+  fail("the ranks disagree:\n  rank {} {}\n  rank {} {}", ranks.ids[0], all[0].text.data(),
+       rank_of(other), other->text.data());
 }
 
 }  // namespace
@@ -66,6 +105,8 @@ Ranks::Ranks(Sizes shape, std::vector<std::string> names, Sizes ids)
 }
 
 Mesh Ranks::mesh_of(Ranks ranks, std::optional<Link> link) {
+  if (link && link->position && !ranks.lockstep_)
+    ranks.lockstep_ = std::make_shared<Lockstep>(ranks.ids.at(*link->position), link->groups);
   ranks.link_ = std::move(link);
   if (ranks.threads == 0) ranks.threads = ranks.share_cores(resolve({}).timeout);
   return Mesh(std::make_shared<const Ranks>(std::move(ranks)));
@@ -97,7 +138,7 @@ Mesh Ranks::sub(const std::vector<std::string>& wanted) const {
     for (std::size_t i = 0; i < axes.size(); ++i) there[axes[i]] = within[i];
     id = ids[flatten_index(there, to_shape(shape)).constant()];
   }
-  part.line_ = line_;
+  part.lockstep_ = lockstep_;
   part.gpus_ = gpus_;
   part.threads = are_threads() ? 0 : threads;
   std::optional<Link> link = are_threads() ? std::nullopt : std::optional(Link{});
@@ -113,7 +154,7 @@ Mesh Ranks::on_cuda(std::vector<int> gpus) const {
   if (gpus.empty() && are_threads()) gpus.assign(own.begin(), own.end());
   if (gpus.empty() && !own.empty()) {
     const std::vector<Statement> all =
-        hear_all(*this, host_name(), 0, resolve({}).timeout, "that finds the ranks' hosts");
+        hear_all(*this, Statement(host_name()), resolve({}).timeout, "that finds the ranks' hosts");
     const auto before = std::ranges::count(all.begin(), all.begin() + own[0], digest({host_name()}),
                                            &Statement::digest);
     // A launcher may have shown each rank only its own GPU.
@@ -149,17 +190,7 @@ void Ranks::compute(int timeout, const Body& body) const {
 
 void Ranks::run(int timeout, const Body& body) const {
   if (are_threads()) return run_ranks_in_threads(shape, std::chrono::seconds(timeout), body);
-  if (!link_->position) return;
-  const std::scoped_lock lock(line_->mutex);
-  if (!line_->failure.empty())
-    fail<CollectiveError>("the ranks are out of step since an earlier error: {}", line_->failure);
-  try {
-    body(0, {link_->groups, std::chrono::seconds(timeout)});
-  } catch (const std::exception& error) {
-    line_->failure = error.what();
-    for (const auto& group : link_->groups) group->abandon();
-    throw;
-  }
+  if (lockstep_) lockstep_->run([&] { body(0, {link_->groups, std::chrono::seconds(timeout)}); });
 }
 
 std::vector<Tensor> Ranks::gather(const std::vector<Tensor>& locals, int timeout,
@@ -179,15 +210,16 @@ std::vector<Tensor> Ranks::gather(const std::vector<Tensor>& locals, int timeout
 }
 
 std::int64_t Ranks::agree(const std::string& claim, int timeout, std::int64_t seed) const {
-  if (are_threads() || !link_->position) return seed;
-  const std::vector<Statement> all =
-      hear_all(*this, claim, seed, timeout, "that compares the ranks' calls");
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    if (all[i].digest == all[0].digest) continue;
-    fail("the ranks disagree:\n  rank {} {}\n  rank {} {}", ids[0], all[0].text.data(), ids[i],
-         all[i].text.data());
-  }
-  return all[0].seed;
+  if (!lockstep_) return seed;
+  Statement own(claim);
+  own.seed = seed;
+  return meet(*this, own, timeout).seed;
+}
+
+void Ranks::refuse(const std::string& cause, int timeout) const {
+  Statement own(cause);
+  own.is_refusal = true;
+  meet(*this, own, timeout);
 }
 
 int Ranks::share_cores(int timeout) const {
@@ -198,8 +230,9 @@ int Ranks::share_cores(int timeout) const {
     sched_getaffinity(0, sizeof cores, &cores);
     const std::string place =
         to_string(digest({host_name(), {reinterpret_cast<const char*>(&cores), sizeof cores}}));
-    sharers = std::ranges::count(hear_all(*this, place, 0, timeout, "that finds the ranks' hosts"),
-                                 digest({place}), &Statement::digest);
+    sharers = std::ranges::count(
+        hear_all(*this, Statement(place), timeout, "that finds the ranks' hosts"), digest({place}),
+        &Statement::digest);
   }
   return static_cast<int>(std::max<std::int64_t>(usable_threads(0) / sharers, 1));
 }

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
-#include <mutex>
-
 #include <map>
+
 #include "api/distributed/gpu_links.h"
+#include "api/distributed/lockstep.h"
 #include "runtime/comm/communicator.h"
 #include "tilestitch/mesh.h"
 
@@ -39,8 +39,11 @@ class Ranks {
   Device device_of(std::size_t local) const;
   bool is_same(const Ranks& other) const;
 
-  /// Runs `body` for each rank of this process, side by side. Processes cannot find their place
-  /// again after one of them has failed, so their mesh then refuses to go on.
+  /// Null unless this process is one rank among others.
+  Lockstep* lockstep() const { return lockstep_.get(); }
+
+  /// Runs `body` for each rank of this process, side by side. If it throws, a mesh of processes is
+  /// abandoned.
   void run(int timeout, const Body& body) const;
   /// Like run(), with a communicator that takes tensors on the ranks' GPUs too, if they have any.
   void compute(int timeout, const Body& body) const;
@@ -48,8 +51,10 @@ class Ranks {
   std::vector<Tensor> gather(const std::vector<Tensor>& locals, int timeout,
                              const std::string& purpose) const;
   /// The first rank's `seed`. Throws UserError, in every process, unless all bring the same
-  /// `claim`.
+  /// `claim`. Its first word is the kind of call.
   std::int64_t agree(const std::string& claim, int timeout, std::int64_t seed = 0) const;
+  /// In place of agree(), which then throws UserError in the other processes.
+  void refuse(const std::string& cause, int timeout) const;
 
   Sizes shape;
   std::vector<std::string> names;
@@ -59,16 +64,10 @@ class Ranks {
  private:
   int share_cores(int timeout) const;
 
-  /// Sub-meshes share it.
-  struct Line {
-    std::mutex mutex;
-    std::string failure;
-  };
-
   std::optional<Link> link_;
   std::map<std::int64_t, Device> gpus_;  ///< By id, of the ranks in this process.
   std::shared_ptr<GpuLinks> gpu_links_ = std::make_shared<GpuLinks>();
-  std::shared_ptr<Line> line_ = std::make_shared<Line>();
+  std::shared_ptr<Lockstep> lockstep_;
 };
 
 }  // namespace tilestitch::detail

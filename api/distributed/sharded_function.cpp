@@ -1,4 +1,5 @@
 #include "api/distributed/named_placements.h"
+#include "api/distributed/sharded_call.h"
 #include "api/distributed/sharded_graph.h"
 #include "api/operators/call.h"
 #include "api/saved/signature.h"
@@ -43,6 +44,15 @@ class ShardedVersions::State {
         {request.type, placements_key(request.tensors)}, request.arguments,
         [&](const Version& version) { return version.recording.bind(request.arguments); },
         [&] { return std::make_shared<const Version>(compile(request)); });
+  }
+
+  std::vector<ShardedTensor> call(const Request& request) {
+    return ShardedCall(mesh_, ShardedCall::Kind::collective, settings_.timeout).run([&] {
+      const auto [version, symbols] = version_for(request);
+      std::vector<AnyTensor> inputs = request.tensors;
+      inputs.insert(inputs.end(), version->captures.begin(), version->captures.end());
+      return version->graph->run(inputs, symbols);
+    });
   }
 
  private:
@@ -93,10 +103,7 @@ ShardedVersions::ShardedVersions(const Mesh& mesh, const Distribution& distribut
     : state_(std::make_shared<State>(mesh, distribution, options, tracing)) {}
 
 std::vector<ShardedTensor> ShardedVersions::call(const Request& request) const {
-  const auto [version, symbols] = state_->version_for(request);
-  std::vector<AnyTensor> inputs = request.tensors;
-  inputs.insert(inputs.end(), version->captures.begin(), version->captures.end());
-  return version->graph->run(inputs, symbols);
+  return state_->call(request);
 }
 
 std::string ShardedVersions::explain(const Request& request) const {

@@ -60,24 +60,26 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
                                              const Bindings& symbols) {
   const Ranks& ranks = Ranks::of(mesh_);
   const ir::Graph& global = expansion_.global();
-  std::int64_t seed = 0;
+  const Tensor seed = Tensor::from({}, Sizes{0});
+  std::int64_t& number = *seed.data<std::int64_t>();  // The shards are views of it.
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (role_of(global.inputs().at(i)) != Role::seed) continue;
     const auto& given = std::get<Tensor>(inputs[i]);
-    seed = *(given.raw_data() != nullptr ? given : detail::draw_seed()).data<std::int64_t>();
+    number = *(given.raw_data() != nullptr ? given : detail::draw_seed()).data<std::int64_t>();
   }
-  if (!ranks.are_threads()) {
-    const std::string sizes = join(symbols, " ", [](const auto& it) { return it.second; });
-    seed = ranks.agree(fmt::format("runs the program {:.8} on {} ({} {})", identity_,
-                                   join(inputs, ", ", type_text), sizes, identity_),
-                       settings_.timeout, seed);
-  }
+  // What can fail comes before the ranks meet, where a failure leaves them in step.
   const Shards shards = shards_of(inputs, seed);
   std::call_once(packed_, [&] {
     for (std::size_t i = 0; i < locals_.size(); ++i)
       locals_[i].prepared =
           frozen_->prepared_for(*locals_[i].compiled, shards[i], settings_.threads);
   });
+  if (!ranks.are_threads()) {
+    const std::string sizes = join(symbols, " ", [](const auto& it) { return it.second; });
+    number = ranks.agree(fmt::format("runs the program {:.8} on {} ({} {})", identity_,
+                                     join(inputs, ", ", type_text), sizes, identity_),
+                         settings_.timeout, number);
+  }
 
   Shards results(locals_.size());
   Bindings measured = symbols;
@@ -105,7 +107,7 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
 }
 
 ShardedGraph::Shards ShardedGraph::shards_of(const std::vector<AnyTensor>& inputs,
-                                             std::int64_t seed) const {
+                                             const Tensor& seed) const {
   Shards shards(locals_.size());
   std::vector<Tensor> all;
   Sizes written;
@@ -123,8 +125,7 @@ ShardedGraph::Shards ShardedGraph::shards_of(const std::vector<AnyTensor>& input
       locals = Ranks::locals_of(*sharded);
       std::ranges::for_each(locals, note);
     } else {
-      const Tensor whole = role_of(input) == Role::seed ? Tensor::from({}, Sizes{seed})
-                                                        : std::get<Tensor>(inputs[i]);
+      const Tensor whole = role_of(input) == Role::seed ? seed : std::get<Tensor>(inputs[i]);
       note(whole);
       locals = views_for_ranks(whole, mesh_, expansion_.request().inputs[i]);
       // Replicas must not all write to one memory.

@@ -18,6 +18,7 @@ class ShardedGraph {
                std::shared_ptr<FrozenWeights> frozen);
 
   /// It takes every input of the graph. A seed may be left empty. The first rank's counts for all.
+  /// Call it within a ShardedCall.
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs, const Bindings& symbols);
 
   /// Of this process's first rank.
@@ -32,7 +33,7 @@ class ShardedGraph {
   /// By rank of this process, and by input.
   using Shards = std::vector<std::vector<Tensor>>;
 
-  Shards shards_of(const std::vector<AnyTensor>& inputs, std::int64_t seed) const;
+  Shards shards_of(const std::vector<AnyTensor>& inputs, const Tensor& seed) const;
   void write_back(const std::vector<AnyTensor>& inputs, const Shards& shards) const;
 
   Mesh mesh_;

@@ -1,5 +1,6 @@
 #include "api/distributed/named_placements.h"
 #include "api/distributed/ranks.h"
+#include "api/distributed/sharded_call.h"
 #include "api/distributed/sharded_graph.h"
 #include "api/distributed/shards.h"
 #include "api/saved/loaded_program.h"
@@ -9,6 +10,9 @@
 #include "runtime/strided.h"
 
 namespace tilestitch {
+
+using detail::ShardedCall;
+
 namespace detail {
 
 class LoadedShards {
@@ -32,6 +36,7 @@ class LoadedShards {
   }
 
   const Mesh& mesh() const { return mesh_; }
+  int timeout() const { return settings_.timeout; }
 
   const ir::Entry& entry(const std::string& name) const {
     return choose_entry(entries_, name, &ir::Entry::name);
@@ -78,7 +83,7 @@ class LoadedShards {
   ShardedGraph& graph_for(const ir::Entry& entry, const std::vector<AnyTensor>& inputs) {
     const sharding::Request request =
         as_they_lie(request_for(entry.graph, mesh_.shape(), distribution_), inputs);
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock lock(compiling_);
     return graphs_
         .try_emplace({entry.name, join(request.inputs)}, entry.graph, mesh_, request, settings_,
                      frozen_)
@@ -123,7 +128,7 @@ class LoadedShards {
   std::shared_ptr<FrozenWeights> frozen_;
   std::map<std::string, Signature> signatures_;
   ShardedState weights_;
-  std::mutex mutex_;
+  Turn compiling_;
   std::map<std::pair<std::string, std::string>, ShardedGraph> graphs_;
 };
 
@@ -139,11 +144,15 @@ std::vector<Port> ShardedProgram::inputs() const {
 
 const Mesh& ShardedProgram::mesh() const { return loaded_->mesh(); }
 
-ShardedState ShardedProgram::new_state() const { return loaded_->new_state(); }
+ShardedState ShardedProgram::new_state() const {
+  return ShardedCall(mesh(), ShardedCall::Kind::local).run([&] { return loaded_->new_state(); });
+}
 
 std::vector<ShardedTensor> ShardedProgram::run(const std::vector<AnyTensor>& inputs,
                                                const ShardedState& state) const {
-  return loaded_->run(loaded_->entry(entry_), inputs, state);
+  return ShardedCall(mesh(), ShardedCall::Kind::collective, loaded_->timeout()).run([&] {
+    return loaded_->run(loaded_->entry(entry_), inputs, state);
+  });
 }
 
 std::string ShardedProgram::explain() const {
@@ -152,7 +161,10 @@ std::string ShardedProgram::explain() const {
 
 ShardedProgram load(const std::filesystem::path& path, const Mesh& mesh,
                     const Distribution& distribution, const Options& options) {
-  return {std::make_shared<detail::LoadedShards>(path, mesh, distribution, options), ""};
+  return ShardedCall(mesh, ShardedCall::Kind::local).run([&] {
+    return ShardedProgram(std::make_shared<detail::LoadedShards>(path, mesh, distribution, options),
+                          "");
+  });
 }
 
 }  // namespace tilestitch

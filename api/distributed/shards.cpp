@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/distributed/ranks.h"
+#include "api/distributed/sharded_call.h"
 #include "base/check.h"
 #include "base/number.h"
 #include "base/settings.h"
@@ -15,6 +16,7 @@ namespace tilestitch {
 namespace {
 
 using detail::Ranks;
+using detail::ShardedCall;
 
 Tensor part_of(const Tensor& whole, const Block& block) {
   const bool is_empty = std::ranges::count(block.shape, 0) > 0;
@@ -107,6 +109,43 @@ std::vector<Block> blocks_from(const std::vector<Sizes>& shapes, const Ranks& ra
   return blocks;
 }
 
+void expect_fitting(const std::vector<Tensor>& locals, const Ranks& ranks,
+                    const Placements& placements, const std::optional<Sizes>& shape) {
+  const Sizes positions = ranks.local_positions();
+  if (locals.empty() || locals.size() != positions.size())
+    fail("this process has {} rank(s), but there are {} local tensor(s)", positions.size(),
+         locals.size());
+  const Tensor& first = locals.front();
+  for (std::size_t i = 0; i < locals.size(); ++i) {
+    const Sizes wanted = shape ? local_block(*shape, ranks.shape, placements,
+                                             coordinate_of(positions[i], ranks.shape))
+                                     .shape
+                               : locals[i].shape();
+    if (locals[i].dtype() == first.dtype() && locals[i].shape() == wanted &&
+        wanted.size() == first.shape().size())
+      continue;
+    fail("rank {} has {}, which does not fit {}", ranks.ids[positions[i]], describe(locals[i]),
+         shape ? fmt::format("{}{} as {}", first.dtype(), bracketed(*shape), placements)
+               : "the first rank's " + describe(first));
+  }
+}
+
+/// Of every position.
+std::vector<Sizes> shapes_of_all(const Ranks& ranks, const std::vector<Tensor>& locals,
+                                 const Placements& placements, int timeout) {
+  ranks.agree(fmt::format("joins {} tensors of {} dim(s) as {}", locals[0].dtype(),
+                          locals[0].shape().size(), placements),
+              timeout);
+  std::vector<Tensor> own(locals.size());
+  std::ranges::transform(locals, own.begin(), [](const Tensor& it) {
+    return Tensor::from({std::ssize(it.shape())}, it.shape());
+  });
+  std::vector<Sizes> shapes;
+  for (const Tensor& it : ranks.gather(own, timeout, "of local shapes"))
+    shapes.push_back(it.to_vector<std::int64_t>());
+  return shapes;
+}
+
 }  // namespace
 
 Placements or_replicated(const Placements& placements, const Sizes& mesh) {
@@ -133,13 +172,15 @@ std::vector<Tensor> views_for_ranks(const Tensor& whole, const Mesh& mesh,
 
 ShardedTensor distribute_tensor(const Tensor& whole, const Mesh& mesh,
                                 const Placements& placements) {
-  const Placements all = or_replicated(placements, mesh.shape());
-  std::vector<Tensor> locals = views_for_ranks(whole, mesh, all);
-  for (std::size_t i = 0; i < locals.size(); ++i) {
-    const Device device = Ranks::of(mesh).device_of(i);
-    locals[i] = locals[i].device() == device ? locals[i].clone() : locals[i].to(device);
-  }
-  return Ranks::tensor(mesh, whole.shape(), whole.dtype(), all, std::move(locals));
+  return ShardedCall(mesh, ShardedCall::Kind::local).run([&] {
+    const Placements all = or_replicated(placements, mesh.shape());
+    std::vector<Tensor> locals = views_for_ranks(whole, mesh, all);
+    for (std::size_t i = 0; i < locals.size(); ++i) {
+      const Device device = Ranks::of(mesh).device_of(i);
+      locals[i] = locals[i].device() == device ? locals[i].clone() : locals[i].to(device);
+    }
+    return Ranks::tensor(mesh, whole.shape(), whole.dtype(), all, std::move(locals));
+  });
 }
 
 ShardedTensor::ShardedTensor(Mesh mesh, Sizes shape, DType dtype, Placements placements,
@@ -154,48 +195,35 @@ ShardedTensor ShardedTensor::from_local(const std::vector<Tensor>& locals, const
                                         const Placements& placements,
                                         const std::optional<Sizes>& shape, const Options& options) {
   const Ranks& ranks = Ranks::of(mesh);
-  const Sizes positions = ranks.local_positions();
-  if (positions.empty() && !locals.empty())
+  if (ranks.local_positions().empty() && !locals.empty())
     return {mesh, shape.value_or(locals[0].shape()), locals[0].dtype(), placements, {}};
-  if (locals.empty() || locals.size() != positions.size())
-    fail("this process has {} rank(s), but there are {} local tensor(s)", positions.size(),
-         locals.size());
-  const Tensor& first = locals.front();
-  for (std::size_t i = 0; i < locals.size(); ++i) {
-    const Sizes wanted = shape ? local_block(*shape, mesh.shape(), placements,
-                                             coordinate_of(positions[i], mesh.shape()))
-                                     .shape
-                               : locals[i].shape();
-    if (locals[i].dtype() == first.dtype() && locals[i].shape() == wanted &&
-        wanted.size() == first.shape().size())
-      continue;
-    fail("rank {} has {}, which does not fit {}", ranks.ids[positions[i]], describe(locals[i]),
-         shape ? fmt::format("{}{} as {}", first.dtype(), bracketed(*shape), placements)
-               : "the first rank's " + describe(first));
+  if (shape) {
+    ShardedCall(mesh, ShardedCall::Kind::local).run([&] {
+      expect_fitting(locals, ranks, placements, shape);
+    });
+    return {mesh, *shape, locals[0].dtype(), placements, locals};
   }
-  if (shape) return {mesh, *shape, first.dtype(), placements, locals};
-
   const int timeout = resolve(options).timeout;
-  ranks.agree(fmt::format("joins {} tensors of {} dim(s) as {}", first.dtype(),
-                          first.shape().size(), placements),
-              timeout);
-  std::vector<Tensor> own(locals.size());
-  std::ranges::transform(locals, own.begin(), [](const Tensor& it) {
-    return Tensor::from({std::ssize(it.shape())}, it.shape());
+  const std::vector<Sizes> shapes =
+      ShardedCall(mesh, ShardedCall::Kind::collective, timeout).run([&] {
+        expect_fitting(locals, ranks, placements, shape);
+        return shapes_of_all(ranks, locals, placements, timeout);
+      });
+  // The ranks meet again, so that shapes that do not fit together leave them in step.
+  return ShardedCall(mesh, ShardedCall::Kind::collective, timeout).run([&] {
+    const Tensor& first = locals.front();
+    Sizes global;
+    const std::vector<Block> blocks = blocks_from(
+        shapes, ranks, arrange(placements, "a tensor", to_shape(first.shape()), mesh.shape()).spec,
+        global);
+    ranks.agree(fmt::format("joins tensors to {}", bracketed(global)), timeout);
+    if (std::ranges::equal(shapes, blocks_of(global, mesh.shape(), placements), {}, {},
+                           &Block::shape))
+      return ShardedTensor(mesh, global, first.dtype(), placements, locals);
+    return distribute_tensor(assemble(pieces_of_all(ranks, locals, blocks, timeout), blocks, global,
+                                      mesh.shape(), placements),
+                             mesh, placements);
   });
-  std::vector<Sizes> shapes;
-  for (const Tensor& it : ranks.gather(own, timeout, "of local shapes"))
-    shapes.push_back(it.to_vector<std::int64_t>());
-  Sizes global;
-  const std::vector<Block> blocks = blocks_from(
-      shapes, ranks, arrange(placements, "a tensor", to_shape(first.shape()), mesh.shape()).spec,
-      global);
-  if (std::ranges::equal(shapes, blocks_of(global, mesh.shape(), placements), {}, {},
-                         &Block::shape))
-    return {mesh, global, first.dtype(), placements, locals};
-  return distribute_tensor(assemble(pieces_of_all(ranks, locals, blocks, timeout), blocks, global,
-                                    mesh.shape(), placements),
-                           mesh, placements);
 }
 
 Tensor ShardedTensor::local(std::optional<std::int64_t> rank) const {
@@ -211,11 +239,13 @@ Tensor ShardedTensor::full(const Options& options) const {
   if (locals_.empty()) fail("this process is outside the mesh, and has no part of the tensor");
   const Ranks& ranks = Ranks::of(mesh_);
   const int timeout = resolve(options).timeout;
-  ranks.agree(fmt::format("gathers {}{} as {}", dtype_, bracketed(shape_), placements_), timeout);
-  const std::vector<Block> blocks = blocks_of(shape_, mesh_.shape(), placements_);
-  return assemble(pieces_of_all(ranks, locals_, blocks, timeout), blocks, shape_, mesh_.shape(),
-                  placements_)
-      .to(ranks.device_of(0));
+  return ShardedCall(mesh_, ShardedCall::Kind::collective, timeout).run([&] {
+    ranks.agree(fmt::format("gathers {}{} as {}", dtype_, bracketed(shape_), placements_), timeout);
+    const std::vector<Block> blocks = blocks_of(shape_, mesh_.shape(), placements_);
+    return assemble(pieces_of_all(ranks, locals_, blocks, timeout), blocks, shape_, mesh_.shape(),
+                    placements_)
+        .to(ranks.device_of(0));
+  });
 }
 
 }  // namespace tilestitch

@@ -5,6 +5,7 @@
 #include "base/check.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
+#include "runtime/comm/waiting.h"
 
 namespace nb = nanobind;
 
@@ -29,10 +30,15 @@ class ProcessTransfer : public Transfer {
       : engine_(std::move(engine)), work_(std::move(work)) {}
 
   bool wait(Deadline deadline) override {
-    const std::chrono::duration<double> left = deadline - Deadline::clock::now();
-    return in_python([&] {
-      return nb::cast<bool>(object_of(engine_).attr("finish")(object_of(work_), left.count()));
-    });
+    const auto finish = [&] {
+      const std::chrono::duration<double> slice = kBetweenLooks;
+      return nb::cast<bool>(object_of(engine_).attr("finish")(object_of(work_), slice.count()));
+    };
+    while (!in_python(finish)) {
+      if (Deadline::clock::now() > deadline) return false;
+      poll_interruption();
+    }
+    return true;
   }
 
  private:
@@ -46,6 +52,14 @@ class ProcessGroup : public Group {
       : engine_(hold_tensor(engine, true)), size_(size) {}
 
   std::int64_t size() const override { return size_; }
+
+  void abandon(const std::string& notice) override {
+    in_python([&] { object_of(engine_).attr("abandon")(nb::bytes(notice.data(), notice.size())); });
+  }
+
+  void expect_no_notice() override {
+    in_python([&] { object_of(engine_).attr("expect_no_notice")(); });
+  }
 
   std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
                                   const Tensor& result) override {

@@ -207,6 +207,7 @@ void bind_program(nb::module_& module) {
                    [](const Settings& it) { return it.fallback == Policy::allow; })
       .def("for_gpu", [](const Settings& it, int gpu) { return for_device(it, Device::cuda(gpu)); })
       .def_ro("min_ops", &Settings::min_ops)
+      .def_ro("timeout", &Settings::timeout)
       .def_ro("threads", &Settings::threads);
   nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects, int, nb::object>());
   nb::class_<DiskCache>(module, "DiskCache")

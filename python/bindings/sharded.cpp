@@ -8,6 +8,7 @@
 
 #include "api/distributed/named_placements.h"
 #include "api/distributed/ranks.h"
+#include "api/distributed/sharded_call.h"
 #include "api/distributed/sharded_graph.h"
 #include "base/check.h"
 #include "compiler/passes/passes.h"
@@ -26,6 +27,7 @@ namespace tilestitch::python {
 namespace {
 
 using detail::Ranks;
+using detail::ShardedCall;
 using Objects = std::vector<nb::object>;
 using Texts = std::vector<std::string>;
 using Unlocked = nb::call_guard<WithoutGil>;
@@ -61,18 +63,56 @@ void bind_layouts(nb::module_& module) {
       .def("xla_sharding", xla_sharding);
 }
 
-Mesh mesh_of_groups(const Sizes& shape, const Texts& names, const Sizes& ranks,
-                    std::optional<std::int64_t> position, const Objects& groups) {
-  Ranks::Link link{position};
-  for (std::size_t axis = 0; axis < groups.size(); ++axis)
-    link.groups.push_back(process_group(groups[axis], shape.at(axis)));
+/// Runs `set_up` without the GIL. If it fails, the other ranks do not wait for this one.
+template <class SetUp>
+void with_groups(const Sizes& shape, const Objects& engines, std::int64_t rank,
+                 const SetUp& set_up) {
+  Communicator communicator{{}, std::chrono::seconds(resolve({}).timeout)};
+  for (std::size_t axis = 0; axis < engines.size(); ++axis)
+    communicator.groups.push_back(process_group(engines[axis], shape.at(axis)));
   const WithoutGil unlocked;
+  detail::Lockstep(rank, communicator.groups).run([&] { set_up(communicator); });
+}
+
+/// Waits for every rank of a mesh.
+void meet(const Sizes& shape, const Objects& engines, std::int64_t rank) {
+  with_groups(shape, engines, rank, [](const Communicator& communicator) {
+    communicator.gather_all(Tensor::from({}, Sizes{0}), "that sets up a mesh");
+    try {
+      // A rank may have come and gone again.
+      for (const auto& group : communicator.groups) group->expect_no_notice();
+    } catch (const Error& error) {
+      fail<CollectiveError>("setting up a mesh failed: {}", error.what());
+    }
+  });
+}
+
+Mesh mesh_of_groups(const Sizes& shape, const Texts& names, const Sizes& ranks,
+                    std::optional<std::int64_t> position, const Objects& engines) {
+  Ranks::Link link{position};
   const Sizes coordinate = coordinate_of(position.value_or(0), shape);
-  for (std::size_t axis = 0; axis < link.groups.size(); ++axis) {
-    link.groups[axis] = through_shared_memory(link.groups[axis], coordinate[axis],
-                                              std::chrono::seconds(resolve({}).timeout));
-  }
+  with_groups(
+      shape, engines, ranks.at(position.value_or(0)), [&](const Communicator& communicator) {
+        for (const auto& group : communicator.groups) {
+          link.groups.push_back(
+              through_shared_memory(group, coordinate[link.groups.size()], communicator.timeout));
+        }
+      });
+  const WithoutGil unlocked;
   return Ranks::mesh_of({shape, names, ranks}, std::move(link));
+}
+
+/// It is not in Python, where Ctrl-C could come before its first line.
+void leave(const ShardedCall& call, nb::handle kind, nb::handle error, nb::handle /*traceback*/) {
+  if (kind.is_none()) return;
+  detail::Cause cause{"it was interrupted", true};
+  if (nb::isinstance(error, PyExc_Exception)) {
+    const nb::object lines = nb::module_::import_("traceback").attr("format_exception_only")(error);
+    const nb::object text = nb::str("").attr("join")(lines).attr("strip")();
+    cause = {nb::bytes(text.attr("encode")("utf-8", "replace")).c_str()};
+  }
+  const WithoutGil unlocked;
+  call.leave(cause);
 }
 
 void bind_mesh(nb::module_& module) {
@@ -89,7 +129,19 @@ void bind_mesh(nb::module_& module) {
       .def("ranks", &Mesh::ranks)
       .def("local_ranks", &Mesh::local_ranks)
       .def("coordinate", &Mesh::coordinate)
+      .def("are_threads", [](const Mesh& it) { return Ranks::of(it).are_threads(); })
       .def("sub", &Mesh::sub);
+  module.def("meet", meet);
+  nb::class_<ShardedCall>(module, "ShardedCall")
+      .def(
+          "__init__",
+          [](ShardedCall* self, const Mesh& mesh, bool is_collective, std::optional<int> timeout) {
+            using Kind = ShardedCall::Kind;
+            new (self) ShardedCall(mesh, is_collective ? Kind::collective : Kind::local, timeout);
+          },
+          "mesh"_a, "is_collective"_a, "timeout"_a.none(), nb::keep_alive<1, 2>())
+      .def("__enter__", [](const ShardedCall& /*call*/) {})
+      .def("__exit__", leave, "kind"_a.none(), "error"_a.none(), "traceback"_a.none());
 }
 
 void bind_tensors(nb::module_& module) {

@@ -3,12 +3,15 @@
 Where ranks are processes, all must make the same calls in the same order.
 """
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NoReturn, TypeVar, cast
 
 from tilestitch import _core
 from tilestitch._arrays import as_array, option_texts
 from tilestitch._placements import Placement, Placements, from_text, to_text
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def _shape(given: int | Sequence[int]) -> list[int]:
@@ -19,6 +22,43 @@ def _on(device: str, inner: _core.Mesh) -> _core.Mesh:
     if device not in ("cpu", "cuda"):
         raise _core.UserError(f"the device is '{device}', but a mesh must be on 'cpu' or 'cuda'")
     return inner.on_cuda([]) if device == "cuda" else inner
+
+
+def in_step(mesh: "Mesh", is_collective: bool, timeout: int | None = None) -> _core.ShardedCall:
+    """A block that, however it fails, leaves the ranks all in step or the mesh failed for all."""
+    if not isinstance(mesh, Mesh):
+        raise _core.UserError(f"the mesh is a {type(mesh).__name__}; see Mesh.from_torch")
+    return _core.ShardedCall(mesh._inner, is_collective, timeout)
+
+
+def collective(method: _Method) -> _Method:
+    """Keeps a method of an OnMesh in step, even if its arguments do not fit its signature."""
+
+    @functools.wraps(method)
+    def call(self: "OnMesh", /, *args: Any, **kwargs: Any) -> Any:
+        with in_step(self._mesh, True, self._timeout):
+            return method(self, *args, **kwargs)
+
+    return cast(_Method, call)
+
+
+class OnMesh:
+    """What the ranks of a mesh hold together, and so cannot go to another process."""
+
+    _mesh: "Mesh"
+    _timeout: int | None = None
+    _instead_of_pickling: ClassVar[str]
+
+    def __copy__(self) -> Any:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"cannot pickle or deep-copy a {type(self).__name__}, since the ranks of its mesh hold"
+            f" it together: {self._instead_of_pickling}"
+        )
 
 
 class Mesh:
@@ -90,12 +130,37 @@ class Mesh:
         """The ranks that differ from this process's first only along the named axes."""
         return self._of(self._inner.sub([names] if isinstance(names, str) else names))
 
+    def __copy__(self) -> "Mesh":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Mesh":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._inner.are_threads():
+            raise TypeError(
+                "cannot pickle a mesh of processes: have each process make its own, with"
+                " Mesh.from_torch or Mesh.from_mpi"
+            )
+        devices = [*map(self.device, self.ranks)]
+        gpus = [int(it.removeprefix("cuda:")) for it in devices if it != "cpu"]
+        return _mesh_of_threads, (self.shape, self.names, self.ranks, gpus)
+
     def __repr__(self) -> str:
         return f"Mesh({self.shape}, {self.names})"
 
 
-class ShardedTensor:
+def _mesh_of_threads(
+    shape: Sequence[int], names: Sequence[str], ranks: Sequence[int], gpus: Sequence[int]
+) -> Mesh:
+    inner = _core.Mesh(shape, names, ranks)
+    return Mesh._of(inner.on_cuda(gpus) if gpus else inner)
+
+
+class ShardedTensor(OnMesh):
     """A tensor of which each rank has a part."""
+
+    _instead_of_pickling = "keep what its full() or local() gives, and distribute that again"
 
     def __init__(self, inner: _core.ShardedTensor, requires_grad: bool = False) -> None:
         self._inner = inner
@@ -110,8 +175,10 @@ class ShardedTensor:
 
         Without a global ``shape``, the ranks add theirs up.
         """
-        arrays = [*map(as_array, local if isinstance(local, list | tuple) else [local])]
-        return cls(_core.ShardedTensor.from_local(arrays, mesh._inner, to_text(placements), shape))
+        with in_step(mesh, shape is None):
+            arrays = [*map(as_array, local if isinstance(local, list | tuple) else [local])]
+            text = to_text(placements)
+            return cls(_core.ShardedTensor.from_local(arrays, mesh._inner, text, shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -121,6 +188,8 @@ class ShardedTensor:
     def mesh(self) -> Mesh:
         return Mesh._of(self._inner.mesh())
 
+    _mesh = mesh
+
     @property
     def placements(self) -> tuple[Placement, ...]:
         return from_text(self._inner.placements())
@@ -129,6 +198,7 @@ class ShardedTensor:
         """A rank's own memory. By default that of this process's first."""
         return self._inner.local(rank)
 
+    @collective
     def full(self, timeout: int | None = None) -> Any:
         """A copy of the whole, in every process."""
         return self._inner.full(option_texts({"timeout": timeout}))
@@ -167,4 +237,5 @@ def distribute_named(whole: Any, mesh: Mesh, placements: Placements, name: str) 
 
 def distribute_tensor(tensor: Any, mesh: Mesh, placements: Placements = None) -> ShardedTensor:
     """Each rank copies its part of the tensor, which every process must have."""
-    return distribute_named(tensor, mesh, placements, "the tensor")
+    with in_step(mesh, False):
+        return distribute_named(tensor, mesh, placements, "the tensor")

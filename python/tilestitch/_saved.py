@@ -7,7 +7,7 @@ from typing import Any
 
 from tilestitch import _core
 from tilestitch._arrays import as_array, option_texts
-from tilestitch._mesh import Mesh, ShardedTensor, as_operand, inner_of
+from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import Placements, to_text
 
 Path = str | os.PathLike[str]
@@ -86,21 +86,30 @@ def load(path: Path, *, log: logging.Logger | None = None, **options: Any) -> Pr
     return Program(_core.load(path, option_texts(options), log))
 
 
-class ShardedProgram:
+def _sharded_state(name: str, given: Any) -> _core.ShardedTensor:
+    if not isinstance(given, ShardedTensor):
+        raise _core.UserError(f"the state '{name}' must be a ShardedTensor, as new_state() makes")
+    return given._inner
+
+
+class ShardedProgram(OnMesh):
     """One entry point of a saved program on a mesh. Otherwise it is like Program."""
 
-    def __init__(self, loaded: _core.ShardedProgram, mesh: Mesh) -> None:
-        self._loaded, self._mesh = loaded, mesh
+    _instead_of_pickling = "pass its path, and call load_sharded where it is to run"
 
+    def __init__(self, loaded: _core.ShardedProgram, mesh: Mesh, timeout: int | None) -> None:
+        self._loaded, self._mesh, self._timeout = loaded, mesh, timeout
+
+    @collective
     def __call__(
         self, *tensors: Any, state: Mapping[str, ShardedTensor] | None = None
     ) -> tuple[ShardedTensor, ...]:
         inputs = [inner_of(as_operand(it, self._mesh)) for it in tensors]
-        held = {name: it._inner for name, it in (state or {}).items()}
+        held = {name: _sharded_state(name, it) for name, it in (state or {}).items()}
         return tuple(map(ShardedTensor, self._loaded.run(inputs, held)))
 
     def entry(self, name: str) -> "ShardedProgram":
-        return ShardedProgram(self._loaded.entry(name), self._mesh)
+        return ShardedProgram(self._loaded.entry(name), self._mesh, self._timeout)
 
     def new_state(self) -> dict[str, ShardedTensor]:
         return {name: ShardedTensor(it) for name, it in self._loaded.new_state().items()}
@@ -121,8 +130,9 @@ def load_sharded(
 
     ``placements`` maps patterns of the names of weights, state, arguments and outputs.
     """
-    named = [(pattern, to_text(it)) for pattern, it in placements.items()]
-    distribution = _core.Distribution([], [], named, allow_partial)
-    return ShardedProgram(
-        _core.load_sharded(path, mesh._inner, distribution, option_texts(options)), mesh
-    )
+    with in_step(mesh, False):
+        named = [(pattern, to_text(it)) for pattern, it in placements.items()]
+        distribution = _core.Distribution([], [], named, allow_partial)
+        texts = option_texts(options)
+        loaded = _core.load_sharded(path, mesh._inner, distribution, texts)
+        return ShardedProgram(loaded, mesh, _core.Settings(texts).timeout)

@@ -4,7 +4,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tilestitch._mesh import Mesh
+from tilestitch._mesh import Mesh, in_step
 from tilestitch._placements import Placements, to_text
 
 if TYPE_CHECKING:
@@ -49,7 +49,8 @@ def distribute_module(
     """
     from tilestitch._torch.sharded_module import ShardedModule
 
-    return ShardedModule(module, mesh, placements, input_fn, output_fn, spmd_arguments)
+    with in_step(mesh, False):
+        return ShardedModule(module, mesh, placements, input_fn, output_fn, spmd_arguments)
 
 
 def constrain(tensor: Any, placements: Placements) -> Any:

@@ -13,6 +13,10 @@ void* library();
 std::int64_t world_rank();
 std::int64_t world_size();
 
+/// Waits for every process. Unlike split_world() it can time out and be interrupted, so call it
+/// first.
+void meet_all(std::chrono::seconds timeout);
+
 /// Every process calls it. Those with the same `line` form a group, in the order of `member`. A
 /// negative line gives none.
 std::shared_ptr<Group> split_world(std::int64_t line, std::int64_t member);

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <climits>
 #include <cstring>
-#include <thread>
 
 #include "base/check.h"
 #include "base/number.h"
+#include "runtime/comm/waiting.h"
 #include "runtime/cuda/gpu.h"
 
 namespace tilestitch::nccl {
@@ -76,8 +76,12 @@ int type_of(DType dtype) {
 
 class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
  public:
-  NcclGroup(std::int64_t size, Device device, std::chrono::seconds timeout)
-      : size_(size), device_(device), timeout_(timeout), stream_(cuda::new_stream(device)) {}
+  NcclGroup(const std::shared_ptr<Group>& hosts, Device device, std::chrono::seconds timeout)
+      : hosts_(hosts),
+        size_(hosts->size()),
+        device_(device),
+        timeout_(timeout),
+        stream_(cuda::new_stream(device)) {}
 
   void connect(const Id& id, std::int64_t member) {
     const cuda::Queue queue(device_);
@@ -97,8 +101,8 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
     return type_of(dtype) >= 0 && combiner <= (is_float(dtype) ? Combiner::add : Combiner::min);
   }
 
-  /// Any thread may call it. The rank's own thread then stops at its next look.
-  void abandon() override { is_abandoned_ = true; }
+  /// The rank's own thread stops at its next look. Other processes hear of it through their hosts.
+  void abandon(const std::string& /*notice*/) override { is_abandoned_ = true; }
 
   std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
                                   const Tensor& result) override;
@@ -111,17 +115,19 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
 
   /// Whether `is_done` came true in time. Without that, or after an error, the group is aborted.
   bool poll(Deadline deadline, const std::function<bool(int state)>& is_done) {
-    const Deadline patience = Deadline::clock::now() + std::chrono::milliseconds(5);
+    const auto has_finished = [&] {
+      if (is_abandoned_) fail<Error>("another rank has stopped");
+      int state = 0;
+      get_state(handle_.get(), &state);
+      check(state);
+      return is_done(state);
+    };
+    const auto look = [&] {
+      if (const auto hosts = hosts_.lock()) hosts->expect_no_notice();
+    };
     try {
-      for (Deadline now; now < deadline; now = Deadline::clock::now()) {
-        if (is_abandoned_) fail<Error>("another rank has stopped");
-        int state = 0;
-        get_state(handle_.get(), &state);
-        check(state);
-        if (is_done(state)) return true;
-        std::this_thread::sleep_for(std::chrono::microseconds(now < patience ? 0 : 200));
-      }
-    } catch (const Error&) {
+      if (wait_until(deadline, has_finished, look)) return true;
+    } catch (...) {
       abort();
       throw;
     }
@@ -163,6 +169,7 @@ class NcclGroup : public Group, public std::enable_shared_from_this<NcclGroup> {
     return status != 0 ? status : ending;
   }
 
+  std::weak_ptr<Group> hosts_;  ///< Those of threads last for one call.
   std::int64_t size_;
   Device device_;
   std::chrono::seconds timeout_;
@@ -237,7 +244,7 @@ std::shared_ptr<Group> connect(const Communicator& hosts, std::int64_t axis, std
                                           "the all_gather that starts NCCL");
   ids.wait();
   std::memcpy(&id, ids.result().raw_data(), sizeof id);
-  const auto group = std::make_shared<NcclGroup>(hosts.groups[axis]->size(), device, hosts.timeout);
+  const auto group = std::make_shared<NcclGroup>(hosts.groups[axis], device, hosts.timeout);
   try {
     group->connect(id, member);
   } catch (const Error& error) {

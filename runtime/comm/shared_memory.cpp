@@ -9,10 +9,10 @@
 #include <atomic>
 #include <cstring>
 #include <random>
-#include <thread>
 
 #include "base/check.h"
 #include "runtime/comm/communicator.h"
+#include "runtime/comm/waiting.h"
 #include "runtime/memory.h"
 
 namespace tilestitch {
@@ -21,12 +21,19 @@ namespace {
 constexpr std::int64_t kSlots = 4;
 constexpr std::int64_t kSlotBytes = 1 << 21;
 
-/// Only its member writes to it. Turns count the group's collectives, from 1.
+/// Turns count the group's collectives, from 1.
 struct Slot {
   alignas(kAlignment) std::atomic<std::int64_t> posted;
   std::atomic<std::int64_t> finished;
   std::int64_t bytes;
   alignas(kAlignment) std::array<char, kSlotBytes> operand;
+};
+
+/// One member's part of the file. Only that member writes to it.
+struct Desk {
+  std::array<Slot, kSlots> slots;
+  std::atomic<bool> has_notice;
+  NoticeText notice;
 };
 
 /// Each member locks one byte of the file for as long as it lives.
@@ -46,7 +53,7 @@ class SharedGroup : public Group {
       : engine_(std::move(engine)),
         member_(member),
         file_(file),
-        bytes_(engine_->size() * kSlots * sizeof(Slot)) {
+        bytes_(engine_->size() * sizeof(Desk)) {
     struct flock life = life_of(member);
     // Without the reservation, a full file system would be a bus error later.
     if (file >= 0 && posix_fallocate(file, 0, static_cast<off_t>(bytes_)) == 0 &&
@@ -63,6 +70,19 @@ class SharedGroup : public Group {
 
   bool is_usable() const { return memory_ != MAP_FAILED; }
   std::int64_t size() const override { return engine_->size(); }
+
+  void abandon(const std::string& notice) override {
+    Desk& own = desk(member_);
+    notice.copy(own.notice.data(), own.notice.size() - 1);
+    own.has_notice = true;
+    engine_->abandon(notice);
+  }
+
+  void expect_no_notice() override {
+    for (std::int64_t member = 0; member < size(); ++member) {
+      if (desk(member).has_notice) fail<Error>("{}", desk(member).notice.data());
+    }
+  }
 
   std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
                                   const Tensor& result) override {
@@ -93,9 +113,8 @@ class SharedGroup : public Group {
     Tensor result;
   };
 
-  Slot& slot(std::int64_t member, std::int64_t index) const {
-    return static_cast<Slot*>(memory_)[member * kSlots + index];
-  }
+  Desk& desk(std::int64_t member) const { return static_cast<Desk*>(memory_)[member]; }
+  Slot& slot(std::int64_t member, std::int64_t index) const { return desk(member).slots[index]; }
 
   bool finish(const SharedTransfer& transfer, Deadline deadline) {
     const std::int64_t index = transfer.turn % kSlots;
@@ -113,18 +132,16 @@ class SharedGroup : public Group {
   }
 
   bool await_all(std::int64_t index, std::atomic<std::int64_t> Slot::* counter, std::int64_t turn,
-                 Deadline deadline) const {
-    const auto spinning = Deadline::clock::now() + std::chrono::milliseconds(10);
+                 Deadline deadline) {
     for (std::int64_t member = 0; member < size(); ++member) {
-      const auto is_behind = [&] { return slot(member, index).*counter < turn; };
-      while (is_behind() && Deadline::clock::now() < spinning) std::this_thread::yield();
-      while (is_behind()) {
+      const auto has_come = [&] { return slot(member, index).*counter >= turn; };
+      const auto look = [&] {
         struct flock life = life_of(member);
         const bool has_ended = fcntl(file_, F_OFD_GETLK, &life) == 0 && life.l_type == F_UNLCK;
-        if (has_ended && is_behind()) fail<Error>("another rank has ended");
-        if (Deadline::clock::now() > deadline) return false;
-        std::this_thread::sleep_for(std::chrono::microseconds(100));
-      }
+        expect_no_notice();
+        if (has_ended && !has_come()) fail<Error>("another rank has ended");
+      };
+      if (!wait_until(deadline, has_come, look)) return false;
     }
     return true;
   }
@@ -150,14 +167,12 @@ std::shared_ptr<Group> through_shared_memory(std::shared_ptr<Group> engine, std:
   const auto name_for = [](std::int64_t number) { return fmt::format("/tilestitch-{:x}", number); };
   std::random_device device;
   const std::int64_t proposal = std::uniform_int_distribution<std::int64_t>()(device);
-  int file = member == 0 ? shm_open(name_for(proposal).c_str(), O_RDWR | O_CREAT | O_EXCL,
-                                    S_IRUSR | S_IWUSR)
-                         : -1;
+  if (member == 0)
+    close(shm_open(name_for(proposal).c_str(), O_RDWR | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR));
   const std::shared_ptr<void> unlinks(
       nullptr, [&](void* /*none*/) { shm_unlink(name_for(proposal).c_str()); });
   const std::string name = name_for(hear_all(proposal).front());
-  if (member != 0) file = shm_open(name.c_str(), O_RDWR, 0);
-  auto shared = std::make_shared<SharedGroup>(engine, member, file);
+  auto shared = std::make_shared<SharedGroup>(engine, member, shm_open(name.c_str(), O_RDWR, 0));
   if (std::ranges::count(hear_all(shared->is_usable() ? 1 : 0), 0) > 0) return engine;
   return shared;
 }

@@ -7,7 +7,10 @@
 #include <thread>
 
 #include "base/check.h"
+#include "base/interruption.h"
 #include "base/placements.h"
+#include "runtime/affinity.h"
+#include "runtime/comm/waiting.h"
 #include "runtime/threads.h"
 
 namespace tilestitch {
@@ -20,12 +23,25 @@ struct Hall {
     std::atomic<std::size_t> arrived{0};
   };
 
+  /// Whether `is_done`, which is asked under the mutex, came true in time.
+  template <class IsDone>
+  bool await(Deadline deadline, const IsDone& is_done) {
+    for (Deadline now = Deadline::clock::now(); now < deadline; now = Deadline::clock::now()) {
+      poll_interruption();
+      std::unique_lock lock(mutex);
+      if (news.wait_until(lock, now + kBetweenLooks, is_done)) return true;
+    }
+    return false;
+  }
+
   bool has_a_core_for_each = false;
   std::mutex mutex;
   std::condition_variable news;
   /// By mesh axis, the group's first rank, and the count of its collectives so far.
   std::map<std::array<std::int64_t, 3>, std::shared_ptr<Meeting>> open;
   std::exception_ptr failure;
+  std::atomic<bool> has_failed{false};
+  std::int64_t finished = 0;
 };
 
 class ThreadTransfer : public Transfer {
@@ -44,12 +60,9 @@ class ThreadTransfer : public Transfer {
     const auto patience =
         Deadline::clock::now() + std::chrono::milliseconds(hall_.has_a_core_for_each ? 5 : 0);
     while (!is_full() && Deadline::clock::now() < patience) std::this_thread::yield();
-    if (!is_full()) {
-      std::unique_lock lock(hall_.mutex);
-      hall_.news.wait_until(lock, deadline, [&] { return is_full() || hall_.failure; });
-      if (hall_.failure) fail<Error>("another rank has stopped");
-      if (!is_full()) return false;
-    }
+    if (!is_full() && !hall_.await(deadline, [&] { return is_full() || hall_.has_failed; }))
+      return false;
+    if (!is_full()) fail<Error>("another rank has stopped");
     std::vector<const void*> operands;
     for (const Tensor& it : meeting_->operands) {
       ensure(bytes_in(it) == bytes_in(meeting_->operands[member_]), "the ranks are out of step");
@@ -111,10 +124,12 @@ void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
   hall.has_a_core_for_each = ranks_in(mesh) <= usable_threads(0);
   const auto guarded = [&](const auto& action) {
     try {
+      const StopWhen stops(hall.has_failed);
       action();
     } catch (...) {
       const std::scoped_lock lock(hall.mutex);
       if (!hall.failure) hall.failure = std::current_exception();
+      hall.has_failed = true;
       hall.news.notify_all();
     }
   };
@@ -124,14 +139,24 @@ void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
       communicator.groups.push_back(std::make_shared<ThreadGroup>(hall, mesh, position, axis));
     }
     body(position, communicator);
+    const std::scoped_lock lock(hall.mutex);
+    if (++hall.finished == ranks_in(mesh)) hall.news.notify_all();
   };
   {
     std::vector<std::jthread> others;
     guarded([&] {
       for (std::int64_t position = 1; position < ranks_in(mesh); ++position) {
-        others.emplace_back([&, position] { guarded([&] { run_rank(position); }); });
+        others.emplace_back([&, position] {
+          guarded([&] {
+            undo_openmp_binding();
+            run_rank(position);
+          });
+        });
       }
       run_rank(0);
+      // Unlike a join, this notices Ctrl-C.
+      hall.await(Deadline::max(),
+                 [&] { return hall.finished == ranks_in(mesh) || hall.has_failed; });
     });
   }
   if (hall.failure) std::rethrow_exception(hall.failure);

@@ -7,7 +7,7 @@
 namespace tilestitch {
 
 /// Runs each rank of a mesh on a thread of its own, and gives it its position in row-major order.
-/// If one throws, the others end at their next collective, and this throws what that one did.
+/// If one throws or the host interrupts, the others stop too, and this throws that first error.
 void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
                           const std::function<void(std::int64_t, const Communicator&)>& body);
 

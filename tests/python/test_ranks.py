@@ -44,6 +44,27 @@ def test_conversions_and_ranks_that_disagree(launch, engine, more):
     launch(engine, 2, RANKS, engine, "conversions", "disagreement", more)
 
 
+@pytest.mark.parametrize(("engine", "more"), [("mpi", []), ("torch", ["traced_refusals"])])
+def test_every_way_out_of_a_call_leaves_the_ranks_in_step_or_all_failed(launch, engine, more):
+    cases = ["refusals", "failures_within_a_call", "skipped_requests", "interruptions"]
+    launch(engine, 2, RANKS, engine, *cases, *more, "other_processes", "early_exit")
+
+
+@pytest.mark.parametrize("engine", LAUNCHERS)
+def test_a_failure_reaches_the_ranks_of_other_axes(launch, engine):
+    launch(engine, 4, RANKS, engine, "failures_on_four")
+
+
+@pytest.mark.parametrize("engine", LAUNCHERS)
+def test_ctrl_c_ends_the_wait_for_a_mesh(launch, engine):
+    printed = launch(engine, 2, RANKS, engine, "interrupted_rendezvous", fails=engine == "mpi")
+    assert "both have answered" in printed
+
+
+def test_the_thread_level_of_a_program_that_starts_mpi_is_kept(launch):
+    launch("mpi", 2, RANKS, "mpi", "funneled")
+
+
 @pytest.mark.parametrize(
     ("engine", "case", "cause"),
     [("mpi", "stuck", "timed out"), ("torch", "stuck", "timed out"), ("torch", "dead", "failed")],

@@ -1,83 +1,160 @@
 """Collectives on ``torch.distributed``."""
 
+import contextlib
 import itertools
+import os
 import time
-from collections.abc import Callable
+import weakref
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 
 from tilestitch import _core
 
-# PyTorch has renamed these two.
-_MOVES = {
-    "all_gather": getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor,
-    "reduce_scatter": getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor,
-    "all_to_all": dist.all_to_all_single,
-}
+_NOTICE_BYTES = 1024
 
 
-def _in_time(wait: Callable[[timedelta], object], seconds: float) -> bool:
-    start = time.monotonic()
-    try:
-        wait(timedelta(seconds=seconds))
-    except RuntimeError:
-        if time.monotonic() - start < 0.99 * seconds:
-            raise
-        return False
-    return True
+class Engine:
+    """One rank's end of a group, as the C++ side calls it. The only reduction is the sum."""
 
-
-class _Engine:
-    """The C++ side calls its methods. It asks for no reduction but the sum."""
-
-    def __init__(self, group: dist.ProcessGroup) -> None:
+    def __init__(self, group: Any) -> None:
         self._group = group
 
     def start(self, kind: str, operand: Any, result: Any) -> Any:
         source, target = torch.from_numpy(operand), torch.from_numpy(result)
-        if kind == "all_reduce":
-            return dist.all_reduce(target.copy_(source), group=self._group, async_op=True)
-        return _MOVES[kind](target, source, group=self._group, async_op=True)
+        group = self._group
+        if kind == "all_gather":
+            return group.allgather([[*target.chunk(group.size())]], [source]), None, None
+        if kind == "all_to_all":
+            return group.alltoall_base(target, source, [], []), None, None
+        # Gloo's own reduce-scatter is this too, but its wait ignores the time limit.
+        own = source.chunk(group.size())[group.rank()] if kind == "reduce_scatter" else source
+        return group.allreduce([source]), own, target
 
-    def finish(self, work: Any, seconds: float) -> bool:
-        return _in_time(work.wait, seconds)
+    def finish(self, transfer: Any, seconds: float) -> bool:
+        """Whether it has ended within so many seconds. If not, it goes on."""
+        work, own, target = transfer
+        try:
+            work.wait(timedelta(seconds=seconds))
+        except RuntimeError:  # It has failed, or the time is over.
+            self.expect_no_notice()
+            if not work.is_completed():
+                return False
+            work.wait()
+        if target is not None:
+            target.copy_(own)
+        return True
+
+    def abandon(self, notice: bytes) -> None:
+        """Tells the other ranks, if it can, that this one has failed."""
+
+    def expect_no_notice(self) -> None:
+        """Raises RuntimeError with what another rank has told."""
 
 
-class StoreEngine:
-    """For the hosts of GPUs, whose process group may know only NCCL. They only gather."""
+class _GlooEngine(Engine):
+    """It has connections of its own, so a failure leaves nothing in the program's process group."""
+
+    def __init__(self, store: Any, member: int, size: int) -> None:
+        group: Any = dist.ProcessGroupGloo(PrefixStore("gloo", store), member, size)
+        # Gloo's threads need the GIL to let go of a tensor, so they must end before Python does.
+        self._held: list[Any] = [group]
+        weakref.finalize(self, self._held.clear)
+        super().__init__(weakref.proxy(group))
+        peers = [it for it in range(size) if it != member]
+        # Gloo fills these in the background.
+        self._notices = {
+            it: torch.zeros(_NOTICE_BYTES, dtype=torch.uint8, device="cpu") for it in peers
+        }
+        self._held += [group.recv([notice], it, 0) for it, notice in self._notices.items()]
+
+    def abandon(self, notice: bytes) -> None:
+        padded = bytearray(notice[: _NOTICE_BYTES - 1].ljust(_NOTICE_BYTES, b"\0"))
+        padded[-1] = 1
+        text, sends = torch.frombuffer(padded, dtype=torch.uint8), []
+        for peer in self._notices:
+            with contextlib.suppress(RuntimeError):  # It has left already.
+                sends.append(self._group.send([text], peer, 0))
+        for send in sends:
+            with contextlib.suppress(RuntimeError):
+                send.wait(timedelta(seconds=0.1))
+        # Gloo cannot cancel a collective, but ends them all when a receive times out.
+        for peer in self._notices:
+            with contextlib.suppress(RuntimeError):
+                self._group.recv([text], peer, 1).wait(timedelta(milliseconds=1))
+
+    def expect_no_notice(self) -> None:
+        for notice in self._notices.values():
+            if notice[-1]:
+                raise RuntimeError(bytes(notice.tolist()).split(b"\0")[0].decode(errors="replace"))
+
+
+class StoreEngine(Engine):
+    """It only gathers: for ranks that have yet to connect, and for the hosts of GPUs."""
 
     def __init__(self, store: Any, member: int, size: int) -> None:
         meshes = store.add(f"tilestitch/meshes/{member}", 1)
-        self._store = torch._C._distributed_c10d.PrefixStore(f"tilestitch/{meshes}", store)
-        self._member, self._size = member, size
-        self._counter = itertools.count()
+        self.store: Any = PrefixStore(f"tilestitch/{meshes}", store)
+        self.member, self.size = member, size
+        self._turns = itertools.count()
+        weakref.finalize(self, _say_farewell, self.store, self._turns, member, os.getpid())
 
     def start(self, kind: str, operand: Any, result: Any) -> Any:
         assert kind == "all_gather"
-        name = next(self._counter)
-        self._store.set(f"{name}/{self._member}", operand.tobytes())
-        return name, result
+        turn = next(self._turns)
+        self.store.set(f"{turn}/{self.member}", operand.tobytes())
+        return turn, result
 
-    def finish(self, work: Any, seconds: float) -> bool:
-        name, result = work
-        keys = [f"{name}/{member}" for member in range(self._size)]
-        if not _in_time(lambda limit: self._store.wait(keys, limit), seconds):
-            return False
-        result.data[:] = b"".join(map(self._store.get, keys))
-        if self._store.add(f"{name}/readers", 1) == self._size:
-            for key in [*keys, f"{name}/readers"]:
-                self._store.delete_key(key)
+    def finish(self, transfer: Any, seconds: float) -> bool:
+        turn, result = transfer
+        keys = [f"{turn}/{member}" for member in range(self.size)]
+        # The store's own wait would log every time that it runs out.
+        start = time.monotonic()
+        while not self.store.check(keys):
+            if (waited := time.monotonic() - start) > seconds:
+                self.expect_no_notice()
+                return False
+            time.sleep(waited / 4)
+        operands = [*map(self.store.get, keys)]
+        if not all(operands):
+            self.expect_no_notice()
+            raise RuntimeError("another rank has ended")
+        result.data[:] = b"".join(operands)
+        if self.store.add(f"{turn}/readers", 1) == self.size:
+            for key in [*keys, f"{turn}/readers"]:
+                self.store.delete_key(key)
         return True
 
+    def abandon(self, notice: bytes) -> None:
+        with contextlib.suppress(RuntimeError):  # The store has gone, for the others too.
+            self.store.set("notice", notice)
 
-def _engine_for(group: dist.ProcessGroup, is_cuda: bool) -> _Engine | StoreEngine:
-    if not is_cuda:
-        return _Engine(group)
-    store = dist.distributed_c10d._get_process_group_store(group)
-    return StoreEngine(store, group.rank(), group.size())
+    def expect_no_notice(self) -> None:
+        if self.store.check(["notice"]):
+            raise RuntimeError(self.store.get("notice").decode(errors="replace"))
+
+
+def _say_farewell(store: Any, turns: Iterator[int], member: int, process: int) -> None:
+    """Whoever waits for this rank's next operand gets an empty one."""
+    if os.getpid() == process:
+        with contextlib.suppress(RuntimeError):
+            store.set(f"{next(turns)}/{member}", b"")
+
+
+def _engines_for(groups: list[dist.ProcessGroup], is_cuda: bool) -> Sequence[Engine]:
+    if not is_cuda and not all("gloo" in dist.get_backend_config(it) for it in groups):
+        return [*map(Engine, groups)]
+    store_of = dist.distributed_c10d._get_process_group_store
+    hosts = [StoreEngine(store_of(it), it.rank(), it.size()) for it in groups]
+    if is_cuda:  # Their process groups may know only NCCL.
+        return hosts
+    # Gloo's own wait for the others cannot be interrupted.
+    _core.meet([it.size for it in hosts], hosts, dist.get_rank())
+    return [_GlooEngine(it.store, it.member, it.size) for it in hosts]
 
 
 def mesh_of(device_mesh: Any) -> _core.Mesh:
@@ -96,6 +173,6 @@ def mesh_of(device_mesh: Any) -> _core.Mesh:
             raise _core.UserError(
                 f"the ranks {line} along mesh axis {axis} must be in ascending order"
             )
-    engines = [_engine_for(group, kind == "cuda") for group in groups]
+    engines = _engines_for(groups, kind == "cuda")
     mesh = _core.Mesh.of_groups(shape, names, ranks, ranks.index(dist.get_rank()), engines)
     return mesh.on_cuda([torch.cuda.current_device()]) if kind == "cuda" else mesh

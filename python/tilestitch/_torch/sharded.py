@@ -11,7 +11,7 @@ from torch.utils.dlpack import from_dlpack
 
 from tilestitch import _core
 from tilestitch._arrays import option_texts
-from tilestitch._mesh import Mesh, ShardedTensor, as_operand, inner_of
+from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import is_placement, to_text
 from tilestitch._torch.dtypes import TORCH
 from tilestitch._torch.sharded_trace import ShardedTrace, Slot
@@ -88,7 +88,9 @@ class _Version:
     structure: pytree.TreeSpec
 
 
-class ShardedFunction:
+class ShardedFunction(OnMesh):
+    _instead_of_pickling = "pickle the plain function, and call spmd where it is to run"
+
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -102,18 +104,19 @@ class ShardedFunction:
         frozen_names: Collection[str] = (),
     ) -> None:
         """With ``weights``, ``fn`` takes them first. The option ``freeze`` packs those named."""
-        if not isinstance(mesh, Mesh):
-            raise _core.UserError(f"the mesh is a {type(mesh).__name__}; see Mesh.from_torch")
+        with in_step(mesh, False):
+            self._settings = _core.Settings(option_texts(options))
         self._fn, self._mesh, self._weights = fn, mesh, weights
         self._in_placements, self._out_placements = in_placements, out_placements
         self._allow_partial, self._dynamic = allow_partial, dynamic
-        self._settings = _core.Settings(option_texts(options))
+        self._timeout = self._settings.timeout
         self._frozen, self._frozen_names = _core.FrozenWeights(), frozen_names
         #: The most recently used comes last.
         self._versions: list[tuple[Any, _Version]] = []
         self._churn = _core.Churn("pass tensors, and set dynamic=True")
         self._compiling = threading.RLock()
 
+    @collective
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         version, tensors, sizes = self._prepare(args, kwargs)
         inputs = [*map(inner_of, [*tensors, *version.trace.captures])]

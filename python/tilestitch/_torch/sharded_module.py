@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 from tilestitch import _core
-from tilestitch._mesh import Mesh, ShardedTensor, distribute_named
+from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, collective, distribute_named
 from tilestitch._placements import Placements
 from tilestitch._torch.sharded import ShardedFunction
 
@@ -65,7 +65,9 @@ class _Call(nn.Module):
         return results
 
 
-class ShardedModule:
+class ShardedModule(OnMesh):
+    _instead_of_pickling = "pickle the plain module, and call distribute_module where it is to run"
+
     def __init__(
         self,
         module: nn.Module,
@@ -87,7 +89,9 @@ class ShardedModule:
         self._function = ShardedFunction(
             _Call(module), mesh, *layouts, *flags, given, self.tensors, parameters
         )
+        self._timeout = self._function._timeout
 
+    @collective
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         results = self._function(*self._arguments(args), **kwargs)
         return self._output_fn(self._module, results, self._mesh) if self._output_fn else results

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/locks.h"
+#include "runtime/comm/group.h"
+
+namespace tilestitch::detail {
+
+/// Why a rank leaves a call, as the others are told.
+struct Cause {
+  /// Of the exception that is being handled.
+  static Cause current();
+
+  std::string text;
+  /// Such as Ctrl-C. The rank must then wait for nobody.
+  bool is_interruption = false;
+};
+
+/// What a process knows of its place among the others. A mesh and its sub-meshes share one.
+class Lockstep {
+ public:
+  Lockstep(std::int64_t rank, std::vector<std::shared_ptr<Group>> groups)
+      : rank_(rank), groups_(std::move(groups)) {}
+
+  /// One thread at a time. Processes cannot find their place again after one of them has left its
+  /// collectives, so if this throws, the mesh is abandoned.
+  void run(const std::function<void()>& collectives);
+  /// Ends the waits of the other ranks, and refuses every later run().
+  void abandon(const std::string& cause);
+
+  /// The times that the ranks have compared their calls, and whether the last one failed for all.
+  std::atomic<std::int64_t> meetings{0};
+  std::atomic<bool> has_meeting_failed{false};
+  /// A caller may drop a request after a failed call, so ranks that differ in this may be at
+  /// different requests.
+  std::atomic<std::int64_t> failed_calls{0};
+
+ private:
+  std::string failure();
+
+  std::int64_t rank_;
+  std::vector<std::shared_ptr<Group>> groups_;
+  pid_t process_ = getpid();
+  Turn running_;
+  Mutex mutex_;
+  std::string failure_;
+};
+
+}  // namespace tilestitch::detail
