@@ -3,6 +3,8 @@
 It prints a line for each entry: lowered, fallback, skipped (PyTorch's front end cannot trace it, or
 gets it wrong by itself), closer (a 16-bit result differs from eager's, but is no further from that
 in float64) or WRONG. Random operators are left out.
+
+With --decompositions it compiles nothing, and audits the decompositions that the backend opts into.
 """
 
 import argparse
@@ -16,7 +18,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from audit import audit_decompositions, further_entries
+from torch.testing._internal.common_methods_invocations import foreach_op_db, op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tilestitch
@@ -61,6 +64,8 @@ def is_closer(entry: Any, sample: Any) -> bool:
     """Some of eager's kernels round their intermediate values to 16 bits."""
 
     def widened(it: Any) -> Any:
+        if isinstance(it, torch.dtype) and it.is_floating_point:
+            return torch.float64
         return it.double() if isinstance(it, torch.Tensor) and it.is_floating_point() else it
 
     def elements(result: Any) -> torch.Tensor:
@@ -92,8 +97,8 @@ def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, s
     return verdict, ""
 
 
-def entries(dtype: torch.dtype) -> Iterator[Any]:
-    for entry in op_db:
+def entries(database: list[Any], dtype: torch.dtype) -> Iterator[Any]:
+    for entry in database:
         if entry.supports_dtype(dtype, "cpu") and not UNREPEATABLE.search(entry.name):
             yield entry
 
@@ -105,14 +110,20 @@ def main() -> int:
     parser.add_argument("--samples", type=int, default=3, help="for each entry")
     parser.add_argument("--slice", type=int, help="run only this many entries, drawn by the seed")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--decompositions", action="store_true", help="audit those instead")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
 
     dtype = getattr(torch, arguments.dtype)
-    chosen = [it for it in entries(dtype) if not arguments.names or it.name in arguments.names]
+    chosen = [*entries(op_db, dtype)]
+    if arguments.decompositions:
+        chosen += [*entries(foreach_op_db, dtype), *further_entries()]
+    chosen = [it for it in chosen if not arguments.names or it.name in arguments.names]
     if arguments.slice:
         chosen = random.Random(arguments.seed).sample(chosen, min(arguments.slice, len(chosen)))
+    if arguments.decompositions:
+        return audit_decompositions(chosen, dtype, arguments.samples, arguments.seed)
     verdicts: Counter[str] = Counter()
     for entry in chosen:
         verdict, detail = judge(entry, dtype, arguments.samples, arguments.seed)

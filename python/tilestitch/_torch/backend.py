@@ -15,6 +15,7 @@ from tilestitch import _core
 from tilestitch._arrays import option_texts
 from tilestitch._torch import direct
 from tilestitch._torch.boundary import Translation
+from tilestitch._torch.corrections import correct_interpolation
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.frozen import is_unversioned
 from tilestitch._torch.joint import split_joint_graph
@@ -87,11 +88,14 @@ class _Compilation:
         findings = _Findings(
             len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
         )
-        with torch._functorch.config.patch(
-            # A graph is stored whole, so its backward part cannot wait for the first use.
-            force_non_lazy_backward_lowering=stored is not None and stored.has_key,
-            # An output's elements may overlap, and a tangent copied into such strides loses some.
-            guess_tangent_strides_as_outputs=False,
+        with (
+            correct_interpolation(),
+            torch._functorch.config.patch(
+                # A graph is stored whole, so its backward part cannot wait for the first use.
+                force_non_lazy_backward_lowering=stored is not None and stored.has_key,
+                # An output's elements may overlap, and a tangent in such strides loses some.
+                guess_tangent_strides_as_outputs=False,
+            ),
         ):
             compiled = aot_autograd(
                 fw_compiler=functools.partial(self._build_forward, findings, False),

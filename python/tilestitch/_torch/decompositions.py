@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
+from tilestitch._torch.corrections import corrected
 from tilestitch._torch.rules import has_rule
 
 aten = torch.ops.aten
@@ -57,5 +58,5 @@ def _list_operators() -> dict[Any, Callable[..., Any]]:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Operators with a rule stay whole: C++ expands them much faster than Python traces them."""
     more = get_decompositions([getattr(aten, name) for name in _MORE.split()])
-    table = {**core_aten_decompositions(), **more, **_list_operators()}
+    table = corrected({**core_aten_decompositions(), **more, **_list_operators()})
     return {op: expand for op, expand in table.items() if not has_rule(op)}

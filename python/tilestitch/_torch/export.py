@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._core import DType, Type, Value
+from tilestitch._torch.corrections import correct_interpolation
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.export_guards import stored_guards
 from tilestitch._torch.export_sizes import DimNames, ExportedSizes, named_dims
@@ -81,6 +82,7 @@ def _expect_exported(name: str, program: Any) -> ExportedProgram:
     return program
 
 
+@correct_interpolation()
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     kept = {op: it for op, it in table.items() if not has_rule(op)}

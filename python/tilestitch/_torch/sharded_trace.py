@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDepende
 from torch.fx.traceback import preserve_node_meta
 
 from tilestitch._core import Size, UserError, Value
+from tilestitch._torch.corrections import correct_interpolation
 from tilestitch._torch.decompositions import decompositions
 from tilestitch._torch.importer import example_of
 from tilestitch._torch.stand_ins import StandIns
@@ -91,7 +92,7 @@ class ShardedTrace(StandaloneImporter):
 
         def traced(*inputs: torch.Tensor) -> list[Any]:
             stand_ins.by_id |= {id(it.given): fake for it, fake in zip(slots, inputs, strict=True)}
-            with stand_ins:
+            with stand_ins, correct_interpolation():
                 return [*map(stand_ins.replace, fn(*inputs))]
 
         try:

@@ -1,0 +1,121 @@
+"""Interpolation, spelled so that infinities and NaN come out as in eager's CPU kernels."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._prims_common import get_computation_dtype, suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+aten = torch.ops.aten
+
+_BILINEAR, _NEAREST = 0, 1
+_ZEROS, _REFLECTION = 0, 2
+
+#: Along one axis, the positions that are read, each with its weight.
+Taps = list[tuple[Tensor, Tensor]]
+
+
+def _total(terms: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(operator.add, terms)
+
+
+def _linear_taps(x: Tensor, axis: int, count: Any, aligns: bool, scale: float | None) -> Taps:
+    size = x.shape[axis]
+    places = torch.arange(count, device=x.device).to(x.dtype)
+    is_kept = statically_known_true(count == size)
+    if aligns:
+        places = places * ((size - 1.0) / (count - 1.0) if count > 1 else 0)
+    elif not is_kept:
+        step = 1.0 / scale if scale is not None and scale > 0 else size / count
+        places = (step * (places + 0.5) - 0.5).clamp(min=0)
+    places = places.view(-1, *[1] * (x.dim() - 1 - axis))
+    low = places.long().clamp(max=size - 1)
+    share = (places - low).clamp(0, 1)
+    return [(low, 1 - share), (low if is_kept else (low + 1).clamp(max=size - 1), share)]
+
+
+def interpolate_linearly(
+    image: Tensor, sizes: Sequence[Any], aligns: bool, scales: Sequence[float | None]
+) -> Tensor:
+    """A weighted sum. PyTorch's ``a + (b - a) * t`` makes NaN of an infinity."""
+    wide = get_computation_dtype(image.dtype) if image.is_floating_point() else torch.float32
+    x = image.to(wide)
+    axes = [
+        _linear_taps(x, axis, count, aligns, scale)
+        for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2)
+    ]
+
+    def blend(chosen: list[Tensor]) -> Tensor:
+        if len(chosen) == len(axes):
+            corner: Tensor = aten._unsafe_index(x, [None, None, *chosen])
+            return corner
+        return _total(blend([*chosen, place]) * weight for place, weight in axes[len(chosen)])
+
+    result = blend([])
+    result = result if image.is_floating_point() else result.round()
+    return result.to(image.dtype).contiguous(memory_format=suggest_memory_format(image))
+
+
+def _padded(place: Tensor, size: Any, padding: int, aligns: bool) -> Tensor:
+    """Brings a position into the image. NaN goes to its start."""
+    if padding == _ZEROS:
+        return place
+    if padding == _REFLECTION:
+        start, period = (0.0, 2 * (size - 1)) if aligns else (-0.5, 2 * size)
+        distance = (place - start).abs()
+        distance = distance - (distance / period).trunc() * period
+        place = torch.minimum(distance, period - distance) + start
+    return torch.where(place > 0, place, 0).clamp(max=size - 1)
+
+
+def _cubic_weights(share: Tensor) -> list[Tensor]:
+    """Keys' kernel with a = -0.75, at the four nearest positions."""
+
+    def near(it: Tensor) -> Tensor:
+        return (1.25 * it - 2.25) * it * it + 1
+
+    def far(it: Tensor) -> Tensor:
+        return ((-0.75 * it + 3.75) * it - 6) * it + 3
+
+    return [far(share + 1), near(share), near(1 - share), far(2 - share)]
+
+
+def _grid_taps(unit: Tensor, size: Any, mode: int, padding: int, aligns: bool) -> Taps:
+    place = (unit + 1) * ((size - 1) / 2) if aligns else (unit + 1) * (size / 2) - 0.5
+    if mode == _NEAREST:
+        return [(_padded(place, size, padding, aligns).round(), torch.ones_like(place))]
+    if mode == _BILINEAR:
+        place = _padded(place, size, padding, aligns)
+        low = place.floor()
+        return [(low, 1 - (place - low)), (low + 1, place - low)]
+    low = place.floor()
+    weights = enumerate(_cubic_weights(place - low), -1)
+    return [(_padded(low + i, size, padding, aligns), weight) for i, weight in weights]
+
+
+def sample_grid(
+    image: Tensor, grid: Tensor, mode: int = 0, padding: int = 0, aligns: bool = False
+) -> Tensor:
+    """Outside the image the element is zero, where PyTorch's decomposition zeroes the weight."""
+    x, grid = (it.to(get_computation_dtype(image.dtype)) for it in (image, grid))
+    batch, channels, height, width = x.shape
+    images = torch.arange(batch, device=x.device).view(-1, 1, 1, 1)
+    planes = torch.arange(channels, device=x.device).view(-1, 1, 1)
+
+    def located(axis: int, size: Any) -> list[tuple[Tensor, Tensor, Tensor]]:
+        found = []
+        for place, weight in _grid_taps(grid[:, None, :, :, axis], size, mode, padding, aligns):
+            is_inside = (place >= 0) & (place < size)
+            found.append((torch.where(is_inside, place, 0).long(), is_inside, weight))
+        return found
+
+    terms = []
+    for row, column in itertools.product(located(1, height), located(0, width)):
+        element = aten._unsafe_index(x, [images, planes, row[0], column[0]])
+        terms.append(torch.where(row[1] & column[1], element, 0) * (row[2] * column[2]))
+    return _total(terms).to(image.dtype).contiguous()
