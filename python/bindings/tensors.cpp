@@ -91,7 +91,7 @@ Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
   nb::dlpack::dltensor array;
   const ExchangeApi& api = read_only_api != nullptr ? *read_only_api : exchange_api(object);
   if (api.describe(object.ptr(), &array) != 0) throw nb::python_error();
-  if (array.data == nullptr && !std::ranges::count(array.shape, array.shape + array.ndim, 0))
+  if (array.data == nullptr && std::count(array.shape, array.shape + array.ndim, 0) == 0)
     fail("a tensor has elements, but its storage has no memory");
   return Tensor::borrow(
       static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),

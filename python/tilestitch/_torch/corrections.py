@@ -182,7 +182,7 @@ def _logit_backward(
     original: Decomposition, cotangent: Tensor, x: Tensor, eps: float | None = None
 ) -> Any:
     """The bounds are rounded to the tensor's dtype."""
-    if eps is None:
+    if eps is None or eps < 0:
         return original(cotangent, x)
     low, wide = x.new_full((), eps), _widen(x)
     slope = (_widen(cotangent) / (wide * (1 - wide))).to(x.dtype)
