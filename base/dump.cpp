@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/check.h"
+#include "base/files.h"
 
 namespace tilestitch {
 
@@ -22,7 +23,8 @@ Dump::Dump(const std::string& root) {
 void Dump::write(const std::string& file, std::string_view text) const {
   if (!enabled()) return;
   std::ofstream stream(folder_ + "/" + file);
-  if (!(stream << text << std::flush)) fail("cannot write the dump '{}/{}'", folder_, file);
+  if (!(stream << text << std::flush))
+    fail("cannot write the dump '{}/{}': {}", folder_, file, last_error());
 }
 
 void Dump::record(const std::string& file, double seconds, std::string_view text) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tilestitch {
 
@@ -20,41 +21,30 @@ struct Bytes {
 /// What errno means.
 std::string last_error();
 
+/// An open file, or the failure to open one.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  bool is_open() const { return number_ >= 0; }
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
 /// The whole file, aligned to a cache line. A large one is mapped, so that processes share it.
 /// Throws UserError with the path and the cause.
 Bytes load_file(const std::string& path);
-std::optional<Bytes> try_load_file(const std::string& path);
 
-/// A file that appears whole or not at all. Each step throws UserError with the path and the cause.
-class Draft {
- public:
-  enum class Kind : std::uint8_t {
-    document,     ///< Others may read it, and it survives a power cut.
-    cache_entry,  ///< Private. If a power cut tears it, its checksum says so.
-  };
-
-  static constexpr std::string_view kMark = ".draft-";
-
-  explicit Draft(std::string path, Kind kind = Kind::document);
-  ~Draft();
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-
-  void write(std::string_view bytes);
-  std::size_t size() const { return size_; }
-  /// Replaces the old file. Whoever has mapped that keeps it.
-  void publish();
-
- private:
-  [[noreturn]] void give_up() const;
-
-  std::string path_;
-  std::string aside_;
-  Kind kind_;
-  int file_ = -1;
-  std::size_t size_ = 0;
-};
-
-void save_file(const std::string& path, std::string_view bytes);
+/// The steps of load_file(), which leave the cause of a failure in errno.
+Descriptor open_to_read(const std::string& path);
+std::optional<Bytes> load_open_file(const Descriptor& file, std::size_t size);
 
 }  // namespace tilestitch

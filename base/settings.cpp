@@ -81,7 +81,8 @@ std::string variable(const std::string& name) {
 }
 
 std::string default_cache_dir() {
-  if (const std::string root = variable("XDG_CACHE_HOME"); !root.empty()) {
+  // The XDG specification has a relative path ignored.
+  if (const std::string root = variable("XDG_CACHE_HOME"); root.starts_with('/')) {
     return root + "/tilestitch";
   }
   const std::string home = variable("HOME");

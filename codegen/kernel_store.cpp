@@ -74,8 +74,8 @@ bool KernelStore::is_stored(const Source& source) const {
 std::string KernelStore::object_for(const Digest& key, const std::string& source) const {
   std::optional<Bytes> object = cache_.read(key, EntryKind::object);
   if (!object && !may_compile()) {
-    fail("compile is 'error', but the cache '{}' lacks the kernel: {}", settings_.cache_dir,
-         source.substr(3, source.find('\n') - 3));
+    fail("compile is 'error', but the cache '{}' lacks the kernel: {}{}", settings_.cache_dir,
+         source.substr(3, source.find('\n') - 3), cache_.note_on_unread());
   }
   const Claim claim = object ? Claim() : cache_.claim(key);
   if (!object) object = cache_.read(key, EntryKind::object);

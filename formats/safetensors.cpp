@@ -5,6 +5,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/file_formats.h"
 #include "base/limits.h"
 #include "base/number.h"
 #include "formats/stored_tensor.h"
@@ -31,7 +32,8 @@ Sizes whole_numbers(const Json& list) {
 Tensor tensor_from(const Json& description, const Bytes& data) {
   const auto& name = description.at("dtype").get_ref<const std::string&>();
   const auto position = std::ranges::find(kDTypes, name) - kDTypes.begin();
-  if (position == kDTypes.size()) fail("the dtype {} is not supported", name);
+  if (position == kDTypes.size())
+    fail("the dtype {} is not supported; cast it to one of {}", name, join(kDTypes));
   const auto dtype = static_cast<DType>(position);
   const Sizes shape = whole_numbers(description.at("shape"));
   limits::kRank.expect(std::ssize(shape));
@@ -84,12 +86,7 @@ NamedTensors parse(const Bytes& file) {
 }  // namespace
 
 NamedTensors read_safetensors(const std::string& path) {
-  const Bytes file = load_file(path);
-  try {
-    return parse(file);
-  } catch (const UserError& error) {
-    fail("{}: {}", path, error.what());
-  }
+  return parse_file(path, load_file(path), FileFormat::safetensors, parse);
 }
 
 void write_safetensors(Draft& file, const NamedTensors& tensors) {

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "base/files.h"
+#include "base/draft.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch::formats {

@@ -3,6 +3,7 @@ tilestitch_layer(runtime
   foreign.cpp guard_pages.cpp host.cpp launch.cpp launch_log.cpp llvm_use.cpp memory.cpp plan.cpp
   quotas.cpp schedule.cpp strided.cpp strided_copy.cpp target.cpp tensor.cpp threads.cpp
   cache/bundle.cpp cache/claim.cpp cache/disk_cache.cpp cache/entry.cpp cache/eviction.cpp
+  cache/trust.cpp
   comm/collective.cpp comm/communicator.cpp comm/mpi.cpp comm/mpi_library.cpp comm/mpi_notices.cpp
   comm/nccl.cpp comm/shared_memory.cpp comm/threads.cpp
   cuda/copy.cpp cuda/cublaslt.cpp cuda/driver.cpp cuda/fault_watch.cpp cuda/gpu.cpp

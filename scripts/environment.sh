@@ -3,7 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 # Downloads and caches live outside the checkout, so a fresh clone starts warm.
-dev_cache=${XDG_CACHE_HOME:-$HOME/.cache}/tilestitch-dev
+dev_cache=$HOME/.cache/tilestitch-dev
+if [[ ${XDG_CACHE_HOME:-} == /* ]]; then dev_cache=$XDG_CACHE_HOME/tilestitch-dev; fi
 venv=$dev_cache/venv
 llvm_versions=(22 21 20 19 18)
 

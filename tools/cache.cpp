@@ -4,7 +4,8 @@
 #include "autotune/record.h"
 #include "base/check.h"
 #include "runtime/cache/eviction.h"
-#include "tools/commands.h"
+#include "runtime/cache/trust.h"
+#include "tools/outputs.h"
 
 namespace tilestitch::tools {
 namespace {
@@ -38,13 +39,21 @@ void expect_trusted(const std::string& path) {
   if (reason) fail("the cache '{}' is not used: {}", path, *reason);
 }
 
-/// Of a folder or a bundle. A file that cannot be read has no bytes.
-Bundle entries_in(const std::string& path) {
-  if (fs::is_regular_file(path)) return read_bundle(path);
+struct Contents {
   Bundle entries;
-  for (const EntryFile& it : list_entries(path))
-    entries[it.name] = try_load_file(it.path).value_or(Bytes{});
-  return entries;
+  std::map<EntryName, std::string> refusals{};  ///< Of those that cannot be trusted or read.
+};
+
+/// Of a folder or a bundle. An entry that others remove meanwhile is left out.
+Contents contents_of(const std::string& path) {
+  if (fs::is_regular_file(path)) return {read_bundle(path)};
+  Contents contents;
+  for (const EntryFile& it : list_entries(path)) {
+    const auto [bytes, refusal] = load_if_trusted(it.path);
+    if (bytes) contents.entries[it.name] = *bytes;
+    if (refusal) contents.refusals[it.name] = *refusal;
+  }
+  return contents;
 }
 
 /// The writable folder, and then the layers.
@@ -89,12 +98,16 @@ std::string cache_totals(const std::string& folder) {
 
 void list_cache(const Options& options) {
   for (const std::string& place : places_of(resolve(options))) {
-    Bundle entries = entries_in(place);
+    auto [entries, refusals] = contents_of(place);
     for (const EntryFile& it : list_entries(place))
       list_one(it.name, it.bytes, age_text(it.used), entries[it.name]);
-    for (const auto& [name, file] : fs::is_regular_file(place) ? entries : Bundle{})
+    const bool is_bundle = fs::is_regular_file(place);
+    for (const auto& [name, file] : is_bundle ? entries : Bundle{})
       list_one(name, std::ssize(file.view), "", file);
-    fmt::print("{} has {}\n", place, totals_of(entries));
+    fmt::print("{} has {}{}\n", place, is_bundle ? totals_of(entries) : cache_totals(place),
+               refusals.empty() ? ""
+                                : fmt::format(", but {} are not used: {}", refusals.size(),
+                                              refusals.begin()->second));
   }
 }
 
@@ -105,24 +118,33 @@ int verify_cache(bool removes, const Options& options) {
   int checked = 0;
   int damaged = 0;
   int removed = 0;
+  int refused = 0;
   for (const std::string& place : places_of(settings)) {
-    for (const auto& [name, file] : entries_in(place)) {
+    const auto [entries, refusals] = contents_of(place);
+    for (const auto& [name, reason] : refusals) {
+      ++refused;
+      fmt::print("not used: {}/{}: {}\n", place, name, reason);
+    }
+    for (const auto& [name, file] : entries) {
       ++checked;
       if (content_of(name.key, file)) continue;
       ++damaged;
       fmt::print("damaged: {}/{}\n", place, name);
-      if (removes && place == settings.cache_dir)
-        removed += fs::remove(fs::path(place) / to_string(name)) ? 1 : 0;
+      if (!removes || place != settings.cache_dir) continue;
+      fs::remove(fs::path(place) / to_string(name));
+      ++removed;
     }
   }
-  fmt::print("{} entries checked, {} damaged{}\n", checked, damaged,
-             removes ? fmt::format(", {} removed", removed) : "");
-  return damaged == removed ? 0 : 1;
+  fmt::print("{} entries checked, {} damaged{}{}\n", checked + refused, damaged,
+             removes ? fmt::format(", {} removed", removed) : "",
+             refused > 0 ? fmt::format(", {} not used", refused) : "");
+  return damaged == removed && refused == 0 ? 0 : 1;
 }
 
 void prune_cache_to(std::optional<int> mebibytes, const Options& options) {
   const Settings settings = resolve(options);
   expect_trusted(settings.cache_dir);
+  if (fs::exists(settings.cache_dir)) DiskCache(settings).expect_writable();
   const std::string before = cache_totals(settings.cache_dir);
   const bool has_limit = mebibytes || settings.cache_size != 0;
   prune_cache(settings.cache_dir,
@@ -133,10 +155,18 @@ void prune_cache_to(std::optional<int> mebibytes, const Options& options) {
 
 void pack_cache(const std::string& path, bool with_weights, const Options& options) {
   const Settings settings = resolve(options);
+  const auto is_wanted = [&](const EntryName& it) {
+    return with_weights || it.kind != EntryKind::weights;
+  };
   Bundle bundle;
   for (const std::string& place : places_of(settings)) {
-    for (const auto& [name, file] : entries_in(place)) {
-      if (name.kind == EntryKind::weights && !with_weights) continue;
+    const auto [entries, refusals] = contents_of(place);
+    // A bundle would make them look trustworthy, and one without them would be incomplete.
+    for (const auto& [name, reason] : refusals) {
+      if (is_wanted(name)) fail("cannot pack '{}/{}': {}", place, name, reason);
+    }
+    for (const auto& [name, file] : entries) {
+      if (!is_wanted(name)) continue;
       if (content_of(name.key, file)) {
         bundle.emplace(name, file);
       } else {
@@ -146,7 +176,7 @@ void pack_cache(const std::string& path, bool with_weights, const Options& optio
   }
   if (bundle.empty()) fail("the cache '{}' has nothing to pack", settings.cache_dir);
   write_bundle(path, bundle);
-  fmt::print("{} has {}\n", path, totals_of(bundle));
+  fmt::print(console_beside({path}), "{} has {}\n", path, totals_of(bundle));
 }
 
 void unpack_cache(const std::string& path, const Options& options) {
@@ -163,6 +193,7 @@ void unpack_cache(const std::string& path, const Options& options) {
   const DiskCache cache(settings);
   cache.expect_writable();
   if (!cache.can_hold(bytes)) fail("the bundle's {} need a larger cache_size", size_text(bytes));
+  share_packed_weights_like(path);
   Settings writable = settings;
   writable.cache_layers.clear();
   const DiskCache own(writable);

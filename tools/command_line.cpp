@@ -1,10 +1,14 @@
 // The command line. Each subcommand is a function in commands.h.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
+#include <iostream>
+#include <sstream>
 
 #include "base/settings.h"
 #include "base/text.h"
 #include "tools/commands.h"
+#include "tools/outputs.h"
 
 namespace tilestitch::tools {
 namespace {
@@ -28,7 +32,9 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : kBadUsage;
+      std::ostringstream help;
+      status_ = app_.exit(error, help, std::cerr) == 0 ? 0 : kBadUsage;
+      fmt::print("{}", help.str());
     }
     return status_;
   }
@@ -149,8 +155,12 @@ class CommandLine {
 }  // namespace
 
 int execute(int argc, const char* const* argv) {
+  reserve_standard_streams();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond the limit then fails as on a full disk.
   try {
-    return CommandLine().execute(argc, argv);
+    const int status = CommandLine().execute(argc, argv);
+    finish_standard_output();
+    return status;
   } catch (const std::exception& error) {
     std::fflush(stdout);
     std::fprintf(stderr, "tilestitch: error: %s\n", error.what());

@@ -6,6 +6,7 @@
 #include "tools/commands.h"
 #include "tools/dims.h"
 #include "tools/mesh.h"
+#include "tools/outputs.h"
 #include "tools/picture.h"
 
 namespace tilestitch::tools {
@@ -13,6 +14,7 @@ namespace tilestitch::tools {
 void explain(const Subject& subject, const MeshArguments& mesh, const std::string& picture,
              const Options& options) {
   const std::vector<ir::Entry> entries = read_program(subject.path);
+  expect_apart({{"--picture", picture}}, files_of_program(subject.path));
   const ir::Entry& entry = choose_entry(entries, subject.entry, &ir::Entry::name);
   const Bindings sizes = single_sizes(subject.dims, entry.graph);
   if (!subject.dims.empty()) Signature(entry.graph).expect_allowed(sizes);
@@ -31,16 +33,17 @@ void explain(const Subject& subject, const MeshArguments& mesh, const std::strin
                           runs_here ? std::nullopt : std::optional(Compilation::Warming{}));
   compilation.store_all([](double /*part*/) {});
 
-  fmt::print("entry {}, for {}\n", visible(entry.name), compilation.occasion());
+  std::FILE* console = console_beside({picture});
+  fmt::print(console, "entry {}, for {}\n", visible(entry.name), compilation.occasion());
   for (const ir::Value& it : graph.inputs()) {
     if (role_of(it) == Role::argument)
-      fmt::print("takes {}: {}\n", visible(name_of(it)), it.type());
+      fmt::print(console, "takes {}: {}\n", visible(name_of(it)), it.type());
   }
-  for (const ir::Value& it : graph.outputs) fmt::print("returns {}\n", it.type());
+  for (const ir::Value& it : graph.outputs) fmt::print(console, "returns {}\n", it.type());
   Report report = report_on(compilation.blueprint());
   report.breaks = ir::breaks_of(graph);
   report.collectives = first_rank.messages;
-  fmt::print("{}", report);
+  fmt::print(console, "{}", report);
   if (!picture.empty()) draw(graph, compilation.blueprint(), picture);
 }
 

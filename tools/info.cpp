@@ -5,6 +5,7 @@
 #include "codegen/clang.h"
 #include "codegen/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
+#include "runtime/cache/trust.h"
 #include "runtime/comm/mpi.h"
 #include "runtime/comm/nccl.h"
 #include "runtime/cuda/cublaslt.h"

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/check.h"
+#include "base/file_formats.h"
 #include "formats/npy.h"
 #include "tools/dims.h"
 
@@ -17,11 +18,12 @@ formats::NamedTensors read_files(const Words& files, const Words& names) {
       fail("there is no input '{}'; the inputs are: {}", name, join(names));
     if (!given.emplace(name, tensor).second) fail("the input '{}' is given twice", name);
   };
-  for (const std::string& file : files) {
-    const std::size_t equals = file.find('=');
-    if (equals != std::string::npos && !std::filesystem::exists(file)) {
-      add(file.substr(0, equals), formats::read_npy(file.substr(equals + 1)));
-    } else if (file.ends_with(".safetensors")) {
+  for (const std::string& flag : files) {
+    const auto [input, file] = parse_input(flag);
+    if (!input.empty()) {
+      add(input, formats::read_npy(file));
+    } else if (file.ends_with(".safetensors") ||
+               looks_like(load_file(file).view, FileFormat::safetensors)) {
       for (const auto& [name, tensor] : formats::read_safetensors(file)) add(name, tensor.clone());
     } else {
       const auto next = std::ranges::find_if(names, [&](auto& it) { return !given.contains(it); });
@@ -44,6 +46,12 @@ Tensor random_tensor(const Sizes& shape, DType dtype, std::mt19937& generator) {
 }
 
 }  // namespace
+
+NamedPath parse_input(const std::string& flag) {
+  const std::size_t equals = flag.find('=');
+  if (equals == std::string::npos || std::filesystem::exists(flag)) return {"", flag};
+  return {flag.substr(0, equals), flag.substr(equals + 1)};
+}
 
 std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, const Words& dims) {
   const std::vector<ir::Value>& arguments = entry.signature().arguments();

@@ -1,9 +1,12 @@
 #pragma once
 
 #include "api/saved/entry_point.h"
-#include "tools/commands.h"
+#include "tools/outputs.h"
 
 namespace tilestitch::tools {
+
+/// The value of one --input. The name is empty unless it is "name=path".
+NamedPath parse_input(const std::string& flag);
 
 /// The arguments for a call: those in the files, and random ones for the rest. These get the sizes
 /// that the files show, or else those of `dims`, or else the typical ones.

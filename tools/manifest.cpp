@@ -1,6 +1,6 @@
 #include "tools/manifest.h"
 
-#include "base/files.h"
+#include "base/file_formats.h"
 #include "base/limits.h"
 #include "base/settings.h"
 #include "runtime/target.h"
@@ -138,12 +138,14 @@ toml::table parse_bounded(std::string_view text) {
 }  // namespace
 
 std::vector<Order> read_manifest(const std::filesystem::path& path) {
+  const Bytes text = load_file(path);
   try {
-    std::vector<Order> orders = read_orders(parse_bounded(load_file(path).view));
+    std::vector<Order> orders = read_orders(parse_bounded(text.view));
     for (Order& order : orders) order.path = path.parent_path() / order.path;
     return orders;
   } catch (const toml::parse_error& error) {
     const auto [line, column] = error.source().begin;
+    refuse_other_format(path, text.view, FileFormat::manifest);
     fail("{}: line {}, column {}: {}", path.string(), line, column, error.description());
   }
 }

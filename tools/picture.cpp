@@ -10,7 +10,7 @@
 
 #include "api/saved/signature.h"
 #include "base/check.h"
-#include "base/files.h"
+#include "base/draft.h"
 
 namespace tilestitch::tools {
 namespace {
@@ -120,23 +120,27 @@ class Drawing {
   int count_ = 0;
 };
 
-void render(const std::string& text, const std::string& format, const std::string& path) {
-  const int input = memfd_create("plan", MFD_CLOEXEC);
-  if (pwrite(input, text.data(), text.size(), 0) != std::ssize(text))
-    fail<Error>("cannot pass the picture to Graphviz");
+/// Graphviz does not notice a full disk, so it draws into memory.
+Bytes render(const std::string& text, const std::string& format) {
+  const Descriptor input(memfd_create("plan", MFD_CLOEXEC));
+  const Descriptor output(memfd_create("picture", MFD_CLOEXEC));
+  if (pwrite(input.number(), text.data(), text.size(), 0) != std::ssize(text))
+    fail<Error>("cannot pass the picture to Graphviz: {}", last_error());
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
-  std::array<std::string, 3> words{"dot", "-T" + format, "-o" + path};
-  const std::array<char*, 4> arguments{words[0].data(), words[1].data(), words[2].data()};
+  posix_spawn_file_actions_adddup2(&actions, input.number(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.number(), STDOUT_FILENO);
+  std::array<std::string, 2> words{"dot", "-T" + format};
+  const std::array<char*, 3> arguments{words[0].data(), words[1].data()};
   pid_t child = 0;
   const int error = posix_spawnp(&child, "dot", &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  close(input);
   if (error != 0) fail("a .{} picture needs Graphviz's 'dot'; a .dot file needs nothing", format);
   int status = 0;
   waitpid(child, &status, 0);
-  if (status != 0) fail("Graphviz could not draw '{}'", path);
+  auto picture = load_open_file(output, lseek(output.number(), 0, SEEK_END));
+  if (status != 0 || !picture) fail("Graphviz could not draw the .{} picture", format);
+  return *std::move(picture);
 }
 
 }  // namespace
@@ -144,11 +148,11 @@ void render(const std::string& text, const std::string& format, const std::strin
 void draw(const ir::Graph& graph, const Blueprint& blueprint, const std::string& path) {
   const std::string ending = std::filesystem::path(path).extension();
   const std::string text = Drawing(graph, blueprint).text();
-  if (ending == ".dot") return save_file(path, text);
-  if (ending != ".svg" && ending != ".png" && ending != ".pdf") {
+  if (ending == ".svg" || ending == ".png" || ending == ".pdf")
+    return save_file(path, render(text, ending.substr(1)).view);
+  if (ending != ".dot" && !is_stream(path))
     fail("--picture {}: it must end in .dot, .svg, .png or .pdf", path);
-  }
-  render(text, ending.substr(1), path);
+  save_file(path, text);
 }
 
 }  // namespace tilestitch::tools

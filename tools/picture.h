@@ -8,7 +8,8 @@
 namespace tilestitch::tools {
 
 /// Draws the launches and the steps, with a frame around each subgraph. Weights are left out. A
-/// path that ends in .dot gets Graphviz's input, and .svg, .png or .pdf its output.
+/// path that ends in .dot gets Graphviz's input, as does a stream, and .svg, .png or .pdf its
+/// output.
 void draw(const ir::Graph& graph, const Blueprint& blueprint, const std::string& path);
 
 }  // namespace tilestitch::tools

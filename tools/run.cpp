@@ -40,8 +40,20 @@ std::string first_elements(const Tensor& tensor) {
 
 void expect_can_hold(const std::string& path, std::size_t outputs) {
   if (path.empty() || path.ends_with(".safetensors")) return;
-  if (!path.ends_with(".npy")) fail("--output {}: it must end in .safetensors or .npy", path);
-  if (outputs != 1) fail("--output {}: a .npy file holds one array, not {}", path, outputs);
+  if (!path.ends_with(".npy")) {
+    if (!is_stream(path)) fail("--output {}: it must end in .safetensors or .npy", path);
+  } else if (outputs != 1) {
+    fail("--output {}: a .npy file holds one array, not {}; use .safetensors", path, outputs);
+  }
+}
+
+void expect_nothing_overwritten(const Subject& subject, const RunArguments& arguments) {
+  std::vector<NamedPath> inputs = files_of_program(subject.path);
+  for (const std::string& it : arguments.inputs)
+    inputs.push_back({"an input", parse_input(it).path});
+  expect_apart(
+      {{"--output", arguments.output}, {"--trace", arguments.trace}, {"--json", arguments.json}},
+      inputs);
 }
 
 void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {
@@ -59,21 +71,19 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   const Stopwatch since_start;
   const detail::LoadedProgram program(subject.path, options);
   const EntryPoint& entry = program.entry(subject.entry);
-  if (std::error_code none;
-      std::filesystem::equivalent(arguments.output, weights_path_of(subject.path), none)) {
-    fail("--output {}: that is the program's weights", arguments.output);
-  }
+  expect_nothing_overwritten(subject, arguments);
   expect_can_hold(arguments.output, entry.graph().outputs.size());
   const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, subject.dims);
   const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});
   const double first = since_start.seconds();
-
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    fmt::print("output_{}: {}{}\n", i, describe(outputs[i]), first_elements(outputs[i]));
-  }
-  fmt::print("first result after {:.1f} ms, with {} kernel(s) compiled\n", 1e3 * first,
-             stats().kernels_compiled);
   if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
+
+  std::FILE* console = console_beside({arguments.output, arguments.trace, arguments.json});
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    fmt::print(console, "output_{}: {}{}\n", i, describe(outputs[i]), first_elements(outputs[i]));
+  }
+  fmt::print(console, "first result after {:.1f} ms, with {} kernel(s) compiled\n", 1e3 * first,
+             stats().kernels_compiled);
 
   const auto time_a_call = [&] {
     const State state = program.new_state();
@@ -89,7 +99,7 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   std::ranges::generate(timing.milliseconds, time_a_call);
   if (std::vector<double> times = timing.milliseconds; !times.empty()) {
     std::ranges::sort(times);
-    fmt::print("{} more call(s): median {:.4g} ms, from {:.4g} to {:.4g}\n", times.size(),
+    fmt::print(console, "{} more call(s): median {:.4g} ms, from {:.4g} to {:.4g}\n", times.size(),
                times[times.size() / 2], times.front(), times.back());
   }
   if (arguments.profile || !arguments.trace.empty()) {
@@ -98,7 +108,7 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
     profile.stop();
     if (arguments.profile) {
       timing.kernels = profile.kernels();
-      fmt::print("{}", profile.table(timing.limits.emplace(measure_limits(options))));
+      fmt::print(console, "{}", profile.table(timing.limits.emplace(measure_limits(options))));
     }
     if (!arguments.trace.empty()) save_file(arguments.trace, profile.chrome_trace());
   }

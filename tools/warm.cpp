@@ -10,6 +10,7 @@
 #include "api/saved/signature.h"
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "runtime/cache/trust.h"
 #include "tilestitch/stats.h"
 #include "tools/jobs.h"
 #include "tools/progress.h"
@@ -93,6 +94,7 @@ void pack_weights(const Job& job, const ir::Graph& graph) {
   for (const ir::Value& it : graph.inputs()) {
     inputs.push_back(role_of(it) == Role::weight ? weights.at(name_of(it)) : Tensor());
   }
+  share_packed_weights_like(weights_path_of(job.path));
   FrozenWeights(job.settings)
       .prepared_for(CompiledGraph(graph, job.settings), inputs, job.settings.threads);
 }

@@ -2,6 +2,7 @@
 
 #include "api/saved/program_file.h"
 #include "base/check.h"
+#include "formats/stored_tensor.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
 
@@ -11,7 +12,9 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
     : settings_(settings_for_loading(options)),
       device_(runnable_target(settings_.target).device),
       frozen_(settings_) {
-  std::vector<ir::Entry> entries = read_program(path);
+  const Bytes text = load_file(path);
+  std::vector<ir::Entry> entries = parse_program(path, text);
+  text_digest_ = digest({text.view});
   for (const ir::Entry& entry : entries) {
     if (const auto breaks = ir::breaks_of(entry.graph); !breaks.empty()) {
       fail("{}: only its host can run {}", path.string(), breaks.front());
@@ -46,6 +49,13 @@ State LoadedProgram::new_state() const {
     }
   }
   return state;
+}
+
+Digest LoadedProgram::content_digest() const {
+  const auto of_weight = [](const auto& named) {
+    return digest({formats::bytes_of_elements(named.second).view});
+  };
+  return digest({to_string(text_digest_), join(weights_, "", of_weight)});
 }
 
 Settings settings_for_loading(Options options) {

@@ -12,6 +12,7 @@
 // The two files of a saved program. Errors are UserErrors that name the file.
 namespace tilestitch {
 
+/// Beside the graph. If that is a symbolic link with no weights beside it, beside its target.
 std::filesystem::path weights_path_of(const std::filesystem::path& graph_path);
 
 /// The graphs just as the file has them.
@@ -19,6 +20,7 @@ std::vector<ir::Entry> read_entries(const std::filesystem::path& path);
 /// The graphs as load() compiles them: they check the sizes that they measure, and return new
 /// tensors.
 std::vector<ir::Entry> read_program(const std::filesystem::path& path);
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text);
 
 /// An empty name means "main", or the only one.
 template <class Entries, class NameOf>

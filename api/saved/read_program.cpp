@@ -1,6 +1,7 @@
 #include "api/saved/program_file.h"
 #include "api/saved/signature.h"
 #include "base/check.h"
+#include "base/file_formats.h"
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
 #include "runtime/strided.h"
@@ -23,23 +24,38 @@ ir::Graph as_loaded(const ir::Graph& saved) {
   return graph;
 }
 
+std::vector<ir::Entry> entries_in(const std::filesystem::path& path, const Bytes& text) {
+  return parse_file(path, text, FileFormat::graph,
+                    [](const Bytes& it) { return ir::parse_entries(it.view); });
+}
+
+formats::NamedTensors read_weights_file(const std::string& path) {
+  if (std::error_code unknown; !std::filesystem::exists(path, unknown) && !unknown) {
+    fail("cannot read '{}': {}; a program's weights must lie beside its graph, under the same name",
+         path, std::generic_category().message(ENOENT));
+  }
+  return formats::read_safetensors(path);
+}
+
 }  // namespace
 
 std::filesystem::path weights_path_of(const std::filesystem::path& graph_path) {
-  return std::filesystem::path(graph_path).replace_extension(".safetensors");
+  const auto beside = [](std::filesystem::path it) { return it.replace_extension(".safetensors"); };
+  std::error_code missing;
+  const bool is_here = exists(symlink_status(beside(graph_path), missing));
+  return is_here || is_stream(graph_path) ? beside(graph_path) : beside(link_target(graph_path));
 }
 
 std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
-  const Bytes text = load_file(path);
-  try {
-    return ir::parse_entries(text.view);
-  } catch (const UserError& error) {
-    fail("{}: {}", path.string(), error.what());
-  }
+  return entries_in(path, load_file(path));
 }
 
 std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
-  std::vector<ir::Entry> entries = read_entries(path);
+  return parse_program(path, load_file(path));
+}
+
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text) {
+  std::vector<ir::Entry> entries = entries_in(path, text);
   for (auto& [name, graph] : entries) graph = as_loaded(graph);
   return entries;
 }
@@ -53,7 +69,7 @@ formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
     for (const ir::Value& input : entry.graph.inputs()) {
       const Role role = role_of(input);
       if (role != Role::weight && (role != Role::state || input.node->has("zeros"))) continue;
-      if (!file) file = formats::read_safetensors(path);
+      if (!file) file = read_weights_file(path);
       const std::string name = name_of(input);
       const auto found = file->find(name);
       if (found == file->end()) {

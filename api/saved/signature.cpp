@@ -133,7 +133,9 @@ Bindings Signature::bind(const std::vector<Tensor>& given) const {
          arguments_[i].type(), note);
   };
   for (int i = 0; i < std::ssize(given); ++i) {
-    if (!fits(i, given[i])) refuse(i, "");
+    const bool has_dtype = given[i].dtype() == arguments_[i].dtype();
+    if (!fits(i, given[i]))
+      refuse(i, has_dtype ? "" : "; inputs are not converted, so cast it first");
   }
   const Bindings symbols = apply(solutions_, given);
   for (const Clue& clue : clues_) {

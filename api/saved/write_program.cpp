@@ -3,6 +3,7 @@
 #include "api/saved/program_file.h"
 #include "api/saved/signature.h"
 #include "base/check.h"
+#include "base/file_formats.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/verify.h"
 #include "compiler/passes/partition.h"
@@ -110,11 +111,29 @@ ir::Graph as_saved(const UnsavedEntry& entry, const Holdings& holdings) {
   return saved;
 }
 
+void expect_room_for_weights(const std::string& graph, const std::string& weights) {
+  namespace fs = std::filesystem;
+  if (is_stream(graph) && !graph.ends_with(".tsg"))
+    fail("'{}' is a stream, but a program with weights needs a path for two files", graph);
+  std::error_code unknown;  // Writing reports it.
+  if (!fs::is_regular_file(weights, unknown) || fs::is_empty(weights)) return;
+  const bool is_ours = fs::is_regular_file(graph, unknown)
+                           ? !looks_like(load_file(graph).view, FileFormat::foreign)
+                           : fs::exists(graph, unknown);
+  if (is_ours) return;
+  fail(
+      "the weights of '{}' would replace '{}', which belongs to something else; "
+      "move that away, or choose another name",
+      graph, weights);
+}
+
 }  // namespace
 
 void write_program(const std::filesystem::path& path, const std::vector<UnsavedEntry>& entries) {
   if (entries.empty()) fail("a program needs an entry point");
-  if (path == weights_path_of(path)) fail("'{}' is the name that the weights get", path.string());
+  const std::filesystem::path weights_path = weights_path_of(path);
+  if (path == weights_path || is_same_file(path, weights_path))
+    fail("'{}' is the name that the weights get; the graph's should end in .tsg", path.string());
   const Holdings holdings(entries);
   std::vector<ir::Entry> saved;
   saved.reserve(entries.size());
@@ -124,18 +143,16 @@ void write_program(const std::filesystem::path& path, const std::vector<UnsavedE
   const std::string text = ir::print_entries(saved);
   ir::parse_entries(text);  // A file beyond the reader's limits could never be opened.
 
-  // Both are written in full before either replaces an old one.
-  Draft graph_file(path);
+  const formats::NamedTensors tensors = holdings.to_write();
+  if (tensors.empty()) return save_file(path, text);
+  expect_room_for_weights(path, weights_path);
+  // Both are written in full before either replaces an old one. Hard links keep the old pair.
+  Draft graph_file(path, Draft::Kind::mapped);
   graph_file.write(text);
-  if (const formats::NamedTensors tensors = holdings.to_write(); !tensors.empty()) {
-    if (!std::filesystem::exists(path) && std::filesystem::exists(weights_path_of(path))) {
-      fail("the weights of '{}' would replace '{}', which belongs to something else", path.string(),
-           weights_path_of(path).string());
-    }
-    Draft weights_file(weights_path_of(path));
-    formats::write_safetensors(weights_file, tensors);
-    weights_file.publish();
-  }
+  graph_file.flush();
+  Draft weights_file(weights_path, Draft::Kind::mapped);
+  formats::write_safetensors(weights_file, tensors);
+  weights_file.publish();
   graph_file.publish();
 }
 

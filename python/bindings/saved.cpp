@@ -5,7 +5,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/saved/loaded_program.h"
 #include "api/saved/program_file.h"
+#include "formats/stored_tensor.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
@@ -85,6 +87,26 @@ void save_entries(const std::filesystem::path& path, const std::vector<Unsaved>&
   write_program(path, entries);
 }
 
+/// The dtype, the shape, the elements and the GPU, or -1 for the host.
+using ArrayParts = std::tuple<int, Sizes, nb::bytes, int>;
+
+ArrayParts parts_of(nb::handle array) {
+  const Tensor tensor = import_array(array, false, "the array");
+  const Bytes elements = formats::bytes_of_elements(tensor);
+  return {static_cast<int>(tensor.dtype()), tensor.shape(),
+          nb::bytes(elements.view.data(), elements.view.size()),
+          tensor.device().is_cuda() ? tensor.device().index() : -1};
+}
+
+nb::object array_from(const ArrayParts& parts) {
+  const auto& [number, shape, elements, gpu] = parts;
+  const auto dtype = static_cast<DType>(number);
+  if (number < 0 || dtype > DType::f64 || formats::bytes_for(shape, dtype) != elements.size())
+    fail("the pickled array is damaged");
+  const Tensor view = formats::tensor_over({{elements.c_str(), elements.size()}, {}}, dtype, shape);
+  return export_array(gpu < 0 ? view.clone() : view.to(Device::cuda(gpu)));
+}
+
 }  // namespace
 
 void bind_saved(nb::module_& module) {
@@ -100,9 +122,17 @@ void bind_saved(nb::module_& module) {
              return state;
            })
       .def("preload", &Program::preload, nb::call_guard<WithoutGil>())
+      .def(
+          "content_digest",
+          [](const Program& it) {
+            return to_string(detail::LoadedProgram::of(it).content_digest());
+          },
+          nb::call_guard<WithoutGil>())
       .def("run", run);
   module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
   module.def("save", save_entries);
+  module.def("parts_of_array", parts_of);
+  module.def("array_from_parts", array_from);
 }
 
 }  // namespace tilestitch::python

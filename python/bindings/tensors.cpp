@@ -47,28 +47,38 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
           static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
-DType dtype_from(nb::dlpack::dtype given) {
+std::string name_of(nb::dlpack::dtype dtype) {
+  constexpr std::array kFamilies{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  // The later codes are for floats of 8 bits or fewer.
+  return fmt::format("{}{}", dtype.code < kFamilies.size() ? kFamilies.at(dtype.code) : "float",
+                     dtype.bits * dtype.lanes);
+}
+
+DType dtype_from(nb::dlpack::dtype given, std::string_view role = "a tensor") {
   for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
     if (given == dlpack_dtype(static_cast<DType>(i))) return static_cast<DType>(i);
   }
-  fail("DLPack's dtype {} of {} bits is not supported", given.code, given.bits);
+  fail(
+      "{} is {}, which is not supported; cast it to bool, uint8, int8 to int64, bfloat16, or "
+      "float16 to float64",
+      role, name_of(given));
 }
 
 Device device_from(int type, int index) {
   constexpr int kPinned = nb::device::cuda_host::value;
   if (type == nb::device::cuda::value) return Device::cuda(index);
   if (type != nb::device::cpu::value && type != kPinned)
-    fail("an array is neither on the host nor on a CUDA GPU");
+    fail("an array is neither on the host nor on a CUDA GPU; move it to one of those");
   return {};
 }
 
 template <class... Access>
-std::optional<Tensor> import_as(nb::handle object) {
+std::optional<Tensor> import_as(nb::handle object, std::string_view role) {
   auto array = std::make_shared<nb::ndarray<Access...>>();
   if (!nb::try_cast(object, *array, false)) return std::nullopt;
   const std::size_t rank = array->ndim();
   return Tensor::borrow(const_cast<void*>(static_cast<const void*>(array->data())),
-                        dtype_from(array->dtype()),
+                        dtype_from(array->dtype(), role),
                         Sizes(array->shape_ptr(), array->shape_ptr() + rank),
                         Sizes(array->stride_ptr(), array->stride_ptr() + rank), array,
                         device_from(array->device_type(), array->device_id()));
@@ -122,9 +132,12 @@ nb::object object_of(const Tensor& tensor) {
 }
 
 Tensor import_array(nb::handle object, bool is_written, const std::string& role) {
-  if (auto tensor = is_written ? import_as<>(object) : import_as<nb::ro>(object)) return *tensor;
-  if (is_written && import_as<nb::ro>(object)) fail("{} is read-only, but is written to", role);
-  fail("{} is a {}, which gives no array by DLPack", role, nb::inst_name(object).c_str());
+  if (auto tensor = is_written ? import_as<>(object, role) : import_as<nb::ro>(object, role))
+    return *tensor;
+  if (is_written && import_as<nb::ro>(object, role))
+    fail("{} is read-only, but is written to; pass an array that can be, such as a copy", role);
+  const nb::str reason(nb::module_::import_("tilestitch._arrays").attr("why_refused")(object));
+  fail("{} {}", role, reason.c_str());
 }
 
 nb::object export_array(const Tensor& tensor) {

@@ -9,6 +9,7 @@ from tilestitch import _core
 from tilestitch._arrays import as_array, option_texts
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import Placements, to_text
+from tilestitch._program_source import ProgramSource
 
 Path = str | os.PathLike[str]
 
@@ -37,10 +38,30 @@ def export(
 
 
 class Program:
-    """One entry point of a loaded program. Any number of threads may call it."""
+    """One entry point of a loaded program. Any number of threads may call it.
 
-    def __init__(self, loaded: _core.LoadedProgram) -> None:
-        self._loaded = loaded
+    It never changes, so a copy is the program itself. A pickle holds the path of its files.
+    """
+
+    def __init__(self, source: ProgramSource, entry: str = "") -> None:
+        self._source, self._entry = source, entry
+        self._found: _core.LoadedProgram | None = None
+
+    @property
+    def _loaded(self) -> _core.LoadedProgram:
+        if self._found is None:
+            whole = self._source.loaded()
+            self._found = whole.entry(self._entry) if self._entry else whole
+        return self._found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self._source, self._entry)
+
+    def __copy__(self) -> "Program":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "Program":
+        return self
 
     def __call__(
         self, *arrays: Any, state: Mapping[str, Any] | None = None, out: Sequence[Any] = ()
@@ -51,6 +72,8 @@ class Program:
         """
         if not isinstance(out, list | tuple):
             raise _core.UserError("'out' must be a tuple, with an array for each output")
+        if state is not None and not isinstance(state, Mapping):
+            raise _core.UserError("'state' must be a dict, such as new_state() makes")
         held = {name: as_array(it) for name, it in (state or {}).items()}
         results = self._loaded.run([*map(as_array, arrays)], held, [*map(as_array, out)])
         return tuple(out or results)
@@ -61,7 +84,8 @@ class Program:
 
     def entry(self, name: str) -> "Program":
         """Another entry point, which shares the weights."""
-        return Program(self._loaded.entry(name))
+        self._loaded.entry(name)  # An unknown name fails here.
+        return Program(self._source, name)
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -83,7 +107,7 @@ class Program:
 
 def load(path: Path, *, log: logging.Logger | None = None, **options: Any) -> Program:
     """Never imports PyTorch. It gives the entry point "main", or the only one."""
-    return Program(_core.load(path, option_texts(options), log))
+    return Program(ProgramSource.load(path, option_texts(options), log))
 
 
 def _sharded_state(name: str, given: Any) -> _core.ShardedTensor:

@@ -3,6 +3,8 @@
 #include <sstream>
 
 #include "base/check.h"
+#include "base/draft.h"
+#include "base/file_formats.h"
 #include "base/number.h"
 
 namespace tilestitch {
@@ -19,7 +21,10 @@ std::string line_of(std::string_view text) { return fmt::format("{:<{}}\n", text
 
 Bundle read_bundle(const std::string& path) {
   const Bytes file = load_file(path);
-  if (!file.view.starts_with(kTitle)) fail("'{}' is not a bundle", path);
+  if (!file.view.starts_with(kTitle)) {
+    refuse_other_format(path, file.view, FileFormat::bundle);
+    fail("'{}' is not a bundle", path);
+  }
   const auto size = std::ssize(file.view);
   const auto line_at = [&](std::int64_t start) {
     if (start + kBlock > size) fail("the bundle '{}' is cut short", path);
@@ -50,7 +55,7 @@ Bundle read_bundle(const std::string& path) {
 }
 
 void write_bundle(const std::string& path, const Bundle& entries) {
-  Draft draft(path);
+  Draft draft(path, Draft::Kind::mapped);
   draft.write(line_of(fmt::format("{} {} {}", kTitle, kFormatVersion, entries.size())));
   for (const auto& [name, file] : entries) {
     const auto bytes = std::ssize(file.view);

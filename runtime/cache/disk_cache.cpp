@@ -8,8 +8,10 @@
 #include <set>
 
 #include "base/check.h"
+#include "base/draft.h"
 #include "base/logging.h"
 #include "runtime/cache/eviction.h"
+#include "runtime/cache/trust.h"
 
 namespace tilestitch {
 namespace {
@@ -20,7 +22,7 @@ std::string path_of(const std::string& folder, const EntryName& name) {
 
 /// Makes the folder if it is missing. Returns why it cannot be used, if it cannot.
 std::optional<std::string> prepare(std::string folder) {
-  if (folder.empty()) return "none of TILESTITCH_CACHE_DIR, XDG_CACHE_HOME and HOME is set";
+  if (folder.empty()) return "set TILESTITCH_CACHE_DIR, HOME or an absolute XDG_CACHE_HOME";
   while (folder.size() > 1 && folder.back() == '/') folder.pop_back();
   std::error_code ignored;  // mkdir() reports it.
   std::filesystem::create_directories(std::filesystem::path(folder).parent_path(), ignored);
@@ -29,17 +31,11 @@ std::optional<std::string> prepare(std::string folder) {
   return reason_to_distrust(folder + "/");
 }
 
-}  // namespace
-
-std::optional<std::string> reason_to_distrust(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return last_error();
-  const bool trusted_owner = status.st_uid == geteuid() || status.st_uid == 0;
-  if (!trusted_owner || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return "other users can write to it, and its entries are machine code";
-  }
-  return access(path.c_str(), R_OK) == 0 ? std::nullopt : std::optional(last_error());
+std::string entry_refusal(const std::string& path, const std::string& reason) {
+  return fmt::format("cache entries such as '{}' are not used: {}", path, reason);
 }
+
+}  // namespace
 
 std::vector<std::string> layers_of(const Settings& settings) {
   std::vector<std::string> paths;
@@ -54,7 +50,13 @@ DiskCache::DiskCache(const Settings& settings)
       refusal_(prepare(folder_)),
       most_bytes_(std::int64_t{settings.cache_size} << 20),
       log_(settings.log) {
-  refusal_ ? warn(*refusal_) : layers_.push_back({folder_});
+  if (refusal_) {
+    leave_out("cache " + folder_,
+              fmt::format("work is not saved in the cache '{}', or read from it: {}", folder_,
+                          *refusal_));
+  } else {
+    layers_.push_back({folder_});
+  }
   for (const std::string& path : layers_of(settings)) add_layer(path);
 }
 
@@ -64,16 +66,25 @@ void DiskCache::add_layer(const std::string& path) {
     layers_.push_back(std::filesystem::is_directory(path) ? Layer{.folder = path}
                                                           : Layer{.bundle = read_bundle(path)});
   } catch (const std::runtime_error& error) {
-    warn_once("layer " + path,
-              fmt::format("the cache layer '{}' is not used: {}", path, error.what()), log_);
+    leave_out("layer " + path,
+              fmt::format("the cache layer '{}' is not used: {}", path, error.what()));
   }
+}
+
+void DiskCache::leave_out(const std::string& topic, std::string message) {
+  warn_once(topic, left_out_.emplace_back(std::move(message)), log_);
 }
 
 std::optional<Bytes> DiskCache::read(const Digest& key, EntryKind kind) const {
   const EntryName name{key, kind};
   for (const auto& [folder, bundle] : layers_) {
     std::optional<Bytes> file;
-    if (!folder.empty()) file = try_load_file(path_of(folder, name));
+    if (!folder.empty()) {
+      const std::string path = path_of(folder, name);
+      const auto [bytes, refusal] = load_if_trusted(path);
+      if (refusal) warn_once("entries " + folder, entry_refusal(path, *refusal), log_);
+      file = bytes;
+    }
     if (bundle.contains(name)) file = bundle.at(name);
     // A bad entry stays where it is: the rebuilt one replaces it, and a read error deletes nothing.
     auto content = file ? content_of(key, *file) : std::nullopt;
@@ -109,7 +120,9 @@ bool DiskCache::write(const Digest& key, EntryKind kind, std::string_view conten
   const std::string header = header_for(key, content);
   if (most_bytes_ != 0) make_room(folder_, std::ssize(header) + std::ssize(content), most_bytes_);
   try {
-    Draft draft(path_of(folder_, {key, kind}), Draft::Kind::cache_entry);
+    // The folder's own mode says who may read its code.
+    Draft draft(path_of(folder_, {key, kind}), Draft::Kind::cache_entry,
+                kind == EntryKind::weights ? mode_of_packed_weights() : Draft::kReadableByAll);
     draft.write(header);
     draft.write(content);
     draft.publish();
@@ -138,6 +151,19 @@ void DiskCache::expect_writable() const {
 void DiskCache::warn(std::string_view reason) const {
   warn_once("cache " + folder_,
             fmt::format("work is not saved in the cache '{}': {}", folder_, reason), log_);
+}
+
+std::string DiskCache::note_on_unread() const {
+  std::vector<std::string> notes = left_out_;
+  for (const Layer& layer : layers_) {
+    for (const EntryFile& entry : list_entries(layer.folder)) {
+      const auto refusal = load_if_trusted(entry.path).refusal;
+      if (!refusal) continue;
+      notes.push_back(entry_refusal(entry.path, *refusal));
+      break;
+    }
+  }
+  return join(notes, "", [](const std::string& it) { return "\nNote that " + it; });
 }
 
 }  // namespace tilestitch

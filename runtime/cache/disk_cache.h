@@ -11,15 +11,13 @@
 
 namespace tilestitch {
 
-/// Why others could have put machine code into this folder or file, or why it cannot be looked at.
-std::optional<std::string> reason_to_distrust(const std::string& path);
 /// The paths in the option `cache_layers`.
 std::vector<std::string> layers_of(const Settings& settings);
 
 /// Files named by a key, each with a checksum, published by rename.
 ///
 /// The cache is an optimisation and never a reason to fail: a damaged entry is a miss, and a
-/// folder that cannot be used costs one warning.
+/// folder that cannot be used, or has entries that cannot, costs one warning.
 class DiskCache {
  public:
   /// Leaves out any folder or layer that cannot be trusted.
@@ -39,6 +37,8 @@ class DiskCache {
   /// For those whose whole job is to fill the cache: throws UserError unless it can be written.
   void expect_writable() const;
   void warn(std::string_view reason) const;
+  /// For the end of an error about a miss: what is there but was not read, and why. It is slow.
+  std::string note_on_unread() const;
 
  private:
   /// One or the other.
@@ -48,10 +48,12 @@ class DiskCache {
   };
 
   void add_layer(const std::string& path);
+  void leave_out(const std::string& topic, std::string message);
 
   std::string folder_;
   std::optional<std::string> refusal_;
-  std::vector<Layer> layers_;  ///< The writable folder too.
+  std::vector<Layer> layers_;          ///< The writable folder too.
+  std::vector<std::string> left_out_;  ///< A message for each folder or layer.
   std::int64_t most_bytes_;
   LogSink log_;
 };

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/draft.h"
 #include "base/locks.h"
 #include "runtime/cache/entry.h"
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/files.h"
+#include "base/draft.h"
 #include "tests/fuzz/readers.h"
 
 namespace {

@@ -54,6 +54,7 @@ class Program {
   void preload() const;
 
  private:
+  friend class detail::LoadedProgram;
   friend Program load(const std::filesystem::path& path, const Options& options);
   Program(std::shared_ptr<const detail::LoadedProgram> loaded, std::string entry);
 
