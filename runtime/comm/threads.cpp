@@ -23,13 +23,19 @@ struct Hall {
     std::atomic<std::size_t> arrived{0};
   };
 
-  /// Whether `is_done`, which is asked under the mutex, came true in time.
+  /// Whether `is_done` came true in time, or else a rank has failed.
   template <class IsDone>
   bool await(Deadline deadline, const IsDone& is_done) {
+    const auto is_over = [&] { return is_done() || has_failed; };
+    // Waking a thread takes longer than most of these waits.
+    const auto patience =
+        Deadline::clock::now() + std::chrono::milliseconds(has_a_core_for_each ? 5 : 0);
+    while (!is_over() && Deadline::clock::now() < patience) std::this_thread::yield();
+    if (is_over()) return true;
     for (Deadline now = Deadline::clock::now(); now < deadline; now = Deadline::clock::now()) {
       poll_interruption();
       std::unique_lock lock(mutex);
-      if (news.wait_until(lock, now + kBetweenLooks, is_done)) return true;
+      if (news.wait_until(lock, now + kBetweenLooks, is_over)) return true;
     }
     return false;
   }
@@ -41,7 +47,7 @@ struct Hall {
   std::map<std::array<std::int64_t, 3>, std::shared_ptr<Meeting>> open;
   std::exception_ptr failure;
   std::atomic<bool> has_failed{false};
-  std::int64_t finished = 0;
+  std::atomic<std::int64_t> finished{0};
 };
 
 class ThreadTransfer : public Transfer {
@@ -56,12 +62,7 @@ class ThreadTransfer : public Transfer {
 
   bool wait(Deadline deadline) override {
     const auto is_full = [&] { return meeting_->arrived == meeting_->operands.size(); };
-    // Waking a thread takes longer than most of these waits.
-    const auto patience =
-        Deadline::clock::now() + std::chrono::milliseconds(hall_.has_a_core_for_each ? 5 : 0);
-    while (!is_full() && Deadline::clock::now() < patience) std::this_thread::yield();
-    if (!is_full() && !hall_.await(deadline, [&] { return is_full() || hall_.has_failed; }))
-      return false;
+    if (!hall_.await(deadline, is_full)) return false;
     if (!is_full()) fail<Error>("another rank has stopped");
     std::vector<const void*> operands;
     for (const Tensor& it : meeting_->operands) {
@@ -155,8 +156,7 @@ void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
       }
       run_rank(0);
       // Unlike a join, this notices Ctrl-C.
-      hall.await(Deadline::max(),
-                 [&] { return hall.finished == ranks_in(mesh) || hall.has_failed; });
+      hall.await(Deadline::max(), [&] { return hall.finished == ranks_in(mesh); });
     });
   }
   if (hall.failure) std::rethrow_exception(hall.failure);

@@ -1,6 +1,7 @@
 """What the tests run in each process, under torchrun or mpirun: python ranks.py ENGINE CASE..."""
 
 import ctypes
+import gc
 import itertools
 import os
 import pickle
@@ -247,11 +248,12 @@ def other_processes():
     with pytest.raises(TypeError, match="have each process make its own"):
         pickle.dumps(mesh)
     if os.fork() == 0:
-        try:
+        signal.alarm(60)
+        with pytest.raises(UserError, match="forked child"):
             program(request(1))
-        except UserError as error:
-            os._exit(7 if "forked child" in str(error) else 1)
-        os._exit(1)
+        del mesh, program
+        gc.collect()
+        os._exit(7)
     assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
     np.testing.assert_array_equal(program(request(2))[0].local(), request(2))
 

@@ -1,6 +1,7 @@
 """Collectives on ``torch.distributed``."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import time
@@ -61,9 +62,8 @@ class _GlooEngine(Engine):
 
     def __init__(self, store: Any, member: int, size: int) -> None:
         group: Any = dist.ProcessGroupGloo(PrefixStore("gloo", store), member, size)
-        # Gloo's threads need the GIL to let go of a tensor, so they must end before Python does.
         self._held: list[Any] = [group]
-        weakref.finalize(self, self._held.clear)
+        weakref.finalize(self, _disconnect, self._held, os.getpid())
         super().__init__(weakref.proxy(group))
         peers = [it for it in range(size) if it != member]
         # Gloo fills these in the background.
@@ -91,6 +91,14 @@ class _GlooEngine(Engine):
         for notice in self._notices.values():
             if notice[-1]:
                 raise RuntimeError(bytes(notice.tolist()).split(b"\0")[0].decode(errors="replace"))
+
+
+def _disconnect(held: list[Any], process: int) -> None:
+    """Gloo's threads need the GIL to let go of a tensor, so they must end before Python does."""
+    if os.getpid() == process:
+        held.clear()
+    else:  # A forked child would wait for threads that it lacks, so it never frees the group.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
 
 
 class StoreEngine(Engine):
