@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from helpers import assert_close, compiled
 from torch import nn, sym_int
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import sym_or
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import tilestitch
@@ -164,10 +165,10 @@ def test_a_saved_program_refuses_sizes_that_take_another_path(through_file, save
     def fn(x):
         n = x.shape[0]
         y = x + 1 if n * 0.3 > 2.5 else x - 1
-        return (y * 2 if n % 3 == 0 else y,)
+        return (y * 2 if sym_or(n % 3 == 0, n % 5 == 0) else y,)
 
     program = saved(fn, ramp(12), through_file=through_file)
-    for length in (9, 15):
+    for length in (9, 10):
         assert_close(program(ramp(length)), fn(ramp(length)))
     for length in (6, 11):
         with pytest.raises(tilestitch.UserError, match=r"the program needs .*inputs_0_0"):
@@ -201,11 +202,38 @@ def test_sizes_from_data_that_an_assertion_makes_equal(saved):
 
 def test_branches_of_different_sizes(saved):
     def fn(x):
-        return (torch.cond(x.sum() > 100, lambda: x[3:] * 2, lambda: x.repeat(2)) + 1,)
+        return (torch.cond(x.sum() > 100, lambda: x[x > 2] * 2, lambda: x.repeat(2)) + 1,)
 
     for run in (compiled(fn, dynamic=True), saved(fn, ramp(12))):
         assert_close(run(ramp(12)), (ramp(12).repeat(2) + 1,))
         assert_close(run(ramp(20)), (ramp(20)[3:] * 2 + 1,))
+
+
+def test_a_loop_that_carries_an_integer(saved):
+    def fn(x):
+        start = (0, x.clone())
+        count, y = torch.while_loop(lambda i, y: i < y.shape[0], lambda i, y: (i + 2, y + i), start)
+        return (y * count,)
+
+    for run in (compiled(fn, dynamic=True), saved(fn, ramp(4))):
+        assert_close(run(ramp(4)), ((ramp(4) + 2) * 4,))
+        assert_close(run(ramp(5)), ((ramp(5) + 6) * 6,))
+
+
+def test_a_symbolic_beta_of_zero_hides_nan():
+    fast = compiled(lambda bias, a, beta: torch.addmm(bias, a, a, beta=beta), dynamic=True)
+    bias, a = torch.tensor([math.nan, 1, 2]), torch.randn(3, 3)
+    for beta in (-2, 3, 0):
+        assert_close(fast(bias, a, beta), torch.addmm(bias, a, a, beta=beta))
+
+
+def test_a_blur_whose_groups_are_its_inputs_channels():
+    def blur(x):
+        return F.conv1d(x, x.new_ones(x.shape[1], 1, 3), groups=x.shape[1])
+
+    fast = compiled(blur, dynamic=True)
+    for x in (torch.randn(2, 3, 9), torch.randn(2, 4, 7)):
+        assert_close(fast(x), blur(x))
 
 
 def test_integer_arguments_of_either_sign_and_symbolic_windows():

@@ -86,6 +86,8 @@ def _expect_exported(name: str, program: Any) -> ExportedProgram:
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     kept = {op: it for op, it in table.items() if not has_rule(op)}
+    program = untied(program)
+    program._guards_code = []  # Traced, an "or" among them would become the example's case alone.
     with torch.no_grad():
         decomposed: ExportedProgram = program.run_decompositions({**kept, **decompositions()})
     return decomposed
@@ -105,7 +107,7 @@ def _updated_inputs(program: ExportedProgram) -> dict[int, Node]:
 
 class _Exporter(StandaloneImporter):
     def __init__(self, captured: ExportedProgram, names: DimNames) -> None:
-        self._program = _decomposed(untied(captured))
+        self._program = _decomposed(captured)
         self._tensors = tensors_of(self._program) | tensors_of(captured)
         self._sizes = ExportedSizes(self._program, names)
         self._stored_guards = stored_guards(captured, self._program)

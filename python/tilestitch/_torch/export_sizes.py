@@ -88,7 +88,9 @@ class ExportedSizes(Symbols):
         #: Our name for each of PyTorch's symbols.
         self._names: dict[sympy.Expr, str] = {}
         self._declared = {size.node.expr for wish, _, size in places if wish}
-        for wish, automatic, size in sorted(places, key=lambda it: not it[0]):
+        # A symbol is best named for a size that is nothing else.
+        places.sort(key=lambda it: (not it[0], not it[2].node.expr.is_Symbol))
+        for wish, automatic, size in places:
             for symbol in sorted(size.node.expr.free_symbols - self._names.keys(), key=str):
                 name = wish if _NAME.match(wish) else automatic
                 self.sizes[symbol.name] = self._declare(symbol, name)

@@ -133,6 +133,12 @@ class Importer:
         for node, outer in zip(placeholders, operands, strict=True):
             is_value = isinstance(outer, Value)
             inner._lowered[node] = inner.graph.input_for(outer) if is_value else outer
+        for (
+            node
+        ) in placeholders:  # A loop may carry an integer, which is a new symbol at each turn.
+            content = inner._lowered[node]
+            if isinstance(content, Value) and _is_integer(node):
+                inner._lowered[node] = inner.symbols.measure(example_of(node), content) or content
         return inner, map_arg(inner._add_nodes(), inner.lowered)
 
     # --- The walk ---
@@ -249,12 +255,14 @@ class Importer:
         return values if is_list else values[0]
 
     def _axes_of(self, node: Node, results: Sequence[Any]) -> list[Axis]:
-        """Those of its results, and then those of its operands."""
-        tensors = [it for it in results if isinstance(it, torch.Tensor)]
+        """As PyTorch spells those of its results and operands, and then as the operands do."""
+        values = [it for it in node.all_input_nodes if isinstance(self._lowered[it], Value)]
+        operands = [it for it in values if isinstance(example_of(it), torch.Tensor)]
+        tensors = [
+            it for it in [*results, *map(example_of, operands)] if isinstance(it, torch.Tensor)
+        ]
         shapes = [(self.symbols.shape(it.shape) or [], it.shape) for it in tensors]
-        for it in node.all_input_nodes:
-            if isinstance(self._lowered[it], Value) and isinstance(example_of(it), torch.Tensor):
-                shapes.append((self._lowered[it].shape, example_of(it).shape))
+        shapes += [(self._lowered[it].shape, example_of(it).shape) for it in operands]
         return [axis for ours, theirs in shapes for axis in map(Axis, ours, theirs)]
 
 

@@ -205,14 +205,6 @@ class Symbols:
                 del self.sizes[name]
             raise
 
-    def is_own(self, size: Size) -> bool:
-        """Whether this body measures something in it, so that it means nothing outside."""
-        try:
-            self._enclosing[-1].typical(size)
-        except _core.UserError:
-            return True
-        return False
-
     def may_be_zero_unseen(self, size: Size) -> bool:
         """Dynamo traces again when an input's size is 0."""
         return self.graph.depends_on_data(size) and not Size(1).provably_at_most(size)

@@ -1,17 +1,14 @@
 """Branches, loops and assertions."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Value
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
-
-if TYPE_CHECKING:
-    from tilestitch._torch.importer import Importer
+from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, as_size, rule
 
 aten = torch.ops.aten
 
@@ -21,67 +18,79 @@ def _values_among(operands: Sequence[Any]) -> list[Value]:
     return [it for it in operands if isinstance(it, Value)]
 
 
-def _expect_tensors(call: Call) -> None:
-    if not all(isinstance(it, torch.Tensor) for it in call.examples):
-        raise CannotLowerError("it returns something other than tensors")
+def _as_value(graph: Graph, content: Any) -> Value:
+    if isinstance(content, int | Size):
+        return graph.size_value(as_size(content))
+    if not isinstance(content, Value):
+        raise CannotLowerError("it returns something other than tensors and integers")
+    return content
 
 
-def _finished(body: "Importer", results: Sequence[Value], shapes: Sequence[list[Size]]) -> Graph:
+def _body(
+    call: Call, module: GraphModule, operands: Sequence[Any], shapes: Sequence[list[Size]]
+) -> Graph:
+    body, results = call.importer.body(call.node, module, operands)
     for result, shape in zip(results, shapes, strict=True):
-        body.graph.add_output(body.conformed(result, shape))
+        body.graph.add_output(body.conformed(_as_value(body.graph, result), shape))
     return body.graph
 
 
-def _padded(x: Value, axis: int, size: Size) -> Value:
-    before, after = [Size(0)] * x.rank, [Size(0)] * x.rank
-    after[axis] = size - x.shape[axis]
-    return _core.pad(x, before, after, 0)
+def _with_sizes(call: Call, results: list[Value]) -> list[Value | Size]:
+    """An integer among the results may become the size of something."""
+    measure = call.importer.symbols.measure
+    return [
+        it if isinstance(example, torch.Tensor) else measure(example, it) or it
+        for example, it in zip(call.examples, results, strict=True)
+    ]
+
+
+def _measure_results(
+    call: Call, truth: Value, modules: Sequence[GraphModule], operands: Sequence[Any]
+) -> None:
+    """Where the branches' sizes differ, a first cond computes no more than those sizes."""
+    symbols = call.importer.symbols
+    unknown = [
+        (position, axis, size)
+        for position, example in enumerate(call.examples)
+        for axis, size in enumerate(getattr(example, "shape", ()))
+        if symbols.size(size) is None
+    ]
+    if not unknown:
+        return
+    graphs = []
+    for module in modules:
+        body, results = call.importer.body(call.node, module, operands)
+        for position, axis, _ in unknown:
+            body.graph.add_output(body.graph.size_value(results[position].shape[axis]))
+        graphs.append(body.graph)
+    found = _core.cond(truth, graphs[0], graphs[1], _values_among(operands))
+    for (_, _, size), value in zip(unknown, found, strict=True):
+        symbols.measure(size, value)
 
 
 @rule(torch.ops.higher_order.cond)
 def _cond(
     call: Call, test: Operand, chosen: GraphModule, otherwise: GraphModule, operands: Sequence[Any]
-) -> list[Value]:
-    """Where the branches' sizes differ, each fills the start of a result that has room for both."""
-    _expect_tensors(call)
-    truth, symbols = call.operand(test, DType.bool), call.importer.symbols
-    rooms = [[symbols.size(size) for size in example.shape] for example in call.examples]
-    first, firsts = call.importer.body(call.node, chosen, operands)
-    second, seconds = call.importer.body(call.node, otherwise, operands)
-    firsts, seconds = list(firsts), list(seconds)
-    open_axes = [
-        (i, axis) for i, room in enumerate(rooms) for axis, it in enumerate(room) if not it
-    ]
-    for i, axis in open_axes:
-        a, b = firsts[i].shape[axis], seconds[i].shape[axis]
-        if first.symbols.is_own(a) or second.symbols.is_own(b):
-            raise CannotLowerError("a branch finds the size of its result in the data")
-        size = _core.where(truth, call.operand(a, DType.i64), call.operand(b, DType.i64))
-        symbols.measure(call.examples[i].size(axis), size, call.graph.typical(a))
-        room = rooms[i][axis] = a.max(b)
-        firsts[i], seconds[i] = _padded(firsts[i], axis, room), _padded(seconds[i], axis, room)
-    shapes = [[*filter(None, room)] for room in rooms]
-    branches = _finished(first, firsts, shapes), _finished(second, seconds, shapes)
-    results = _core.cond(truth, *branches, _values_among(operands))
-    for i, axis in open_axes:
-        length = call.shape_of(call.examples[i])[axis]
-        results[i] = _core.narrow(results[i], axis, Size(0), length, Size(1))
-    return results
+) -> list[Value | Size]:
+    truth = call.operand(test, DType.bool)
+    _measure_results(call, truth, (chosen, otherwise), operands)
+    shapes = [call.shape_of(it) if isinstance(it, torch.Tensor) else [] for it in call.examples]
+    branches = _body(call, chosen, operands, shapes), _body(call, otherwise, operands, shapes)
+    return _with_sizes(call, _core.cond(truth, *branches, _values_among(operands)))
 
 
 @rule(torch.ops.higher_order.while_loop)
 def _while_loop(
     call: Call, test: GraphModule, body: GraphModule, carried: Sequence[Any], fixed: Sequence[Any]
-) -> list[Value]:
-    _expect_tensors(call)
-    operands = [*carried, *fixed]
+) -> list[Value | Size]:
+    starts = [_as_value(call.graph, it) for it in carried]
+    operands = [*starts, *fixed]
     testing, goes_on = call.importer.body(call.node, test, operands)
     if not isinstance(goes_on, Value):
         raise CannotLowerError("its test does not give a tensor")
     testing.graph.add_output(_core.truth_of(goes_on))
-    shapes = [it.shape for it in carried]
-    step = _finished(*call.importer.body(call.node, body, operands), shapes)
-    return _core.while_loop(testing.graph, step, _values_among(operands))
+    step = _body(call, body, operands, [it.shape for it in starts])
+    return _with_sizes(call, _core.while_loop(testing.graph, step, _values_among(operands)))
 
 
 @rule(aten._assert_scalar, aten._assert_async)

@@ -5,22 +5,16 @@ from typing import Any
 import torch
 
 from tilestitch import _core
-from tilestitch._core import Size, Value
+from tilestitch._core import DType, Value
 from tilestitch._torch.dtypes import OURS, math_type
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
 
 aten = torch.ops.aten
 
 
-def _product(a: Value, b: Value) -> Value:
-    """PyTorch guards that the inner sizes are equal, but may spell them differently."""
-    depth = b.shape[max(len(b.shape) - 2, 0)]
-    return _core.matmul(_core.narrow(a, -1, Size(0), depth, Size(1)), b)
-
-
 @rule(aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def _matmul(_: Call, a: Value, b: Value) -> Value:
-    return _product(a, b)
+    return _core.matmul(a, b)
 
 
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
@@ -30,10 +24,13 @@ def _add_matmul(
     def scaled(x: Value, factor: Operand) -> Value:
         return x if factor == 1 else x * call.operand(factor, math_type(call.dtype))
 
+    product = scaled(_core.matmul(_core.widen(a), _core.widen(b)), alpha)
+    if beta == 0:  # It hides NaN in the bias.
+        return call.operand(product)
+    total = product + scaled(_core.widen(bias), beta)
     if not isinstance(beta, int | float):
-        raise CannotLowerError("beta is symbolic, and a zero would hide NaN in the bias")
-    product = scaled(_product(_core.widen(a), _core.widen(b)), alpha)
-    return call.operand(product if beta == 0 else product + scaled(_core.widen(bias), beta))
+        total = _core.where(call.operand(beta, DType.bool), total, product)
+    return call.operand(total)
 
 
 @rule(aten._scaled_dot_product_flash_attention_for_cpu)

@@ -57,8 +57,11 @@ def _convolve(
 
 
 @rule(aten.convolution)
-def _convolution(call: Call, *args: Any) -> Value:
-    return _convolve(call.shape, *args)
+def _convolution(call: Call, x: Value, weight: Value, *args: Any) -> Value:
+    *_, transposed, _, groups = args
+    channels = weight.shape[0] if transposed else weight.shape[1] * as_size(groups)
+    x = call.importer.conformed(x, [x.shape[0], channels, *x.shape[2:]])
+    return _convolve(call.shape, x, weight, *args)
 
 
 @rule(aten.convolution_backward)
