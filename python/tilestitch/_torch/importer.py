@@ -1,7 +1,7 @@
 """Translates the nodes of an ATen graph into the IR, by the table of rules."""
 
 import contextlib
-import itertools
+import functools
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -227,14 +227,10 @@ class Importer:
             is_number = isinstance(self._lowered[it], Value) and _is_integer(it)
             return (is_number and self.symbols.size(example_of(it))) or self.lowered(it)
 
-        schema = getattr(node.target, "_schema", None)
-        names = [it.name for it in schema.arguments] if schema else []
-        sized = {it.name for it in schema.arguments if _takes_sizes(it)} if schema else set()
+        def read(key: int | str, argument: Any) -> Any:
+            return map_arg(argument, as_size if key in _size_parameters(node.target) else self.lowered)
 
-        def read(name: str | None, argument: Any) -> Any:
-            return map_arg(argument, as_size if name in sized else self.lowered)
-
-        args = tuple(map(read, itertools.chain(names, itertools.repeat(None)), node.args))
+        args = tuple(read(position, it) for position, it in enumerate(node.args))
         return args, {name: read(name, it) for name, it in node.kwargs.items()}
 
     def _apply(self, rule: Callable[..., Any], call: Call, arguments: Any) -> Any:
@@ -270,9 +266,11 @@ def _is_integer(node: Node) -> bool:
     return isinstance(example_of(node), torch.SymInt)
 
 
-def _takes_sizes(argument: Any) -> bool:
-    """The schema calls a SymInt an int."""
-    return "int" in str(argument.type)
+@functools.cache
+def _size_parameters(target: Any) -> set[int | str]:
+    """Their positions and their names. A schema calls a SymInt an int."""
+    parameters = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else ()
+    return {key for i, it in enumerate(parameters) if "int" in str(it.type) for key in (i, it.name)}
 
 
 def reads_a_scalar(node: Node) -> bool:
