@@ -113,10 +113,10 @@ class ExportedSizes(Symbols):
         return not Size(1).provably_at_most(size)
 
     def require_equal(self, a: Size, b: Size) -> None:
-        if self._enclosing or self.graph.depends_on_data(a - b):
+        if self.graph.depends_on_data(a - b):
             self._check_equal(a, b)
-        else:
-            self.graph.require_equal(a, b, True)
+        else:  # A body's guards are never checked.
+            [*self._enclosing, self.graph][0].require_equal(a, b, True)
 
     def assume_equal(self, sizes: tuple[Size, Size], _: tuple[Any, Any]) -> None:
         self.require_equal(*sizes)

@@ -228,7 +228,9 @@ class Importer:
             return (is_number and self.symbols.size(example_of(it))) or self.lowered(it)
 
         def read(key: int | str, argument: Any) -> Any:
-            return map_arg(argument, as_size if key in _size_parameters(node.target) else self.lowered)
+            return map_arg(
+                argument, as_size if key in _size_parameters(node.target) else self.lowered
+            )
 
         args = tuple(read(position, it) for position, it in enumerate(node.args))
         return args, {name: read(name, it) for name, it in node.kwargs.items()}
