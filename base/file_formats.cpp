@@ -41,6 +41,11 @@ bool is_compressed(std::string_view file) {
       [&](std::string_view mark) { return file.starts_with(mark); });
 }
 
+bool ends_lines_in_bare_returns(std::string_view file) {
+  const std::string_view head = file.substr(0, 4096);
+  return head.find('\r') != std::string::npos && head.find_first_of("\n\0"sv) == std::string::npos;
+}
+
 struct Known {
   FileFormat format;
   bool (*matches)(std::string_view file);
@@ -84,6 +89,10 @@ constexpr std::array kKnown{
     Known{foreign, is_onnx, "an ONNX model"},
     Known{foreign, [](auto it) { return it.starts_with("\xFF\xFE") || it.starts_with("\xFE\xFF"); },
           "UTF-16 text", "graphs and manifests must be saved as UTF-8"},
+    Known{foreign, ends_lines_in_bare_returns, "text whose lines end in CR alone",
+          "save it with LF or CRLF"},
+    Known{foreign, [](auto it) { return it.starts_with("```"); }, "Markdown",
+          "remove the lines of backticks"},
     Known{graph, [](auto it) { return has_line(it, "tilestitch graph"); }, "a Tilestitch graph"},
     Known{manifest, [](auto it) { return has_line(it, "[[graph]]"); }, "a manifest",
           "only `tilestitch warm` takes one, under a name that ends in .toml"},

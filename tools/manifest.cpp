@@ -76,7 +76,7 @@ void expect_version(const toml::table& root) {
   const toml::node* version = root.get("version");
   at(version != nullptr ? version->source() : root.source(), [&] {
     if (version == nullptr || !version->is_integer())
-      fail("a manifest starts with 'version = {}'", kFormatVersion);
+      fail("a manifest starts with 'version = {}', a number without quotes", kFormatVersion);
     if (version->ref<std::int64_t>() == kFormatVersion) return;
     fail("the format version is {}, but this release reads only {}", version->ref<std::int64_t>(),
          kFormatVersion);

@@ -78,6 +78,8 @@ def save_exported(file):
         (lambda it: np.savez(it, x=1), "a NumPy .npz archive", "tilestitch.export(model"),
         (raw(b"version https://git-lfs.github.com/spec/v1\n"), "a Git LFS pointer", "git lfs pull"),
         (raw(gzip.compress(b"text")), "compressed", "decompress it"),
+        (raw(b"version = 1\r[[graph]]\r"), "text whose lines end in CR", "LF or CRLF"),
+        (raw(b"```toml\nversion = 1\n```\n"), "Markdown", "backticks"),
         (raw(b""), "empty", "failed"),
     ],
 )
