@@ -114,14 +114,14 @@ def all_differences(ours: Any, eagers: Any) -> dict[str, str]:
     return dict(it for pair in pairs for it in differences(*pair))
 
 
-def rounded_once(op: Any, args: Any, kwargs: Any, results: Any) -> list[Any]:
-    """What eager gives if it computes in float64 throughout."""
+def rounded_once(op: Any, args: Any, kwargs: Any, results: Any, dtype: torch.dtype) -> list[Any]:
+    """What eager gives if it computes in that dtype throughout."""
 
     def widened(it: Any) -> Any:
         is_narrow = getattr(it, "dtype", it) in (torch.float16, torch.bfloat16, torch.float32)
         if not is_narrow:
             return it
-        return it.double() if isinstance(it, torch.Tensor) else torch.float64
+        return it.to(dtype) if isinstance(it, torch.Tensor) else dtype
 
     wide = tree_leaves([op(*tree_map(widened, args), **tree_map(widened, kwargs))])
     pairs = zip(wide, tree_leaves([results]), strict=True)
@@ -160,9 +160,11 @@ class Comparison(TorchDispatchMode):
         admitted = set(ADMITTED.get(name, ()))
         if "backward" in name:
             admitted.add("strides")
-        if faults.keys() - admitted and not self.context.endswith("thresholds"):
-            closer = all_differences(actual, rounded_once(op, args, kwargs, expected))
-            admitted |= faults.keys() - closer.keys() - {"strides"}
+        # A difference that comes only from eager's coarser rounding is no fault.
+        for dtype in (torch.float32, torch.float64):
+            if faults.keys() - admitted and not self.context.endswith("thresholds"):
+                closer = all_differences(actual, rounded_once(op, args, kwargs, expected, dtype))
+                admitted |= faults.keys() - closer.keys() - {"strides"}
         return {kind: it for kind, it in faults.items() if kind not in admitted}
 
 
