@@ -14,11 +14,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 
 import tilestitch
 
 Lines = list[str]
 Seconds = dict[str, float]
+WEIGHT_SHAPE = (32, 32)
 MOST_GROWTH = 25
 #: Shorter stages are mostly noise, or the step from one cache level to the next.
 FEWEST_SECONDS = 0.02
@@ -79,6 +81,16 @@ def states(count: int) -> Lines:
     return [*lines, *(f"update(%s{i}, %n{i})" for i in range(count)), "return()"]
 
 
+def weights(count: int) -> Lines:
+    lines = [matrix("h0", 4, WEIGHT_SHAPE[0])]
+    for i in range(count):
+        lines += [
+            matrix(f"w{i}", *WEIGHT_SHAPE, f'name="w{i}" weight=1'),
+            f'%h{i + 1} = matmul(%h{i}, %w{i}) : f32[4, 32] @ "matmul" "layer{i}" "" ""',
+        ]
+    return [*lines, f"return(%h{count})"]
+
+
 GRAPHS: dict[str, Callable[[int], Lines]] = {
     "equal-parts": lambda count: concat_of([5] * count),
     "unequal-parts": lambda count: concat_of([1 + i % 200 for i in range(count)]),
@@ -86,6 +98,7 @@ GRAPHS: dict[str, Callable[[int], Lines]] = {
     "inputs": inputs,
     "outputs": outputs,
     "states": states,
+    "weights": weights,
 }
 
 
@@ -102,6 +115,9 @@ def stage(seconds: Seconds, name: str) -> Iterator[None]:
 def write_graph(folder: Path, lines: Lines) -> Path:
     path = folder / "graph.tsg"
     path.write_text("\n".join(["tilestitch graph 1", *lines]))
+    count = sum("weight=1" in line for line in lines)
+    tensors = {f"w{i}": np.eye(*WEIGHT_SHAPE, dtype="f4") for i in range(count)}
+    safetensors.numpy.save_file(tensors, path.with_suffix(".safetensors"))
     return path
 
 

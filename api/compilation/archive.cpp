@@ -1,6 +1,6 @@
 #include "api/compilation/archive.h"
 
-#include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <variant>
@@ -17,7 +17,10 @@ class Archive {
  public:
   /// Reads, or without `bytes` writes.
   Archive(const std::vector<Origin>& origins, std::optional<std::string_view> bytes)
-      : origins_(origins), left_(bytes) {}
+      : origins_(origins), left_(bytes) {
+    if (reads()) return;
+    for (const Origin& it : origins) positions_.emplace(key_of(it), &it - origins.data());
+  }
 
   template <class... Values>
   void operator()(Values&... values) {
@@ -27,6 +30,9 @@ class Archive {
   std::string written;
 
  private:
+  using OriginKey = std::array<std::string_view, 4>;
+
+  static OriginKey key_of(const Origin& it) { return {it.op, it.name, it.scope, it.location}; }
   bool reads() const { return left_.has_value(); }
 
   void transfer_bytes(void* data, std::size_t count) {
@@ -110,8 +116,8 @@ class Archive {
   }
 
   void transfer(Origin& origin) {
-    const auto found = reads() ? origins_.end() : std::ranges::find(origins_, origin);
-    const auto position = exchanged(found - origins_.begin());
+    const auto found = positions_.find(key_of(origin));
+    const auto position = exchanged<std::int64_t>(found != positions_.end() ? found->second : -1);
     ensure(position >= 0 && position < std::ssize(origins_), "a pass has made up an origin");
     if (reads()) origin = origins_[position];
   }
@@ -190,6 +196,7 @@ class Archive {
   }
 
   const std::vector<Origin>& origins_;
+  std::map<OriginKey, std::int64_t> positions_;  ///< For writing.
   std::optional<std::string_view> left_;
   int nesting_ = 0;
 };

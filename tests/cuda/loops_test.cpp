@@ -110,6 +110,28 @@ TEST_CASE("long reductions are split over blocks, and keep their digits") {
   CHECK(std::fabs(run(CompiledGraph(mean, gpu_settings()), {tenths})[0].data()[0] - 0.1) < 1e-7);
 }
 
+TEST_CASE("shared kernels take their offsets, literals and sizes from each launch") {
+  if (!has_gpus()) return;
+  Graph graph;
+  const ir::Value x = input(graph, {24, 4, 16});
+  const ir::Value weight = input(graph, {16, 16}) * 0.125;
+  ir::Value state = input(graph, {4, 16});
+  std::vector<ir::Value> parts;
+  for (int t = 0; t < 16; ++t) {
+    const ir::Value step = ops::reshape(ops::slice(x, 0, t, 1), {4, 16});
+    state = ops::unary(Op::tanh, ops::matmul(state, weight) + step * (0.125 * (t + 2)));
+    parts.push_back(ops::slice(state, 1, 0, 8 + t % 8));
+  }
+  graph.outputs = {ops::concat(parts, 1)};
+  for (int length = 16; length < 24; ++length) {
+    const ir::Value seen = ops::transpose(ops::slice(x, 0, 0, length), 0, 1);
+    graph.outputs.push_back(ops::softmax(seen, 1));
+    graph.outputs.push_back(ops::attention(seen, seen, seen, {}, true, {}));
+  }
+  CHECK(lowered(graph).kernels.size() < 8);
+  check_sampled(graph, 2, {{}}, 1e-4);
+}
+
 TEST_CASE("scans and sorts are right across warps") {
   if (!has_gpus()) return;
   Graph graph;
