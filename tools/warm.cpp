@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <nlohmann/json.hpp>
 
@@ -51,15 +52,24 @@ void print(const Json& summary) {
   fmt::print("{}\n", summary.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
+/// The plans of each graph and target, read once for all its sizes.
+using Listings = std::map<std::pair<Digest, std::string>, std::vector<PlanCache::Stored>>;
+
 /// What a process with compile="error" would not find.
-Words missing_for(const Job& job) {
+Words missing_for(const Job& job, Listings& listings) {
   const PlanCache plans(ir::with_typical(job.entry->graph, job.sizes), job.settings);
+  const auto [listing, is_new] = listings.try_emplace({plans.family(), job.settings.target});
+  if (is_new) listing->second = plans.all();
   Words missing{"its plan"};
-  for (const PlanCache::Stored& stored : plans.all()) {
+  for (const PlanCache::Stored& stored : listing->second) {
     const Occasion& it = stored.occasion;
+    const auto is_asked_for = [&](const auto& size) {
+      return !job.sizes.contains(size.first) || job.sizes.at(size.first) == size.second;
+    };
+    if (!std::ranges::all_of(it.sizes, is_asked_for)) continue;
     const bool serves =
         job.settings.target == "host" ? it.target.runs_here : is_same_target(it, plans.wanted());
-    if (!serves || distance_between(it.sizes, job.sizes) != 0) continue;
+    if (!serves) continue;
     missing = plans.missing_kernels(stored);
     for (std::string& kernel : missing) kernel.insert(0, "the kernel ");
     if (job.level_was_given && it.level < plans.wanted().level) {
@@ -73,8 +83,9 @@ Words missing_for(const Job& job) {
 int check(const std::vector<Job>& jobs, bool as_json) {
   Json rows = Json::array();
   std::size_t incomplete = 0;
+  Listings listings;
   for (const Job& job : jobs) {
-    const Words missing = missing_for(job);
+    const Words missing = missing_for(job, listings);
     incomplete += missing.empty() ? 0 : 1;
     rows.emplace_back(json_of(job))["missing"] = missing;
     for (const std::string& it : as_json ? Words{} : missing) fmt::print("{} lacks {}\n", job, it);
@@ -95,8 +106,10 @@ void pack_weights(const Job& job, const ir::Graph& graph) {
     inputs.push_back(role_of(it) == Role::weight ? weights.at(name_of(it)) : Tensor());
   }
   share_packed_weights_like(weights_path_of(job.path));
-  FrozenWeights(job.settings)
-      .prepared_for(CompiledGraph(graph, job.settings), inputs, job.settings.threads);
+  const auto warmed = PlanCache(graph, job.settings).exact();
+  const CompiledGraph compiled(graph, job.settings, nullptr,
+                               warmed.empty() ? std::nullopt : std::optional(warmed.front()));
+  FrozenWeights(job.settings).prepared_for(compiled, inputs, job.settings.threads);
 }
 
 Json warm_one(const Job& job, double seconds, Progress& progress) {
@@ -112,8 +125,9 @@ Json warm_one(const Job& job, double seconds, Progress& progress) {
   row["configs_measured"] = stats().configs_measured - before.configs_measured;
   row["tuned"] = occasion.target.runs_here && job.settings.tune != Tune::off;
   row["note"] = !occasion.target.runs_here ? "untuned, as this machine cannot run the target"
-                : occasion.level < job.settings.tune ? "tuned until the time ran out"
-                                                     : fmt::format("tune {}", occasion.level);
+                : occasion.level >= job.settings.tune ? fmt::format("tune {}", occasion.level)
+                : std::isinf(seconds)                 ? "tuned until the memory ran out"
+                                                      : "tuned until the time ran out";
   if (row["kernels_compiled"] == 0) progress.discount();
   return row;
 }
@@ -122,11 +136,12 @@ Json warm_all(const std::vector<Job>& jobs, double budget, const Stopwatch& stop
   const auto tunes = [](const Job& it) { return find_target(it.settings.target).runs_here; };
   Progress progress(jobs.size());
   Json rows = Json::array();
-  for (auto job = jobs.begin(); job != jobs.end(); ++job) {
-    progress.start(to_string(*job));
-    const auto sharers =
-        std::max<double>(1, static_cast<double>(std::count_if(job, jobs.end(), tunes)));
-    rows.push_back(warm_one(*job, std::max(budget - stopwatch.seconds(), 0.0) / sharers, progress));
+  auto sharers = static_cast<double>(std::ranges::count_if(jobs, tunes));
+  for (const Job& job : jobs) {
+    progress.start(to_string(job));
+    const double left = std::max(budget - stopwatch.seconds(), 0.0);
+    rows.push_back(warm_one(job, left / std::max(sharers, 1.0), progress));
+    if (tunes(job)) --sharers;
   }
   return rows;
 }
@@ -137,6 +152,7 @@ int warm(const WarmArguments& arguments, const Options& options) {
   const Stopwatch stopwatch;
   const double budget = parse_seconds(arguments.budget);
   std::vector<Job> jobs = jobs_for(arguments, options);
+  const DiskCache cache(jobs.front().settings);  // It keeps any bundles open for all the jobs.
   if (arguments.check) return check(jobs, arguments.json);
   for (Job& job : jobs) {
     // A service's variables may be set here too.
@@ -144,13 +160,14 @@ int warm(const WarmArguments& arguments, const Options& options) {
     job.settings.record.clear();
   }
   const Settings& settings = jobs.front().settings;
-  DiskCache(settings).expect_writable();
+  cache.expect_writable();
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, stop_at_once);
 
   const Json rows = warm_all(jobs, budget, stopwatch);
   // The cache never fails a program, but here a full disk or an eviction must not go unnoticed.
-  const auto is_lost = [](Job job) {
-    return job.level_was_given = false, !missing_for(job).empty();
+  Listings listings;
+  const auto is_lost = [&](Job job) {
+    return job.level_was_given = false, !missing_for(job, listings).empty();
   };
   if (const auto lost = std::ranges::find_if(jobs, is_lost); lost != jobs.end()) {
     fail("the cache '{}' has not kept {}: it is full, or cache_size is too small",

@@ -82,7 +82,7 @@ Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {
 std::vector<Signature::Solution> Signature::solve(const std::vector<Clue>& clues) const {
   std::set<std::string> open = symbols_;
   std::vector<Solution> solutions;
-  for (std::size_t round = 0; round < symbols_.size(); ++round) {
+  for (std::size_t round = 0; round < symbols_.size() && !open.empty(); ++round) {
     for (const Clue& clue : clues) {
       for (const auto& [factor, atoms] : clue.size.terms()) {
         if (atoms.size() != 1 || !open.contains(atoms[0]->name)) continue;

@@ -1,10 +1,14 @@
 #include "runtime/cache/bundle.h"
 
+#include <sys/stat.h>
+
 #include <sstream>
+#include <tuple>
 
 #include "base/check.h"
 #include "base/draft.h"
 #include "base/file_formats.h"
+#include "base/locks.h"
 #include "base/number.h"
 
 namespace tilestitch {
@@ -52,6 +56,26 @@ Bundle read_bundle(const std::string& path) {
   }
   if (count != 0 || at < size) fail("the bundle '{}' has the wrong count of entries", path);
   return entries;
+}
+
+std::shared_ptr<const Bundle> shared_bundle(const std::string& path) {
+  struct Held {
+    Mutex mutex;
+    std::map<std::tuple<dev_t, ino_t, off_t, time_t, long>, std::weak_ptr<const Bundle>> bundles;
+  };
+  static auto* const held = new Held;  // Never destroyed: calls may outlast main().
+  struct stat file{};
+  if (stat(path.c_str(), &file) != 0) fail("cannot read '{}': {}", path, last_error());
+  const std::tuple version(file.st_dev, file.st_ino, file.st_size, file.st_ctim.tv_sec,
+                           file.st_ctim.tv_nsec);
+  std::unique_lock lock(held->mutex);
+  std::erase_if(held->bundles, [](const auto& it) { return it.second.expired(); });
+  if (auto bundle = held->bundles[version].lock()) return bundle;
+  lock.unlock();
+  auto bundle = std::make_shared<const Bundle>(read_bundle(path));
+  lock.lock();
+  held->bundles[version] = bundle;
+  return bundle;
 }
 
 void write_bundle(const std::string& path, const Bundle& entries) {

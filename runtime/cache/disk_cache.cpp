@@ -64,7 +64,7 @@ void DiskCache::add_layer(const std::string& path) {
   try {
     if (const auto reason = reason_to_distrust(path)) fail("{}", *reason);
     layers_.push_back(std::filesystem::is_directory(path) ? Layer{.folder = path}
-                                                          : Layer{.bundle = read_bundle(path)});
+                                                          : Layer{.bundle = shared_bundle(path)});
   } catch (const std::runtime_error& error) {
     leave_out("layer " + path,
               fmt::format("the cache layer '{}' is not used: {}", path, error.what()));
@@ -85,7 +85,7 @@ std::optional<Bytes> DiskCache::read(const Digest& key, EntryKind kind) const {
       if (refusal) warn_once("entries " + folder, entry_refusal(path, *refusal), log_);
       file = bytes;
     }
-    if (bundle.contains(name)) file = bundle.at(name);
+    if (bundle->contains(name)) file = bundle->at(name);
     // A bad entry stays where it is: the rebuilt one replaces it, and a read error deletes nothing.
     auto content = file ? content_of(key, *file) : std::nullopt;
     if (!content) continue;
@@ -103,7 +103,7 @@ std::vector<Bytes> DiskCache::read_family(const Digest& family, EntryKind kind) 
   };
   const std::string start = to_string(family).substr(0, 8);
   for (const auto& [folder, bundle] : layers_) {
-    for (const auto& [name, file] : bundle) consider(name);
+    for (const auto& [name, file] : *bundle) consider(name);
     for (const std::string& name : names_in(folder)) {
       if (name.starts_with(start)) consider(parse_entry_name(name));
     }

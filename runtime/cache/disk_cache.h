@@ -44,7 +44,7 @@ class DiskCache {
   /// One or the other.
   struct Layer {
     std::string folder{};
-    Bundle bundle{};
+    std::shared_ptr<const Bundle> bundle = std::make_shared<Bundle>();
   };
 
   void add_layer(const std::string& path);
