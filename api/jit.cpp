@@ -26,11 +26,7 @@ class Version {
     for (ir::Value& output : graph.outputs) {
       output = ops::copy(output, contiguous_strides(output.shape()));
     }
-    for (const auto& node : graph.nodes()) {
-      if (node->op != ir::Op::update) continue;
-      updated_.push_back(std::ranges::find(graph.inputs(), node->operands[0]) -
-                         graph.inputs().begin());
-    }
+    updated_.assign(graph.updated_inputs().begin(), graph.updated_inputs().end());
     compiled_ =
         std::make_unique<CompiledGraph>(graph, for_device(settings, home_), lowering.dumper);
     prepared_ = frozen.prepared_for(*compiled_, inputs, threads_);

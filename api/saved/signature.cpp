@@ -47,14 +47,11 @@ Role role_of(ir::Value input) {
 
 std::string name_of(ir::Value input) {
   if (input.node->has("name")) return input.node->get<std::string>("name");
-  const auto& inputs = input.graph().inputs();
-  return fmt::format("input_{}", std::ranges::find(inputs, input) - inputs.begin());
+  return fmt::format("input_{}", input.graph().position_of(input));
 }
 
 bool is_updated(ir::Value input) {
-  return std::ranges::any_of(input.graph().nodes(), [&](const auto& node) {
-    return node->op == ir::Op::update && node->operands[0] == input;
-  });
+  return input.graph().updated_inputs().contains(input.graph().position_of(input));
 }
 
 Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {

@@ -34,9 +34,8 @@ Sym integer_argument(Trace& trace, std::int64_t example) {
 }
 
 void update_examples(Trace& trace, const std::vector<Tensor>& arguments) {
-  const std::vector<ir::Value>& inputs = trace.graph().inputs();
   for (const auto& [input, value] : trace.updates()) {
-    const auto position = std::ranges::find(inputs, input) - inputs.begin();
+    const int position = trace.graph().position_of(input);
     const auto captured = position - std::ssize(arguments);
     copy_elements(trace.example_of(value),
                   captured < 0 ? arguments[position] : tensors_of({trace.captures()[captured]})[0]);

@@ -58,8 +58,7 @@ class Replay {
       if (node->op == Op::input) {
         images.replace(node->value(), *input++);
       } else if (node->op == Op::update) {
-        const auto position = std::ranges::find(graph.inputs(), node->operands[0]);
-        trace_.write(inputs_[position - graph.inputs().begin()], images[node->operands[1]]);
+        trace_.write(inputs_[graph.position_of(node->operands[0])], images[node->operands[1]]);
       } else {
         images.replace(*node, run(*node, images[node->operands], selects));
       }

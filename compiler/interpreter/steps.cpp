@@ -76,8 +76,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
   }
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) {
-      const auto position = std::ranges::find(graph.inputs(), node->operands[0]);
-      copy_elements(values[node->operands[1].id()], inputs[position - graph.inputs().begin()]);
+      copy_elements(values[node->operands[1].id()], inputs[graph.position_of(node->operands[0])]);
     } else if (node->op != Op::input) {
       std::ranges::move(interpret_any(*node, tensors_of(node->operands), symbols, host),
                         values.begin() + node->first_id);

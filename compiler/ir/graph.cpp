@@ -69,6 +69,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   origin = std::move(other.origin);
   nodes_ = std::move(other.nodes_);
   inputs_ = std::move(other.inputs_);
+  updated_inputs_ = std::move(other.updated_inputs_);
   value_count_ = other.value_count_;
   for (const auto& node : nodes_) node->graph = this;
   return *this;
@@ -82,11 +83,17 @@ const Node& Graph::add_node(Op op, std::vector<Value> operands, Attributes attri
   if (node->family() == Family::view) node->viewed = base_of(node->operands.front());
   value_count_ += static_cast<int>(node->results.size());
   if (op == Op::input) inputs_.push_back(node->value());
+  if (op == Op::update) updated_inputs_.insert(position_of(node->operands[0]));
   return *nodes_.emplace_back(std::move(node));
 }
 
 Value Graph::add(Op op, std::vector<Value> operands, Attributes attributes, Type declared) {
   return add_node(op, std::move(operands), std::move(attributes), {std::move(declared)}).value();
+}
+
+int Graph::position_of(Value input) const {
+  const auto found = std::ranges::lower_bound(inputs_, input.id(), {}, &Value::id);
+  return static_cast<int>(found - inputs_.begin());
 }
 
 void Graph::substitute(const Sym::Replacements& replacements) {

@@ -115,6 +115,10 @@ class Graph {
   const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
   const std::vector<Value>& inputs() const { return inputs_; }
   int value_count() const { return value_count_; }
+  /// Where an input is among the inputs.
+  int position_of(Value input) const;
+  /// The positions of the inputs that get a new value.
+  const std::set<int>& updated_inputs() const { return updated_inputs_; }
 
   std::vector<Value> outputs;
   /// Every symbol, with a typical value to tune for.
@@ -129,6 +133,7 @@ class Graph {
  private:
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<Value> inputs_;
+  std::set<int> updated_inputs_;
   int value_count_ = 0;
 };
 

@@ -128,10 +128,7 @@ Preparation preparation_of(const Graph& graph, const std::vector<Value>& outputs
     const Node& node = *value.node;
     Attributes attributes = node.attributes;
     attributes.erase("name");
-    if (node.op == Op::input) {
-      const auto position = std::ranges::find(graph.inputs(), value) - graph.inputs().begin();
-      preparation.weights.push_back(static_cast<int>(position));
-    }
+    if (node.op == Op::input) preparation.weights.push_back(graph.position_of(value));
     value = preparation.graph.add(node.op, images(node.operands), attributes, node.type());
   }
   preparation.graph.outputs = images(outputs);
@@ -154,16 +151,13 @@ Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
 }  // namespace
 
 std::vector<Known> find_known(const Graph& graph) {
-  std::vector<bool> is_updated(graph.value_count());
-  for (const auto& node : graph.nodes()) {
-    if (node->op == Op::update) is_updated[node->operands[0].id()] = true;
-  }
   std::vector<Known> known(graph.value_count(), Known::at_call);
   for (const auto& node : graph.nodes()) {
     if (node->is_step() || node->op == Op::copy || !is_static(*node)) continue;
     Known when = Known::always;
     if (node->op == Op::input) {
-      const bool stays = node->has("weight") && !is_updated[node->first_id];
+      const bool stays =
+          node->has("weight") && !graph.updated_inputs().contains(graph.position_of(node->value()));
       when = stays ? Known::with_weights : Known::at_call;
     }
     for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);

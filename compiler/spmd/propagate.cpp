@@ -189,8 +189,7 @@ Strategy propagate(const ir::Graph& graph, const Request& request) {
 
 std::string describe_input(Value input) {
   if (input.node->has("name")) return fmt::format("'{}'", input.node->get<std::string>("name"));
-  const auto& inputs = input.graph().inputs();
-  return fmt::format("input {}", std::ranges::find(inputs, input) - inputs.begin());
+  return fmt::format("input {}", input.graph().position_of(input));
 }
 
 }  // namespace tilestitch::sharding

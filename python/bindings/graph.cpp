@@ -121,13 +121,7 @@ void bind_graph_class(nb::module_& module) {
       .def("input_for", ops::input_for)
       .def("updated_inputs",
            [](const Graph& graph) {
-             Sizes positions;
-             for (const auto& node : graph.nodes()) {
-               if (node->op != Op::update) continue;
-               positions.push_back(std::ranges::find(graph.inputs(), node->operands[0]) -
-                                   graph.inputs().begin());
-             }
-             return positions;
+             return Sizes(graph.updated_inputs().begin(), graph.updated_inputs().end());
            })
       .def("constant",
            [](Graph& graph, nb::handle tensor) {
