@@ -162,8 +162,10 @@ int execute(int argc, const char* const* argv) {
     finish_standard_output();
     return status;
   } catch (const std::exception& error) {
+    // A failure to print does not name its file.
+    const char* subject = std::ferror(stdout) != 0 ? "standard output: " : "";
     std::fflush(stdout);
-    std::fprintf(stderr, "tilestitch: error: %s\n", error.what());
+    std::fprintf(stderr, "tilestitch: error: %s%s\n", subject, error.what());
     return 1;
   }
 }

@@ -46,8 +46,7 @@ void reserve_standard_streams() {
 }
 
 void finish_standard_output() {
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
-    fail("cannot write to standard output: {}", last_error());
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("{}", last_error());
 }
 
 }  // namespace tilestitch::tools

@@ -26,7 +26,7 @@ std::FILE* console_beside(const Words& outputs);
 
 /// Keeps any file that the command opens from taking the number of a closed standard stream.
 void reserve_standard_streams();
-/// Throws UserError unless standard output has taken all that was printed.
+/// Throws UserError with the cause unless standard output has taken all that was printed.
 void finish_standard_output();
 
 }  // namespace tilestitch::tools

@@ -1,5 +1,6 @@
 """What the command and the library write, and whose cache entries they read."""
 
+import itertools
 import json
 import os
 import resource
@@ -282,19 +283,25 @@ def test_entries_that_others_can_write_are_not_run(spoil, cause):
 
 
 def test_an_entry_that_vanishes_is_not_damaged():
-    (entry,) = Path("cache").glob("*.object")
+    entries = list(Path("cache").glob("*.*"))
+    # These are damaged. As the newest they are read first, which gives the others time to vanish.
+    for i in range(3000):
+        Path(f"cache/{i:032x}.object").touch()
     done = threading.Event()
 
     def churn():
-        while not done.is_set():
+        for entry in itertools.cycle(entries):
             entry.rename("aside")
+            done.wait(0.002)
             os.rename("aside", entry)
+            if done.is_set():
+                return
 
     thread = threading.Thread(target=churn)
     thread.start()
     try:
-        for _ in range(30):
-            assert " 0 damaged" in command("cache verify")
+        for _ in range(20):
+            assert " 3000 damaged" in command("cache verify", status=1)
     finally:
         done.set()
         thread.join()
