@@ -50,12 +50,17 @@ foreach(example train_classifier transformer_block)
     ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
 endforeach()
 
+add_executable(ranks_in_step api/ranks_in_step.cpp)
+target_link_libraries(ranks_in_step PRIVATE tilestitch::tilestitch)
+
 find_program(MPIRUN mpirun)
 if(MPIRUN)
-  add_test(NAME "the example sharded_mlp runs under mpirun"
-           COMMAND ${MPIRUN} --allow-run-as-root --oversubscribe -n 3 --mca btl self,tcp
-                   --mca btl_tcp_if_include lo $<TARGET_FILE:sharded_mlp>)
-  set_tests_properties("the example sharded_mlp runs under mpirun" PROPERTIES
-    PASS_REGULAR_EXPRESSION "3 rank.s. agree"
+  set(launch ${MPIRUN} --allow-run-as-root --oversubscribe --mca btl self,tcp --mca btl_tcp_if_include lo)
+  set(example "the example sharded_mlp runs under mpirun")
+  set(faults "a fault leaves processes all in step or all failed")
+  add_test(NAME ${example} COMMAND ${launch} -n 3 $<TARGET_FILE:sharded_mlp>)
+  add_test(NAME ${faults} COMMAND ${launch} -n 2 $<TARGET_FILE:ranks_in_step>)
+  set_tests_properties(${example} PROPERTIES PASS_REGULAR_EXPRESSION "3 rank.s. agree")
+  set_tests_properties(${example} ${faults} PROPERTIES
     ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
 endif()
