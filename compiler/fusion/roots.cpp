@@ -119,6 +119,22 @@ struct Demand {
   }
 };
 
+/// Adds the demand for a node to that for each of its operands.
+void pass_on(Demand demand, const Node& node, std::vector<Demand>& demands) {
+  if (is_assembled(node)) {
+    for (const Stack& stack : stacks_of(node)) {
+      for (const Value& part : stack) demands[part.id()].add({stack.data()});
+    }
+    return;
+  }
+  demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
+  for (const Value& operand : node.operands) {
+    Demand passed = demand;
+    passed.repeats_elements |= node.op == Op::gather && &operand == node.operands.data();
+    demands[operand.id()].add(passed);
+  }
+}
+
 }  // namespace
 
 bool is_assembled(const Node& node) {
@@ -218,18 +234,7 @@ void Roots::avoid_repeated_work(const ir::Graph& graph) {
     } else if (node.family() != Family::elementwise) {
       demand.site = &node;
     }
-    if (is_assembled(node)) {
-      for (const Stack& stack : stacks_of(node)) {
-        for (const Value& part : stack) demands[part.id()].add({stack.data()});
-      }
-      continue;
-    }
-    demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
-    for (const Value& operand : node.operands) {
-      Demand passed = demand;
-      passed.repeats_elements |= node.op == Op::gather && &operand == node.operands.data();
-      demands[operand.id()].add(passed);
-    }
+    pass_on(demand, node, demands);
   }
 }
 
