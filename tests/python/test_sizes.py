@@ -250,6 +250,27 @@ def test_integer_arguments_of_either_sign_and_symbolic_windows():
         assert_close(fast(*arguments), fn(*arguments))
 
 
+def one_group_per_sample(x):
+    return F.conv1d(x.reshape(1, -1, 8), x[:, :, :3], groups=x.shape[0])
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_an_integer_that_keeps_changing_is_left_to_pytorch(trains):
+    fast, before = compiled(one_group_per_sample, dynamic=True, fallback="allow"), graphs_traced()
+    for batch in range(2, 13):
+        x = torch.randn(batch, 1, 8, requires_grad=trains)
+        results = fast(x), one_group_per_sample(x)
+        assert_close(*results)
+        if trains:
+            assert_close(*[torch.autograd.grad(it.sum(), x) for it in results])
+    assert graphs_traced() - before == 3
+
+
+def test_export_names_the_operator_that_would_fix_a_size(saved):
+    with pytest.raises(tilestitch.UserError, match=r"aten.convolution.* must be constant"):
+        saved(one_group_per_sample, torch.ones(4, 1, 8), dims=[{0: Dim("batch", min=2, max=64)}])
+
+
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()

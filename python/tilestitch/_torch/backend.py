@@ -150,7 +150,7 @@ class _Compilation:
         weights = (
             set(facts.static_input_indices if is_inference else ()) - changing - findings.unwatched
         )
-        translation = self._lowering.translate(module, weights, self._settings.min_ops)
+        translation = self._lowering.translate(module, weights, self._settings)
         findings.assumes_offsets = translation.assumes_offsets
         if not is_merged and direct.has_no_effects(facts) and direct.is_self_contained(translation):
             findings.facts, findings.forward = facts, translation
@@ -160,7 +160,7 @@ class _Compilation:
     def _build_backward(
         self, findings: _Findings, module: GraphModule, _: Sequence[Any]
     ) -> direct.Call:
-        translation = self._lowering.translate(module, (), self._settings.min_ops)
+        translation = self._lowering.translate(module, (), self._settings)
         if findings.facts and findings.forward:
             backward = direct.as_backward(module, translation, findings.facts)
             findings.found = direct.Direct(findings.forward, backward) if backward else None

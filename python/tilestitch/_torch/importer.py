@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, guard_int
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
@@ -209,15 +209,11 @@ class Importer:
         """Takes its symbolic integers for the constants that they are in the example."""
         integers = [it for it in node.all_input_nodes if _is_integer(it)]
         integers = [it for it in integers if not isinstance(self._lowered[it], int)]
-        hints = [example_of(it).node.hint for it in integers]
         has_float = any(isinstance(example_of(it), torch.SymFloat) for it in node.all_input_nodes)
-        if not integers or None in hints or has_float:
+        scalars = [*map(example_of, integers)]
+        if not integers or has_float or not all(map(self.symbols.can_specialise, scalars)):
             return False
-        for it, hint in zip(integers, hints, strict=True):
-            size = self.symbols.size(example_of(it))
-            assert size is not None
-            self.symbols.assume_equal((size, Size(hint)), (example_of(it), hint))
-            self._lowered[it] = hint
+        self._lowered.update(zip(integers, map(guard_int, scalars), strict=True))
         return True
 
     def _arguments_of(self, node: Node) -> Any:

@@ -4,12 +4,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import torch
+from torch._guards import CompileContext
 from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._torch.boundary import Translation
 from tilestitch._torch.rules import has_rule
 from tilestitch._torch.translation import translate
+
+
+def _has_compilations_to_spare() -> bool:
+    """Dynamo gives up on a function at its limit, so most of that is left for its own guards."""
+    current = CompileContext.current_compile_id()
+    earlier = None if current is None else current.frame_compile_id
+    return earlier is not None and earlier < torch._dynamo.config.recompile_limit // 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,11 @@ class Lowering:
         label = self.dumper(text)
         return "subgraph" if label is None else str(label)
 
-    def translate(self, module: GraphModule, weights: Collection[int], min_ops: int) -> Translation:
+    def translate(
+        self, module: GraphModule, weights: Collection[int], settings: _core.Settings
+    ) -> Translation:
+        min_ops = settings.min_ops
+        may_recompile = not settings.allows_fallback or _has_compilations_to_spare()
         refusals = dict.fromkeys(self._refused_nodes(module), _core.REFUSED_BY_USER)
         nodes = {node.name: node for node in module.graph.nodes}
         verdicts: dict[tuple[str, ...], bool] = {}
@@ -47,7 +60,7 @@ class Lowering:
             return verdicts.get(names, True)
 
         while True:
-            translation = translate(module, weights, refusals)
+            translation = translate(module, weights, refusals, may_recompile)
             if self.lower_subgraph is None and min_ops <= 1:
                 return translation
             found = _core.refuse_subgraphs(translation.graph, min_ops, accepts)

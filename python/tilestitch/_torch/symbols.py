@@ -63,6 +63,8 @@ class Symbols:
     def __init__(self, module: GraphModule) -> None:
         self.graph = Graph()
         self.shape_env = _shape_env_of(module)
+        #: Whether Dynamo may be made to trace again for each value of an integer.
+        self.may_recompile = False
         #: How to get each symbol from the arguments.
         self.sources: dict[str, Source] = {}
         #: Those of the sources that are symbols of the graph.
@@ -218,9 +220,18 @@ class Symbols:
 
     def assume_equal(self, sizes: tuple[Size, Size], examples: tuple[Any, Any]) -> None:
         """For sizes that PyTorch has not compared. Dynamo traces again when they differ."""
-        can_guard = not (self.shape_env.frozen or self.shape_env._suppress_guards_tls())
-        if not (can_guard and guard_bool(examples[0] == examples[1])):
+        if not (self._can_guard() and guard_bool(examples[0] == examples[1])):
             self._check_equal(*sizes)
+
+    def _can_guard(self) -> bool:
+        """It is too late when a backward graph is compiled on its first use."""
+        return not (self.shape_env.frozen or self.shape_env._suppress_guards_tls())
+
+    def can_specialise(self, integer: torch.SymInt) -> bool:
+        """Whether the program may hold for the example's value alone."""
+        if (hint := integer.node.hint) is None:
+            return False
+        return (self.may_recompile and self._can_guard()) or statically_known_true(integer == hint)
 
     def _check_equal(self, a: Size, b: Size) -> None:
         is_equal = _core.elementwise(Op.eq, [*map(self.graph.size_value, (a, b))])

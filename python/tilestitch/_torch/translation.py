@@ -36,10 +36,13 @@ class _ExternResult:
 
 
 def translate(
-    module: GraphModule, weights: Collection[int], refusals: Mapping[Node, str]
+    module: GraphModule,
+    weights: Collection[int],
+    refusals: Mapping[Node, str],
+    may_recompile: bool = False,
 ) -> Translation:
     try:
-        return _Translator(module, refusals).run(weights)
+        return _Translator(module, refusals).run(weights, may_recompile)
     except CannotLowerError as error:
         return _Translator(module, {}).leave_to_pytorch(str(error))
 
@@ -87,7 +90,8 @@ def _first_location(module: GraphModule) -> str:
 
 
 class _Translator(Boundary):
-    def run(self, weights: Collection[int]) -> Translation:
+    def run(self, weights: Collection[int], may_recompile: bool) -> Translation:
+        self.symbols.may_recompile = may_recompile
         for position, node in enumerate(self._placeholders):
             self._add_given(node, host.Argument(position), weight=position in weights)
         self._add_outputs(self._add_nodes())
