@@ -87,3 +87,12 @@ def test_a_branch_that_draws_is_not_differentiated():
 
     with pytest.raises(Exception, match="draw them outside its body"):
         compiled(fn, fallback="allow")(torch.ones(64, requires_grad=True))
+
+
+def test_a_branch_with_a_random_operator_out_of_training_is_differentiated():
+    def fn(x):
+        return torch.cond(x.sum() > 0, lambda x: F.rrelu(x) * x, lambda x: x * 2, (x,))
+
+    x = torch.linspace(-1, 2, 9, requires_grad=True)
+    results = compiled(fn, fallback="allow")(x), F.rrelu(x) * x
+    assert_close(*[torch.autograd.grad(it.sum(), x)[0] for it in results])

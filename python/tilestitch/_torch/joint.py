@@ -44,11 +44,14 @@ def _operators(node: Node) -> list[OpOverload]:
 
 
 def _argument(node: Node, name: str) -> Any:
-    names = [it.name for it in getattr(getattr(node.target, "_schema", None), "arguments", ())]
-    return {**dict(zip(names, node.args, strict=False)), **node.kwargs}.get(name)
+    declared = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    defaults = {it.name: it.default_value for it in declared}
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}.get(name)
 
 
 def _draws(node: Node) -> bool:
+    if any(_argument(node, name) is False for name in ("training", "train")):
+        return False
     for op in _operators(node):
         if torch.Tag.nondeterministic_seeded in op.tags:
             is_attention = any(it.name == "dropout_p" for it in op._schema.arguments)
