@@ -14,7 +14,22 @@ def noise(x: torch.Tensor) -> torch.Tensor:
     return torch.rand_like(x)
 
 
+@torch.library.custom_op(
+    "tilestitch_test::tagged_noise", mutates_args=[], tags=[torch.Tag.nondeterministic_seeded]
+)
+def tagged_noise(x: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(x)
+
+
+@torch.library.custom_op("tilestitch_test::repeated", mutates_args=[])
+def repeated(x: torch.Tensor) -> torch.Tensor:
+    return x.repeat(100)
+
+
 noise.register_fake(torch.empty_like)
+tagged_noise.register_fake(torch.empty_like)
+repeated.register_fake(lambda x: x.new_empty(len(x) * 100))
+repeated.register_autograd(lambda _, gradient: gradient.view(100, -1).sum(0))
 
 
 def draws(x):
@@ -31,7 +46,7 @@ def draws(x):
         torch.randperm(len(x)),
         torch.poisson(plain),
         torch.multinomial(plain, len(x)),
-        noise(plain),
+        tagged_noise(plain),
     ]
     return F.dropout(x, 0.5), -F.rrelu(-x, training=True), *[x * it for it in factors]
 
@@ -49,6 +64,21 @@ def test_no_operator_draws_again(budget, is_checkpointed):
     fn = functools.partial(checkpoint, draws, use_reentrant=False) if is_checkpointed else draws
     with torch._functorch.config.patch(activation_memory_budget=budget):
         check_gradient(fn, fallback="allow")
+
+
+def test_a_budget_saves_the_result_of_a_custom_operator():
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        check_gradient(lambda x: [x * noise(x.detach())], fallback="allow")
+
+
+def test_a_checkpoint_frees_the_result_of_a_custom_operator():
+    def fn(x):
+        return checkpoint(lambda x: repeated(x).sin().sum(), x, use_reentrant=False)
+
+    x = torch.randn(8, requires_grad=True)
+    y = compiled(fn, fallback="allow")(x)
+    assert [it.numel() for it in y.grad_fn.saved_tensors] == [8]
+    assert_close(torch.autograd.grad(y, x)[0], torch.autograd.grad(fn(x), x)[0])
 
 
 def test_a_budget_for_a_region_draws_nothing_again():

@@ -60,8 +60,9 @@ def _draws(node: Node) -> bool:
 
 
 def _may_draw(node: Node) -> bool:
-    """Few custom operators declare that they are random."""
-    return _draws(node) or any(it.namespace not in _PYTORCHS_OWN for it in _operators(node))
+    """Few custom operators declare that they are random. A checkpoint takes them at their word."""
+    is_custom = any(it.namespace not in _PYTORCHS_OWN for it in _operators(node))
+    return _draws(node) or (is_custom and not must_recompute(node))
 
 
 def _is_replayed(node: Node) -> bool:
