@@ -37,6 +37,19 @@ class Enlarge(torch.nn.Module):
         return F.interpolate(x, (7, 9), mode="bilinear")
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_scale_that_keeps_or_doubles_a_size(dynamic):
+    def fn(images):
+        ways = [("bilinear", 1.05), ("nearest", 1.05), ("nearest", 2.05)]
+        return [F.interpolate(images, scale_factor=scale, mode=mode) for mode, scale in ways]
+
+    fast = compiled(fn, dynamic=dynamic)
+    # At 1.05, the height and the width of a result add up to 128 for 113, and to 129 for 114.
+    batches = [torch.randn(2, 4, 10, width) for width in (12, 113, 114)]
+    for images in (*batches, batches[-1].contiguous(memory_format=torch.channels_last)):
+        assert_close(fast(images), fn(images))
+
+
 def test_interpolation_keeps_an_infinity(tmp_path):
     x = torch.randn(1, 2, 4, 5)
     x[0, 0, 2, 2] = -INF

@@ -15,7 +15,7 @@ from torch._decomp import decompositions as pytorchs
 from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilestitch._torch.resampling import interpolate_linearly, sample_grid
+from tilestitch._torch.resampling import interpolate_linearly, nearest_places, sample_grid
 
 aten = torch.ops.aten
 
@@ -76,6 +76,7 @@ def correct_interpolation() -> Iterator[None]:
     corrections: dict[str, Decomposition] = {
         "_upsample_linear": lambda _, *args: interpolate_linearly(*args),
         "_upsample_nearest": _in_suggested_format,
+        "_compute_upsample_nearest_indices": nearest_places,
     }
     ours = {name: _on_cpu(it, getattr(pytorchs, name)) for name, it in corrections.items()}
     with contextlib.ExitStack() as patches:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,8 @@ aten = torch.ops.aten
 
 _BILINEAR, _NEAREST = 0, 1
 _ZEROS, _REFLECTION = 0, 2
+#: The largest sum of a result's height and width that eager counts as small.
+_SMALL_IMAGE = 128
 
 #: Along one axis, the positions that are read, each with its weight.
 Taps = list[tuple[Tensor, Tensor]]
@@ -24,19 +26,31 @@ def _total(terms: Iterable[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
+def _holds(places: Tensor, relation: Callable[[Any, Any], Any], left: Any, right: Any) -> Tensor:
+    """Compares two sizes at run time, where a guard would cost another compilation."""
+    result: Tensor = relation(places.new_full((), left, dtype=torch.int64), right)
+    return result
+
+
 def _linear_taps(x: Tensor, axis: int, count: Any, aligns: bool, scale: float | None) -> Taps:
     size = x.shape[axis]
-    places = torch.arange(count, device=x.device).to(x.dtype)
-    is_kept = statically_known_true(count == size)
+    own = torch.arange(count, device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
+    places = own.to(x.dtype)
+    if statically_known_true(count == size):
+        return [(own, torch.ones_like(places)), (own, torch.zeros_like(places))]
     if aligns:
         places = places * ((size - 1.0) / (count - 1.0) if count > 1 else 0)
-    elif not is_kept:
+    else:
         step = 1.0 / scale if scale is not None and scale > 0 else size / count
         places = (step * (places + 0.5) - 0.5).clamp(min=0)
-    places = places.view(-1, *[1] * (x.dim() - 1 - axis))
     low = places.long().clamp(max=size - 1)
     share = (places - low).clamp(0, 1)
-    return [(low, 1 - share), (low if is_kept else (low + 1).clamp(max=size - 1), share)]
+    high = (low + 1).clamp(max=size - 1)
+    if not statically_known_true(count != size):
+        is_kept = _holds(own, operator.eq, count, size)
+        low, high = (torch.where(is_kept, own, it) for it in (low, high))
+        share = torch.where(is_kept, 0, share)
+    return [(low, 1 - share), (high, share)]
 
 
 def interpolate_linearly(
@@ -59,6 +73,34 @@ def interpolate_linearly(
     result = blend([])
     result = result if image.is_floating_point() else result.round()
     return result.to(image.dtype).contiguous(memory_format=suggest_memory_format(image))
+
+
+def nearest_places(
+    original: Callable[..., list[Tensor]],
+    x: Tensor,
+    sizes: Sequence[Any],
+    scales: Sequence[float | None],
+    exact: bool = False,
+) -> list[Tensor]:
+    """Eager's channels-last kernel ignores the scale of an axis whose size is kept or doubled.
+
+    It takes channels-last inputs of more than three channels, and all small images.
+    """
+    places = original(x, sizes, scales, exact=exact)
+    if exact or len(sizes) == 1:
+        return places
+    order = torch.channels_last if len(sizes) == 2 else torch.channels_last_3d
+    for axis, factor in itertools.product(range(len(sizes)), (1, 2)):
+        scaled, count, multiple = places[axis], sizes[axis], factor * x.shape[2 + axis]
+        if scales[axis] in (None, factor) or statically_known_true(count != multiple):
+            continue
+        is_taken = _holds(scaled, operator.gt, x.shape[1], 3) & x.is_contiguous(memory_format=order)
+        if len(sizes) == 2:
+            is_taken = is_taken | _holds(scaled, operator.le, sum(sizes), _SMALL_IMAGE)
+        plain = torch.arange(count, device=x.device).view(scaled.shape) // factor
+        is_plain = is_taken & _holds(scaled, operator.eq, count, multiple)
+        places[axis] = torch.where(is_plain, plain, scaled)
+    return places
 
 
 def _padded(place: Tensor, size: Any, padding: int, aligns: bool) -> Tensor:
