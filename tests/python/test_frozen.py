@@ -90,6 +90,30 @@ def test_an_alias_that_is_kept_goes_on_being_watched(layer, as_numpy):
         alias[PLACE] += 1
 
 
+@pytest.mark.parametrize(("as_numpy", "goes_first"), [(False, False), (False, True), (True, True)])
+def test_a_holder_that_goes_away_hides_no_alias(layer, as_numpy, goes_first):
+    fast, state = compiled(layer, freeze=True), layer.state_dict()
+    fast(X)
+    if goes_first:
+        state.clear()
+    alias = layer.weight.data.numpy() if as_numpy else layer.weight.data
+    state.clear()
+    fast(X)
+    alias[PLACE] += 1
+    assert_close(fast(X), layer(X))
+
+
+def test_hashing_ends_with_the_alias(layer, monkeypatch):
+    fast = compiled(layer, freeze=True)
+    fast(X)
+    alias = layer.weight.data.numpy()
+    fast(X)
+    del alias
+    fast(X)
+    monkeypatch.setattr(frozen.FrozenWeights, "_renewed", None)
+    assert_close(fast(X), layer(X))
+
+
 def test_a_write_is_seen_by_each_graph(layer):
     fast = compiled(layer, dynamic=False, freeze=True)
     for rows in (4, 5, 4, 5, 6):

@@ -10,6 +10,7 @@ file, shared memory, a NumPy array. On a GPU, clearing the mark could move the s
 these the signals are optimisers' steps and uses of a parameter's ``.data``.
 """
 
+import collections
 import contextlib
 import functools
 import itertools
@@ -64,7 +65,7 @@ def _mark(content: torch.Tensor) -> bool:
 class Watch:
     """What is known of one storage, which it does not keep alive."""
 
-    def __init__(self, storage: torch.UntypedStorage) -> None:
+    def __init__(self, storage: torch.UntypedStorage, weights: int) -> None:
         #: It is new whenever the content is, and no other storage has the same.
         self.generation = Clock.tick()
         self.has_mark = False
@@ -72,30 +73,38 @@ class Watch:
         self.is_lent = False
         self.is_signalled = False
         self._usual_holders = _holders(storage)
+        self._aliases = weakref.WeakValueDictionary[int, torch.Tensor]()
         self._digest = b""
-        self._inspect(storage, is_suspect=False)
+        self._inspect(storage, weights, is_suspect=False)
 
-    def refresh(self, weight: torch.Tensor, *, always: bool) -> None:
+    def lend(self, alias: torch.Tensor) -> None:
+        """A holder that goes away must not hide this one, nor those that are made from it."""
+        self._aliases[id(alias)] = alias
+        self._usual_holders = min(self._usual_holders, _holders(alias.untyped_storage()) - 1)
+
+    def refresh(self, weight: torch.Tensor, weights: int, *, always: bool) -> None:
+        """The storage is that of so many ``weights``, and ``weight`` is one of them."""
         is_unmarked = self.has_mark and not is_marked(weight)
         if is_unmarked:
             Clock.tick()
         is_suspect = is_unmarked or self.is_signalled or self.is_lent
         if is_suspect or always:
-            self._inspect(weight.untyped_storage(), is_suspect=is_suspect)
+            self._inspect(weight.untyped_storage(), weights, is_suspect=is_suspect)
 
-    def _inspect(self, storage: torch.UntypedStorage, *, is_suspect: bool) -> None:
+    def _inspect(self, storage: torch.UntypedStorage, weights: int, *, is_suspect: bool) -> None:
         self.is_signalled = False
         holders = _holders(storage)
         self._usual_holders = min(self._usual_holders, holders)
-        has_new_aliases = holders > self._usual_holders
         content = _bytes_of(storage)
         self.has_mark = _mark(content)
-        if not self.has_mark:
+        if self.has_mark:
+            # Only NumPy's aliases get round the mark, and they fix the size. One of the holders
+            # is the storage's Python object.
+            has_aliases = not storage.resizable() and holders > weights + 1
+        else:
             _install_signals()
-        # Of a marked storage's aliases only NumPy's get round the mark, and they fix its size.
-        self.is_lent = (
-            is_suspect and has_new_aliases and not (self.has_mark and storage.resizable())
-        )
+            has_aliases = holders > self._usual_holders or len(self._aliases) > 0
+        self.is_lent = is_suspect and has_aliases
         if content.is_cpu:
             digest = _core.digest_memory([content])
             is_suspect, self._digest = digest != self._digest, digest
@@ -107,15 +116,16 @@ def refreshed_watches(weights: list[torch.Tensor], always: list[bool]) -> list[W
     """A watch for each weight. Those that ``always`` picks are hashed even without a signal."""
     storages = [weight.untyped_storage() for weight in weights]
     unhashed = {it for it, is_picked in zip(storages, always, strict=True) if is_picked}
+    counts = collections.Counter(dict(zip(map(id, weights), storages, strict=True)).values())
     for storage, weight in dict(zip(storages, weights, strict=True)).items():
         if storage in _watches:
-            _watches[storage].refresh(weight, always=storage in unhashed)
+            _watches[storage].refresh(weight, counts[storage], always=storage in unhashed)
         else:
-            _watches[storage] = Watch(storage)
+            _watches[storage] = Watch(storage, counts[storage])
     return [_watches[storage] for storage in storages]
 
 
-def _signal(tensor: torch.Tensor) -> None:
+def _signal(tensor: torch.Tensor, *, is_alias: bool = False) -> None:
     with torch._C.DisableTorchFunction():
         if is_traceable_wrapper_subclass(tensor):
             for name in tensor.__tensor_flatten__()[0]:
@@ -124,6 +134,8 @@ def _signal(tensor: torch.Tensor) -> None:
         elif torch._C._has_storage(tensor):
             watch = _watches.get(tensor.untyped_storage())
             if watch is not None and not watch.has_mark:
+                if is_alias:
+                    watch.lend(tensor)
                 watch.is_signalled = True
                 Clock.tick()
 
@@ -149,7 +161,7 @@ def _install_signals() -> None:
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def data(parameter: torch.nn.Parameter) -> Any:
         alias = plain.__get__(parameter)
-        _signal(parameter)
+        _signal(alias, is_alias=True)
         return alias
 
     torch.nn.Parameter.data = property(data, plain.__set__)  # type: ignore[assignment]
