@@ -59,9 +59,10 @@ for _exception in (BadIndexError, CollectiveError, Error, InternalError, UserErr
 
 
 def repack() -> None:
-    """Has each function that ``torch.compile`` has frozen pack its weights again at its next call.
+    """Has each frozen function or distributed module pack its weights again at its next call.
 
-    Only a write that PyTorch knows nothing of needs it, such as one by another process.
+    Under ``torch.compile``, only a write that PyTorch knows nothing of needs it, such as one by
+    another process. After ``distribute_module``, each write to a parameter does.
     """
     from tilestitch._torch.frozen import forget_all  # noqa: PLC0415 (importing torch is slow)
 

@@ -152,6 +152,19 @@ def test_a_module_is_distributed_by_callbacks(dtype):
         sharded(ids * 0 + 212)
 
 
+@torch.no_grad()
+def test_repacking_shows_a_write_to_a_frozen_shard():
+    model = nn.Linear(24, 10, bias=False)
+    sharded = tilestitch.distribute_module(model, Mesh(2), {"weight": Shard(0)}, freeze=True)
+    batches = torch.randn(4, 24), torch.randn(5, 24)
+    for _ in range(2):
+        for x in batches:
+            assert_close(whole(sharded(x)), model(x))
+        model.weight[1, 7] += 1
+        torch.from_dlpack(sharded.tensors["weight"].local(0)).copy_(model.weight[:5])
+        tilestitch.repack()
+
+
 def test_mistakes_are_named():
     mesh, x = Mesh((2, 2)), torch.ones(3, 3)
     for action, cause in [

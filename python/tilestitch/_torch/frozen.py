@@ -103,8 +103,14 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
+class Repacks:
+    #: Sharded functions keep their own packed weights, and drop them when it moves.
+    count = 0
+
+
 def forget_all() -> None:
     with _preparing:
+        Repacks.count += 1
         for program in _programs:
             program._entries.clear()
         _parts.clear()

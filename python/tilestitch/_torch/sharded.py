@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tilestitch._arrays import option_texts
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import is_placement, to_text
 from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.frozen import Repacks
 from tilestitch._torch.sharded_trace import ShardedTrace, Slot
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -82,6 +83,7 @@ def _traits_of(leaves: list[Any]) -> dict[str, str]:
 @dataclass(frozen=True)
 class _Version:
     trace: ShardedTrace
+    distribution: _core.Distribution
     graph: _core.ShardedGraph
     #: The leaves of the result, with `...` for each tensor.
     leaves: list[Any]
@@ -111,6 +113,7 @@ class ShardedFunction(OnMesh):
         self._allow_partial, self._dynamic = allow_partial, dynamic
         self._timeout = self._settings.timeout
         self._frozen, self._frozen_names = _core.FrozenWeights(), frozen_names
+        self._repacks = Repacks.count
         #: The most recently used comes last.
         self._versions: list[tuple[Any, _Version]] = []
         self._churn = _core.Churn("pass tensors, and set dynamic=True")
@@ -141,6 +144,8 @@ class ShardedFunction(OnMesh):
         key = (structure, modes, tuple(map(self._kind_of, leaves)))
         hash(key)  # An argument that can change in place would match its own later values.
         with self._compiling:
+            if self._settings.freeze and self._repacks != Repacks.count:
+                self._forget_packed_weights()
             for position in reversed(range(len(self._versions))):
                 its_key, version = self._versions[position]
                 if its_key == key and (sizes := version.trace.sizes_for(tensors)) is not None:
@@ -150,6 +155,19 @@ class ShardedFunction(OnMesh):
             self._versions = [*self._versions, (key, version)][-_core.MOST_VERSIONS :]
             self._churn.note(_traits_of(leaves))
         return version, tensors, version.trace.sizes_for(tensors) or {}
+
+    def _forget_packed_weights(self) -> None:
+        """A graph packs only at its first run, so each is made anew."""
+        repacks, self._frozen = Repacks.count, _core.FrozenWeights()
+        self._versions = [
+            (key, replace(it, graph=self._graph_of(it.trace, it.distribution)))
+            for key, it in self._versions
+        ]
+        self._repacks = repacks
+
+    def _graph_of(self, trace: ShardedTrace, layout: _core.Distribution) -> _core.ShardedGraph:
+        mesh = self._mesh._inner
+        return _core.ShardedGraph(trace.graph, mesh, layout, self._settings, self._frozen)
 
     def _kind_of(self, leaf: Any) -> Any:
         if not _is_tensor(leaf):
@@ -204,7 +222,4 @@ class ShardedFunction(OnMesh):
         texts = _spread(self._out_placements, returned[0], len(self._mesh.shape), "out_placements")
         outputs = [text for text, it in zip(texts, results, strict=True) if it is ...]
         distribution = _core.Distribution([], outputs, lying, self._allow_partial)
-        graph = _core.ShardedGraph(
-            trace.graph, self._mesh._inner, distribution, self._settings, self._frozen
-        )
-        return _Version(trace, graph, results, nesting)
+        return _Version(trace, distribution, self._graph_of(trace, distribution), results, nesting)
