@@ -16,6 +16,17 @@ bool mentions_index(const Term& term) {
   return found;
 }
 
+/// By instruction: whether it is an integer divisor or an exponent. If that is a literal, Clang
+/// finds code that is many times faster.
+std::vector<bool> find_folded_operands(const Kernel& kernel) {
+  std::vector<bool> found(kernel.instructions.size());
+  for (const Instruction& it : kernel.instructions) {
+    if (it.kind == Kind::apply && (can_fault(it) || it.op == ir::Op::pow))
+      found[it.operands[1]] = true;
+  }
+  return found;
+}
+
 /// Replaces a kernel's integers, always in one order. It simplifies nothing, since what stands in
 /// for a negative constant may be a symbol.
 class HoleFiller {
@@ -107,8 +118,10 @@ Pattern pattern_of(const Kernel& kernel, Holes holes) {
     return Sym::symbol(fmt::format("hole{}", pattern.integers.size()));
   });
   Kernel open = filler.run(kernel);
-  for (Instruction& it : open.instructions) {
-    pattern.literals.push_back(std::exchange(it.number, Number{}));
+  const std::vector<bool> stays = find_folded_operands(kernel);
+  for (std::size_t id = 0; id < stays.size(); ++id) {
+    Number& number = open.instructions[id].number;
+    pattern.literals.push_back(stays[id] ? number : std::exchange(number, Number{}));
   }
   pattern.text = to_string(open);
   for (const auto& [name, extent] : filler.extents()) {

@@ -7,7 +7,7 @@
 
 namespace tilestitch::fusion {
 
-/// Which integers of a kernel are holes in its pattern. Literals always are.
+/// Which integers of a kernel are holes in its pattern. Most literals always are.
 enum class Holes : std::uint8_t {
   offsets,
   sizes,  ///< Offsets, extents and strides.

@@ -23,7 +23,7 @@ constexpr int kDeepestInlining = 200;
 constexpr int kMostReshuffles = 3;
 /// Clang's time grows faster than a kernel does, so these bound what is inlined into one root.
 constexpr int kLargestTree = 600;
-constexpr int kMostInlinedParts = 15;
+constexpr int kMostInlinedParts = 64;
 /// Equal parts of a concat share their work if they are computed together.
 constexpr std::ptrdiff_t kShortestStack = 6;
 constexpr std::ptrdiff_t kTallestStack = 40;
@@ -84,7 +84,7 @@ bool reads_windows(const Node& product, const Shape& batch, Value base, const Sh
 
 /// What the node adds to a kernel, in units of one operator.
 double own_size_of(const Node& node) {
-  constexpr double kGuardedLoad = 20;
+  constexpr double kGuardedLoad = 8;
   if (node.op == Op::concat) return kGuardedLoad * static_cast<double>(node.operands.size());
   return node.operands.empty() || node.family() == Family::view ? 0 : 1;
 }

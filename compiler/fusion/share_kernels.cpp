@@ -42,8 +42,12 @@ std::string magnitudes_of(const PlannedKernel& planned) {
   Shape extents = extents_of(kernel.outer);
   for (const Stage& stage : kernel.stages) extents = concatenated(extents, extents_of(stage.loops));
   if (kernel.anchor) extents = concatenated(extents, {kernel.anchor->depth, kernel.anchor->keys});
-  return join(evaluate(extents, bind_size_parameters(planned.typical_sizes)), " ",
-              [](std::int64_t it) { return std::bit_width(static_cast<std::uint64_t>(it)); });
+  // A short loop is twice as fast if it is unrolled, so it keeps its very extent.
+  const std::int64_t longest_unrolled = kernel.anchor ? 0 : 31;
+  const auto magnitude = [&](std::int64_t it) {
+    return it <= longest_unrolled ? -it : std::bit_width(static_cast<std::uint64_t>(it));
+  };
+  return join(evaluate(extents, bind_size_parameters(planned.typical_sizes)), " ", magnitude);
 }
 
 /// Packed weights and windows are laid out for constant sizes.

@@ -65,9 +65,9 @@ TEST_CASE("offsets within a remainder and a padding are shared too") {
 
 TEST_CASE("work on a growing prefix gets a kernel for each doubling") {
   Graph graph;
-  const Value keys = input(graph, {2, 64, 8});
+  const Value keys = input(graph, {2, 80, 8});
   const Value query = input(graph, {2, 3, 8});
-  for (int length = 16; length < 64; ++length) {
+  for (int length = 32; length < 80; ++length) {
     const Value seen = ops::slice(keys, 1, 0, length);
     graph.outputs.push_back(ops::attention(query, seen, seen, {}, false, {}));
     graph.outputs.push_back(ops::matmul(query, ops::transpose(seen, 1, 2)));
@@ -82,6 +82,16 @@ TEST_CASE("a few layers of different sizes keep their constants") {
     graph.outputs.push_back(ops::softmax(input(graph, {5, width}), 1));
   }
   CHECK(lowered(graph).kernels.size() == 4);
+}
+
+TEST_CASE("short rows and integer divisors keep their constants") {
+  Graph graph;
+  for (std::int64_t n = 8; n < 16; ++n) {
+    graph.outputs.push_back(ops::reduce(Op::add, input(graph, {40, n}), {1}, false));
+    const Value divisor = ops::expand(ops::literal(graph, n, DType::i32), {40});
+    graph.outputs.push_back(graph.add(Op::rem, {input(graph, {40}, DType::i32), divisor}));
+  }
+  CHECK(lowered(graph).kernels.size() == 16);
 }
 
 TEST_CASE("a concat of many parts is a few small kernels") {
@@ -127,7 +137,7 @@ TEST_CASE("wide trees and nested concats are cut into kernels of bounded size") 
   Value grown = input(nested, {2, 3});
   for (int i = 0; i < 60; ++i) grown = ops::concat({grown, input(nested, {2, 1 + i % 2})}, 1);
   nested.outputs = {grown};
-  CHECK(largest_kernel_of(nested) < 150);
+  CHECK(largest_kernel_of(nested) < 200);
   check_compiled(nested);
 }
 

@@ -113,22 +113,22 @@ TEST_CASE("long reductions are split over blocks, and keep their digits") {
 TEST_CASE("shared kernels take their offsets, literals and sizes from each launch") {
   if (!has_gpus()) return;
   Graph graph;
-  const ir::Value x = input(graph, {24, 4, 16});
+  const ir::Value x = input(graph, {40, 4, 16});
   const ir::Value weight = input(graph, {16, 16}) * 0.125;
   ir::Value state = input(graph, {4, 16});
   std::vector<ir::Value> parts;
   for (int t = 0; t < 16; ++t) {
     const ir::Value step = ops::reshape(ops::slice(x, 0, t, 1), {4, 16});
     state = ops::unary(Op::tanh, ops::matmul(state, weight) + step * (0.125 * (t + 2)));
-    parts.push_back(ops::slice(state, 1, 0, 8 + t % 8));
+    for (int i = 0; i < 5; ++i) parts.push_back(ops::slice(state, 1, i, 8 + i % 2));
   }
   graph.outputs = {ops::concat(parts, 1)};
-  for (int length = 16; length < 24; ++length) {
+  for (int length = 32; length < 40; ++length) {
     const ir::Value seen = ops::transpose(ops::slice(x, 0, 0, length), 0, 1);
     graph.outputs.push_back(ops::softmax(seen, 1));
     graph.outputs.push_back(ops::attention(seen, seen, seen, {}, true, {}));
   }
-  CHECK(lowered(graph).kernels.size() < 8);
+  CHECK(lowered(graph).kernels.size() < 16);  // Of 112 launches.
   check_sampled(graph, 2, {{}}, 1e-4);
 }
 
