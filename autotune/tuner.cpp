@@ -53,12 +53,12 @@ TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& 
 }
 
 /// A container that is overdrawn refuses nothing, but kills the process, so this asks first.
-void expect_room_to_measure(const Problem& problem, const codegen::KernelStore& store) {
+void expect_room_to_measure(const Problem& problem, std::int64_t compilers) {
   constexpr std::int64_t kBytesForEachCompiler = 64 << 20;
   // Twice the bench leaves room for the calls that other threads make meanwhile.
   const std::int64_t needed = 2 * TestBench::bytes_needed(problem) +
                               (problem.inputs_are_cold ? TestBench::kMostColdBytes : 0) +
-                              store.jobs() * kBytesForEachCompiler;
+                              compilers * kBytesForEachCompiler;
   if (needed <= spare_memory()) return;
   release_idle_arenas();
   if (const std::int64_t spare = spare_memory(); needed > spare) {
@@ -82,7 +82,7 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
   const Claim claim = store.cache().claim(key);
   record = read();
   if (record.level >= budget.level) return record;
-  expect_room_to_measure(problem, store);
+  expect_room_to_measure(problem, std::min(store.jobs(), static_cast<int>(budget.configs)));
   record = search(problem, ranking, budget, record, store);
   if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
   store.cache().write(key, EntryKind::tuning, to_string(record));
