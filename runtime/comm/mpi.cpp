@@ -91,19 +91,16 @@ class MpiGroup : public Group {
 std::int64_t world_rank() { return ask("MPI_Comm_rank", world()); }
 std::int64_t world_size() { return ask("MPI_Comm_size", world()); }
 
-void meet_all(std::chrono::seconds timeout) {
+void meet_all() {
   static std::atomic<bool> has_left_one{false};
   void* const everyone = world();
   if (has_left_one) fail<CollectiveError>("this process has left the making of an earlier mesh");
-  const Deadline deadline = Deadline::clock::now() + timeout;
   try {
     // A process that has left the first barrier still counts in it, but not in the second.
     for (int round = 0; round < 2; ++round) {
       void* request = nullptr;
       call("MPI_Ibarrier", everyone, &request);
-      if (wait_until(deadline, [&] { return has_completed(request); }, [] {})) continue;
-      fail<CollectiveError>("making a mesh timed out: another rank has not joined in {} s",
-                            timeout.count());
+      wait_until(Deadline::max(), [&] { return has_completed(request); }, [] {});
     }
   } catch (...) {
     has_left_one = true;
