@@ -157,7 +157,7 @@ void Draft::publish() {
 
 void Draft::overwrite() const {
   const std::optional<Bytes> content = load_open_file(file_, size_);
-  const Descriptor old(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+  const Descriptor old(open(path_.c_str(), O_RDWR | O_CLOEXEC));  // posix_fallocate() may read.
   struct stat status{};
   expect(content && old.is_open() && fstat(old.number(), &status) == 0);
   // Room comes first, so that a full disk leaves the old content whole.

@@ -3,6 +3,8 @@
 #include "api/compilation/plan_cache.h"
 #include "autotune/record.h"
 #include "base/check.h"
+#include "base/draft.h"
+#include "base/file_formats.h"
 #include "runtime/cache/eviction.h"
 #include "runtime/cache/trust.h"
 #include "tools/outputs.h"
@@ -87,6 +89,21 @@ Tune level_of(EntryKind kind, const Bytes& content) {
   return Tune::off;
 }
 
+/// One who forgets that `pack` takes the bundle's name may give it the program's.
+void expect_no_program_at(const std::string& path) {
+  if (std::error_code unknown; is_stream(path) || !fs::is_regular_file(path, unknown)) return;
+  const Bytes old = load_file(path);
+  if (looks_like(old.view, FileFormat::graph) || looks_like(old.view, FileFormat::safetensors)) {
+    fail("'{}' is a program's graph or weights, so choose another path for the bundle", path);
+  }
+}
+
+bool has_private_weights(const fs::path& place, const EntryName& name) {
+  if (name.kind != EntryKind::weights) return false;
+  const fs::path file = fs::is_directory(place) ? place / to_string(name) : place;
+  return (fs::status(file).permissions() & fs::perms::others_read) == fs::perms::none;
+}
+
 }  // namespace
 
 std::string cache_totals(const std::string& folder) {
@@ -158,7 +175,9 @@ void pack_cache(const std::string& path, bool with_weights, const Options& optio
   const auto is_wanted = [&](const EntryName& it) {
     return with_weights || it.kind != EntryKind::weights;
   };
+  expect_no_program_at(path);
   Bundle bundle;
+  bool is_private = false;
   for (const std::string& place : places_of(settings)) {
     const auto [entries, refusals] = contents_of(place);
     // A bundle would make them look trustworthy, and one without them would be incomplete.
@@ -169,13 +188,14 @@ void pack_cache(const std::string& path, bool with_weights, const Options& optio
       if (!is_wanted(name)) continue;
       if (content_of(name.key, file)) {
         bundle.emplace(name, file);
+        is_private |= has_private_weights(place, name);
       } else {
         fmt::print(stderr, "tilestitch: warning: left out the damaged {}/{}\n", place, name);
       }
     }
   }
   if (bundle.empty()) fail("the cache '{}' has nothing to pack", settings.cache_dir);
-  write_bundle(path, bundle);
+  write_bundle(path, bundle, is_private);
   fmt::print(console_beside({path}), "{} has {}\n", path, totals_of(bundle));
 }
 

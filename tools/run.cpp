@@ -48,12 +48,12 @@ void expect_can_hold(const std::string& path, std::size_t outputs) {
 }
 
 void expect_nothing_overwritten(const Subject& subject, const RunArguments& arguments) {
-  std::vector<NamedPath> inputs = files_of_program(subject.path);
+  const NamedPath trace{"--trace", arguments.trace};
+  const NamedPath json{"--json", arguments.json};
+  expect_apart({{"--output", arguments.output}, trace, json}, files_of_program(subject.path));
+  // The results may replace an input, to be the next run's.
   for (const std::string& it : arguments.inputs)
-    inputs.push_back({"an input", parse_input(it).path});
-  expect_apart(
-      {{"--output", arguments.output}, {"--trace", arguments.trace}, {"--json", arguments.json}},
-      inputs);
+    expect_apart({trace, json}, {{"an input", parse_input(it).path}});
 }
 
 void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {

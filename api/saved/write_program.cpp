@@ -116,6 +116,15 @@ void expect_room_for_weights(const std::string& graph, const std::string& weight
   if (is_stream(graph) && !graph.ends_with(".tsg"))
     fail("'{}' is a stream, but a program with weights needs a path for two files", graph);
   std::error_code unknown;  // Writing reports it.
+  const std::string target = link_target(graph);
+  if (const std::string others = weights_path_of(target); target != graph && !is_stream(graph) &&
+                                                          fs::exists(others, unknown) &&
+                                                          !is_same_file(others, weights)) {
+    fail(
+        "'{}' is a link to '{}', which would get the new graph but keep its old weights; "
+        "remove the link or '{}'",
+        graph, target, weights);
+  }
   if (!fs::is_regular_file(weights, unknown) || fs::is_empty(weights)) return;
   const bool is_ours = fs::is_regular_file(graph, unknown)
                            ? !looks_like(load_file(graph).view, FileFormat::foreign)

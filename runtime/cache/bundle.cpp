@@ -78,8 +78,8 @@ std::shared_ptr<const Bundle> shared_bundle(const std::string& path) {
   return bundle;
 }
 
-void write_bundle(const std::string& path, const Bundle& entries) {
-  Draft draft(path, Draft::Kind::mapped);
+void write_bundle(const std::string& path, const Bundle& entries, bool is_private) {
+  Draft draft(path, Draft::Kind::mapped, is_private ? Draft::kPrivate : Draft::kReadableByAll);
   draft.write(line_of(fmt::format("{} {} {}", kTitle, kFormatVersion, entries.size())));
   for (const auto& [name, file] : entries) {
     const auto bytes = std::ssize(file.view);

@@ -16,6 +16,6 @@ Bundle read_bundle(const std::string& path);
 /// The same, but a file that has not changed is read only once while anybody holds it.
 std::shared_ptr<const Bundle> shared_bundle(const std::string& path);
 
-void write_bundle(const std::string& path, const Bundle& entries);
+void write_bundle(const std::string& path, const Bundle& entries, bool is_private = false);
 
 }  // namespace tilestitch

@@ -174,9 +174,11 @@ def test_no_output_replaces_what_the_command_reads_or_another_output():
     for words, cause in [
         ("run m.tsg --trace m.safetensors", "the program's weights"),
         ("run m.tsg --json twin", "the program's graph"),
-        ("run m.tsg --input input=x.npy --output ./x.npy", "an input"),
+        ("run m.tsg --input input=x.npy --json ./x.npy", "an input"),
         ("run m.tsg --trace new.json --json cache/../new.json", "where --trace goes"),
         ("explain m.tsg --picture link.svg", "the program's weights"),
+        ("cache pack m.safetensors", "a program's graph or weights"),
+        ("cache pack m.tsg", "a program's graph or weights"),
     ]:
         assert cause in command(words, status=1)
     assert before == {it: it.read_bytes() for it in Path().glob("*.*")}
@@ -193,6 +195,21 @@ def test_export_through_a_link_replaces_both_files_and_spares_a_running_program(
     assert (Path("latest.tsg").is_symlink(), mode_of("v1/m.safetensors")) == (True, 0o600)
     np.testing.assert_allclose(answer_of(tilestitch.load("v1/m.tsg")), new, atol=1e-5)
     np.testing.assert_allclose(answer_of(running), old, atol=1e-5)
+
+
+def test_export_through_a_link_never_pairs_a_new_graph_with_old_weights():
+    os.mkdir("v1")
+    export_layer("v1/m.tsg")
+    os.symlink("v1/m.tsg", "latest.tsg")
+    Path("latest.safetensors").write_bytes(Path("v1/m.safetensors").read_bytes())
+    with pytest.raises(tilestitch.UserError, match="keep its old weights"):
+        export_layer("latest.tsg")
+
+
+def test_results_may_replace_an_input():
+    np.save("x.npy", np.ones(4, np.float32))
+    command("run a.tsg --input x.npy --output x.npy")
+    assert np.load("x.npy").tolist() == [-1] * 4
 
 
 def test_export_spares_the_weights_of_another_format():
@@ -262,6 +279,8 @@ def test_private_weights_stay_private_when_packed():
     os.chmod("m.safetensors", 0o600)
     command("warm m.tsg")
     assert [mode_of(it) for it in Path().glob("*/*.weights")] == [0o600, 0o600]
+    command("cache pack all.bundle --with-weights")
+    assert mode_of("all.bundle") == 0o600
 
 
 @pytest.mark.parametrize(
