@@ -137,6 +137,32 @@ def test_sizes_are_what_python_computes(sizes_of, saved):
     assert graphs_traced() - before == 1
 
 
+def test_a_power_of_a_size_may_pass_64_bits():
+    def fn(x):
+        n = x.shape[0]
+        part = x[: 2 ** (n % 3)]
+        sizes = 2**n % 7 + 2, torch.sym_min(2**n, 600)
+        return x * (2**n % 7), part[::2] + part.sum(), *[x[1].expand(it) + 1 for it in sizes]
+
+    fast = compiled(fn, dynamic=True)
+    for length in (8, 71):
+        assert_close(fast(ramp(length)), fn(ramp(length)))
+
+
+def test_a_branch_that_is_not_taken_may_divide_by_zero():
+    def fn(x):
+        def scaled(x):
+            return x * math.ceil(100 / (x.shape[0] - 5))
+
+        return torch.cond(x.sum() > 20, scaled, lambda x: x * 2, (x,))
+
+    fast = compiled(fn, dynamic=True)
+    assert_close(fast(ramp(9)), ramp(9) * 25)
+    assert_close(fast(ramp(5)), ramp(5) * 2)
+    with pytest.raises(tilestitch.UserError, match="division by zero"):
+        fast(ramp(5) + 9)
+
+
 def test_numbers_from_sizes_round_as_in_python(saved):
     def fn(x):
         n = x.shape[0]

@@ -128,7 +128,7 @@ class Boundary(Importer):
     def _scalar(self, example: Any, fetch: host.Fetch) -> int | Size | Value:
         if example.node.expr.is_Integer:
             return int(example.node.expr)
-        if self.symbols.is_made_of_sizes(example) and (size := self.symbols.size(example)):
+        if self.symbols.is_polynomial(example) and (size := self.symbols.size(example)):
             return size
         dtype = OF_SCALAR[example.node.pytype]
         return self._add_scalar_input(our_dtype(dtype), host.scalar_tensor(fetch, dtype))

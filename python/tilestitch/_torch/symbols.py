@@ -46,6 +46,23 @@ _DIVISIONS: dict[type, Callable[[Size, Size], Size]] = {
     functions.PythonMod: Size.__mod__,
     sympy.Mod: Size.__mod__,
 }
+_POWERS = (sympy.Pow, functions.PowByNatural)
+
+
+def _operands_of(expr: Any) -> Sequence[Any]:
+    """Empty unless sizes have the operation. Those of a power are its factors."""
+    kind = type(expr)
+    if kind in _POWERS and expr.args[1].is_Integer:
+        operands = expr.args[:1] * int(expr.args[1])
+    else:
+        operands = expr.args if kind in _FOLDS or kind in _DIVISIONS else ()
+    return operands if all(it.is_integer for it in operands) else ()
+
+
+def _shrinks_an_exponential(expr: Any) -> bool:
+    """As ``2**n % 7`` does. The whole may fit in 64 bits though the power does not."""
+    shrinks = type(expr) in (*_DIVISIONS, sympy.Min, functions.Min)
+    return shrinks and any(it.args[1].free_symbols for it in expr.atoms(*_POWERS))
 
 
 def _shape_env_of(module: GraphModule) -> Any:
@@ -134,8 +151,12 @@ class Symbols:
         """Whether the scalar can be computed before the program runs."""
         return all(symbol.name in self.sources for symbol in scalar.node.expr.free_symbols)
 
-    def is_made_of_sizes(self, scalar: Any) -> bool:
-        return all(symbol.name in self.sizes for symbol in scalar.node.expr.free_symbols)
+    def is_polynomial(self, scalar: Any) -> bool:
+        """Whether it is a size that needs no new symbol, which would have only 64 bits."""
+        return all(
+            part.is_Integer or (part.name in self.sizes if part.is_Symbol else _operands_of(part))
+            for part in sympy.preorder_traversal(scalar.node.expr)
+        )
 
     def evaluated(self, scalar: Any) -> host.Fetch:
         """Computes a known scalar from the symbols of a call."""
@@ -263,12 +284,8 @@ class Symbols:
         return self._derived[expr]
 
     def _polynomial(self, expr: Any) -> Size | None:
-        kind = type(expr)
-        if kind in (sympy.Pow, functions.PowByNatural) and expr.args[1].is_Integer:
-            kind, operands = sympy.Mul, expr.args[:1] * int(expr.args[1])
-        else:
-            operands = expr.args if kind in _FOLDS or kind in _DIVISIONS else ()
-        if not operands or not all(it.is_integer for it in operands):
+        kind, operands = sympy.Mul if type(expr) in _POWERS else type(expr), _operands_of(expr)
+        if not operands or _shrinks_an_exponential(expr):
             return None
         parts = [part for part in map(self.translate, operands) if part is not None]
         if len(parts) != len(operands):
@@ -280,7 +297,9 @@ class Symbols:
     def _derive(self, expr: sympy.Expr) -> Size:
         names = [symbol.name for symbol in expr.free_symbols]
         source = self._readers.get(expr)
-        if source is None and all(name in self.sources for name in names):
+        # A body measures its own: a branch that is not taken may divide by zero.
+        is_measured = bool(self._enclosing) and all(name in self.sizes for name in names)
+        if source is None and not is_measured and all(name in self.sources for name in names):
             evaluate = evaluator(self._formulas.of(expr))
             reads = {name: self.sources[name] for name in names}
 
