@@ -133,12 +133,15 @@ TEST_CASE("wide trees and nested concats are cut into kernels of bounded size") 
   tree.outputs = {sums.back()};
   CHECK(largest_kernel_of(tree) < 1300);
 
-  Graph nested;
-  Value grown = input(nested, {2, 3});
-  for (int i = 0; i < 60; ++i) grown = ops::concat({grown, input(nested, {2, 1 + i % 2})}, 1);
-  nested.outputs = {grown};
-  CHECK(largest_kernel_of(nested) < 200);
-  check_compiled(nested);
+  const auto nested = [](int levels) {
+    Graph graph;
+    Value grown = input(graph, {2, 3});
+    for (int i = 0; i < levels; ++i) grown = ops::concat({grown, input(graph, {2, 1 + i % 2})}, 1);
+    graph.outputs = {grown};
+    return graph;
+  };
+  CHECK(largest_kernel_of(nested(150)) == largest_kernel_of(nested(50)));
+  check_compiled(nested(50));
 }
 
 }  // namespace tilestitch::test
