@@ -26,7 +26,7 @@ Mesh Mesh::from_mpi(const Sizes& shape, const std::vector<std::string>& names, c
   Ranks::Link link{is_inside ? std::optional(position) : std::nullopt};
   const Sizes coordinate = coordinate_of(is_inside ? position : 0, shape);
   const Sizes strides = evaluate(contiguous_strides(to_shape(shape)), {});
-  mpi::meet_all();
+  mpi::meet_all(std::chrono::seconds(resolve({}).timeout));
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     link.groups.push_back(mpi::split_world(
         is_inside ? position - coordinate[axis] * strides[axis] : -1, coordinate[axis]));

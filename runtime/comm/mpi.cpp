@@ -91,16 +91,19 @@ class MpiGroup : public Group {
 std::int64_t world_rank() { return ask("MPI_Comm_rank", world()); }
 std::int64_t world_size() { return ask("MPI_Comm_size", world()); }
 
-void meet_all() {
+void meet_all(std::chrono::seconds timeout) {
   static std::atomic<bool> has_left_one{false};
   void* const everyone = world();
   if (has_left_one) fail<CollectiveError>("this process has left the making of an earlier mesh");
   try {
     // A process that has left the first barrier still counts in it, but not in the second.
     for (int round = 0; round < 2; ++round) {
+      const Deadline deadline = round == 0 ? Deadline::max() : Deadline::clock::now() + timeout;
       void* request = nullptr;
       call("MPI_Ibarrier", everyone, &request);
-      wait_until(Deadline::max(), [&] { return has_completed(request); }, [] {});
+      if (wait_until(deadline, [&] { return has_completed(request); }, [] {})) continue;
+      fail<CollectiveError>("making a mesh timed out: another rank has been gone for {} s",
+                            timeout.count());
     }
   } catch (...) {
     has_left_one = true;

@@ -13,9 +13,9 @@ void* library();
 std::int64_t world_rank();
 std::int64_t world_size();
 
-/// Waits for every process, however long one takes to start. Unlike split_world() it can be
-/// interrupted, so call it first.
-void meet_all();
+/// Waits for every process, however long one takes to come. `timeout` is for one that came and
+/// left. Unlike split_world() it can be interrupted, so call it first.
+void meet_all(std::chrono::seconds timeout);
 
 /// Every process calls it. Those with the same `line` form a group, in the order of `member`. A
 /// negative line gives none.
