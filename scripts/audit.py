@@ -19,8 +19,8 @@ from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from tilestitch._torch.corrections import correct_interpolation
-from tilestitch._torch.decompositions import decompositions
+from tilestitch._torch.importing.corrections import correct_interpolation
+from tilestitch._torch.importing.decompositions import decompositions
 from tilestitch._torch.rules import has_rule
 
 aten = torch.ops.aten

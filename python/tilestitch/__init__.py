@@ -64,7 +64,7 @@ def repack() -> None:
     Under ``torch.compile``, only a write that PyTorch knows nothing of needs it, such as one by
     another process. After ``distribute_module``, each write to a parameter does.
     """
-    from tilestitch._torch.frozen import forget_all  # noqa: PLC0415 (importing torch is slow)
+    from tilestitch._torch.running.frozen import forget_all  # noqa: PLC0415 (importing torch is slow)
 
     forget_all()
 

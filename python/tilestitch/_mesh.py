@@ -84,7 +84,7 @@ class Mesh:
     @classmethod
     def from_torch(cls, device_mesh: Any) -> "Mesh":
         """One process for each rank, on the process groups of a ``DeviceMesh``."""
-        from tilestitch._torch.process_group import mesh_of  # noqa: PLC0415 (it needs torch)
+        from tilestitch._torch.sharding.process_group import mesh_of  # noqa: PLC0415 (it needs torch)
 
         return cls._of(mesh_of(device_mesh))
 

@@ -28,7 +28,7 @@ def export(
     stand in place of the module, and so may a dict of such programs, which names entry points that
     share their weights. These need no examples: ``export(exported, "model.tsg")``.
     """
-    from tilestitch._torch.export import save  # noqa: PLC0415 (importing torch is slow)
+    from tilestitch._torch.export.save import save  # noqa: PLC0415 (importing torch is slow)
 
     if path is None and isinstance(example_args, str | os.PathLike):
         example_args, path = None, example_args

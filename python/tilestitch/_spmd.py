@@ -8,8 +8,8 @@ from tilestitch._mesh import Mesh, in_step
 from tilestitch._placements import Placements, to_text
 
 if TYPE_CHECKING:
-    from tilestitch._torch.sharded import ShardedFunction
-    from tilestitch._torch.sharded_module import ShardedModule
+    from tilestitch._torch.sharding.function import ShardedFunction
+    from tilestitch._torch.sharding.module import ShardedModule
 
 
 def spmd(
@@ -28,7 +28,7 @@ def spmd(
     stand for a whole list or dict of tensors. None replicates an argument, and leaves a result as
     is cheapest: reduced, unless ``allow_partial``. With ``dynamic``, one trace serves all sizes.
     """
-    from tilestitch._torch.sharded import ShardedFunction
+    from tilestitch._torch.sharding.function import ShardedFunction
 
     return ShardedFunction(fn, mesh, in_placements, out_placements, allow_partial, dynamic, options)
 
@@ -47,7 +47,7 @@ def distribute_module(
     submodule's name, the submodule and the mesh that returns such a dict for its own. The rest are
     replicated. The other two functions may change the arguments and the results of each call.
     """
-    from tilestitch._torch.sharded_module import ShardedModule
+    from tilestitch._torch.sharding.module import ShardedModule
 
     with in_step(mesh, False):
         return ShardedModule(module, mesh, placements, input_fn, output_fn, spmd_arguments)

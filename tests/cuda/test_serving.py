@@ -14,7 +14,7 @@ from torch import nn
 
 import tilestitch
 from tilestitch import Mesh, Shard, _core
-from tilestitch._torch.process_group import StoreEngine
+from tilestitch._torch.sharding.process_group import StoreEngine
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
 needs_two_gpus = pytest.mark.skipif(torch.cuda.device_count() == 1, reason="it needs two GPUs")

@@ -10,9 +10,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilestitch
 from tilestitch import _core
-from tilestitch._torch.decompositions import decompositions
-from tilestitch._torch.program import Program
-from tilestitch._torch.translation import translate
+from tilestitch._torch.importing.decompositions import decompositions
+from tilestitch._torch.importing.translation import translate
+from tilestitch._torch.running.program import Program
 
 aten = torch.ops.aten
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch needs a real GPU")

@@ -10,7 +10,7 @@ from helpers import assert_close, check, compiled, whole_numbers
 from torch import nn
 
 import tilestitch
-from tilestitch._torch import frozen
+from tilestitch._torch.running import frozen
 
 
 def summaries(fn, *args, **options):

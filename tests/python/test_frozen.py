@@ -11,7 +11,7 @@ from helpers import assert_close, compiled
 from torch import nn
 
 import tilestitch
-from tilestitch._torch import frozen
+from tilestitch._torch.running import frozen
 
 X = torch.ones(4, 24)
 #: It is neither the first, the middle nor the last element.

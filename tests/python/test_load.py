@@ -17,7 +17,7 @@ import torch
 from helpers import assert_close, compiled
 
 import tilestitch
-from tilestitch._torch import frozen
+from tilestitch._torch.running import frozen
 
 SQUARE = """tilestitch graph 1
 %x = input() name="x" strides=[SIZE, 1] : f32[SIZE, SIZE]

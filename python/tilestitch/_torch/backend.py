@@ -13,17 +13,17 @@ from torch.fx import GraphModule
 
 from tilestitch import _core
 from tilestitch._arrays import option_texts
-from tilestitch._torch import direct
-from tilestitch._torch.boundary import Translation
-from tilestitch._torch.corrections import correct_interpolation
-from tilestitch._torch.decompositions import decompositions
-from tilestitch._torch.frozen import is_unversioned
-from tilestitch._torch.joint import split_joint_graph
-from tilestitch._torch.lazy import with_plain_tangents, with_real_zeros
-from tilestitch._torch.lowering import Lowering
-from tilestitch._torch.overlap import guard_overlaps
-from tilestitch._torch.program import Program
-from tilestitch._torch.stored import StoredGraph
+from tilestitch._torch.common.lazy import with_plain_tangents, with_real_zeros
+from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.importing.corrections import correct_interpolation
+from tilestitch._torch.importing.decompositions import decompositions
+from tilestitch._torch.importing.joint import split_joint_graph
+from tilestitch._torch.importing.lowering import Lowering
+from tilestitch._torch.running import direct
+from tilestitch._torch.running.frozen import is_unversioned
+from tilestitch._torch.running.overlap import guard_overlaps
+from tilestitch._torch.running.program import Program
+from tilestitch._torch.running.stored import StoredGraph
 
 _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
     "default": {},

@@ -9,7 +9,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Value
-from tilestitch._torch.dtypes import TORCH, math_type
+from tilestitch._torch.common.dtypes import TORCH, math_type
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, our_dtype, rule
 
 aten = torch.ops.aten

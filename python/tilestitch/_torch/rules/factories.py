@@ -7,7 +7,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Value
-from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.common.dtypes import TORCH
 from tilestitch._torch.rules.registry import Call, Operand, rule
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.dtypes import TORCH
+from tilestitch._torch.common.dtypes import TORCH
 from tilestitch._torch.rules.elementwise import apply
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
 from tilestitch._torch.rules.selection import positions_in

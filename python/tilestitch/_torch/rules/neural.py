@@ -6,7 +6,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Value
-from tilestitch._torch.dtypes import OURS, math_type
+from tilestitch._torch.common.dtypes import OURS, math_type
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
 
 aten = torch.ops.aten

@@ -6,7 +6,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.dtypes import TORCH, math_type
+from tilestitch._torch.common.dtypes import TORCH, math_type
 from tilestitch._torch.rules.elementwise import apply
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
 

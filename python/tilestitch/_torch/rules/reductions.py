@@ -8,7 +8,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.dtypes import math_type
+from tilestitch._torch.common.dtypes import math_type
 from tilestitch._torch.rules.registry import Call, rule
 
 aten = torch.ops.aten

@@ -9,10 +9,10 @@ from torch.fx import Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.dtypes import OURS
+from tilestitch._torch.common.dtypes import OURS
 
 if TYPE_CHECKING:
-    from tilestitch._torch.importer import Importer
+    from tilestitch._torch.importing.importer import Importer
 
 #: A tensor or a scalar argument.
 Operand = Value | Size | int | float

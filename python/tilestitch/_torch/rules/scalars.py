@@ -13,10 +13,10 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Op, Size, Value
-from tilestitch._torch.dtypes import OF_SCALAR, OURS
-from tilestitch._torch.formulas import REAL_FUNCTIONS
+from tilestitch._torch.common.dtypes import OF_SCALAR, OURS
 from tilestitch._torch.rules.elementwise import apply
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+from tilestitch._torch.symbolic.formulas import REAL_FUNCTIONS
 
 aten = torch.ops.aten
 

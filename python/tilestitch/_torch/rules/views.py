@@ -11,8 +11,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilestitch import _core
 from tilestitch._core import Size, Value
-from tilestitch._torch import host
-from tilestitch._torch.aliasing import memory_order, overlaps_itself
+from tilestitch._torch.common import host
+from tilestitch._torch.common.aliasing import memory_order, overlaps_itself
 from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
 
 aten = torch.ops.aten

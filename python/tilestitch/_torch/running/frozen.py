@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 
 from tilestitch import _core
-from tilestitch._torch.writes import Clock, Watch, is_marked, refreshed_watches
+from tilestitch._torch.running.writes import Clock, Watch, is_marked, refreshed_watches
 
 _NOTHING = _core.Prepared([])
 #: In bytes. It covers a batch norm's statistics, which training updates without any signal.

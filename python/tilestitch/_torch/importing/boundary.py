@@ -9,13 +9,13 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
-from tilestitch._torch import host
-from tilestitch._torch.aliasing import base_of
-from tilestitch._torch.dtypes import OF_SCALAR, OURS
-from tilestitch._torch.formulas import SYMBOLIC
-from tilestitch._torch.importer import Importer, Unreadable, example_of, reads_a_scalar
+from tilestitch._torch.common import host
+from tilestitch._torch.common.aliasing import base_of
+from tilestitch._torch.common.dtypes import OF_SCALAR, OURS
+from tilestitch._torch.importing.importer import Importer, Unreadable, example_of, reads_a_scalar
 from tilestitch._torch.rules import CannotLowerError, has_rule, our_dtype
-from tilestitch._torch.symbols import Source, Symbols
+from tilestitch._torch.symbolic.formulas import SYMBOLIC
+from tilestitch._torch.symbolic.symbols import Source, Symbols
 
 aten = torch.ops.aten
 

@@ -21,10 +21,17 @@ from torch.utils._sympy import functions
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Op, Size, Value
-from tilestitch._torch import host
-from tilestitch._torch.formulas import SYMBOLIC, Formula, Formulas, NoFormulaError, Term, evaluator
+from tilestitch._torch.common import host
 from tilestitch._torch.rules import CannotLowerError
 from tilestitch._torch.rules.scalars import compute, number_value
+from tilestitch._torch.symbolic.formulas import (
+    SYMBOLIC,
+    Formula,
+    Formulas,
+    NoFormulaError,
+    Term,
+    evaluator,
+)
 
 #: Stands in for the example value of a size that depends on data.
 _TYPICAL_UNKNOWN = 64

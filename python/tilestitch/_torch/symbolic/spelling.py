@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tilestitch import _core
 from tilestitch._core import Size, Value
-from tilestitch._torch.symbols import Symbols
+from tilestitch._torch.symbolic.symbols import Symbols
 
 #: An operator that cannot be lowered anyway must not be tried with every subset of its sizes.
 _MOST_GUESSES = 64

@@ -9,9 +9,9 @@ from torch._guards import CompileContext
 from torch.fx import GraphModule, Node
 
 from tilestitch import _core
-from tilestitch._torch.boundary import Translation
+from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.importing.translation import translate
 from tilestitch._torch.rules import has_rule
-from tilestitch._torch.translation import translate
 
 
 def _has_compilations_to_spare() -> bool:

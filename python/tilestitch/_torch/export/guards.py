@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import sym_and, sym_or
 
 from tilestitch import _core
-from tilestitch._torch.export_sizes import arguments_of
+from tilestitch._torch.export.sizes import arguments_of
 
 _NAMES = {
     "__builtins__": {"abs": abs, "round": round},

@@ -12,9 +12,9 @@ from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMe
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from tilestitch._torch.boundary import Translation
-from tilestitch._torch.importer import example_of
-from tilestitch._torch.lazy import is_lazy
+from tilestitch._torch.common.lazy import is_lazy
+from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.importing.importer import example_of
 
 #: Takes a list of arguments, which it may empty.
 Call = Callable[[list[Any]], Any]

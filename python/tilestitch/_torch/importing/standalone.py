@@ -9,10 +9,10 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
-from tilestitch._torch.fallbacks import Fallback
-from tilestitch._torch.importer import Importer, Unreadable, origin_of
+from tilestitch._torch.common.fallbacks import Fallback
+from tilestitch._torch.importing.importer import Importer, Unreadable, origin_of
 from tilestitch._torch.rules import CannotLowerError
-from tilestitch._torch.symbols import Symbols
+from tilestitch._torch.symbolic.symbols import Symbols
 
 _OF_NUMBER = {bool: DType.bool, int: DType.i64, float: DType.f64}
 

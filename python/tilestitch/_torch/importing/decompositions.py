@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from tilestitch._torch.corrections import corrected
+from tilestitch._torch.importing.corrections import corrected
 from tilestitch._torch.rules import has_rule
 
 aten = torch.ops.aten

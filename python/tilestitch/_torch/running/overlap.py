@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from tilestitch import _core
-from tilestitch._torch.dtypes import OURS
-from tilestitch._torch.fallbacks import Fallback, warn_of
+from tilestitch._torch.common.dtypes import OURS
+from tilestitch._torch.common.fallbacks import Fallback, warn_of
 
 
 def _is_plain(it: Any) -> bool:

@@ -13,11 +13,11 @@ from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
-from tilestitch._torch import host
-from tilestitch._torch.aliasing import covers, is_apart
-from tilestitch._torch.boundary import NOT_READ, Boundary, Translation
-from tilestitch._torch.fallbacks import Fallback
-from tilestitch._torch.importer import Unreadable, example_of, origin_of
+from tilestitch._torch.common import host
+from tilestitch._torch.common.aliasing import covers, is_apart
+from tilestitch._torch.common.fallbacks import Fallback
+from tilestitch._torch.importing.boundary import NOT_READ, Boundary, Translation
+from tilestitch._torch.importing.importer import Unreadable, example_of, origin_of
 from tilestitch._torch.rules import CannotLowerError
 
 aten = torch.ops.aten

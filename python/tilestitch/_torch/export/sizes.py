@@ -21,11 +21,11 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from tilestitch import _core
 from tilestitch._core import Size
-from tilestitch._torch.formulas import NoFormulaError
-from tilestitch._torch.importer import example_of
-from tilestitch._torch.quotients import as_integer
+from tilestitch._torch.importing.importer import example_of
 from tilestitch._torch.rules.scalars import compute
-from tilestitch._torch.symbols import Symbols
+from tilestitch._torch.symbolic.formulas import NoFormulaError
+from tilestitch._torch.symbolic.quotients import as_integer
+from tilestitch._torch.symbolic.symbols import Symbols
 
 #: By the position of an input and its axis, the name of the Dim that the user gave it.
 DimNames = dict[tuple[int, int], str]

@@ -16,13 +16,13 @@ from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._core import Size, Type, Value
-from tilestitch._torch import host
-from tilestitch._torch.aliasing import base_of
-from tilestitch._torch.formulas import SYMBOLIC
+from tilestitch._torch.common import host
+from tilestitch._torch.common.aliasing import base_of
 from tilestitch._torch.rules import Call, CannotLowerError, find_rule, our_dtype
 from tilestitch._torch.rules.registry import SymbolicArgumentError
-from tilestitch._torch.spelling import Axis, conformed, spellings
-from tilestitch._torch.symbols import Symbols
+from tilestitch._torch.symbolic.formulas import SYMBOLIC
+from tilestitch._torch.symbolic.spelling import Axis, conformed, spellings
+from tilestitch._torch.symbolic.symbols import Symbols
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PYTORCH = torch.__path__[0] + "/"

@@ -12,9 +12,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tilestitch import _core
-from tilestitch._torch import host
-from tilestitch._torch.boundary import Translation
-from tilestitch._torch.direct import Backward, Direct
+from tilestitch._torch.common import host
+from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.running.direct import Backward, Direct
 
 _HEADER = "tilestitch import 2\n"
 _RECORDS = {
@@ -66,7 +66,7 @@ def _decode(entry: dict[str, Any]) -> Any:
 
 @functools.cache
 def _own_code() -> str:
-    files = [Path(_core.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]
+    files = [Path(_core.__file__), *sorted(Path(__file__).parents[1].rglob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from tilestitch import _core
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, collective, distribute_named
 from tilestitch._placements import Placements
-from tilestitch._torch.sharded import ShardedFunction
+from tilestitch._torch.sharding.function import ShardedFunction
 
 
 def _patterns(module: nn.Module, mesh: Mesh, placements: Any) -> Mapping[str, Placements]:

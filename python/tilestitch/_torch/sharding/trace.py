@@ -13,12 +13,12 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDepende
 from torch.fx.traceback import preserve_node_meta
 
 from tilestitch._core import Size, UserError, Value
-from tilestitch._torch.corrections import correct_interpolation
-from tilestitch._torch.decompositions import decompositions
-from tilestitch._torch.importer import example_of
-from tilestitch._torch.stand_ins import StandIns
-from tilestitch._torch.standalone import StandaloneImporter
-from tilestitch._torch.symbols import Symbols
+from tilestitch._torch.importing.corrections import correct_interpolation
+from tilestitch._torch.importing.decompositions import decompositions
+from tilestitch._torch.importing.importer import example_of
+from tilestitch._torch.importing.standalone import StandaloneImporter
+from tilestitch._torch.sharding.stand_ins import StandIns
+from tilestitch._torch.symbolic.symbols import Symbols
 
 aten = torch.ops.aten
 

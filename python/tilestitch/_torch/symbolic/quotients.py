@@ -14,7 +14,7 @@ import sympy
 import torch
 
 from tilestitch._core import Size
-from tilestitch._torch.formulas import Formula, Term
+from tilestitch._torch.symbolic.formulas import Formula, Term
 
 #: A factor with more bits would leave too few of a float's 53 for the size.
 _LARGEST_FACTOR = 2**12

@@ -15,7 +15,7 @@ from torch._decomp import decompositions as pytorchs
 from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilestitch._torch.resampling import interpolate_linearly, nearest_places, sample_grid
+from tilestitch._torch.importing.resampling import interpolate_linearly, nearest_places, sample_grid
 
 aten = torch.ops.aten
 

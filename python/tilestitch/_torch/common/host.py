@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from tilestitch._core import Allocator, DType
-from tilestitch._torch.dtypes import TORCH
-from tilestitch._torch.fallbacks import Fallback
-from tilestitch._torch.lazy import resolved
+from tilestitch._torch.common.dtypes import TORCH
+from tilestitch._torch.common.fallbacks import Fallback
+from tilestitch._torch.common.lazy import resolved
 
 
 def allocator_for(gpu: int | None) -> Allocator:

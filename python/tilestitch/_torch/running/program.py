@@ -7,11 +7,11 @@ import torch
 from torch.autograd import forward_ad
 
 from tilestitch import _core
-from tilestitch._torch.boundary import Translation
-from tilestitch._torch.fallbacks import warn_of
-from tilestitch._torch.frozen import FrozenWeights
-from tilestitch._torch.host import Argument, Frame, Items, Operand, allocator_for
-from tilestitch._torch.writes import make_writable
+from tilestitch._torch.common.fallbacks import warn_of
+from tilestitch._torch.common.host import Argument, Frame, Items, Operand, allocator_for
+from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.running.frozen import FrozenWeights
+from tilestitch._torch.running.writes import make_writable
 
 _NO_FRAME = Frame((), {}, ())
 

@@ -13,9 +13,9 @@ from tilestitch import _core
 from tilestitch._arrays import option_texts
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import is_placement, to_text
-from tilestitch._torch.dtypes import TORCH
-from tilestitch._torch.frozen import Repacks
-from tilestitch._torch.sharded_trace import ShardedTrace, Slot
+from tilestitch._torch.common.dtypes import TORCH
+from tilestitch._torch.running.frozen import Repacks
+from tilestitch._torch.sharding.trace import ShardedTrace, Slot
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 

@@ -1,0 +1,1 @@
+"""Saves what ``torch.export`` captures as a program that needs no PyTorch."""

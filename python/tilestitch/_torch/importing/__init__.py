@@ -1,0 +1,1 @@
+"""Decomposes an ATen graph and translates it into the IR."""

@@ -1,0 +1,1 @@
+"""Calls a compiled graph from PyTorch."""

@@ -1,0 +1,1 @@
+"""Functions and modules that run on a mesh."""

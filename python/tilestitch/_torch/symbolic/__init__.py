@@ -1,0 +1,1 @@
+"""PyTorch's symbolic sizes and scalars, as the compiler's."""
