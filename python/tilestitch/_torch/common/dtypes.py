@@ -3,6 +3,7 @@
 import torch
 
 from tilestitch._core import DType
+from tilestitch._torch.common.fallbacks import CannotLowerError
 
 OURS = {
     torch.bool: DType.bool,
@@ -19,6 +20,12 @@ OURS = {
 #: The dtypes that hold Python's numbers.
 OF_SCALAR = {int: torch.int64, float: torch.float64, bool: torch.bool}
 TORCH = {ours: theirs for theirs, ours in OURS.items()}
+
+
+def our_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in OURS:
+        raise CannotLowerError(f"{dtype} is not supported")
+    return OURS[dtype]
 
 
 def math_type(dtype: DType) -> DType:

@@ -1,10 +1,14 @@
-"""The warning about operators that PyTorch runs."""
+"""Operators that are left to PyTorch, and the warning about them."""
 
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 _warned: set[tuple[str, str]] = set()
+
+
+class CannotLowerError(Exception):
+    """The call is left to PyTorch, for this reason."""
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ from torch.utils import _pytree as pytree
 
 from tilestitch import _core
 from tilestitch._core import DType, Type, Value
+from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.export.guards import stored_guards
 from tilestitch._torch.export.sizes import DimNames, ExportedSizes, named_dims
 from tilestitch._torch.export.ties import tensors_of, untied
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
-from tilestitch._torch.importing.importer import Unreadable, example_of
+from tilestitch._torch.importing.importer import example_of
 from tilestitch._torch.importing.standalone import StandaloneImporter
-from tilestitch._torch.rules import CannotLowerError, has_rule
+from tilestitch._torch.rules import has_rule
+from tilestitch._torch.rules.context import Unreadable
 
 _UPDATES = {
     OutputKind.BUFFER_MUTATION,

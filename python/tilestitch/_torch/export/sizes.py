@@ -22,7 +22,7 @@ from torch.utils._sympy.value_ranges import bound_sympy
 from tilestitch import _core
 from tilestitch._core import Size
 from tilestitch._torch.importing.importer import example_of
-from tilestitch._torch.rules.scalars import compute
+from tilestitch._torch.symbolic.arithmetic import compute
 from tilestitch._torch.symbolic.formulas import NoFormulaError
 from tilestitch._torch.symbolic.quotients import as_integer
 from tilestitch._torch.symbolic.symbols import Symbols

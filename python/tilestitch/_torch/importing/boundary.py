@@ -11,9 +11,11 @@ from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch.common import host
 from tilestitch._torch.common.aliasing import base_of
-from tilestitch._torch.common.dtypes import OF_SCALAR, OURS
-from tilestitch._torch.importing.importer import Importer, Unreadable, example_of, reads_a_scalar
-from tilestitch._torch.rules import CannotLowerError, has_rule, our_dtype
+from tilestitch._torch.common.dtypes import OF_SCALAR, OURS, our_dtype
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.importing.importer import Importer, example_of, reads_a_scalar
+from tilestitch._torch.rules import has_rule
+from tilestitch._torch.rules.context import Unreadable
 from tilestitch._torch.symbolic.formulas import SYMBOLIC
 from tilestitch._torch.symbolic.symbols import Source, Symbols
 
@@ -56,8 +58,6 @@ class Boundary(Importer):
         self._writes = list(module.graph.find_nodes(op="call_function", target=aten.copy_.default))
         #: For a given node, the updated input whose memory it shows.
         self._updated: dict[Node, Node] = {it.args[0]: it.args[0] for it in self._writes}
-        self._seed: Value | None = None
-        self._streams = 0
 
     def base_of(self, node: Node) -> Node:
         return base_of(node, lambda view: view not in self._externs and view not in self._given)
@@ -80,11 +80,8 @@ class Boundary(Importer):
         self._given[node] = fetch
         return value
 
-    def random_key(self) -> Value:
-        if self._seed is None:
-            self._seed = self._add_scalar_input(DType.i64, host.Seed(self.gpu))
-        self._streams += 1
-        return _core.random_key(self._seed, self._streams)
+    def _add_seed(self) -> Value:
+        return self._add_scalar_input(DType.i64, host.Seed(self.gpu))
 
     def _add_input(self, example: Any, fetch: host.Fetch, *, weight: bool = False) -> Value:
         """Feeds the program a tensor that Python makes at each call."""

@@ -5,7 +5,6 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,26 +14,17 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
 from tilestitch import _core
-from tilestitch._core import Size, Type, Value
-from tilestitch._torch.common import host
-from tilestitch._torch.common.aliasing import base_of
-from tilestitch._torch.rules import Call, CannotLowerError, find_rule, our_dtype
+from tilestitch._core import Value
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.rules import Call, find_rule
+from tilestitch._torch.rules.context import Context, readable_dtype
 from tilestitch._torch.rules.registry import SymbolicArgumentError
 from tilestitch._torch.symbolic.formulas import SYMBOLIC
-from tilestitch._torch.symbolic.spelling import Axis, conformed, spellings
+from tilestitch._torch.symbolic.spelling import Axis, spellings
 from tilestitch._torch.symbolic.symbols import Symbols
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PYTORCH = torch.__path__[0] + "/"
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    """Something that kernels cannot read."""
-
-    reason: str
-    #: How it travels from the extern step that made it, if one did.
-    value: Value | None = None
 
 
 def example_of(node: Node) -> Any:
@@ -52,80 +42,20 @@ def origin_of(node: Node, prefix: str = "") -> _core.Origin:
     return _core.Origin(str(node.target), prefix + node.name, scope, location)
 
 
-class Importer:
+class Importer(Context):
     """By itself it takes only graphs that lower whole, such as the bodies of a cond."""
 
     def __init__(
         self, module: GraphModule, symbols: Symbols, refusals: Mapping[Node, str], prefix: str = ""
     ) -> None:
+        super().__init__(symbols, _first_gpu(module))
         self._module = module
         self._refusals = refusals
         self._prefix = prefix
-        self.symbols = symbols
-        self.graph = symbols.graph
-        self.gpu = _first_gpu(module)
-        #: What a rule sees of each node: a Value, a Size, a plain constant, or a list of those.
-        self._lowered: dict[Node, Any] = {}
-
-    # --- What rules ask for ---
-
-    def lowered(self, node: Node) -> Any:
-        content = self._lowered[node]
-        for leaf in content if isinstance(content, list) else [content]:
-            if isinstance(leaf, Unreadable):
-                raise CannotLowerError(leaf.reason)
-        return content
-
-    def type_of(self, example: Any) -> Type:
-        dtype = _dtype_of(example)
-        if example.is_cuda and example.device.index != self.gpu:
-            raise CannotLowerError(f"it is on {example.device}, and the graph on cuda:{self.gpu}")
-        if (shape := self.symbols.shape(example.shape)) is None:
-            raise CannotLowerError(f"the shape {list(example.shape)} is only known at run time")
-        return Type(dtype, shape)
-
-    def layout_of(self, example: Any) -> tuple[Type, list[Size]]:
-        kind = self.type_of(example)
-        if (strides := self.symbols.shape(example.stride())) is None:
-            raise CannotLowerError(f"the strides {example.stride()} are only known at run time")
-        return kind, strides
-
-    def conformed(self, x: Value, shape: Sequence[Size]) -> Value:
-        """``x``, whose shape PyTorch knows to equal this one, with that spelling of it."""
-        return conformed(self.symbols, x, shape)
-
-    def written_over(self, source: Value, target: Value) -> Value:
-        """What ``target`` holds once ``source`` is copied into it."""
-        last = target.shape[target.rank - source.rank :]
-        shape = [a if a.same_as(Size(1)) else b for a, b in zip(source.shape, last, strict=False)]
-        source = self.conformed(source, shape)
-        return _core.expand(_core.cast(source, target.dtype), target.shape)
-
-    def base_of(self, node: Node) -> Node:
-        return base_of(node, lambda _: True)
-
-    def given(self, node: Node) -> host.Fetch | None:
-        """How Python gets the node without asking the program, if it can."""
-        return None
-
-    def add_view_of_input(self, node: Node, fetch: host.Fetch) -> Value:
-        raise CannotLowerError("it looks at memory outside its operand")
-
-    def assume_offsets(self) -> None:
-        """Notes that the inputs must start where in their storage the examples do."""
-        raise CannotLowerError("it looks at memory outside its operand")
-
-    def is_updated(self, node: Node) -> bool:
-        """Whether it is an input that the program writes to."""
-        return False
-
-    def random_key(self) -> Value:
-        raise CannotLowerError("it draws random numbers")
 
     def body(
         self, call: Node, module: GraphModule, operands: Sequence[Any]
     ) -> tuple["Importer", Any]:
-        """Its graph takes the Values among ``operands``. With it come the results of ``module``."""
         inner = Importer(
             module, self.symbols.nested(), self._refusals, f"{self._prefix}{call.name}."
         )
@@ -133,9 +63,8 @@ class Importer:
         for node, outer in zip(placeholders, operands, strict=True):
             is_value = isinstance(outer, Value)
             inner._lowered[node] = inner.graph.input_for(outer) if is_value else outer
-        for (
-            node
-        ) in placeholders:  # A loop may carry an integer, which is a new symbol at each turn.
+        # A loop may carry an integer, which is a new symbol in each iteration.
+        for node in placeholders:
             content = inner._lowered[node]
             if isinstance(content, Value) and _is_integer(node):
                 inner._lowered[node] = inner.symbols.measure(example_of(node), content) or content
@@ -157,7 +86,7 @@ class Importer:
 
     def _add_attribute(self, node: Node, value: Any) -> None:
         if isinstance(value, torch.Tensor):
-            _dtype_of(value)
+            readable_dtype(value)
             value = self.graph.constant(value.resolve_neg())
         self._lowered[node] = value
 
@@ -188,7 +117,7 @@ class Importer:
             if isinstance(each, torch.Tensor) and (
                 position == 0 or Call(self, node).uses(position)
             ):
-                _dtype_of(each)
+                readable_dtype(each)
         arguments = self._arguments_of(node)
         try:
             return self._apply(rule, Call(self, node), arguments)
@@ -287,15 +216,3 @@ def _first_gpu(module: GraphModule) -> int | None:
     examples = pytree.tree_leaves([example_of(node) for node in module.graph.nodes])
     gpus = (it.device.index for it in examples if isinstance(it, torch.Tensor) and it.is_cuda)
     return next(gpus, None)
-
-
-def _dtype_of(example: Any) -> _core.DType:
-    if not isinstance(example, torch.Tensor):
-        raise CannotLowerError(f"a {type(example).__name__} is only known at run time")
-    if (
-        not (example.is_cpu or example.is_cuda)
-        or example.layout != torch.strided
-        or example.is_nested
-    ):
-        raise CannotLowerError("only dense tensors on the CPU or on CUDA are supported")
-    return our_dtype(example.dtype)

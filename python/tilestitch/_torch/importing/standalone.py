@@ -9,9 +9,9 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
-from tilestitch._torch.common.fallbacks import Fallback
-from tilestitch._torch.importing.importer import Importer, Unreadable, origin_of
-from tilestitch._torch.rules import CannotLowerError
+from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
+from tilestitch._torch.importing.importer import Importer, origin_of
+from tilestitch._torch.rules.context import Unreadable
 from tilestitch._torch.symbolic.symbols import Symbols
 
 _OF_NUMBER = {bool: DType.bool, int: DType.i64, float: DType.f64}
@@ -24,8 +24,6 @@ class StandaloneImporter(Importer):
         self.input_count = 0
         self._updated = updated
         self._refused: list[Fallback] = []
-        self._seed: Value | None = None
-        self._streams = 0
 
     def add_all(self, add_input: Callable[[Node], Any], what: str) -> Any:
         """Returns the nodes that the graph returns, or names every operator that needs PyTorch."""
@@ -65,11 +63,8 @@ class StandaloneImporter(Importer):
     def is_updated(self, node: Node) -> bool:
         return node in self._updated
 
-    def random_key(self) -> Value:
-        if self._seed is None:
-            self._seed = self.named_input("random_seed", Type(DType.i64, []), seed=Size(1))
-        self._streams += 1
-        return _core.random_key(self._seed, self._streams)
+    def _add_seed(self) -> Value:
+        return self.named_input("random_seed", Type(DType.i64, []), seed=Size(1))
 
     def _add_attribute(self, node: Node, value: Any) -> None:
         try:

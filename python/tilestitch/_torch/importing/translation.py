@@ -15,10 +15,10 @@ from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
 from tilestitch._torch.common import host
 from tilestitch._torch.common.aliasing import covers, is_apart
-from tilestitch._torch.common.fallbacks import Fallback
+from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
 from tilestitch._torch.importing.boundary import NOT_READ, Boundary, Translation
-from tilestitch._torch.importing.importer import Unreadable, example_of, origin_of
-from tilestitch._torch.rules import CannotLowerError
+from tilestitch._torch.importing.importer import example_of, origin_of
+from tilestitch._torch.rules.context import Unreadable
 
 aten = torch.ops.aten
 

@@ -14,6 +14,6 @@ from tilestitch._torch.rules import (  # noqa: F401
     views,
     windows,
 )
-from tilestitch._torch.rules.registry import Call, CannotLowerError, find_rule, has_rule, our_dtype
+from tilestitch._torch.rules.registry import Call, find_rule, has_rule
 
-__all__ = ["Call", "CannotLowerError", "find_rule", "has_rule", "our_dtype"]
+__all__ = ["Call", "find_rule", "has_rule"]

@@ -8,7 +8,8 @@ from torch.fx import GraphModule
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Value
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, as_size, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.rules.registry import Call, Operand, as_size, rule
 
 aten = torch.ops.aten
 
@@ -29,7 +30,7 @@ def _as_value(graph: Graph, content: Any) -> Value:
 def _body(
     call: Call, module: GraphModule, operands: Sequence[Any], shapes: Sequence[list[Size]]
 ) -> Graph:
-    body, results = call.importer.body(call.node, module, operands)
+    body, results = call.context.body(call.node, module, operands)
     for result, shape in zip(results, shapes, strict=True):
         body.graph.add_output(body.conformed(_as_value(body.graph, result), shape))
     return body.graph
@@ -37,7 +38,7 @@ def _body(
 
 def _with_sizes(call: Call, results: list[Value]) -> list[Value | Size]:
     """An integer among the results may become the size of something."""
-    measure = call.importer.symbols.measure
+    measure = call.context.symbols.measure
     return [
         it if isinstance(example, torch.Tensor) else measure(example, it) or it
         for example, it in zip(call.examples, results, strict=True)
@@ -48,7 +49,7 @@ def _measure_results(
     call: Call, truth: Value, modules: Sequence[GraphModule], operands: Sequence[Any]
 ) -> None:
     """Where the branches' sizes differ, a first cond computes no more than those sizes."""
-    symbols = call.importer.symbols
+    symbols = call.context.symbols
     unknown = [
         (position, axis, size)
         for position, example in enumerate(call.examples)
@@ -59,7 +60,7 @@ def _measure_results(
         return
     graphs = []
     for module in modules:
-        body, results = call.importer.body(call.node, module, operands)
+        body, results = call.context.body(call.node, module, operands)
         for position, axis, _ in unknown:
             body.graph.add_output(body.graph.size_value(results[position].shape[axis]))
         graphs.append(body.graph)
@@ -85,7 +86,7 @@ def _while_loop(
 ) -> list[Value | Size]:
     starts = [_as_value(call.graph, it) for it in carried]
     operands = [*starts, *fixed]
-    testing, goes_on = call.importer.body(call.node, test, operands)
+    testing, goes_on = call.context.body(call.node, test, operands)
     if not isinstance(goes_on, Value):
         raise CannotLowerError("its test does not give a tensor")
     testing.graph.add_output(_core.truth_of(goes_on))

@@ -9,8 +9,10 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Value
-from tilestitch._torch.common.dtypes import TORCH, math_type
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, our_dtype, rule
+from tilestitch._torch.common.dtypes import TORCH, math_type, our_dtype
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.common.values import apply
+from tilestitch._torch.rules.registry import Call, Operand, rule
 
 aten = torch.ops.aten
 prims = torch.ops.prims
@@ -53,10 +55,6 @@ _COMPARISONS = {
     aten.gt: (Op.lt, True),
     aten.ge: (Op.le, True),
 }
-
-
-def apply(op: Op, *operands: Value) -> Value:
-    return _core.elementwise(op, operands)
 
 
 def is_nan(x: Value) -> Value:

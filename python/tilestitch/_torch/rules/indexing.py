@@ -10,8 +10,9 @@ import torch
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import TORCH
-from tilestitch._torch.rules.elementwise import apply
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.common.values import apply
+from tilestitch._torch.rules.registry import Call, Operand, rule
 from tilestitch._torch.rules.selection import positions_in
 
 aten = torch.ops.aten
@@ -93,7 +94,7 @@ def _index_put(
     if values.rank > trailing:  # Each true element may have a value of its own.
         axis = values.rank - trailing - 1
         given = values.shape[axis]
-        count = call.importer.symbols.measured(_core.count_nonzero(mask), call.graph.typical(given))
+        count = call.context.symbols.measured(_core.count_nonzero(mask), call.graph.typical(given))
         one, have, need = (call.operand(it, DType.i64) for it in (1, given, count))
         fits = apply(Op.eq, have, one) | apply(Op.eq, have, need)
         _core.check(fits, "the number of values is not that of the mask's true elements")

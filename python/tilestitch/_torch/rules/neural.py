@@ -7,7 +7,8 @@ import torch
 from tilestitch import _core
 from tilestitch._core import DType, Value
 from tilestitch._torch.common.dtypes import OURS, math_type
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.rules.registry import Call, Operand, rule
 
 aten = torch.ops.aten
 

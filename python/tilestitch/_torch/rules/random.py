@@ -7,20 +7,21 @@ import torch
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import TORCH, math_type
-from tilestitch._torch.rules.elementwise import apply
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Operand, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.common.values import apply
+from tilestitch._torch.rules.registry import Call, Operand, rule
 
 aten = torch.ops.aten
 
 
 @rule(aten.rand, aten.rand_like)
 def _rand(call: Call, *_: Any, **__: Any) -> Value:
-    return _core.uniform(call.importer.random_key(), call.shape, call.dtype)
+    return _core.uniform(call.context.random_key(), call.shape, call.dtype)
 
 
 @rule(aten.randn, aten.randn_like)
 def _randn(call: Call, *_: Any, **__: Any) -> Value:
-    return _core.normal(call.importer.random_key(), call.shape, call.dtype)
+    return _core.normal(call.context.random_key(), call.shape, call.dtype)
 
 
 @rule(aten.uniform)
@@ -36,7 +37,7 @@ def _uniform(call: Call, _: Value, low: Operand = 0, high: Operand = 1, **__: An
 def _normal(call: Call, mean: Operand, std: Operand = 1, *_: Any, **__: Any) -> Value:
     call.expect_at_most(0, std, "normal: a standard deviation is negative")
     wide = math_type(call.dtype)
-    drawn = _core.normal(call.importer.random_key(), call.shape, wide)
+    drawn = _core.normal(call.context.random_key(), call.shape, wide)
     return call.operand(drawn * call.operand(std, wide) + call.operand(mean, wide))
 
 
@@ -71,7 +72,7 @@ def _integers(call: Call, *bounds: Operand) -> Value:
     )
     for pair in pairs:
         call.expect_at_most(*pair, "randint: the range is empty, or too wide for the dtype")
-    return call.operand(_core.random_integers(call.importer.random_key(), call.shape, start, end))
+    return call.operand(_core.random_integers(call.context.random_key(), call.shape, start, end))
 
 
 @rule(aten.randint)
@@ -88,7 +89,7 @@ def _randint_like(call: Call, _: Value, *bounds: Operand, **__: Any) -> Value:
 def _randperm(call: Call, *_: Any, **__: Any) -> Value:
     if call.dtype != DType.i64:
         raise CannotLowerError("only int64 is sure to hold the numbers")
-    keys = _core.random_bits(call.importer.random_key(), call.shape)
+    keys = _core.random_bits(call.context.random_key(), call.shape)
     return _core.sort_order(keys, 0, False, call.shape[0])
 
 
@@ -96,7 +97,7 @@ def _flags(call: Call, shape: list[Size], chance: Operand) -> Value:
     for low, high in ((0, chance), (chance, 1)):
         call.expect_at_most(low, high, "a probability is not between 0 and 1")
     tensor = chance if isinstance(chance, Value) else call.operand(chance, DType.f32)
-    return _core.bernoulli(call.importer.random_key(), shape, tensor)
+    return _core.bernoulli(call.context.random_key(), shape, tensor)
 
 
 @rule(aten.bernoulli)

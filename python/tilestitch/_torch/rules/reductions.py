@@ -23,7 +23,7 @@ def _axes(x: Value, dim: Dims) -> list[int]:
 
 def _expect_elements(call: Call, x: Value, axes: list[int]) -> None:
     for size in (x.shape[axis] for axis in axes if x.rank):
-        if call.importer.symbols.may_be_zero_unseen(size):
+        if call.context.symbols.may_be_zero_unseen(size):
             call.expect_at_most(1, size, "there is no extreme of zero elements")
 
 

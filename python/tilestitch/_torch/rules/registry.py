@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.fx import Node
@@ -10,9 +10,8 @@ from torch.fx import Node
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import OURS
-
-if TYPE_CHECKING:
-    from tilestitch._torch.importing.importer import Importer
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.rules.context import Context
 
 #: A tensor or a scalar argument.
 Operand = Value | Size | int | float
@@ -22,28 +21,18 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RULES: dict[Any, Callable[..., Any]] = {}
 
 
-class CannotLowerError(Exception):
-    """The call is left to PyTorch, for this reason."""
-
-
 class SymbolicArgumentError(CannotLowerError):
     """The rule takes only a constant there."""
 
 
-def our_dtype(dtype: torch.dtype) -> DType:
-    if dtype not in OURS:
-        raise CannotLowerError(f"{dtype} is not supported")
-    return OURS[dtype]
-
-
 class Call:
     def __init__(
-        self, importer: "Importer", node: Node, spell: Callable[[list[Size]], list[Size]] = list
+        self, context: Context, node: Node, spell: Callable[[list[Size]], list[Size]] = list
     ) -> None:
         """``spell`` gives the shapes of the results the spelling that the operands have."""
         self._spell = spell
-        self.importer = importer
-        self.graph = importer.graph
+        self.context = context
+        self.graph = context.graph
         self.node = node
 
     @property
@@ -61,7 +50,7 @@ class Call:
         return self.shape_of(self.examples[0])
 
     def shape_of(self, example: torch.Tensor) -> list[Size]:
-        return self._spell(self.importer.type_of(example).shape)
+        return self._spell(self.context.type_of(example).shape)
 
     def argument_example(self, position: int) -> Any:
         argument = self.node.args[position]

@@ -7,8 +7,10 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.rules.elementwise import apply, is_nan
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.common.values import apply
+from tilestitch._torch.rules.elementwise import is_nan
+from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
 aten = torch.ops.aten
 
@@ -60,7 +62,7 @@ def positions_in(call: Call, mask: Value, count: Any) -> Value:
     """What ``nonzero`` gives. ``count`` is PyTorch's name for the number of rows."""
     elements = functools.reduce(Size.__mul__, mask.shape, Size(1))
     typical = call.graph.typical(elements) // 2
-    size = call.importer.symbols.measure(count, _core.count_nonzero(mask), typical)
+    size = call.context.symbols.measure(count, _core.count_nonzero(mask), typical)
     if size is None:
         raise CannotLowerError(f"the size {count} is only known at run time")
     return _core.nonzero(mask, size)
@@ -93,7 +95,7 @@ def _repeat_each(call: Call, repeats: Value, **_: Any) -> Value:
     is_valid = _core.reduce(Op.bit_and, apply(Op.le, zero, repeats), [0], False)
     _core.check(is_valid, "repeats cannot be negative")
     total = _core.reduce(Op.add, repeats, [0], False)
-    call.importer.symbols.measure(call.examples[0].size(0), total)
+    call.context.symbols.measure(call.examples[0].size(0), total)
     (count,) = call.shape
     blank = _core.expand(zero, [count + Size(1)])
     ends = _core.index_put(blank, [_core.scan(Op.add, repeats, 0)], one, Op.add, False)

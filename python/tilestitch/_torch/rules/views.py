@@ -13,7 +13,8 @@ from tilestitch import _core
 from tilestitch._core import Size, Value
 from tilestitch._torch.common import host
 from tilestitch._torch.common.aliasing import memory_order, overlaps_itself
-from tilestitch._torch.rules.registry import Call, CannotLowerError, Extent, as_size, rule
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
 aten = torch.ops.aten
 
@@ -36,7 +37,7 @@ def _reshape(call: Call, x: Value, *_: Any) -> Value:
         return _core.reshape(x, shape)
     except _core.UserError:  # Only a guard makes the two counts equal.
         counts = [functools.reduce(Size.__mul__, it, Size(1)) for it in (x.shape, shape)]
-        flat = call.importer.conformed(_core.reshape(x, counts[:1]), counts[1:])
+        flat = call.context.conformed(_core.reshape(x, counts[:1]), counts[1:])
         return _core.reshape(flat, shape)
 
 
@@ -106,7 +107,7 @@ def _position(bound: Extent | None, extent: Size) -> Size:
 
 def _define_offset(call: Call, dim: int, start: Size) -> None:
     """Where a view starts in memory is a new symbol to PyTorch, if that depends on data."""
-    base, symbols = call.argument_example(0), call.importer.symbols
+    base, symbols = call.argument_example(0), call.context.symbols
     offset, stride = symbols.size(base.storage_offset()), symbols.size(base.stride(dim))
     if offset is not None and stride is not None:
         symbols.define(call.examples[0].storage_offset(), offset + start * stride)
@@ -129,7 +130,7 @@ def _slice(
     step: Extent = 1,
 ) -> Value:
     extent, step = x.shape[dim], as_size(step)
-    view, symbols = call.examples[0], call.importer.symbols
+    view, symbols = call.examples[0], call.context.symbols
     if symbols.shape([view.size(dim), view.storage_offset()]) is None:
         first = _position(start, extent)
         last = extent if end is None or end == sys.maxsize else _position(end, extent)
@@ -173,7 +174,7 @@ def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Siz
     """x, with ``part`` in place of the slice that starts at ``start``."""
     if overlaps_itself(call.examples[0]):
         raise CannotLowerError("elements of its result share memory")
-    in_place = call.importer.is_updated(call.node.all_input_nodes[0])
+    in_place = call.context.is_updated(call.node.all_input_nodes[0])
     return _core.update_slice(x, part, dim, start, in_place, step)
 
 
@@ -254,25 +255,25 @@ def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:
     if order is None or not statically_known_true(origin.meta["val"].storage_offset() == 0):
         raise CannotLowerError("it looks at memory outside its operand")
     if origin.op == "placeholder":
-        call.importer.assume_offsets()
-    return _core.permute(call.importer.lowered(base), order), order
+        call.context.assume_offsets()
+    return _core.permute(call.context.lowered(base), order), order
 
 
 @rule(aten.as_strided.default)
 def _as_strided(
     call: Call, _: Value, __: Any, stride: list[Extent], storage_offset: Extent | None = None
 ) -> Value:
-    base, view = call.importer.base_of(call.node), call.examples[0]
-    if (fetch := call.importer.given(base)) is not None:
+    base, view = call.context.base_of(call.node), call.examples[0]
+    if (fetch := call.context.given(base)) is not None:
         # An input may have any memory around it, so PyTorch makes the view at each call.
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)
         layout = (view.shape, view.stride(), offset)
-        sizes, steps, place = (host.nested(it, call.importer.symbols.evaluated) for it in layout)
-        return call.importer.add_view_of_input(
+        sizes, steps, place = (host.nested(it, call.context.symbols.evaluated) for it in layout)
+        return call.context.add_view_of_input(
             call.node, host.Alias(fetch, sizes, steps, place, relative)
         )
-    start = call.importer.symbols.size(view.storage_offset())
+    start = call.context.symbols.size(view.storage_offset())
     if start is None:
         raise CannotLowerError("its offset is only known at run time")
     return _strided(_memory_under(call, base)[0], call.shape, stride, start)

@@ -8,7 +8,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import Op, Size, Sliding, Value
-from tilestitch._torch.rules.elementwise import apply
+from tilestitch._torch.common.values import apply
 from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
 aten = torch.ops.aten
@@ -60,7 +60,7 @@ def _convolve(
 def _convolution(call: Call, x: Value, weight: Value, *args: Any) -> Value:
     *_, transposed, _, groups = args
     channels = weight.shape[0] if transposed else weight.shape[1] * as_size(groups)
-    x = call.importer.conformed(x, [x.shape[0], channels, *x.shape[2:]])
+    x = call.context.conformed(x, [x.shape[0], channels, *x.shape[2:]])
     return _convolve(call.shape, x, weight, *args)
 
 

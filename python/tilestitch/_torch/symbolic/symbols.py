@@ -22,8 +22,8 @@ from torch.utils._sympy import functions
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Op, Size, Value
 from tilestitch._torch.common import host
-from tilestitch._torch.rules import CannotLowerError
-from tilestitch._torch.rules.scalars import compute, number_value
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.symbolic.arithmetic import compute, number_value
 from tilestitch._torch.symbolic.formulas import (
     SYMBOLIC,
     Formula,
