@@ -7,3 +7,15 @@ include(link_app.cmake)  # What the docs say.
 
 add_executable(server server.cpp)
 target_link_libraries(server PRIVATE tilestitch::runtime)
+
+# The programs of tests/released. Each is compiled once, and linked to both targets.
+file(GLOB programs released_*.cpp)
+foreach(program ${programs})
+  cmake_path(GET program STEM name)
+  add_library(${name} OBJECT ${program})
+  target_link_libraries(${name} PRIVATE tilestitch::runtime)
+  foreach(target tilestitch runtime)
+    add_executable(${name}_${target} $<TARGET_OBJECTS:${name}>)
+    target_link_libraries(${name}_${target} PRIVATE tilestitch::${target})
+  endforeach()
+endforeach()

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 import torch
 from manual import BUILD, ROOT, blocks, pages_with, simulated_gpu
+from releases import RELEASES
 
 import tilestitch
 
@@ -65,6 +66,8 @@ def project(prefix, tmp_path_factory):
     folder = shutil.copytree(ROOT / "tests/package", tmp_path_factory.mktemp("user") / "project")
     (folder / "app.cpp").write_text(PROGRAM.format("\n".join(map(examples_of, pages_with("cpp")))))
     (folder / "link_app.cmake").write_text(blocks("install", "cmake")[0])
+    for release in RELEASES:
+        shutil.copy(release / "program.cpp", folder / f"released_{release.name}.cpp")
     must("cmake", "-S", folder, "-B", folder, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     must("cmake", "--build", folder)
     return folder
@@ -87,6 +90,15 @@ def test_the_manuals_examples_run(project, page, tmp_path):
         launcher = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca btl self,tcp".split()  # noqa: SIM905
         launcher += ["--mca", "btl_tcp_if_include", "lo"]
     must(*launcher, project / "app", page, cwd=tmp_path, **variables)
+
+
+@pytest.mark.parametrize("release", [it.name for it in RELEASES])
+def test_a_program_for_an_earlier_release_runs_through_both_targets(project, release, tmp_path):
+    compiled = [
+        int(must(project / f"released_{release}_{target}", cwd=tmp_path).split()[-1])
+        for target in ("tilestitch", "runtime")
+    ]
+    assert compiled[0] > compiled[1] == 0  # The second finds the cache that the first has left.
 
 
 def test_the_runtime_serves_a_bundle_without_clang(prefix, project, tmp_path):

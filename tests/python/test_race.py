@@ -3,6 +3,7 @@ import time
 
 import pytest
 import torch
+from releases import RELEASES, fields_of
 
 from racing import catalog, checking, command, contenders, devices, insight, text
 from racing.entrant import Process
@@ -96,6 +97,9 @@ def test_the_command_races_in_processes_and_writes_what_the_dashboard_reads(tmp_
     assert [it.flops for it in ours.kernels] == [2 * 48 * 64 * 32]
     assert run.bytes_per_second > 0
     assert list(run.flops_per_second) == ["float32"]
+    written = fields_of(json.loads(path.read_text()))
+    for release in RELEASES:
+        assert written >= fields_of(json.loads((release / "race.json").read_text()))
 
 
 @pytest.mark.parametrize("name", catalog.CATALOG)
