@@ -1,6 +1,8 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
+import tilestitch
+
 
 def compiled(fn, dynamic=None, fullgraph=True, **options):
     options = {"fallback": "error", **options}
@@ -35,6 +37,13 @@ def check(fn, make_arguments, exact=False, **options):
         seen.append((arguments, function(*arguments)))
     assert_close(*seen, exact=exact)
     assert layout(seen[0]) == layout(seen[1])
+
+
+def launched(run, *args, **kwargs):
+    """Calls ``run``. Returns a line for each kernel that it launched: "summary (config)"."""
+    with tilestitch.Profile() as profile:
+        run(*args, **kwargs)
+    return "\n".join(sorted(kernel.name for kernel in profile.kernels))
 
 
 def whole_numbers(*shape, dtype=torch.float32):

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, check, compiled
+from helpers import assert_close, check, compiled, launched
 
 import tilestitch
 
@@ -63,6 +63,7 @@ def test_frozen_instances_never_see_each_others_weights():
     for _ in range(2):
         for model, function in zip(models, fast, strict=True):
             assert_close(function(x), model(x))
+            assert "packed_matmul" in launched(function, x)
     for _ in range(5):  # Each may get the address of the one before.
         model = network()
         assert_close(compiled(model, freeze=True)(x), model(x))
@@ -101,7 +102,7 @@ def test_freezing_does_not_keep_weights_alive():
     x = torch.randn(9, 20)
     first, second = network(), network()
     compiled(first, freeze=True)(x)
-    compiled(second, freeze=True)(x)
+    assert "packed_matmul" in launched(compiled(second, freeze=True), x)
     storage = weakref.ref(second[0].weight.untyped_storage())
     del second
     gc.collect()

@@ -2,20 +2,34 @@
 
 import gc
 import json
+import math
+import re
+import traceback
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, check, compiled, whole_numbers
+from helpers import assert_close, check, compiled, launched, whole_numbers
 from torch import nn
 
 import tilestitch
 from tilestitch._torch.running import frozen
+from tilestitch._torch.running.program import Program
 
 
-def summaries(fn, *args, **options):
-    kernels = tilestitch.explain(fn, *args, options=options).kernels
-    return "\n".join(f"{kernel.summary} {kernel.config}" for kernel in kernels)
+def has(kernels, pattern):
+    """Whether the line of one of the kernels starts so."""
+    return re.search(f"^{pattern}", kernels, re.MULTILINE) is not None
+
+
+def product(freeze):
+    return "packed_matmul" if freeze else "matmul"
+
+
+def largest_copy(kernels, doing="", n0=None):
+    """The most elements that an elementwise kernel writes, among those that do this operation."""
+    shapes = re.findall(rf"^elementwise (\[.*\]).*{doing}", kernels, re.MULTILINE)
+    return max((math.prod(eval(shape, {"n0": n0})) for shape in shapes), default=0)
 
 
 @pytest.mark.parametrize("queries", [1, 37])
@@ -39,8 +53,10 @@ def test_attention_that_is_spelled_out_is_found(mask_scores, queries):
         k[0, 0, 5], mask[0, :, :, 5] = torch.nan, False
         return torch.randn(2, 3, queries, 10), k, torch.randn(2, 3, 75, 21), mask
 
-    check(fn, arguments)
-    assert "matmul" not in summaries(fn, *arguments())
+    kernels = launched(check, fn, arguments)
+    config = "queries=" if queries == 1 else "tile="
+    assert has(kernels, rf"attention \[6, {queries}, 21\] depth 10 \({config}")
+    assert "matmul" not in kernels
 
 
 def test_weights_that_are_returned_are_not_fused_away():
@@ -48,19 +64,24 @@ def test_weights_that_are_returned_are_not_fused_away():
         weights = (q @ k.t()).softmax(-1)
         return weights @ k, weights
 
-    check(fn, lambda: (torch.randn(20, 8), torch.randn(30, 8)))
+    assert "attention" not in launched(check, fn, lambda: (torch.randn(20, 8), torch.randn(30, 8)))
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_decoding_reads_shared_keys_once(dynamic):
+@pytest.mark.parametrize("symbolic", ["nothing", "length", "everything"])
+def test_decoding_reads_shared_keys_once(symbolic):
     def fn(q, k, v, mask):
         return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
 
     def arguments():
-        return torch.randn(2, 6, 1, 24), *torch.randn(2, 2, 2, 301, 24), torch.randn(2, 6, 1, 301)
+        k, v, mask = *torch.randn(2, 2, 2, 301, 24), torch.randn(2, 6, 1, 301)
+        for tensor, axis in [(k, 2), (v, 2), (mask, 3)] if symbolic == "length" else []:
+            torch._dynamo.mark_dynamic(tensor, axis)
+        return torch.randn(2, 6, 1, 24), k, v, mask
 
-    check(fn, arguments, dynamic=dynamic)
-    assert "attention [2, 2, 3, 24] depth 24 queries=" in summaries(fn, *arguments())
+    kernels = launched(check, fn, arguments, dynamic=symbolic == "everything" or None)
+    # The heads that share keys become one problem only if their number is a constant.
+    queries = 1 if symbolic == "everything" else 3
+    assert has(kernels, rf"attention .*\(queries={queries},")
 
 
 class Residual(nn.Module):
@@ -88,7 +109,15 @@ class Residual(nn.Module):
 @pytest.mark.parametrize("freeze", [False, True])
 def test_convolutions_with_channels_last(freeze, dynamic):
     model = Residual().eval().requires_grad_(False)
-    check(model, lambda: (torch.randn(2, 3, 33, 41),), freeze=freeze, dynamic=dynamic)
+    x = torch.randn(2, 3, 33, 41)
+    kernels = launched(check, model, lambda: (x,), freeze=freeze, dynamic=dynamic)
+    # The channels are the last axis of each product, and of the depthwise convolution.
+    assert has(kernels, rf"{product(freeze)} \[.*, 34\] depth 75")
+    assert has(kernels, rf"{product(freeze)} \[.*, 70\] depth 408")
+    assert has(kernels, r"rows \[.*, 34\] of \[3, 3\], mul")
+    # Only frozen weights get Winograd's algorithm, which is 36 products for the wide layer.
+    assert has(kernels, r"packed_matmul \[36, .*, 34\] depth 34") == freeze
+    assert has(kernels, r"matmul \[.*, 34\] depth 306") != freeze
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -98,16 +127,7 @@ def test_images_of_symbolic_size_keep_their_channels_last(freeze):
     for shape in [(2, 3, 33, 41), (2, 3, 14, 15), (3, 3, 50, 22)]:
         x = torch.randn(shape)
         assert_close(fast(x), model(x))
-    with tilestitch.Profile() as profile:
-        fast(x)
-    names = " ".join(kernel.name for kernel in profile.kernels)
-    assert ("matmul [36, " if freeze else ", 34] depth 306") in names
-
-
-def test_only_frozen_weights_get_winograds_algorithm():
-    model, x = Residual().eval().requires_grad_(False), torch.randn(2, 3, 33, 41)
-    assert "matmul [36, 40, 34]" in summaries(model, x, freeze=True)
-    assert "matmul [570, 34] depth 306" in summaries(model, x)
+    assert ("matmul [36, " if freeze else ", 34] depth 306") in launched(fast, x)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
@@ -118,8 +138,7 @@ def test_transposes_go_by_tiles(dtype):
     def arguments():
         return whole_numbers(2, 70, 301, dtype=dtype), whole_numbers(2, 301, 70, dtype=dtype)
 
-    check(fn, arguments, exact=True)
-    assert "transposed" in summaries(fn, *arguments())
+    assert "transposed" in launched(check, fn, arguments, exact=True)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -134,8 +153,10 @@ def test_long_reductions_with_few_results_are_split(dynamic):
             x.long().prod(0),
         )
 
-    check(fn, lambda: (whole_numbers(60_003, 5),), exact=True, dynamic=dynamic)
-    assert "rows [64] of" in summaries(torch.sum, torch.ones(1 << 18))
+    kernels = launched(check, fn, lambda: (whole_numbers(60_003, 5),), exact=True, dynamic=dynamic)
+    for reduction in ("add", "max", "min", "bit_or", "mul"):
+        assert has(kernels, rf"rows \[.*\] of \[64\], reduce-{reduction} ")
+    assert has(kernels, r"rows \[3, 64\] of")
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -144,7 +165,33 @@ def test_long_reductions_with_few_results_are_split(dynamic):
 def test_products_with_few_rows_or_16_bit_weights(dtype, rows, freeze):
     layer = nn.Linear(50, 384, bias=False, dtype=dtype).requires_grad_(False)
     layer.weight.copy_(whole_numbers(384, 50))
-    check(layer, lambda: (whole_numbers(rows, 50, dtype=dtype),), exact=True, freeze=freeze)
+    x = whole_numbers(rows, 50, dtype=dtype)
+    kernels = launched(check, layer, lambda: (x,), exact=True, freeze=freeze)
+    if rows == 1:  # One kernel sums along the weights as they are.
+        assert re.fullmatch(r"rows \[384\] of \[50\].*", kernels)
+    else:
+        assert has(kernels, rf"{product(freeze)} \[{rows}, 384\]")
+    assert largest_copy(kernels, doing="cast") < layer.weight.numel()
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_plain_graph_is_called_without_aot_autograds_wrappers(is_training, monkeypatch):
+    run, is_wrapped = Program._run, []
+
+    def spy(*arguments):
+        is_wrapped.append(any("_aot_autograd" in it.filename for it in traceback.extract_stack()))
+        return run(*arguments)
+
+    monkeypatch.setattr(Program, "_run", spy)
+    x = torch.ones(3, requires_grad=is_training)
+    y = compiled(lambda x: (x * x).sum())(x)
+    assert y == 3
+    if is_training:
+        y.backward()
+        assert x.grad.tolist() == [2, 2, 2]
+    assert is_wrapped == [False] * (1 + is_training)
+    compiled(lambda x: x.add_(1))(torch.ones(3))  # An update needs the wrappers.
+    assert is_wrapped[-1]
 
 
 def test_a_stored_graph_spares_aot_autograd_and_tells_graphs_apart(monkeypatch):
@@ -181,7 +228,8 @@ def test_the_profile_counts_launches_and_work():
 
 def test_a_frozen_product_of_depth_one():
     layer = nn.Linear(1, 17).requires_grad_(False)
-    check(layer, lambda: (torch.randn(2, 1),), freeze=True)
+    kernels = launched(check, layer, lambda: (torch.randn(2, 1),), freeze=True)
+    assert "packed_matmul [2, 17] depth 1" in kernels
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -190,7 +238,11 @@ def test_bfloat16_layers(depth, freeze):
     net = nn.Sequential(nn.Conv1d(6, depth, 3, padding=1), nn.Linear(depth, 75)).bfloat16()
     for weight in net.requires_grad_(False).parameters():
         weight.copy_(torch.randint(-1, 2, weight.shape))
-    check(net, lambda: (whole_numbers(2, 6, depth).bfloat16(),), exact=True, freeze=freeze)
+    x = whole_numbers(2, 6, depth).bfloat16()
+    kernels = launched(check, net, lambda: (x,), exact=True, freeze=freeze)
+    assert has(kernels, rf"{product(freeze)} \[{2 * depth}, {depth}\] depth 18")
+    assert has(kernels, rf"{product(freeze)} \[{2 * depth}, 75\] depth {depth}")
+    assert not has(kernels, r"elementwise \[.*75.*\], cast")
 
 
 def test_graphs_share_one_packed_copy_and_drop_it_when_it_is_stale():
@@ -207,17 +259,31 @@ def test_graphs_share_one_packed_copy_and_drop_it_when_it_is_stale():
             assert len(frozen._parts) == before + 1
 
 
-@pytest.mark.parametrize("spoiled", [None, "key", "value"])
-def test_keys_that_the_mask_hides_are_skipped_unless_they_spoil_the_result(spoiled):
-    def arguments():
-        q, k, v = torch.randn(3, 4, 2, 100, 20)
-        lengths = torch.tensor([100, 49, 16, 0]).view(4, 1, 1, 1)
-        mask = torch.ones(100, 100, dtype=torch.bool).tril() & (torch.arange(100) < lengths)
-        if spoiled:
-            {"key": k, "value": v}[spoiled][1, 0, 90, 19] = torch.nan
-        return q, k, v, mask.float().log()
+def masked_attention(q, k, v, mask):
+    return (q @ k.transpose(-1, -2) + mask).softmax(-1) @ v
 
-    check(lambda q, k, v, mask: (q @ k.transpose(-1, -2) + mask).softmax(-1) @ v, arguments)
+
+def padded_batch():
+    q, k, v = torch.randn(3, 4, 2, 100, 20)
+    lengths = torch.tensor([100, 49, 16, 0]).view(4, 1, 1, 1)
+    mask = torch.ones(100, 100, dtype=torch.bool).tril() & (torch.arange(100) < lengths)
+    return q, k, v, mask.float().log()
+
+
+def test_keys_that_the_mask_hides_are_skipped():
+    q, k, v, mask = padded_batch()
+    expected = masked_attention(q, k, v, mask)
+    # Whoever computes this hidden key's scores gets infinities, and then NaN.
+    k[1, 0, 90] = torch.finfo(k.dtype).max
+    assert masked_attention(q, k, v, mask)[1].isnan().any()
+    assert_close(compiled(masked_attention)(q, k, v, mask), expected)
+
+
+@pytest.mark.parametrize("spoiled", ["key", "value"])
+def test_a_hidden_nan_still_spoils_the_result(spoiled):
+    q, k, v, mask = padded_batch()
+    {"key": k, "value": v}[spoiled][1, 0, 90, 19] = torch.nan
+    assert has(launched(check, masked_attention, lambda: (q, k, v, mask)), "attention")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
@@ -230,24 +296,26 @@ def test_a_convolution_reads_its_windows_in_place(freeze, dtype):
     for batch in (3, 2, 5):
         x = whole_numbers(batch, 6, 19, 23).sign().to(dtype)
         assert_close(fast(x), layer(x), exact=True)
-    kernels = tilestitch.explain(layer, x, options={"freeze": freeze}).kernels
-    assert any("const Windows" in kernel.source for kernel in kernels)
+        kernels, windows, depth = launched(fast, x), batch * 9 * 9, 6 * 4 * 3
+        assert has(kernels, rf"{product(freeze)} \[.*, 21\] depth {depth}")
+        assert largest_copy(kernels, n0=batch) < windows * depth
 
 
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize(
-    "make_layer",
+    ("make_layer", "kernel"),
     [
-        lambda: nn.Conv2d(48, 30, 3, padding=1, groups=6),
-        lambda: nn.Conv2d(48, 800, (3, 2), stride=3, groups=2),
-        lambda: nn.Conv2d(48, 16, 1, groups=4),
-        lambda: nn.Conv2d(48, 48, 5, padding=2, groups=48),
-        lambda: nn.ConvTranspose2d(48, 5, 3, stride=2),
-        lambda: nn.AvgPool2d(2, 2, 1),
-        lambda: nn.MaxPool2d(3, 2, 1),
+        (lambda: nn.Conv2d(48, 30, 3, padding=1, groups=6), r"{product} \[6, .*, 5\] depth 72"),
+        (lambda: nn.Conv2d(48, 800, (3, 2), 3, groups=2), r"{product} \[2, .*, 400\] depth 144"),
+        (lambda: nn.Conv2d(48, 16, 1, groups=4), r"{product} \[4, .*, 4\] depth 12"),
+        (lambda: nn.Conv2d(48, 48, 5, padding=2, groups=48), r"rows \[.*, 48\] of \[5, 5\]"),
+        (lambda: nn.ConvTranspose2d(48, 5, 3, stride=2), r".*matmul .* depth 48"),
+        (lambda: nn.AvgPool2d(2, 2, 1), r"rows \[.*, 48\] of \[2, 2\]"),
+        (lambda: nn.MaxPool2d(3, 2, 1), r"rows \[.*, 48\] of \[3, 3\]"),
     ],
+    ids=["grouped", "strided", "pointwise", "depthwise", "transposed", "average", "max"],
 )
-def test_grouped_convolutions_and_pooling(make_layer, freeze):
+def test_grouped_convolutions_and_pooling(make_layer, kernel, freeze):
     layer = make_layer().requires_grad_(False)
     for weight in layer.parameters():
         weight.copy_(whole_numbers(*weight.shape))
@@ -255,6 +323,7 @@ def test_grouped_convolutions_and_pooling(make_layer, freeze):
     for batch in (2, 3):
         x = whole_numbers(batch, 11, 21, 48)
         assert_close(fast(x), layer(x.permute(0, 3, 1, 2)).relu(), exact=True)
+        assert has(launched(fast, x), kernel.format(product=product(freeze)))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -266,7 +335,7 @@ def test_a_deep_product_is_split(dynamic):
     fast = compiled(fn)
     for depth in (9001, 8200, 3) if dynamic else (9001,):
         assert_close(fast(a[:, :depth], b[:, :depth]), fn(a[:, :depth], b[:, :depth]), exact=True)
-    assert "matmul [64, 5, 7]" in summaries(fn, a, b)
+        assert "matmul [64, 5, 7]" in launched(fast, a[:, :depth], b[:, :depth])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
@@ -274,20 +343,22 @@ def test_running_sums_go_along_the_vectors(dtype):
     def fn(x):
         return x.cumsum(1), x.cummax(1).values
 
-    check(fn, lambda: (whole_numbers(3, 1001, dtype=dtype),), exact=True, fallback="allow")
-    assert "along" in summaries(lambda x: x.cumsum(1), torch.ones(3, 1001))
+    x = whole_numbers(3, 1001, dtype=dtype)
+    kernels = launched(check, fn, lambda: (x,), exact=True)
+    for scan in ("add", "max"):
+        assert f"rows [3] of [1001], reduce-{scan} (along" in kernels
 
 
 def test_a_running_product_keeps_its_order():
     x = torch.tensor([0.0, *[1e200] * 99], dtype=torch.float64)
-    check(lambda x: x.cumprod(0), lambda: (x,), exact=True)
+    assert "reduce-mul (across" in launched(check, lambda x: x.cumprod(0), lambda: (x,), exact=True)
 
 
 def test_a_weight_that_is_changed_and_wrapped_anew_is_packed_again():
     layer, x = nn.Linear(16, 16, bias=False), whole_numbers(4, 16)
     layer.weight = nn.Parameter(whole_numbers(16, 16), requires_grad=False)
     fast = compiled(layer, freeze=True)
-    fast(x)
+    assert "packed_matmul" in launched(fast, x)
     layer.weight[1].add_(1)
     layer.weight = nn.Parameter(layer.weight.data, requires_grad=False)
     assert_close(fast(x), layer(x), exact=True)
@@ -295,12 +366,15 @@ def test_a_weight_that_is_changed_and_wrapped_anew_is_packed_again():
 
 def test_products_whose_symbolic_sizes_are_spelled_differently():
     layer = nn.Linear(80, 3).requires_grad_(False)
-    check(
+    assert "matmul [n0*n1, 3]" in launched(
+        check,
         lambda x: layer(x.transpose(1, 2).flatten(2)),
         lambda: (torch.randn(2, 5, 3, 16),),
         dynamic=True,
     )
-    check(lambda q: (q @ q.mT).softmax(-1) @ q, lambda: (torch.randn(2, 2, 5, 8),), dynamic=True)
+    q = torch.randn(2, 2, 5, 8)
+    kernels = launched(check, lambda q: (q @ q.mT).softmax(-1) @ q, lambda: (q,), dynamic=True)
+    assert has(kernels, "attention")
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import assert_close, compiled
+from helpers import assert_close, compiled, launched
 from torch import nn
 
 import tilestitch
@@ -49,8 +49,11 @@ def step(kind, **options):
     return write
 
 
-def packed():
-    return [*frozen._parts.values()]
+def packs(fast):
+    """Whether a call packs the layer's weight. It must multiply by a packed one either way."""
+    kernels = launched(fast, X)
+    assert "packed_matmul" in kernels
+    return "elementwise" in kernels
 
 
 WRITES = [
@@ -76,6 +79,7 @@ def test_each_write_is_seen_and_moves_nothing(layer):
         before = fast(X)
         write(layer.weight)
         assert not torch.allclose(layer(X), before)
+        assert packs(fast)
         assert_close(fast(X), layer(X))
     assert (layer.weight.const_data_ptr(), layer.weight.is_shared()) == (address, is_shared)
 
@@ -105,7 +109,7 @@ def test_a_holder_that_goes_away_hides_no_alias(layer, as_numpy, goes_first):
 
 def test_hashing_ends_with_the_alias(layer, monkeypatch):
     fast = compiled(layer, freeze=True)
-    fast(X)
+    assert packs(fast)
     alias = layer.weight.data.numpy()
     fast(X)
     del alias
@@ -133,17 +137,16 @@ def test_a_return_to_the_old_values_is_seen(layer):
 
 def test_reading_packs_nothing_again(layer):
     fast = compiled(layer, freeze=True)
-    fast(X)
-    before = packed()
+    assert packs(fast)
     torch.save(layer.state_dict(), io.BytesIO())
     assert layer.weight.data.norm() == copy.deepcopy(layer).weight.norm()
+    assert not packs(fast)
     assert_close(fast(X), layer(X))
-    assert all(any(it is old for old in before) for it in packed())
 
 
 def test_calls_hash_nothing(layer, monkeypatch):
     fast, unfrozen = compiled(layer, freeze=True), compiled(lambda x: layer(x))
-    fast(X)
+    assert packs(fast)
     monkeypatch.setattr(frozen.FrozenWeights, "_renewed", None)
     assert_close(unfrozen(X), layer(X))
     assert_close(fast(X), layer(X))

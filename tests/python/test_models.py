@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from helpers import assert_close, compiled
+from helpers import assert_close, compiled, launched
 
 import tilestitch
 
@@ -48,6 +48,9 @@ def test_a_model_gives_eagers_answer_with_no_fallback(name, options):
     fast = compiled(model, **options)
     for arguments in (batch(3, 21), batch(3, 21)):
         assert_close(fast(*arguments), model(*arguments))
+    kernels = launched(fast, *arguments)
+    assert "attention" in kernels
+    assert ("packed_matmul" in kernels) == options.get("freeze", False)
 
 
 @pytest.mark.parametrize("freeze", [False, True])

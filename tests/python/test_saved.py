@@ -9,7 +9,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from helpers import assert_close
+from helpers import assert_close, launched
 from torch import nn
 from torch.export import Dim
 
@@ -221,7 +221,7 @@ def test_operators_that_need_pytorch_are_refused_by_name(path):
 def test_weights_must_match_and_new_ones_are_packed_anew(path):
     layer, x = nn.Linear(200, 300), torch.randn(4, 200)
     tilestitch.export(layer, (x,), path)
-    check_program(tilestitch.load(path), layer, x)
+    assert "packed_matmul" in launched(check_program, tilestitch.load(path), layer, x)
     file = path.with_suffix(".safetensors")
     layer.weight.data[77, 5] += 1
     safetensors.torch.save_file(layer.state_dict(), file)

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from helpers import assert_close
+from helpers import assert_close, launched
 from torch import nn
 from torch.distributed import tensor as dtensor
 from torch.distributed.tensor import _utils as theirs
@@ -160,6 +160,7 @@ def test_repacking_shows_a_write_to_a_frozen_shard():
     for _ in range(2):
         for x in batches:
             assert_close(whole(sharded(x)), model(x))
+            assert "packed_matmul" in launched(sharded, x)
         model.weight[1, 7] += 1
         torch.from_dlpack(sharded.tensors["weight"].local(0)).copy_(model.weight[:5])
         tilestitch.repack()
