@@ -12,8 +12,8 @@ from tilestitch import _core
 _PATH_OPTIONS = ("cache_dir", "dump", "record")
 
 
-class _Recipe(NamedTuple):
-    """Its paths are absolute, as a process may work in another folder by then."""
+class _LoadCall(NamedTuple):
+    """The arguments of load(), with absolute paths: the next process may be in another folder."""
 
     #: Tells one call of load() from every other.
     token: bytes
@@ -25,11 +25,11 @@ class _Recipe(NamedTuple):
 class ProgramSource:
     """What the entry points of one loaded program share."""
 
-    def __init__(self, recipe: _Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, call: _LoadCall) -> None:
+        self._call = call
         self._loaded: _core.LoadedProgram | None = None
         self._digest = ""
-        _alive[recipe.token] = self
+        _alive[call.token] = self
 
     @staticmethod
     def load(
@@ -40,13 +40,13 @@ class ProgramSource:
         # The file's own link stays, because the weights may lie beside that.
         folder, name = os.path.split(os.fsdecode(path))
         place = os.path.join(os.path.realpath(folder), name)
-        source = ProgramSource(_Recipe(os.urandom(16), place, options, log))
+        source = ProgramSource(_LoadCall(os.urandom(16), place, options, log))
         source._loaded = loaded
         return source
 
     def loaded(self) -> _core.LoadedProgram:
         if self._loaded is None:
-            _, path, options, log = self._recipe
+            _, path, options, log = self._call
             loaded = _core.load(path, options, log)
             if loaded.content_digest() != self._digest:
                 raise _core.UserError(
@@ -58,7 +58,7 @@ class ProgramSource:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._digest = self._digest or self.loaded().content_digest()
-        return _unpickle, (*self._recipe, self._digest)
+        return _unpickle, (*self._call, self._digest)
 
 
 #: A process that has the program already, as a forked one does, does not load it again.
@@ -68,7 +68,7 @@ _alive: "weakref.WeakValueDictionary[bytes, ProgramSource]" = weakref.WeakValueD
 def _unpickle(
     token: bytes, path: str, options: dict[str, str], log: logging.Logger | None, digest: str
 ) -> ProgramSource:
-    source = _alive.get(token) or ProgramSource(_Recipe(token, path, options, log))
+    source = _alive.get(token) or ProgramSource(_LoadCall(token, path, options, log))
     source._digest = digest
     # An error here would kill a pool's worker and hang the pool, so the first use raises it.
     with suppress(_core.Error):

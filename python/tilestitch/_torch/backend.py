@@ -21,9 +21,9 @@ from tilestitch._torch.importing.joint import split_joint_graph
 from tilestitch._torch.importing.lowering import Lowering
 from tilestitch._torch.running import direct
 from tilestitch._torch.running.frozen import is_unversioned
+from tilestitch._torch.running.import_cache import StoredGraph
 from tilestitch._torch.running.overlap import guard_overlaps
 from tilestitch._torch.running.program import Program
-from tilestitch._torch.running.stored import StoredGraph
 
 _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
     "default": {},
@@ -51,16 +51,16 @@ def _boxed(call: direct.Call) -> direct.Call:
 
 
 @dataclass
-class _Findings:
-    """What AOTAutograd's callbacks learn. They outlive the arguments, and so hold none."""
+class _TraceInfo:
+    """What our callbacks learn from AOTAutograd. It keeps them alive, so this holds no tensor."""
 
     argument_count: int
-    #: A tensor made in inference mode has no version to tell of its changes.
-    unwatched: set[int]
+    #: The arguments that were made in inference mode. No version counter tells of their changes.
+    unversioned: set[int]
     updated: set[int] = field(default_factory=set)
     assumes_offsets: bool = False
     #: These are set only if the graph can be called directly.
-    facts: ViewAndMutationMeta | None = None
+    metadata: ViewAndMutationMeta | None = None
     forward: Translation | None = None
     found: direct.Direct | None = None
 
@@ -78,14 +78,16 @@ class _Compilation:
 
     def _compile(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
         is_plain = direct.has_plain_arguments(arguments)
-        is_steered = self._lowering.is_steering or self._settings.min_ops > 1
+        may_refuse_operators = self._lowering.has_predicates or self._settings.min_ops > 1
         stored = (
-            StoredGraph(module, arguments, self._settings) if is_plain and not is_steered else None
+            StoredGraph(module, arguments, self._settings)
+            if is_plain and not may_refuse_operators
+            else None
         )
         if stored and (found := stored.load()):
             return self._called_directly(self._program(found.forward), found.backward)
 
-        findings = _Findings(
+        info = _TraceInfo(
             len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
         )
         with (
@@ -93,28 +95,26 @@ class _Compilation:
             torch._functorch.config.patch(
                 # A graph is stored whole, so its backward part cannot wait for the first use.
                 force_non_lazy_backward_lowering=stored is not None and stored.has_key,
-                # An output's elements may overlap, and a tangent in such strides loses some.
+                # An output's elements may overlap, and a tangent copied to such strides is wrong.
                 guess_tangent_strides_as_outputs=False,
             ),
         ):
             compiled = aot_autograd(
-                fw_compiler=functools.partial(self._build_forward, findings, False),
-                bw_compiler=functools.partial(self._build_backward, findings),
-                inference_compiler=functools.partial(self._build_forward, findings, True),
+                fw_compiler=functools.partial(self._build_forward, info, False),
+                bw_compiler=functools.partial(self._build_backward, info),
+                inference_compiler=functools.partial(self._build_forward, info, True),
                 partition_fn=split_joint_graph,
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(module, arguments)
-        if is_plain and findings.found:
+        if is_plain and info.found:
             if stored:
-                stored.save(findings.found)
-            return self._called_directly(self.programs[0], findings.found.backward)
-        if not findings.updated and not findings.assumes_offsets:
+                stored.save(info.found)
+            return self._called_directly(self.programs[0], info.found.backward)
+        if not info.updated and not info.assumes_offsets:
             return compiled
         eager = module.forward if self._settings.allows_fallback else None
-        return guard_overlaps(
-            compiled, eager, arguments, findings.updated, findings.assumes_offsets
-        )
+        return guard_overlaps(compiled, eager, arguments, info.updated, info.assumes_offsets)
 
     def _program(self, translation: Translation) -> Program:
         dumper = self._lowering.label if self._lowering.dumper else None
@@ -134,36 +134,38 @@ class _Compilation:
         return direct.differentiable(forward.call, self._on_demand(backward.translation), backward)
 
     def _build_forward(
-        self, findings: _Findings, is_inference: bool, module: GraphModule, inputs: Sequence[Any]
+        self, info: _TraceInfo, is_inference: bool, module: GraphModule, inputs: Sequence[Any]
     ) -> direct.Call:
-        facts = TracingContext.get().fw_metadata
-        assert facts is not None
+        metadata = TracingContext.get().fw_metadata
+        assert metadata is not None
         changing = {
-            i for i, it in enumerate(facts.input_info) if it.mutates_data or it.mutates_metadata
+            i for i, it in enumerate(metadata.input_info) if it.mutates_data or it.mutates_metadata
         }
         # Where AOTAutograd has merged inputs that overlap, its positions are not the caller's.
-        is_merged = len(inputs) != findings.argument_count
-        findings.updated = (
-            set(range(findings.argument_count)) if changing and is_merged else changing
-        )
+        is_merged = len(inputs) != info.argument_count
+        info.updated = set(range(info.argument_count)) if changing and is_merged else changing
         # Weights that are being trained change at every step, so only inference marks them.
         weights = (
-            set(facts.static_input_indices if is_inference else ()) - changing - findings.unwatched
+            set(metadata.static_input_indices if is_inference else ()) - changing - info.unversioned
         )
         translation = self._lowering.translate(module, weights, self._settings)
-        findings.assumes_offsets = translation.assumes_offsets
-        if not is_merged and direct.has_no_effects(facts) and direct.is_self_contained(translation):
-            findings.facts, findings.forward = facts, translation
-            findings.found = direct.Direct(translation) if is_inference else None
+        info.assumes_offsets = translation.assumes_offsets
+        if (
+            not is_merged
+            and direct.has_no_effects(metadata)
+            and direct.is_self_contained(translation)
+        ):
+            info.metadata, info.forward = metadata, translation
+            info.found = direct.Direct(translation) if is_inference else None
         return _boxed(self._program(translation).call)
 
     def _build_backward(
-        self, findings: _Findings, module: GraphModule, _: Sequence[Any]
+        self, info: _TraceInfo, module: GraphModule, _: Sequence[Any]
     ) -> direct.Call:
         translation = self._lowering.translate(module, (), self._settings)
-        if findings.facts and findings.forward:
-            backward = direct.as_backward(module, translation, findings.facts)
-            findings.found = direct.Direct(findings.forward, backward) if backward else None
+        if info.metadata and info.forward:
+            backward = direct.as_backward(module, translation, info.metadata)
+            info.found = direct.Direct(info.forward, backward) if backward else None
         return _boxed(with_plain_tangents(self._on_demand(translation), module))
 
 

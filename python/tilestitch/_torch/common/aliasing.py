@@ -3,12 +3,23 @@
 import itertools
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a dense tensor or parameter, and of no subclass."""
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+
+
+def is_literal(node: Node) -> bool:
+    """Whether the attribute is what ``torch.tensor`` made in the function, which cannot change."""
+    return all(it.target is aten.lift_fresh_copy.default for it in node.users)
 
 
 def _viewed(node: Node) -> Node | None:

@@ -19,7 +19,7 @@ def resolved(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _real_zeros(zeros: torch.Tensor) -> torch.Tensor:
-    """They keep their history, and the strides for which the graph was traced."""
+    """Zeros in memory, with the same autograd history and the strides that were traced."""
     memory = torch.empty_strided(
         zeros.shape, zeros.stride(), dtype=zeros.dtype, device=zeros.device
     )
@@ -30,7 +30,10 @@ def _real_zeros(zeros: torch.Tensor) -> torch.Tensor:
 
 
 def with_real_zeros(compiled: Callable[..., Any], examples: Sequence[Any]) -> Callable[..., Any]:
-    """Tracing takes zeros without memory for ordinary tensors, but Dynamo's guards do not."""
+    """Gives memory to the arguments that are zeros without any, which tracing took for ordinary.
+
+    Dynamo's guards tell the two apart, so later calls have such zeros in the same positions.
+    """
     positions = [
         i for i, it in enumerate(examples) if isinstance(it, torch.Tensor) and it._is_zerotensor()
     ]
@@ -45,12 +48,16 @@ def with_real_zeros(compiled: Callable[..., Any], examples: Sequence[Any]) -> Ca
     return call
 
 
+def tangent_positions(backward: GraphModule) -> list[int]:
+    inputs = backward.graph.find_nodes(op="placeholder")
+    return [i for i, it in enumerate(inputs) if it.name.startswith("tangents")]
+
+
 def with_plain_tangents(
     backward: Callable[[list[Any]], Any], module: GraphModule
 ) -> Callable[[list[Any]], Any]:
-    """No guard covers what autograd passes to a backward graph."""
-    inputs = module.graph.find_nodes(op="placeholder")
-    positions = [i for i, it in enumerate(inputs) if it.name.startswith("tangents")]
+    """Resolves lazy tangents: no guard covers what autograd passes to a backward graph."""
+    positions = tangent_positions(module)
 
     def call(arguments: list[Any]) -> Any:
         for position in positions:

@@ -9,8 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import sym_and, sym_or
 
-from tilestitch import _core
-from tilestitch._torch.export.sizes import arguments_of
+from tilestitch._torch.export.sizes import arguments_of, unsavable_guard
 
 _NAMES = {
     "__builtins__": {"abs": abs, "round": round},
@@ -68,9 +67,7 @@ def stored_guards(captured: ExportedProgram, decomposed: ExportedProgram) -> lis
             tree = ast.fix_missing_locations(_WithoutBranches().visit(ast.parse(code, mode="eval")))
             holds = eval(compile(tree, "<guard>", "eval"), names)
         except Exception as error:
-            raise _core.UserError(
-                f"the program holds only if {code}, which a file cannot say"
-            ) from error
+            raise unsavable_guard(code) from error
         if holds is not True:
             guards.append(holds.node.expr if holds is not False else sympy.false)
     return guards

@@ -62,7 +62,7 @@ def _distinct_examples(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[st
 
 
 def _share_by_name(entries: Collection["_Exporter"]) -> None:
-    """Programs that have been through files no longer share memory."""
+    """Has entry points share equal tensors of one name, which torch.export.load has copied."""
     firsts: dict[str, torch.Tensor] = {}
     state = {name for entry in entries for name in entry.state}
     for entry in entries:
@@ -89,7 +89,8 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table = torch.export.default_decompositions().materialize()
     kept = {op: it for op, it in table.items() if not has_rule(op)}
     program = untied(program)
-    program._guards_code = []  # Traced, an "or" among them would become the example's case alone.
+    # Tracing the guards would reduce an "or" to the example's case. stored_guards reads them.
+    program._guards_code = []
     with torch.no_grad():
         decomposed: ExportedProgram = program.run_decompositions({**kept, **decompositions()})
     return decomposed

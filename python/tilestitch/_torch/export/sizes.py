@@ -29,7 +29,7 @@ from tilestitch._torch.symbolic.symbols import Symbols
 
 #: By the position of an input and its axis, the name of the Dim that the user gave it.
 DimNames = dict[tuple[int, int], str]
-#: Those that the graph's text can hold, where "inf" and "nan" are numbers.
+#: The names that a symbol can have in a graph's text, where "inf" and "nan" are numbers.
 _NAME = re.compile(r"(?!(inf|infinity|nan|measured\d+|u\d+)$)[a-z_]\w*$", re.ASCII | re.IGNORECASE)
 
 
@@ -42,13 +42,17 @@ def arguments_of(program: ExportedProgram) -> dict[str, Any]:
     }
 
 
+def unsavable_guard(condition: str) -> _core.UserError:
+    return _core.UserError(f"the program holds only if {condition}, which a file cannot say")
+
+
 def _sizes_of(example: Any) -> dict[int | None, torch.SymInt]:
     sizes = enumerate(example.shape) if isinstance(example, torch.Tensor) else [(None, example)]
     return {axis: it for axis, it in sizes if isinstance(it, torch.SymInt)}
 
 
 def named_dims(module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> DimNames:
-    """``dynamic_shapes`` follows the signature, and the graph's inputs the examples."""
+    """``dynamic_shapes`` is in the signature's order, but inputs are in the examples'."""
     bound = inspect.signature(module.forward).bind(*args, **kwargs).arguments
     if isinstance(dynamic_shapes, list | tuple):
         dynamic_shapes = dict(zip(bound, dynamic_shapes, strict=False))
@@ -73,12 +77,12 @@ def _names_in(dims: Any) -> Iterator[tuple[int, str]]:
 class ExportedSizes(Symbols):
     """No Python runs before a call, so the program computes and checks everything itself."""
 
-    def __init__(self, program: ExportedProgram, wishes: DimNames) -> None:
+    def __init__(self, program: ExportedProgram, dim_names: DimNames) -> None:
         super().__init__(program.graph_module)
         self._program = program
         places = [
             (
-                wishes.get((position, axis or 0), ""),
+                dim_names.get((position, axis or 0), ""),
                 name if axis is None else f"{name}_{axis}",
                 size,
             )
@@ -87,14 +91,14 @@ class ExportedSizes(Symbols):
         ]
         #: Our name for each of PyTorch's symbols.
         self._names: dict[sympy.Expr, str] = {}
-        self._declared = {size.node.expr for wish, _, size in places if wish}
-        # A symbol is best named for a size that is nothing else.
+        self._declared = {size.node.expr for dim_name, _, size in places if dim_name}
+        # A symbol takes the user's name first, and next that of an axis whose size it is alone.
         places.sort(key=lambda it: (not it[0], not it[2].node.expr.is_Symbol))
-        for wish, automatic, size in places:
+        for dim_name, automatic, size in places:
             for symbol in sorted(size.node.expr.free_symbols - self._names.keys(), key=str):
-                name = wish if _NAME.match(wish) else automatic
+                name = dim_name if _NAME.match(dim_name) else automatic
                 self.sizes[symbol.name] = self._declare(symbol, name)
-        # An input's size cannot wait to be measured: it is read, and then checked.
+        # An input's size that is no polynomial gets a symbol of its own, which add_guards checks.
         self._computed_inputs: list[sympy.Expr] = []
         for _, automatic, size in places:
             expr = size.node.expr
@@ -168,20 +172,20 @@ class ExportedSizes(Symbols):
             return []
         shapes = self.shape_env
         guards = [*map(shapes.replace, [*(it.expr for it in shapes.guards), *stored])]
-        # This one only ever chooses strides, and our values have none.
+        # PyTorch asks this only to choose strides, which the IR's values do not have.
         guards = [it for it in guards if not it.has(IsNonOverlappingAndDenseIndicator)]
         return [it for it in guards if bound_sympy(it, shapes.var_to_range).lower is not sympy.true]
 
     def _require(self, condition: Any) -> None:
         sides = condition.args if isinstance(condition, sympy.Rel) else ()
         if any(it.is_integer and abs(it.as_coeff_Add()[0]) >= sys.maxsize for it in sides):
-            return  # It says that a size fits 64 bits, and sums that do not are errors.
+            return  # It only says that a size fits 64 bits, and an overflow is an error anyway.
         if not self._is_polynomial(condition):
             self._check(condition)
         elif isinstance(condition, sympy.Rel) and condition.rel_op in ("==", "!="):
             self.graph.require_equal(*self._sides(condition), condition.rel_op == "==")
         else:
-            self.graph.require_at_most(self._excess(condition), Size(0))
+            self.graph.require_at_most(self._violation(condition), Size(0))
 
     def _check(self, condition: Any) -> None:
         """For what the guards of a graph cannot say."""
@@ -189,9 +193,7 @@ class ExportedSizes(Symbols):
         try:
             _core.check(self.value(condition), f"the program needs {text}")
         except NoFormulaError as error:
-            raise _core.UserError(
-                f"the program holds only if {text}, which a file cannot say"
-            ) from error
+            raise unsavable_guard(text) from error
 
     def _text(self, expr: sympy.Basic) -> str:
         """As Python, with our names."""
@@ -204,16 +206,16 @@ class ExportedSizes(Symbols):
             return all(map(self._is_polynomial, condition.args))
         return isinstance(condition, sympy.Rel) and all(map(self._is_static, condition.args))
 
-    def _excess(self, condition: Any) -> Size:
-        """It is at most 0 just if the condition holds."""
+    def _violation(self, condition: Any) -> Size:
+        """A size that is positive where the condition fails, and at most 0 where it holds."""
         if isinstance(condition, sympy.And | sympy.Or):
             fold = Size.max if isinstance(condition, sympy.And) else Size.min
-            return functools.reduce(fold, map(self._excess, condition.args))
+            return functools.reduce(fold, map(self._violation, condition.args))
         left, right = self._sides(condition)
         over, under, one = left - right, right - left, Size(1)
-        excesses = {"<=": over, ">=": under, "<": over + one, ">": under + one}
-        excesses |= {"==": over.max(under), "!=": over.min(under) + one}
-        return excesses[condition.rel_op]
+        violations = {"<=": over, ">=": under, "<": over + one, ">": under + one}
+        violations |= {"==": over.max(under), "!=": over.min(under) + one}
+        return violations[condition.rel_op]
 
     def _sides(self, relation: Any) -> tuple[Size, Size]:
         left, right = map(self.translate, relation.args)

@@ -7,14 +7,15 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from tilestitch._torch.common.aliasing import is_plain
+
 
 def tensors_of(program: ExportedProgram) -> dict[str, Any]:
     return {**program.constants, **program.state_dict}
 
 
 def _memory_of(tensor: Any) -> int | None:
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return tensor.untyped_storage().data_ptr() or None if is_plain else None
+    return tensor.untyped_storage().data_ptr() or None if is_plain(tensor) else None
 
 
 def _is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -22,7 +23,10 @@ def _is_same(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def untied(program: ExportedProgram) -> ExportedProgram:
-    """A copy that reads each tensor by one name, and where no two share memory. Some lack data."""
+    """A copy that reads each tensor by one name, and in which no two tensors share memory.
+
+    Each later sharer is replaced by an uninitialised tensor, so read the data from the original.
+    """
     result = copy.copy(program)
     result._graph_module = copy.copy(program.graph_module)
     result._graph_module.graph = copy.deepcopy(program.graph)

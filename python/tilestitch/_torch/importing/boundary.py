@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch.common import host
-from tilestitch._torch.common.aliasing import base_of
+from tilestitch._torch.common.aliasing import base_of, is_literal
 from tilestitch._torch.common.dtypes import OF_SCALAR, OURS, our_dtype
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.importing.importer import Importer, example_of, reads_a_scalar
@@ -37,7 +37,7 @@ class Translation:
     externs: list[host.Extern] = field(default_factory=list)
     outputs: host.Fetch = field(default=host.Constant(()))
     assumes_offsets: bool = False
-    #: The GPU that some of its tensors are on. It then computes them all.
+    #: If any tensor of the graph is on a GPU, that GPU, which then computes all of them.
     gpu: int | None = None
 
 
@@ -100,7 +100,8 @@ class Boundary(Importer):
         return is_known and not reads_a_scalar(node)
 
     def _may_lower(self, readers: Iterable[Node]) -> bool:
-        """What only PyTorch reads goes unchecked: an effect token, for one, is really None."""
+        """Whether a kernel may read the value. If none does, it need not be what its example is:
+        an effect token, for one, is traced as a tensor but is None in a call."""
         return any(
             (has_rule(it.target) and not self._is_known_scalar(it))
             or it.target is aten.copy_.default
@@ -141,10 +142,8 @@ class Boundary(Importer):
 
     @staticmethod
     def _is_small_literal(node: Node, value: Any) -> bool:
-        """What ``torch.tensor`` makes within the function cannot change afterwards."""
-        is_literal = all(it.target is aten.lift_fresh_copy.default for it in node.users)
         is_readable = isinstance(value, torch.Tensor) and value.is_cpu and value.dtype in OURS
-        return is_literal and is_readable and value.numel() <= _LARGEST_LITERAL
+        return is_literal(node) and is_readable and value.numel() <= _LARGEST_LITERAL
 
     # --- Handing values to Python ---
 
@@ -176,7 +175,7 @@ class Boundary(Importer):
         if not isinstance(item, Node):
             return host.Constant(item)
         if item in self._given:
-            # Being an operand keeps kernels from overwriting the input before this is done.
+            # As an operand, the input is not overwritten by a kernel before Python has read it.
             if item in self._updated and isinstance(self._lowered[self._updated[item]], Value):
                 operands.append(self._lowered[self._updated[item]])
             return self._given[item]
@@ -194,5 +193,5 @@ class Boundary(Importer):
         if item not in self._held and self._lowered[item] is not None:
             self._held[item] = _core.copy(self._lowered[item], self.layout_of(example)[1])
         fetch = handed_over(self._held.get(item))
-        is_away = self.gpu is not None and example.is_cpu and item in self._held
-        return host.OnCpu(fetch) if is_away else fetch
+        needs_copy_to_cpu = self.gpu is not None and example.is_cpu and item in self._held
+        return host.OnCpu(fetch) if needs_copy_to_cpu else fetch

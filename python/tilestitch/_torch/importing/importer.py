@@ -20,8 +20,8 @@ from tilestitch._torch.rules import Call, find_rule
 from tilestitch._torch.rules.context import Context, readable_dtype
 from tilestitch._torch.rules.registry import SymbolicArgumentError
 from tilestitch._torch.symbolic.formulas import SYMBOLIC
-from tilestitch._torch.symbolic.spelling import Axis, spellings
 from tilestitch._torch.symbolic.symbols import Symbols
+from tilestitch._torch.symbolic.unification import Axis, unifications
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _PYTORCH = torch.__path__[0] + "/"
@@ -43,7 +43,7 @@ def origin_of(node: Node, prefix: str = "") -> _core.Origin:
 
 
 class Importer(Context):
-    """By itself it takes only graphs that lower whole, such as the bodies of a cond."""
+    """It takes graphs that lower whole, such as a cond's bodies. Subclasses add the rest."""
 
     def __init__(
         self, module: GraphModule, symbols: Symbols, refusals: Mapping[Node, str], prefix: str = ""
@@ -122,20 +122,20 @@ class Importer(Context):
         try:
             return self._apply(rule, Call(self, node), arguments)
         except SymbolicArgumentError:
-            if not self._fix_integers(node):
+            if not self._specialise_integers(node):
                 raise
             return self._lower(node)
         except (CannotLowerError, _core.UserError):
-            for spelling in spellings(self._axes_of(node, examples)):
+            for unification in unifications(self._axes_of(node, examples)):
                 with contextlib.suppress(CannotLowerError, _core.UserError):
-                    operands = map_aggregate(arguments, spelling.of_operand)
-                    result = self._apply(rule, Call(self, node, spelling), operands)
-                    spelling.rely_on(self.symbols)
+                    operands = map_aggregate(arguments, unification.of_operand)
+                    result = self._apply(rule, Call(self, node, unification), operands)
+                    unification.add_guards(self.symbols)
                     return result
             raise
 
-    def _fix_integers(self, node: Node) -> bool:
-        """Takes its symbolic integers for the constants that they are in the example."""
+    def _specialise_integers(self, node: Node) -> bool:
+        """Replaces the node's symbolic integers by their values in the example, if it may."""
         integers = [it for it in node.all_input_nodes if _is_integer(it)]
         integers = [it for it in integers if not isinstance(self._lowered[it], int)]
         has_float = any(isinstance(example_of(it), torch.SymFloat) for it in node.all_input_nodes)
@@ -146,7 +146,7 @@ class Importer(Context):
         return True
 
     def _arguments_of(self, node: Node) -> Any:
-        """An integer that may be negative or huge is a Value, but for operators that want sizes."""
+        """An integer that may be negative or huge is a Value. A size parameter gets its Size."""
 
         def as_size(it: Node) -> Any:
             is_number = isinstance(self._lowered[it], Value) and _is_integer(it)
@@ -178,7 +178,7 @@ class Importer(Context):
         return values if is_list else values[0]
 
     def _axes_of(self, node: Node, results: Sequence[Any]) -> list[Axis]:
-        """As PyTorch spells those of its results and operands, and then as the operands do."""
+        """The axes of results and operands with PyTorch's sizes, and then with the IR's."""
         values = [it for it in node.all_input_nodes if isinstance(self._lowered[it], Value)]
         operands = [it for it in values if isinstance(example_of(it), torch.Tensor)]
         tensors = [
@@ -195,7 +195,7 @@ def _is_integer(node: Node) -> bool:
 
 @functools.cache
 def _size_parameters(target: Any) -> set[int | str]:
-    """Their positions and their names. A schema calls a SymInt an int."""
+    """The positions and names of the parameters that take sizes, which a schema calls int."""
     parameters = target._schema.arguments if isinstance(target, torch._ops.OpOverload) else ()
     return {key for i, it in enumerate(parameters) if "int" in str(it.type) for key in (i, it.name)}
 
@@ -205,7 +205,7 @@ def reads_a_scalar(node: Node) -> bool:
 
 
 def may_overflow(node: Node) -> bool:
-    """Python's integers have no limit, and a product of two from the data can pass ours."""
+    """Whether it multiplies integers that come from data, and so may pass 64 bits."""
     is_product = node.target is operator.mul and all(isinstance(it, Node) for it in node.args)
     factors = [example_of(it) for it in node.all_input_nodes]
     is_power = node.target in (operator.pow, operator.lshift)

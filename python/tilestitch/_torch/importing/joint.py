@@ -60,7 +60,8 @@ def _draws(node: Node) -> bool:
 
 
 def _may_draw(node: Node) -> bool:
-    """Few custom operators declare that they are random. A checkpoint takes them at their word."""
+    """A custom operator counts as random, since few declare it. Within a checkpoint, where the user
+    asks for recomputation, only its declaration counts."""
     is_custom = any(it.namespace not in _PYTORCHS_OWN for it in _operators(node))
     return _draws(node) or (is_custom and not must_recompute(node))
 

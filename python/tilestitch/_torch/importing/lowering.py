@@ -15,7 +15,8 @@ from tilestitch._torch.rules import has_rule
 
 
 def _has_compilations_to_spare() -> bool:
-    """Dynamo gives up on a function at its limit, so most of that is left for its own guards."""
+    """Whether we may make Dynamo recompile. Past its limit it runs the function eagerly, so we use
+    only the first quarter of that, and leave the rest for its own guards."""
     current = CompileContext.current_compile_id()
     earlier = None if current is None else current.frame_compile_id
     return earlier is not None and earlier < torch._dynamo.config.recompile_limit // 4
@@ -36,7 +37,7 @@ class Lowering:
         return cls(**given)
 
     @property
-    def is_steering(self) -> bool:
+    def has_predicates(self) -> bool:
         return self.lower_operator is not None or self.lower_subgraph is not None
 
     def label(self, text: str) -> str:

@@ -9,12 +9,11 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Size, Type, Value
+from tilestitch._torch.common.dtypes import OF_SCALAR, OURS
 from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
 from tilestitch._torch.importing.importer import Importer, origin_of
 from tilestitch._torch.rules.context import Unreadable
 from tilestitch._torch.symbolic.symbols import Symbols
-
-_OF_NUMBER = {bool: DType.bool, int: DType.i64, float: DType.f64}
 
 
 class StandaloneImporter(Importer):
@@ -54,8 +53,8 @@ class StandaloneImporter(Importer):
         content = self._lowered[item] if isinstance(item, Node) else item
         if isinstance(content, Size):
             content = self.graph.size_value(content)
-        elif type(content) in _OF_NUMBER:
-            content = self.graph.literal(content, _OF_NUMBER[type(content)])
+        elif type(content) in OF_SCALAR:
+            content = self.graph.literal(content, OURS[OF_SCALAR[type(content)]])
         if not isinstance(content, Value):
             raise _core.UserError(f"a {type(content).__name__} cannot be a result")
         self.graph.add_output(content)
@@ -77,7 +76,8 @@ class StandaloneImporter(Importer):
             self._cannot_lower(node, str(error))
 
     def _cannot_lower(self, node: Node, reason: str) -> None:
-        """It goes on, to name them all. One that only follows from another has no reason."""
+        """Notes the operator and goes on, so that the error can name them all. The reason is empty
+        for one that fails only because an earlier one did."""
         if reason and node.target is not operator.getitem:
             self._refused.append(Fallback(str(node.target), reason, origin_of(node).location))
         self._lowered[node] = Unreadable("")

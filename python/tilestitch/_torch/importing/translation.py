@@ -16,6 +16,7 @@ from tilestitch._core import DType, Size, Type, Value
 from tilestitch._torch.common import host
 from tilestitch._torch.common.aliasing import covers, is_apart
 from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
+from tilestitch._torch.common.lazy import is_lazy
 from tilestitch._torch.importing.boundary import NOT_READ, Boundary, Translation
 from tilestitch._torch.importing.importer import example_of, origin_of
 from tilestitch._torch.rules.context import Unreadable
@@ -59,7 +60,7 @@ def _readers(node: Node, result: int) -> list[Node]:
 
 
 def _depends_on_memory(node: Node) -> bool:
-    """Whether it would notice that an extern step gets copies, at a time of our choosing."""
+    """Whether it writes to its operands or looks at their storage. An extern step gets copies."""
     target = node.target
     return isinstance(target, torch._ops.OpOverload) and (
         target._schema.is_mutable or "as_strided" in target.name()
@@ -164,7 +165,7 @@ class _Translator(Boundary):
     def _result_of(self, example: Any, readers: Iterable[Node]) -> _ExternResult:
         if not self._may_lower(readers):
             return _ExternResult()
-        if isinstance(example, torch.Tensor) and (example.is_neg() or example._is_zerotensor()):
+        if isinstance(example, torch.Tensor) and is_lazy(example):
             return _ExternResult(why_opaque="its operand is computed lazily")
         try:
             with self.symbols.revealed_by(example) as reveals:
@@ -212,7 +213,7 @@ class _Translator(Boundary):
         sharers = Counter(map(self.base_of, distinct))
 
         def keeps_alias(view: Node) -> bool:
-            """A view that nothing else can see the base of is written straight into place."""
+            """Not if only this output can see the base: kernels then write the view directly."""
             base = self.base_of(view)
             is_private = sharers[base] == 1 and not (
                 base in self._given or base in self._externs or base in self._held

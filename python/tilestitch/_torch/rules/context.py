@@ -14,8 +14,8 @@ from tilestitch._torch.common import host
 from tilestitch._torch.common.aliasing import base_of
 from tilestitch._torch.common.dtypes import our_dtype
 from tilestitch._torch.common.fallbacks import CannotLowerError
-from tilestitch._torch.symbolic.spelling import conformed
 from tilestitch._torch.symbolic.symbols import Symbols
+from tilestitch._torch.symbolic.unification import conformed
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Context(ABC):
         return kind, strides
 
     def conformed(self, x: Value, shape: Sequence[Size]) -> Value:
-        """``x``, whose shape PyTorch knows to equal this one, with that spelling of it."""
+        """``x`` with exactly these sizes, which PyTorch knows to equal its own."""
         return conformed(self.symbols, x, shape)
 
     def written_over(self, source: Value, target: Value) -> Value:

@@ -12,7 +12,8 @@ from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMe
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
-from tilestitch._torch.common.lazy import is_lazy
+from tilestitch._torch.common.aliasing import is_plain
+from tilestitch._torch.common.lazy import is_lazy, tangent_positions
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.importer import example_of
 
@@ -22,7 +23,8 @@ Call = Callable[[list[Any]], Any]
 
 @dataclass(frozen=True)
 class Backward:
-    """It takes what the forward graph returns after the user's results, and then the tangents."""
+    """A backward graph. Its inputs are the saved tensors, which the forward graph returns after the
+    user's results, and then the tangents."""
 
     translation: Translation
     #: For each of the user's results, the strides of its tangent, or None if it has none.
@@ -41,10 +43,7 @@ def has_plain_arguments(arguments: Sequence[Any]) -> bool:
     mode = TracingContext.get().fake_mode
     has_symbols = mode is not None and mode.shape_env is not None and mode.shape_env.var_to_range
     return not has_symbols and all(
-        type(it) in (torch.Tensor, torch.nn.Parameter)
-        and it.layout == torch.strided
-        and not torch._C._functorch.is_functorch_wrapped_tensor(it)
-        for it in arguments
+        is_plain(it) and not torch._C._functorch.is_functorch_wrapped_tensor(it) for it in arguments
     )
 
 
@@ -52,35 +51,35 @@ def is_self_contained(translation: Translation) -> bool:
     return not (translation.externs or translation.assumes_offsets or translation.symbols)
 
 
-def has_no_effects(facts: ViewAndMutationMeta) -> bool:
+def has_no_effects(metadata: ViewAndMutationMeta) -> bool:
     return (
-        not facts.tokens
-        and facts.grad_enabled_mutation is None
-        and not any(it.mutates_data or it.mutates_metadata for it in facts.input_info)
-        and all(it.output_type == OutputType.non_alias for it in facts.output_info)
+        not metadata.tokens
+        and metadata.grad_enabled_mutation is None
+        and not any(it.mutates_data or it.mutates_metadata for it in metadata.input_info)
+        and all(it.output_type == OutputType.non_alias for it in metadata.output_info)
     )
 
 
 def as_backward(
-    module: GraphModule, translation: Translation, facts: ViewAndMutationMeta
+    module: GraphModule, translation: Translation, metadata: ViewAndMutationMeta
 ) -> Backward | None:
     inputs = module.graph.find_nodes(op="placeholder")
-    tangents = [example_of(it) for it in inputs if it.name.startswith("tangents")]
-    is_plain = (
+    tangents = [example_of(inputs[i]) for i in tangent_positions(module)]
+    is_direct = (
         is_self_contained(translation)
         and all(isinstance(example_of(it), torch.Tensor) for it in inputs)
-        and all(issubclass(it.raw_type, torch.Tensor) for it in facts.output_info)
-        and len(tangents) == sum(it.requires_grad for it in facts.output_info)
-        and not facts.num_tensors_saved_with_no_vc_check
+        and all(issubclass(it.raw_type, torch.Tensor) for it in metadata.output_info)
+        and len(tangents) == sum(it.requires_grad for it in metadata.output_info)
+        and not metadata.num_tensors_saved_with_no_vc_check
     )
-    if not is_plain:
+    if not is_direct:
         return None
     strides = (list(it.stride()) for it in tangents)
     results: Any = module.graph.output_node().args[0]
-    gradients = zip(results, facts.input_info, strict=True)
+    gradients = zip(results, metadata.input_info, strict=True)
     return Backward(
         translation,
-        [next(strides) if it.requires_grad else None for it in facts.output_info],
+        [next(strides) if it.requires_grad else None for it in metadata.output_info],
         [i for i, (grad, it) in enumerate(gradients) if grad is None and it.requires_grad],
     )
 
@@ -110,22 +109,23 @@ def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[
         @staticmethod
         def forward(context: Any, *arguments: torch.Tensor) -> Any:
             results = forward(list(arguments))
-            # As one more result, it has every argument in its history.
-            witness = torch.zeros((), device="cpu")
+            # This extra result has every argument in its autograd history. A second derivative
+            # by any of them so goes through _FirstDerivative, which refuses it.
+            sentinel = torch.zeros((), device="cpu")
             saved = [it.detach() if it._is_view() else it for it in results[count:]]
-            context.save_for_backward(witness, *saved)
+            context.save_for_backward(sentinel, *saved)
             outputs = results[:count]
             fixed = [
                 it for it, strides in zip(outputs, all_strides, strict=True) if strides is None
             ]
             context.mark_non_differentiable(*fixed)
-            return *outputs, witness
+            return *outputs, sentinel
 
-        # The user's call of backward() may be in compiled code.
+        # If the user calls backward() from compiled code, Dynamo must not trace into this.
         @staticmethod
         @torch.compiler.disable  # type: ignore[untyped-decorator]
         def backward(context: Any, *given: torch.Tensor) -> Any:
-            witness, *inputs = context.saved_tensors
+            sentinel, *inputs = context.saved_tensors
             context.maybe_clear_saved_tensors()
 
             def run() -> Any:
@@ -136,7 +136,7 @@ def differentiable(forward: Call, backward: Call, layout: Backward) -> Callable[
                 return backward(inputs)
 
             if torch.is_grad_enabled():
-                return _FirstDerivative.apply(run, witness, *given)
+                return _FirstDerivative.apply(run, sentinel, *given)
             return tuple(run())
 
     def call(*arguments: torch.Tensor) -> Any:

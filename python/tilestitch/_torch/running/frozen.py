@@ -50,7 +50,7 @@ class _Quiet:
     """Tells cheaply that no watch of these weights could have news."""
 
     def __init__(self, weights: list[torch.Tensor], watches: list[Watch], moment: int) -> None:
-        is_open = any(it.is_lent or it.is_signalled for it in watches)
+        is_open = any(it.has_live_alias or it.is_signalled for it in watches)
         self._moment = None if is_open else moment
         self._marked = [it.has_mark for it in watches]
         self.polled = list(map(_is_polled, weights, watches))

@@ -11,12 +11,9 @@ from typing import Any
 import torch
 
 from tilestitch import _core
+from tilestitch._torch.common.aliasing import is_plain
 from tilestitch._torch.common.dtypes import OURS
 from tilestitch._torch.common.fallbacks import Fallback, warn_of
-
-
-def _is_plain(it: Any) -> bool:
-    return type(it) in (torch.Tensor, torch.nn.Parameter) and it.layout == torch.strided
 
 
 def _span(tensor: torch.Tensor) -> range:
@@ -28,7 +25,7 @@ def _overlaps(arguments: Sequence[Any], updated: Collection[int]) -> list[tuple[
     """Each updated input that overlaps another, with that one, and where the two start."""
     by_storage: dict[int, list[int]] = {}
     for position, it in enumerate(arguments):
-        if _is_plain(it):
+        if is_plain(it):
             by_storage.setdefault(it.untyped_storage().data_ptr(), []).append(position)
     found: list[tuple[int, ...]] = []
     for sharers in by_storage.values():
@@ -53,7 +50,7 @@ def guard_overlaps(
 ) -> Callable[..., Any]:
     """Runs ``eager`` for calls that the trace does not hold for, or refuses them if it is None."""
 
-    plain = [position for position, it in enumerate(examples) if _is_plain(it)]
+    plain = [position for position, it in enumerate(examples) if is_plain(it)]
     is_readable = all(
         examples[i].device.type in ("cpu", "cuda") and examples[i].dtype in OURS for i in plain
     )

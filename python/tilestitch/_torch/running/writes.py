@@ -37,7 +37,9 @@ _ticks = itertools.count(1)
 
 
 class Clock:
-    #: It moves at each signal and new generation, and before a mark is set again.
+    """It ticks at each signal and new generation, and before a mark is set again. While it stands
+    still, no watch has changed."""
+
     now = 0
 
     @classmethod
@@ -55,7 +57,8 @@ def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 def _mark(content: torch.Tensor) -> bool:
-    """The clone is dropped at once, so the next write takes the memory back and copies nothing."""
+    """Sets the copy-on-write mark by making a lazy clone. The clone is dropped at once, so the next
+    write clears the mark without copying."""
     if _CAN_MARK and content.is_cpu:
         with contextlib.suppress(RuntimeError):  # The memory is not PyTorch's own.
             torch._lazy_clone(content)
@@ -69,25 +72,26 @@ class Watch:
         #: It is new whenever the content is, and no other storage has the same.
         self.generation = Clock.tick()
         self.has_mark = False
-        #: Whether an alias that was taken at a signal is still alive, and writes without one.
-        self.is_lent = False
+        #: Whether an alias, such as a ``.data``, is still alive. Writes through it give no signal.
+        self.has_live_alias = False
         self.is_signalled = False
         self._usual_holders = _holders(storage)
         self._aliases = weakref.WeakValueDictionary[int, torch.Tensor]()
         self._digest = b""
         self._inspect(storage, weights, is_suspect=False)
 
-    def lend(self, alias: torch.Tensor) -> None:
-        """A holder that goes away must not hide this one, nor those that are made from it."""
+    def note_alias(self, alias: torch.Tensor) -> None:
+        """Aliases are noticed by the storage's use count. If an older holder has gone since that
+        was taken, the usual count must fall, or it would hide this alias and its views."""
         self._aliases[id(alias)] = alias
         self._usual_holders = min(self._usual_holders, _holders(alias.untyped_storage()) - 1)
 
     def refresh(self, weight: torch.Tensor, weights: int, *, always: bool) -> None:
-        """The storage is that of so many ``weights``, and ``weight`` is one of them."""
+        """``weights`` counts the weights on this storage, and ``weight`` is one of them."""
         is_unmarked = self.has_mark and not is_marked(weight)
         if is_unmarked:
             Clock.tick()
-        is_suspect = is_unmarked or self.is_signalled or self.is_lent
+        is_suspect = is_unmarked or self.is_signalled or self.has_live_alias
         if is_suspect or always:
             self._inspect(weight.untyped_storage(), weights, is_suspect=is_suspect)
 
@@ -98,13 +102,13 @@ class Watch:
         content = _bytes_of(storage)
         self.has_mark = _mark(content)
         if self.has_mark:
-            # Only NumPy's aliases get round the mark, and they fix the size. One of the holders
-            # is the storage's Python object.
+            # Only a NumPy alias can write without clearing the mark, and making one turns off
+            # resizing. The + 1 is the storage's Python object.
             has_aliases = not storage.resizable() and holders > weights + 1
         else:
             _install_signals()
             has_aliases = holders > self._usual_holders or len(self._aliases) > 0
-        self.is_lent = is_suspect and has_aliases
+        self.has_live_alias = is_suspect and has_aliases
         if content.is_cpu:
             digest = _core.digest_memory([content])
             is_suspect, self._digest = digest != self._digest, digest
@@ -135,7 +139,7 @@ def _signal(tensor: torch.Tensor, *, is_alias: bool = False) -> None:
             watch = _watches.get(tensor.untyped_storage())
             if watch is not None and not watch.has_mark:
                 if is_alias:
-                    watch.lend(tensor)
+                    watch.note_alias(tensor)
                 watch.is_signalled = True
                 Clock.tick()
 
@@ -148,7 +152,7 @@ def _signal_parameters(optimizer: torch.optim.Optimizer) -> None:
 
 
 def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    # A compiled step counts versions unless it is fused, and is spared the graph break.
+    # The signal breaks a compiled step's graph. Only a fused step needs it: others bump versions.
     if not torch.compiler.is_compiling() or any(it.get("fused") for it in optimizer.param_groups):
         _signal_parameters(optimizer)
 

@@ -16,11 +16,12 @@ from tilestitch._placements import is_placement, to_text
 from tilestitch._torch.common.dtypes import TORCH
 from tilestitch._torch.running.frozen import Repacks
 from tilestitch._torch.sharding.trace import ShardedTrace, Slot
+from tilestitch._torch.symbolic.formulas import SYMBOLIC
 
-_SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
+_COMPUTED = (torch.Tensor, *SYMBOLIC)
 
 
-def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
+def _per_leaf(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
     """The text of placements for each leaf of ``tree``, on a mesh of so many axes."""
     is_listed = isinstance(spec, list | tuple) and len(spec) > 0 and all(map(is_placement, spec))
     if (
@@ -30,7 +31,7 @@ def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
     ):
         return [to_text(spec)] * len(pytree.tree_leaves(tree))
     if isinstance(spec, Mapping) and isinstance(tree, Mapping) and spec.keys() <= tree.keys():
-        return [text for key in tree for text in _spread(spec.get(key), tree[key], axes, what)]
+        return [text for key in tree for text in _per_leaf(spec.get(key), tree[key], axes, what)]
     parts = (
         list(tree.values())
         if isinstance(tree, Mapping)
@@ -43,7 +44,7 @@ def _spread(spec: Any, tree: Any, axes: int, what: str) -> list[str]:
     return [
         text
         for each, part in zip(spec, parts, strict=True)
-        for text in _spread(each, part, axes, what)
+        for text in _per_leaf(each, part, axes, what)
     ]
 
 
@@ -57,13 +58,13 @@ def _is_tensor(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor | ShardedTensor)
 
 
-def _outline(result: Any) -> Any:
-    """`...` for what each call computes."""
-    if not isinstance(result, (*_SYMBOLIC, int, float, str, type(None))):
+def _placeholder_for(result: Any) -> Any:
+    """`...` for a result that each call computes, and any other as it is."""
+    if not isinstance(result, (*_COMPUTED, int, float, str, type(None))):
         kind = type(result).__name__
         hint = ": pass use_cache=False" if kind.endswith("Cache") else ""
         raise _core.UserError(f"a sharded function cannot return a {kind}{hint}")
-    return ... if isinstance(result, _SYMBOLIC) else result
+    return ... if isinstance(result, _COMPUTED) else result
 
 
 def _dtype_of(tensor: Any) -> torch.dtype:
@@ -141,7 +142,7 @@ class ShardedFunction(OnMesh):
         autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
         modules = self._fn.modules() if isinstance(self._fn, torch.nn.Module) else ()
         modes = torch.is_grad_enabled(), autocast, *[it.training for it in modules]
-        key = (structure, modes, tuple(map(self._kind_of, leaves)))
+        key = (structure, modes, tuple(map(self._cache_key_of, leaves)))
         hash(key)  # An argument that can change in place would match its own later values.
         with self._compiling:
             if self._settings.freeze and self._repacks != Repacks.count:
@@ -169,7 +170,7 @@ class ShardedFunction(OnMesh):
         mesh = self._mesh._inner
         return _core.ShardedGraph(trace.graph, mesh, layout, self._settings, self._frozen)
 
-    def _kind_of(self, leaf: Any) -> Any:
+    def _cache_key_of(self, leaf: Any) -> Any:
         if not _is_tensor(leaf):
             return type(leaf), repr(leaf) if isinstance(leaf, float) else leaf
         shape = tuple(min(size, 2) if self._dynamic else size for size in leaf.shape)
@@ -179,7 +180,9 @@ class ShardedFunction(OnMesh):
     def _compile(
         self, leaves: list[Any], structure: pytree.TreeSpec, args: tuple[Any, ...]
     ) -> _Version:
-        wanted = _spread(self._in_placements or None, args, len(self._mesh.shape), "in_placements")
+        wanted = _per_leaf(
+            self._in_placements or None, args, len(self._mesh.shape), "in_placements"
+        )
         wanted += [""] * (len(leaves) - len(wanted))
         slots = [
             Slot(f"argument_{i}", it, _dtype_of(it), False)
@@ -191,7 +194,7 @@ class ShardedFunction(OnMesh):
             Slot(name, it, _dtype_of(it), name in self._frozen_names)
             for name, it in (self._weights or {}).items()
         ]
-        lying = [
+        placed = [
             (
                 it.name,
                 it.given._inner.placements() if isinstance(it.given, ShardedTensor) else texts[i],
@@ -210,8 +213,8 @@ class ShardedFunction(OnMesh):
                 raise _core.UserError(
                     "the function changes a list or a dict that it takes: update tensors in place"
                 )
-            returned.append(pytree.tree_map(_outline, result))
-            return [it for it in pytree.tree_leaves(result) if isinstance(it, _SYMBOLIC)]
+            returned.append(pytree.tree_map(_placeholder_for, result))
+            return [it for it in pytree.tree_leaves(result) if isinstance(it, _COMPUTED)]
 
         trace = ShardedTrace(flat, slots, self._dynamic)
         if self._settings.freeze and any(
@@ -219,7 +222,9 @@ class ShardedFunction(OnMesh):
         ):
             raise _core.UserError("the module updates a parameter, and so cannot be frozen")
         results, nesting = pytree.tree_flatten(returned[0])
-        texts = _spread(self._out_placements, returned[0], len(self._mesh.shape), "out_placements")
+        texts = _per_leaf(
+            self._out_placements, returned[0], len(self._mesh.shape), "out_placements"
+        )
         outputs = [text for text, it in zip(texts, results, strict=True) if it is ...]
-        distribution = _core.Distribution([], outputs, lying, self._allow_partial)
+        distribution = _core.Distribution([], outputs, placed, self._allow_partial)
         return _Version(trace, distribution, self._graph_of(trace, distribution), results, nesting)

@@ -32,7 +32,7 @@ class Engine:
             return group.allgather([[*target.chunk(group.size())]], [source]), None, None
         if kind == "all_to_all":
             return group.alltoall_base(target, source, [], []), None, None
-        # Gloo's own reduce-scatter is this too, but its wait ignores the time limit.
+        # Gloo's reduce-scatter is also an all-reduce and a slice, but it ignores time limits.
         own = source.chunk(group.size())[group.rank()] if kind == "reduce_scatter" else source
         return group.allreduce([source]), own, target
 
@@ -66,7 +66,7 @@ class _GlooEngine(Engine):
         weakref.finalize(self, _disconnect, self._held, os.getpid())
         super().__init__(weakref.proxy(group))
         peers = [it for it in range(size) if it != member]
-        # Gloo fills these in the background.
+        # A peer that fails sends its reason, which Gloo receives into these in the background.
         self._notices = {
             it: torch.zeros(_NOTICE_BYTES, dtype=torch.uint8, device="cpu") for it in peers
         }
@@ -108,18 +108,18 @@ class StoreEngine(Engine):
         meshes = store.add(f"tilestitch/meshes/{member}", 1)
         self.store: Any = PrefixStore(f"tilestitch/{meshes}", store)
         self.member, self.size = member, size
-        self._turns = itertools.count()
-        weakref.finalize(self, _say_farewell, self.store, self._turns, member, os.getpid())
+        self._steps = itertools.count()
+        weakref.finalize(self, _announce_exit, self.store, self._steps, member, os.getpid())
 
     def start(self, kind: str, operand: Any, result: Any) -> Any:
         assert kind == "all_gather"
-        turn = next(self._turns)
-        self.store.set(f"{turn}/{self.member}", operand.tobytes())
-        return turn, result
+        step = next(self._steps)
+        self.store.set(f"{step}/{self.member}", operand.tobytes())
+        return step, result
 
     def finish(self, transfer: Any, seconds: float) -> bool:
-        turn, result = transfer
-        keys = [f"{turn}/{member}" for member in range(self.size)]
+        step, result = transfer
+        keys = [f"{step}/{member}" for member in range(self.size)]
         # The store's own wait would log every time that it runs out.
         start = time.monotonic()
         while not self.store.check(keys):
@@ -132,8 +132,8 @@ class StoreEngine(Engine):
             self.expect_no_notice()
             raise RuntimeError("another rank has ended")
         result.data[:] = b"".join(operands)
-        if self.store.add(f"{turn}/readers", 1) == self.size:
-            for key in [*keys, f"{turn}/readers"]:
+        if self.store.add(f"{step}/readers", 1) == self.size:
+            for key in [*keys, f"{step}/readers"]:
                 self.store.delete_key(key)
         return True
 
@@ -146,11 +146,11 @@ class StoreEngine(Engine):
             raise RuntimeError(self.store.get("notice").decode(errors="replace"))
 
 
-def _say_farewell(store: Any, turns: Iterator[int], member: int, process: int) -> None:
+def _announce_exit(store: Any, steps: Iterator[int], member: int, process: int) -> None:
     """Whoever waits for this rank's next operand gets an empty one."""
     if os.getpid() == process:
         with contextlib.suppress(RuntimeError):
-            store.set(f"{next(turns)}/{member}", b"")
+            store.set(f"{next(steps)}/{member}", b"")
 
 
 def _engines_for(groups: list[dist.ProcessGroup], is_cuda: bool) -> Sequence[Engine]:
@@ -160,7 +160,7 @@ def _engines_for(groups: list[dist.ProcessGroup], is_cuda: bool) -> Sequence[Eng
     hosts = [StoreEngine(store_of(it), it.rank(), it.size()) for it in groups]
     if is_cuda:  # Their process groups may know only NCCL.
         return hosts
-    # Gloo's own wait for the others cannot be interrupted.
+    # Wait here for all ranks to arrive: Ctrl-C cannot interrupt Gloo's own wait.
     _core.meet([it.size for it in hosts], hosts, dist.get_rank())
     return [_GlooEngine(it.store, it.member, it.size) for it in hosts]
 

@@ -13,11 +13,12 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDepende
 from torch.fx.traceback import preserve_node_meta
 
 from tilestitch._core import Size, UserError, Value
+from tilestitch._torch.common.aliasing import is_literal
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
 from tilestitch._torch.importing.importer import example_of
 from tilestitch._torch.importing.standalone import StandaloneImporter
-from tilestitch._torch.sharding.stand_ins import StandIns
+from tilestitch._torch.sharding.captures import CaptureLifter
 from tilestitch._torch.symbolic.symbols import Symbols
 
 aten = torch.ops.aten
@@ -55,10 +56,9 @@ def _remove_profiler_ranges(module: GraphModule) -> None:
 
 
 def _expect_no_baked_tensors(module: GraphModule) -> None:
-    """A tensor that has had no stand-in would keep the elements that it has now."""
+    """A captured tensor that was not lifted would be a constant, with its present elements."""
     for node in module.graph.find_nodes(op="get_attr"):
-        is_literal = all(it.target is aten.lift_fresh_copy.default for it in node.users)
-        if isinstance(getattr(module, str(node.target)), torch.Tensor) and not is_literal:
+        if isinstance(getattr(module, str(node.target)), torch.Tensor) and not is_literal(node):
             raise UserError(
                 "a branch or a loop closes over a tensor from outside the sharded function:"
                 " pass a clone of it among the operands"
@@ -78,7 +78,7 @@ def _without_mutation(module: GraphModule) -> GraphModule:
 
 
 class ShardedTrace(StandaloneImporter):
-    """Its inputs are the slots, then the captured tensors, and then perhaps a seed."""
+    """Its inputs are the arguments, then the captured tensors, and then perhaps a seed."""
 
     def __init__(self, fn: Callable[..., list[Any]], slots: Sequence[Slot], dynamic: bool) -> None:
         self._shapes = ShapeEnv()
@@ -88,12 +88,12 @@ class ShardedTrace(StandaloneImporter):
         with mode:
             by_id = {id(it.given): _example(it, self._shapes if dynamic else None) for it in slots}
         examples = [by_id[id(it.given)] for it in slots]
-        stand_ins = StandIns(mode)
+        lifter = CaptureLifter(mode)
 
         def traced(*inputs: torch.Tensor) -> list[Any]:
-            stand_ins.by_id |= {id(it.given): fake for it, fake in zip(slots, inputs, strict=True)}
-            with stand_ins, correct_interpolation():
-                return [*map(stand_ins.replace, fn(*inputs))]
+            lifter.by_id |= {id(it.given): fake for it, fake in zip(slots, inputs, strict=True)}
+            with lifter, correct_interpolation():
+                return [*map(lifter.replace, fn(*inputs))]
 
         try:
             module = make_fx(traced, decompositions(), "symbolic", True, record_stack_traces=True)(
@@ -103,9 +103,9 @@ class ShardedTrace(StandaloneImporter):
             raise UserError(
                 "the function's path depends on the values in a tensor: use torch.cond"
             ) from error
-        stand_ins.expect_nothing_kept()
-        self.captures = stand_ins.captures
-        self._met = stand_ins.met
+        lifter.expect_nothing_kept()
+        self.captures = lifter.captures
+        self._used = lifter.used
         self._aliases = self._aliases_among([it.given for it in slots])
         _expect_no_baked_tensors(module)
         _remove_profiler_ranges(module)
@@ -139,8 +139,9 @@ class ShardedTrace(StandaloneImporter):
         )
 
     def _aliases_among(self, tensors: Sequence[Any]) -> list[int]:
-        """Gradients depend on which arguments are one tensor, or one that is closed over."""
-        firsts = {key: -key for key in self._met}
+        """A number for each tensor, equal for those that are the same object, and negative for a
+        captured one. A trace holds for only one such pattern, as gradients depend on it."""
+        firsts = {key: -key for key in self._used}
         return [firsts.setdefault(id(it), position) for position, it in enumerate(tensors)]
 
     def sizes_for(self, tensors: Sequence[Any]) -> dict[str, int] | None:

@@ -73,7 +73,10 @@ class NoFormulaError(Exception):
 
 
 class Formulas:
-    """Sympy makes ``n * 0.1 * 3`` one product, which rounds otherwise. So the graph comes first."""
+    """Finds the formula of an expression, by preference as the graph computes it.
+
+    Sympy would fold ``n * 0.1 * 3`` into one product, which rounds differently.
+    """
 
     def __init__(self, module: GraphModule) -> None:
         self._written: dict[sympy.Basic, Formula] = {}
@@ -124,10 +127,10 @@ class Formulas:
                 otherwise = Formula(torch.sym_ite, (test, chosen, otherwise))
             return otherwise
         if name in ("Add", "Mul") and not expr.has(sympy.Float):
-            # A fraction would round before its product does.
-            above, below = expr.as_numer_denom()
-            if below != 1:
-                return Formula(operator.truediv, (self.of(above), self.of(below)))
+            # n / 3 must stay one division: n * (1 / 3) would round twice.
+            numerator, denominator = expr.as_numer_denom()
+            if denominator != 1:
+                return Formula(operator.truediv, (self.of(numerator), self.of(denominator)))
         operands = tuple(map(self.of, expr.args))
         if name in _FOLDS:
             return functools.reduce(lambda a, b: Formula(_FOLDS[name], (a, b)), operands)

@@ -29,7 +29,7 @@ class _InexactError(Exception):
 
 
 @dataclass
-class _Reader:
+class _Converter:
     sizes: Mapping[str, Size]
     conditions: Conditions = field(default_factory=list)
 
@@ -40,35 +40,37 @@ class _Reader:
             math.trunc,
         ):
             raise _InexactError
-        above, below = self._quotient(term.operands[0])
+        numerator, denominator = self._quotient(term.operands[0])
         zero = Size(0)
         if term.function is math.trunc:
-            return above.max(zero) // below - (zero - above).max(zero) // below
-        return (above if term.function is math.floor else above + below - Size(1)) // below
+            return numerator.max(zero) // denominator - (zero - numerator).max(zero) // denominator
+        return (
+            numerator if term.function is math.floor else numerator + denominator - Size(1)
+        ) // denominator
 
     def _quotient(self, term: Term) -> tuple[Size, Size]:
-        """The float is the one nearest to it."""
+        """A numerator and a denominator. The term is the float nearest to their quotient."""
         if not isinstance(term, Formula) or term.function is not operator.truediv:
-            above, scale = self._exact(term)
-            return above, Size(scale)
+            numerator, scale = self._exact(term)
+            return numerator, Size(scale)
         (a, a_scale), (b, b_scale) = map(self._exact, term.operands)
         if not Size(0).provably_at_most(b):
             raise _InexactError
         self.conditions.append((Size(1), b))
-        return self._fitting(a * Size(b_scale)), b * Size(a_scale)
+        return self._within_53_bits(a * Size(b_scale)), b * Size(a_scale)
 
     def _exact(self, term: Term) -> tuple[Size, int]:
-        """An integer and a power of two, whose quotient the number is."""
+        """A numerator and a power of two. The term is exactly their quotient."""
         if isinstance(term, sympy.Symbol):
             return self.sizes[term.name], 1
         if not isinstance(term, Formula):
-            above, scale = term.as_integer_ratio() if math.isfinite(term) else (0, 0)
+            numerator, scale = term.as_integer_ratio() if math.isfinite(term) else (0, 0)
             if not 0 < scale <= _LARGEST_FACTOR:
                 raise _InexactError
-            return self._fitting(Size(above)), scale
+            return self._within_53_bits(Size(numerator)), scale
         if term.function is torch.sym_float:
-            above, scale = self._exact(term.operands[0])
-            return self._fitting(above), scale
+            numerator, scale = self._exact(term.operands[0])
+            return self._within_53_bits(numerator), scale
         if term.function not in (
             operator.add,
             operator.sub,
@@ -79,10 +81,10 @@ class _Reader:
             return self.integer(term), 1
         (a, a_scale), (b, b_scale) = map(self._exact, term.operands)
         if term.function is operator.mul:
-            return self._fitting(a * b), a_scale * b_scale
+            return self._within_53_bits(a * b), a_scale * b_scale
         if term.function in (operator.add, operator.sub):
             total = term.function(a * Size(b_scale), b * Size(a_scale))
-            return self._fitting(total), a_scale * b_scale
+            return self._within_53_bits(total), a_scale * b_scale
         divisor = term.operands[1]
         if not isinstance(divisor, int | float) or divisor < 1 or b_scale != 1:
             raise _InexactError
@@ -92,15 +94,15 @@ class _Reader:
             raise _InexactError
         return a, a_scale * int(divisor)
 
-    def _fitting(self, size: Size) -> Size:
+    def _within_53_bits(self, size: Size) -> Size:
         self.conditions += [(size, _EXACT), (Size(0) - size, _EXACT)]
         return size
 
 
 def as_integer(term: Term, sizes: Mapping[str, Size]) -> tuple[Size, Conditions] | None:
-    """The term as a size, and when the two are equal."""
-    reader = _Reader(sizes)
+    """The term as a size, and the conditions under which the two are equal."""
+    converter = _Converter(sizes)
     try:
-        return reader.integer(term), reader.conditions
+        return converter.integer(term), converter.conditions
     except _InexactError:
         return None

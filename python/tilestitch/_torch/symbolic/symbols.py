@@ -57,7 +57,7 @@ _POWERS = (sympy.Pow, functions.PowByNatural)
 
 
 def _operands_of(expr: Any) -> Sequence[Any]:
-    """Empty unless sizes have the operation. Those of a power are its factors."""
+    """Empty if Size lacks the operation. A constant power's operands are its factors."""
     kind = type(expr)
     if kind in _POWERS and expr.args[1].is_Integer:
         operands = expr.args[:1] * int(expr.args[1])
@@ -185,7 +185,7 @@ class Symbols:
         return str(expr.name)
 
     def define(self, scalar: Any, size: Size) -> None:
-        """PyTorch gives a new symbol to what it cannot work out without data."""
+        """Gives a value to a symbol that PyTorch made up for a size that depends on data."""
         if (name := self._new_name(scalar)) is not None:
             self.sizes[name] = size
 
@@ -201,7 +201,7 @@ class Symbols:
         return _core.measure(count, f"measured{next(self._serials)}", typical)
 
     def _measured_with_sign(self, value: Value, typical: int, is_natural: bool) -> Size:
-        """Our symbols are never negative, so one of two stands for each sign."""
+        """Our symbols are never negative, so a signed value is the difference of two."""
         if is_natural:
             return self.measured(value, typical)
         above = _core.elementwise(Op.max, [value, self.graph.literal(0, DType.i64)])
@@ -236,13 +236,13 @@ class Symbols:
             raise
 
     def may_be_zero_unseen(self, size: Size) -> bool:
-        """Dynamo traces again when an input's size is 0."""
+        """Only a size that depends on data can be 0 here: for an input's, Dynamo traces again."""
         return self.graph.depends_on_data(size) and not Size(1).provably_at_most(size)
 
-    # --- Sizes that are equal but spelled differently ---
+    # --- Sizes that are equal, but differ as polynomials ---
 
     def require_equal(self, a: Size, b: Size) -> None:
-        """PyTorch's guards see to it, unless it depends on data."""
+        """Adds a check if the sizes depend on data. PyTorch's guards cover all others."""
         if self.graph.depends_on_data(a - b):
             self._check_equal(a, b)
 
@@ -252,7 +252,7 @@ class Symbols:
             self._check_equal(*sizes)
 
     def _can_guard(self) -> bool:
-        """It is too late when a backward graph is compiled on its first use."""
+        """Dynamo's guards are final by the time a backward graph is compiled on its first use."""
         return not (self.shape_env.frozen or self.shape_env._suppress_guards_tls())
 
     def can_specialise(self, integer: torch.SymInt) -> bool:
@@ -336,7 +336,7 @@ class Symbols:
         return int(evaluator(self._formulas.of(expr))(examples))
 
     def value(self, expr: sympy.Basic) -> Value:
-        """Has the program compute it."""
+        """The expression as a scalar that the program computes."""
         return self._value_of(self._formulas.of(expr))
 
     def _value_of(self, term: Term) -> Value:

@@ -1,4 +1,4 @@
-"""Keeps a trace from touching the real tensors that a function closes over."""
+"""Lifts the tensors that a traced function closes over into inputs of its graph."""
 
 import gc
 import weakref
@@ -15,8 +15,8 @@ from tilestitch._core import UserError
 from tilestitch._mesh import ShardedTensor
 
 
-class StandIns(TorchFunctionMode):
-    """Gives each such tensor a fake one, which becomes another input of the graph being traced."""
+class CaptureLifter(TorchFunctionMode):
+    """Replaces each such tensor by a fake one, so that tracing never touches the real one."""
 
     def __init__(self, fakes: FakeTensorMode) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class StandIns(TorchFunctionMode):
         #: By the id of the real tensor. The caller adds those of the arguments.
         self.by_id: dict[int, torch.Tensor] = {}
         #: Every real tensor that was used, and those of them that became inputs.
-        self.met: dict[int, torch.Tensor] = {}
+        self.used: dict[int, torch.Tensor] = {}
         self.captures: list[torch.Tensor] = []
         self._made: list[weakref.ref[torch.Tensor]] = []
 
@@ -53,7 +53,7 @@ class StandIns(TorchFunctionMode):
             torch.nn.Parameter,
         ) or torch._C._functorch.is_functorch_wrapped_tensor(value):
             return value
-        self.met[id(value)] = value
+        self.used[id(value)] = value
         if id(value) not in self.by_id:
             self.by_id[id(value)] = self._new_input(value)
             self.captures.append(value)
@@ -78,7 +78,7 @@ class StandIns(TorchFunctionMode):
         return fake
 
     def expect_nothing_kept(self) -> None:
-        """Later calls would not repeat what the function did to Python's objects."""
+        """Refuses a function that stores tensors in Python objects: later calls would not."""
         inputs = {id(it) for it in self.by_id.values()}
         if any(it.grad is not None for it in self.by_id.values()):
             raise UserError(

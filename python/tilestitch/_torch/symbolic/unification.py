@@ -1,7 +1,8 @@
-"""Sizes that are equal, but are other polynomials: ``n // 2`` and ``(n + 1) // 2``, for an even n.
+"""Unifies sizes that are equal but differ as polynomials, as ``n // 2`` and ``(n + 1) // 2`` do
+for an even n.
 
-The IR compares polynomials. So when a rule refuses its operands, they get one spelling for each
-size, by slices that take everything, and the rule is tried again.
+The IR compares sizes as polynomials. So when a rule refuses its operands, equal sizes are replaced
+by one of them, through slices that take everything, and the rule is tried again.
 """
 
 import functools
@@ -34,7 +35,7 @@ class Axis:
 Pair = tuple[Axis, Axis]
 
 
-def respelled(x: Value, shape: Sequence[Size]) -> Value:
+def with_sizes(x: Value, shape: Sequence[Size]) -> Value:
     for axis, size in enumerate(shape):
         x = _core.narrow(x, axis, Size(0), size, Size(1))
     return x
@@ -50,11 +51,11 @@ def conformed(symbols: Symbols, x: Value, shape: Sequence[Size]) -> Value:
         return x
     for a, b in pairs:
         symbols.require_equal(a, b)
-    return respelled(x, shape) if pairs else x
+    return with_sizes(x, shape) if pairs else x
 
 
-class Spelling:
-    """Takes the sizes of each pair for one. The earliest of the axes names them."""
+class Unification:
+    """Makes the two sizes of each pair equal. Of equal sizes, the first in ``axes`` is kept."""
 
     def __init__(self, axes: Sequence[Axis], known: list[Pair], guessed: Sequence[Pair]) -> None:
         self._known, self._guessed = known, guessed
@@ -68,21 +69,23 @@ class Spelling:
         return [self._sizes.get(str(size), size) for size in shape]
 
     def of_operand(self, content: Any) -> Any:
-        return respelled(content, self(content.shape)) if isinstance(content, Value) else content
+        return with_sizes(content, self(content.shape)) if isinstance(content, Value) else content
 
-    def rely_on(self, symbols: Symbols) -> None:
+    def add_guards(self, symbols: Symbols) -> None:
         for a, b in self._known:
             symbols.require_equal(a.size, b.size)
         for a, b in self._guessed:
             symbols.assume_equal((a.size, b.size), (a.example, b.example))
 
 
-def spellings(axes: Sequence[Axis]) -> Iterator[Spelling]:
-    """First what PyTorch knows to be equal. Then also what is in the example, as little as can be.
+def unifications(axes: Sequence[Axis]) -> Iterator[Unification]:
+    """The unifications to try: first only of sizes that PyTorch knows to be equal, and then also of
+    those that are equal in the example, the fewest first.
 
-    PyTorch does not compare all that must be equal, such as the lengths of keys and of values.
+    The guesses are needed because PyTorch does not compare all sizes that must be equal, such as
+    the lengths of attention's keys and values.
     """
-    # A size that is 1 broadcasts, and a constant makes the best kernels.
+    # Constants come first, and so are kept: a 1 broadcasts, and others make faster kernels.
     ordered = sorted([Axis(Size(1), 1), *axes], key=lambda it: not str(it.size).isdigit())
     distinct = list({str(it.size): it for it in ordered}.values())
     known: list[Pair] = []
@@ -98,5 +101,5 @@ def spellings(axes: Sequence[Axis]) -> Iterator[Spelling]:
     counts = range(0 if known else 1, len(alike) + 1)
     guesses = itertools.chain.from_iterable(itertools.combinations(alike, n) for n in counts)
     return map(
-        functools.partial(Spelling, distinct, known), itertools.islice(guesses, _MOST_GUESSES)
+        functools.partial(Unification, distinct, known), itertools.islice(guesses, _MOST_GUESSES)
     )

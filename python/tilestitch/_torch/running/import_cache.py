@@ -32,7 +32,8 @@ _RECORDS = {
         host.Seed,
     )
 }
-#: Operators are told apart by their names, so they must be code that the key's versions cover.
+#: The key has only the names of the functions that a graph calls. That is enough for these
+#: modules, whose code the versions in the key pin down.
 _TRUSTED_MODULES = {"_operator", "builtins", "math", "torch"}
 #: What decompositions and PyTorch's choice of attention look at, beside Dynamo's global state.
 _SWITCHES = (
@@ -70,7 +71,7 @@ def _own_code() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _is_told_by_name(node: Node) -> bool:
+def _is_identified_by_name(node: Node) -> bool:
     target = node.target
     if node.op != "call_function":
         return node.op in ("placeholder", "call_method", "output")
@@ -109,7 +110,7 @@ class StoredGraph:
         nodes = module.graph.nodes
         # AOTAutograd may trace such hooks into the graph.
         has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        if has_hooks or not all(map(_is_told_by_name, nodes)):
+        if has_hooks or not all(map(_is_identified_by_name, nodes)):
             return
         state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
         state.pop("num_threads", None)
