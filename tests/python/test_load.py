@@ -243,7 +243,7 @@ def test_a_flood_of_shapes_gets_one_warning_and_few_versions(caplog, monkeypatch
     traces = []
     twice = tilestitch.spmd(lambda x, _: traces.append(1) or x + x, tilestitch.Mesh((1,)), [])
     with caplog.at_level(logging.WARNING, "tilestitch"):
-        for size in [*range(2, 42), 41, 2]:
+        for size in [*range(2, 42), 41, 38, 2, 38]:
             result = twice(torch.ones(2), torch.ones(3, size))
             assert torch.from_dlpack(result.full()).tolist() == [2, 2]
     assert len(traces) == 41

@@ -1,8 +1,9 @@
 """What ``tilestitch.spmd`` returns."""
 
+import itertools
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -81,7 +82,7 @@ def _traits_of(leaves: list[Any]) -> dict[str, str]:
     return traits
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Version:
     trace: ShardedTrace
     distribution: _core.Distribution
@@ -89,6 +90,7 @@ class _Version:
     #: The leaves of the result, with `...` for each tensor.
     leaves: list[Any]
     structure: pytree.TreeSpec
+    last_use: int = 0
 
 
 class ShardedFunction(OnMesh):
@@ -115,8 +117,9 @@ class ShardedFunction(OnMesh):
         self._timeout = self._settings.timeout
         self._frozen, self._frozen_names = _core.FrozenWeights(), frozen_names
         self._repacks = Repacks.count
-        #: The most recently used comes last.
-        self._versions: list[tuple[Any, _Version]] = []
+        #: Those of one key differ in their guards. The most recently used comes last.
+        self._versions: dict[Any, list[_Version]] = {}
+        self._uses = itertools.count()
         self._churn = _core.Churn("pass tensors, and set dynamic=True")
         self._compiling = threading.RLock()
 
@@ -143,27 +146,35 @@ class ShardedFunction(OnMesh):
         modules = self._fn.modules() if isinstance(self._fn, torch.nn.Module) else ()
         modes = torch.is_grad_enabled(), autocast, *[it.training for it in modules]
         key = (structure, modes, tuple(map(self._cache_key_of, leaves)))
-        hash(key)  # An argument that can change in place would match its own later values.
         with self._compiling:
             if self._settings.freeze and self._repacks != Repacks.count:
                 self._forget_packed_weights()
-            for position in reversed(range(len(self._versions))):
-                its_key, version = self._versions[position]
-                if its_key == key and (sizes := version.trace.sizes_for(tensors)) is not None:
-                    self._versions.append(self._versions.pop(position))
+            # The lookup also refuses an unhashable argument, which could change in place.
+            versions = self._versions.get(key, [])
+            for position, version in reversed([*enumerate(versions)]):
+                if (sizes := version.trace.sizes_for(tensors)) is not None:
+                    versions.append(versions.pop(position))
+                    version.last_use = next(self._uses)
                     return version, tensors, sizes
             version = self._compile(leaves, structure, args)
-            self._versions = [*self._versions, (key, version)][-_core.MOST_VERSIONS :]
+            self._keep(key, version)
             self._churn.note(_traits_of(leaves))
         return version, tensors, version.trace.sizes_for(tensors) or {}
+
+    def _keep(self, key: Any, version: _Version) -> None:
+        version.last_use = next(self._uses)
+        self._versions.setdefault(key, []).append(version)
+        if sum(map(len, self._versions.values())) > _core.MOST_VERSIONS:
+            oldest, versions = min(self._versions.items(), key=lambda it: it[1][0].last_use)
+            del versions[0]
+            if not versions:
+                del self._versions[oldest]
 
     def _forget_packed_weights(self) -> None:
         """A graph packs only at its first run, so each is made anew."""
         repacks, self._frozen = Repacks.count, _core.FrozenWeights()
-        self._versions = [
-            (key, replace(it, graph=self._graph_of(it.trace, it.distribution)))
-            for key, it in self._versions
-        ]
+        for it in itertools.chain(*self._versions.values()):
+            it.graph = self._graph_of(it.trace, it.distribution)
         self._repacks = repacks
 
     def _graph_of(self, trace: ShardedTrace, layout: _core.Distribution) -> _core.ShardedGraph:
