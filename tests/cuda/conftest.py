@@ -1,5 +1,6 @@
 """These tests run in a process of their own: on a GPU, or else on the simulator."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ SIMULATED = {
     "NCCL": "libsimulated_nccl.so",
     "CUBLASLT": "libsimulated_cublaslt.so",
 }
+# With pytest's handlers on this logger, PyTorch would log thousands of lines as it traces.
+logging.getLogger("torch.__trace").addHandler = lambda _: None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,11 @@
+import logging
 import os
 
 import pytest
 import torch
+
+# With pytest's handlers on this logger, PyTorch would log thousands of lines as it traces.
+logging.getLogger("torch.__trace").addHandler = lambda _: None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,13 @@
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import tilestitch
+
+
+def long(*values):
+    """Parameters that only `pytest -m long` tries."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def compiled(fn, dynamic=None, fullgraph=True, **options):

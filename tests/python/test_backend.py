@@ -28,7 +28,7 @@ def python(code, *arguments):
     return json.loads(result.stdout)
 
 
-def test_a_second_process_compiles_and_measures_nothing(tmp_path):
+def test_a_second_process_compiles_and_measures_nothing(tmp_path, monkeypatch):
     code = """if True:
         import json, sys, torch
         options = {"tune": "quick", "cache_dir": sys.argv[1]}
@@ -38,10 +38,12 @@ def test_a_second_process_compiles_and_measures_nothing(tmp_path):
         torch.testing.assert_close(fast(x), layer(x))
         import tilestitch
         print(json.dumps(tilestitch.stats()))"""
-    first, second = python(code, str(tmp_path)), python(code, str(tmp_path))
-    assert first["kernels_compiled"] > 2
-    assert first["configs_measured"] > 1
-    assert second == {
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path)])
+    before = tilestitch.stats()
+    exec(code, {"__name__": "__main__"})
+    assert tilestitch.stats()["kernels_compiled"] > before["kernels_compiled"] + 2
+    assert tilestitch.stats()["configs_measured"] > before["configs_measured"] + 1
+    assert python(code, str(tmp_path)) == {
         "kernels_compiled": 0,
         "cache_hits": 2,
         "configs_measured": 0,

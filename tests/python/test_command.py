@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import runpy
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from helpers import long
 from torch import nn
 from torch.export import Dim
 
@@ -116,7 +118,7 @@ def test_a_bundle_serves_elsewhere_with_other_threads_and_sizes(model):
     )
 
 
-def test_a_recorded_service_is_warmed_without_a_change():
+def test_a_recorded_service_is_warmed_without_a_change(monkeypatch):
     code = """if True:
         import torch, tilestitch
         torch.manual_seed(0)
@@ -128,18 +130,15 @@ def test_a_recorded_service_is_warmed_without_a_change():
             torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), x)) for y in results])
         print(tilestitch.stats()["kernels_compiled"])"""
 
-    def serve(script, **variables):
+    for script in ("a.py", "moved.py"):
         Path(script).write_text(code)
-        return int(subprocess.check_output([sys.executable, script], env=os.environ | variables))
-
-    assert (
-        serve(
-            "a.py", TILESTITCH_RECORD="record", TILESTITCH_CACHE_DIR="other", TILESTITCH_TUNE="off"
-        )
-        > 0
-    )
+    with monkeypatch.context() as patch:
+        for name, value in {"RECORD": "record", "CACHE_DIR": "other", "TUNE": "off"}.items():
+            patch.setenv(f"TILESTITCH_{name}", value)
+        runpy.run_path("a.py")
     assert len(summary("record", "--threads", "1")["plans"]) == 6
-    assert serve("moved.py", TILESTITCH_COMPILE="error") == 0
+    variables = os.environ | {"TILESTITCH_COMPILE": "error"}
+    assert int(subprocess.check_output([sys.executable, "moved.py"], env=variables)) == 0
 
 
 def test_warming_resumes_after_ctrl_c(model):
@@ -184,7 +183,7 @@ def test_processes_that_are_killed_at_random_leave_a_sound_cache(model):
     model.check()
 
 
-@pytest.mark.parametrize("damage", ["truncate", "flip"])
+@pytest.mark.parametrize("damage", [long("truncate"), "flip"])
 def test_every_kind_of_damaged_entry_is_rebuilt(model, damage):
     model.check()
     for kind in ("object", "tuning", "plan", "weights"):

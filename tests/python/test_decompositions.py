@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, check, compiled
+from helpers import assert_close, check, compiled, long
 
 import tilestitch
 
@@ -37,7 +37,7 @@ class Enlarge(torch.nn.Module):
         return F.interpolate(x, (7, 9), mode="bilinear")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [long(False), True])
 def test_a_scale_that_keeps_or_doubles_a_size(dynamic):
     def fn(images):
         ways = [("bilinear", 1.05), ("nearest", 1.05), ("nearest", 2.05)]
@@ -114,6 +114,7 @@ def test_results_have_eagers_strides():
     check(fn, arguments)
 
 
+@pytest.mark.long
 def test_a_slice_of_the_audit():
     script = Path(__file__).parents[2] / "scripts" / "operators.py"
     command = [sys.executable, str(script), "--decompositions", "--slice=150", "--dtype=bfloat16"]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, compiled
+from helpers import assert_close, compiled, long
 
 import tilestitch
 from tilestitch._torch.running import frozen
@@ -172,7 +172,7 @@ def test_ctrl_c_stops_a_call_of_many_kernels():
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
-@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", "GOMP_CPU_AFFINITY"])
+@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", long("GOMP_CPU_AFFINITY")])
 def test_workers_do_not_inherit_the_core_that_openmp_binds_the_main_thread_to(variable):
     cpus = sorted(os.sched_getaffinity(0))
     value = "true" if variable == "OMP_PROC_BIND" else " ".join(map(str, cpus))

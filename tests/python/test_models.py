@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from helpers import assert_close, compiled, launched
+from helpers import assert_close, compiled, launched, long
 
 import tilestitch
 
@@ -37,10 +37,10 @@ def batch(rows, length):
     ("name", "options"),
     [
         ("bert", {}),
-        ("roberta", {"freeze": True}),
+        long("roberta", {"freeze": True}),
         ("gpt2", {"freeze": True, "tune": "quick"}),
         ("llama", {}),
-        ("t5", {"freeze": True}),
+        long("t5", {"freeze": True}),
     ],
 )
 def test_a_model_gives_eagers_answer_with_no_fallback(name, options):

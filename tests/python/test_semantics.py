@@ -223,6 +223,7 @@ def test_symbolic_sizes_and_scalars():
         assert_close(fast(x, shift, scale), fn(x, shift, scale))
 
 
+@pytest.mark.long
 def test_a_slice_of_pytorchs_operator_database():
     script = Path(__file__).parents[2] / "scripts" / "operators.py"
     command = [sys.executable, str(script), "--slice=60", "--samples=2"]

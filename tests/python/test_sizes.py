@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_close, compiled
+from helpers import assert_close, compiled, long
 from torch import nn, sym_int
 from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import sym_or
@@ -322,7 +322,7 @@ def test_skip_connections(saved):
         program(torch.randn(2, 3, 18, 24))
 
 
-@pytest.mark.parametrize("cache", [None, "static"])
+@pytest.mark.parametrize("cache", [None, long("static")])
 def test_generate_lowers_whole(cache):
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "vocab_size": 32}
     model = LlamaForCausalLM(LlamaConfig(num_attention_heads=2, num_key_value_heads=1, **sizes))
