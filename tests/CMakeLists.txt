@@ -41,6 +41,7 @@ if(TILESTITCH_SANITIZERS)
   return()  # The core tests end here.
 endif()
 
+add_subdirectory(corpus)
 add_subdirectory(simulator)
 add_subdirectory(cuda)
 
