@@ -12,7 +12,7 @@ add_custom_command(
 
 tilestitch_layer(api
   churn.cpp compiled_graph.cpp frozen_weights.cpp jit.cpp packed_files.cpp partial_lowering.cpp
-  profile.cpp traced_graph.cpp tracing.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp
+  profile.cpp seed.cpp traced_graph.cpp tracing.cpp ${CMAKE_CURRENT_BINARY_DIR}/source_digest.cpp
   compilation/archive.cpp compilation/blueprint.cpp compilation/compilation.cpp
   compilation/occasion.cpp compilation/pipeline.cpp compilation/plan_cache.cpp
   compilation/recorder.cpp compilation/report.cpp

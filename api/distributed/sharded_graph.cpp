@@ -3,7 +3,7 @@
 #include "api/distributed/ranks.h"
 #include "api/distributed/shards.h"
 #include "api/saved/signature.h"
-#include "api/tracer/recording.h"
+#include "api/seed.h"
 #include "base/check.h"
 #include "compiler/ir/text.h"
 #include "runtime/strided.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "api/saved/ports.h"
-#include "api/tracer/recording.h"
+#include "api/seed.h"
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
 #include "runtime/strided.h"

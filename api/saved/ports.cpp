@@ -1,7 +1,7 @@
 #include "api/saved/ports.h"
 
 #include "api/saved/signature.h"
-#include "api/tracer/symbols.h"
+#include "api/symbolic_dim.h"
 #include "base/text.h"
 
 namespace tilestitch {
@@ -9,7 +9,8 @@ namespace {
 
 Port port_of(std::string name, ir::Value value, bool is_written) {
   Port port{std::move(name), {value.dtype()}, is_written};
-  for (const Sym& size : value.shape()) port.type.shape.push_back(detail::Symbols::describe(size));
+  for (const Sym& size : value.shape())
+    port.type.shape.push_back(detail::SymbolicDim::describe(size));
   return port;
 }
 

@@ -1,32 +1,12 @@
 #include "api/tracer/recording.h"
 
 #include <algorithm>
-#include <random>
 
+#include "api/seed.h"
 #include "api/tracer/symbols.h"
-#include "base/locks.h"
 #include "base/text.h"
-#include "tilestitch/operators.h"
 
 namespace tilestitch {
-namespace {
-
-struct Seeds {
-  Mutex mutex;
-  std::mt19937_64 generator{std::random_device()()};
-};
-
-Seeds& seeds() {
-  static auto* const instance = new Seeds;  // Never destroyed: calls may outlast main().
-  return *instance;
-}
-
-}  // namespace
-
-void manual_seed(std::uint64_t seed) {
-  const std::scoped_lock lock(seeds().mutex);
-  seeds().generator.seed(seed);
-}
 
 std::string to_string(const TensorType& type) {
   return fmt::format("{}[{}]", type.dtype, join(type.shape));
@@ -87,11 +67,6 @@ std::optional<Bindings> Recording::bind(const Data& arguments) const {
   return symbols;
 }
 
-Tensor draw_seed() {
-  const std::scoped_lock lock(seeds().mutex);
-  return Tensor::from({}, Sizes{static_cast<std::int64_t>(seeds().generator())});
-}
-
 std::vector<Tensor> tensors_of(const std::vector<Capture>& captures) {
   std::vector<Tensor> tensors;
   tensors.reserve(captures.size());
@@ -106,7 +81,7 @@ NodeInfo describe(const ir::Node& node) {
                 {}};
   for (const ir::Type& type : node.results) {
     TensorType& result = info.results.emplace_back(TensorType{type.dtype});
-    for (const Sym& size : type.shape) result.shape.push_back(Symbols::describe(size));
+    for (const Sym& size : type.shape) result.shape.push_back(SymbolicDim::describe(size));
   }
   return info;
 }

@@ -50,9 +50,6 @@ struct Recording {
 /// The symbols that appear alone in `match`'s pairs, in terms of the other side.
 Sym::Replacements solve(const std::vector<std::pair<Sym, Sym>>& pairs);
 
-/// The next of the sequence that manual_seed() restarts.
-Tensor draw_seed();
-
 std::vector<Tensor> tensors_of(const std::vector<Capture>& captures);
 
 NodeInfo describe(const ir::Node& node);

@@ -29,20 +29,7 @@ Sym Symbols::fresh(std::int64_t example) {
 
 std::string Symbols::name_to_measure() { return fmt::format("u{}", measured_++); }
 
-Dim Symbols::describe(const Sym& size) {
-  Dim dim = size.offset();
-  if (!size.is_constant())
-    dim.symbolic_ = std::make_shared<SymbolicDim>(SymbolicDim{size, nullptr});
-  return dim;
-}
-
-Dim Symbols::to_dim(const Sym& size) {
-  Dim dim = size.offset();
-  if (!size.is_constant()) {
-    dim.symbolic_ = std::make_shared<SymbolicDim>(SymbolicDim{size, shared_from_this()});
-  }
-  return dim;
-}
+Dim Symbols::to_dim(const Sym& size) { return SymbolicDim::describe(size, shared_from_this()); }
 
 Dims Symbols::to_dims(const Shape& sizes) {
   Dims dims;

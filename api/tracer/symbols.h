@@ -4,16 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "api/symbolic_dim.h"
 #include "compiler/ir/graph.h"
-#include "tilestitch/dim.h"
 
 namespace tilestitch::detail {
-
-struct SymbolicDim {
-  Sym expression;
-  /// Null for a Dim that only describes a finished graph.
-  std::shared_ptr<Symbols> symbols;
-};
 
 /// The symbols of one trace and of the bodies within it, and what the trace assumes about them.
 class Symbols : public std::enable_shared_from_this<Symbols> {
@@ -43,7 +37,6 @@ class Symbols : public std::enable_shared_from_this<Symbols> {
   const Sym::Replacements& ties() const { return ties_; }
 
   // For Dim's own operators, and for Dims that need no open trace.
-  static Dim describe(const Sym& size);
   static Sym expression_of(const Dim& dim);
   /// Null if both are constants.
   static Symbols* shared_by(const Dim& a, const Dim& b);

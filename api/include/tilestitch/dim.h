@@ -51,6 +51,7 @@ class Dim {
 
  private:
   friend class detail::Symbols;
+  friend struct detail::SymbolicDim;
 
   static Dim apply(char op, const Dim& a, const Dim& b);
   static bool equal(const Dim& a, const Dim& b);
