@@ -3,8 +3,8 @@
 #include <cmath>
 #include <map>
 
-#include "autotune/cpu.h"
-#include "autotune/gpu.h"
+#include "autotune/cpu/model.h"
+#include "autotune/cuda/model.h"
 #include "autotune/space.h"
 
 namespace tilestitch::autotune {

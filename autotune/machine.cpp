@@ -6,8 +6,8 @@
 #include <array>
 #include "base/stopwatch.h"
 #include "base/text.h"
+#include "runtime/cpu/linker.h"
 #include "runtime/cuda/module.h"
-#include "runtime/linker.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 

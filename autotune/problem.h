@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/cpu_choices.h"
+#include "codegen/cpu/choices.h"
 #include "compiler/fusion/lower.h"
 
 namespace tilestitch::autotune {

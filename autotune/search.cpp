@@ -10,7 +10,7 @@
 #include "base/counters.h"
 #include "base/locks.h"
 #include "base/stopwatch.h"
-#include "codegen/nvrtc.h"
+#include "codegen/cuda/nvrtc.h"
 
 namespace tilestitch::autotune {
 namespace {

@@ -1,7 +1,7 @@
 #include "autotune/space.h"
 
-#include "autotune/cpu.h"
-#include "autotune/gpu.h"
+#include "autotune/cpu/model.h"
+#include "autotune/cuda/model.h"
 
 namespace tilestitch::autotune {
 namespace {

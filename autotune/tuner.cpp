@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "autotune/gpu.h"
+#include "autotune/cuda/model.h"
 #include "autotune/search.h"
 #include "autotune/space.h"
 #include "autotune/test_bench.h"
@@ -10,9 +10,9 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "codegen/cuda/choices.h"
+#include "runtime/cpu/quotas.h"
 #include "runtime/cuda/cublaslt.h"
 #include "runtime/memory.h"
-#include "runtime/quotas.h"
 
 namespace tilestitch::autotune {
 namespace {

@@ -8,10 +8,8 @@ foreach(name ${layers} internal clang no_clang)
   install(TARGETS tilestitch_${name} EXPORT tilestitch
           ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/tilestitch
           OBJECTS DESTINATION ${CMAKE_INSTALL_LIBDIR}/tilestitch)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${name}/include)
-    install(DIRECTORY ${name}/include/ TYPE INCLUDE)
-  endif()
 endforeach()
+install(DIRECTORY include/ TYPE INCLUDE)
 install(TARGETS tilestitch_public_tilestitch tilestitch_public_runtime EXPORT tilestitch
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS tilestitch_command)

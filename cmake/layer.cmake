@@ -1,18 +1,18 @@
-# tilestitch_layer(NAME SOURCES... [USES layers...] [LIBRARIES outside libraries...])
+# tilestitch_layer(NAME [generated sources...] [EXCEPT files...] [USES layers...] [LIBRARIES others...])
 #
-# A layer's public headers, if it has any, are under its include/ folder. The rest are internal,
-# and are included by their path from the repository's root.
+# A static library of the sources in the current folder and below it. Internal headers are included
+# by their path from the repository's root.
 function(tilestitch_layer name)
-  cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "EXCEPT;USES;LIBRARIES" ${ARGN})
   list(TRANSFORM ARG_USES PREPEND tilestitch_)
-  add_library(tilestitch_${name} STATIC ${ARG_UNPARSED_ARGUMENTS})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(REMOVE_ITEM sources "" ${ARG_EXCEPT})
+  add_library(tilestitch_${name} STATIC ${sources} ${ARG_UNPARSED_ARGUMENTS})
   target_compile_features(tilestitch_${name} PUBLIC cxx_std_20)
   target_link_libraries(tilestitch_${name} PUBLIC ${ARG_USES}
                         PRIVATE tilestitch_internal ${ARG_LIBRARIES})
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/include)
-    target_include_directories(tilestitch_${name} PUBLIC
-                               $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-  endif()
+  target_include_directories(tilestitch_${name} PUBLIC
+                             $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   set_property(GLOBAL APPEND PROPERTY TILESTITCH_LAYERS ${name})
 endfunction()
 

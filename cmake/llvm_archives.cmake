@@ -18,7 +18,7 @@ function(tilestitch_llvm_archives result)
   list(JOIN ARGN | wanted)
   list(FILTER components INCLUDE REGEX "^(${wanted})$")
   tilestitch_llvm_config(names --libnames ${components})
-  list(FILTER names EXCLUDE REGEX Polly)  # See codegen/clang.cpp.
+  list(FILTER names EXCLUDE REGEX Polly)  # See codegen/cpu/clang.cpp.
   list(TRANSFORM names PREPEND ${llvm_lib}/)
   set(${result} ${names} PARENT_SCOPE)
 endfunction()

@@ -1,6 +1,6 @@
 #include "codegen/emit.h"
 
-#include "codegen/cpu_function.h"
+#include "codegen/cpu/function_writer.h"
 #include "codegen/cuda/module_writer.h"
 
 namespace tilestitch::codegen {

@@ -7,10 +7,10 @@
 #include "base/check.h"
 #include "base/counters.h"
 #include "base/locks.h"
-#include "codegen/clang.h"
-#include "codegen/nvrtc.h"
+#include "codegen/cpu/clang.h"
+#include "codegen/cuda/nvrtc.h"
+#include "runtime/cpu/linker.h"
 #include "runtime/cuda/module.h"
-#include "runtime/linker.h"
 
 namespace tilestitch::codegen {
 namespace {

@@ -1,9 +1,9 @@
 // What shapes an object besides its source. It needs none of LLVM's headers.
 #include "base/text.h"
-#include "codegen/clang.h"
-#include "codegen/nvrtc.h"
+#include "codegen/cpu/clang.h"
+#include "codegen/cuda/nvrtc.h"
 #include "kernels/embedded.h"
-#include "runtime/linker.h"
+#include "runtime/cpu/linker.h"
 
 namespace tilestitch::codegen {
 

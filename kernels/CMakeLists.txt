@@ -1,8 +1,5 @@
-set(headers
-  common.h cpu/attention.h cpu/few_queries.h cpu/left.h cpu/loops.h cpu/math.h cpu/matmul.h
-  cpu/memory.h cpu/ops.h cpu/pack.h cpu/pairs.h cpu/probes.h cpu/sort.h cpu/tile.h cpu/vector.h
-  cuda/attention.h cuda/matmul.h cuda/memory.h cuda/ops.h cuda/probes.h cuda/rows.h
-  cuda/softmax.h cuda/tensor_cores.h cuda/tiles.h)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.h)
+list(REMOVE_ITEM headers embedded.h)
 
 add_custom_command(
   OUTPUT embedded.cpp

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/sym.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/cuda/work.h"
-#include "runtime/threads.h"
 #include "tilestitch/origin.h"
 
 namespace tilestitch {

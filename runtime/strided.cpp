@@ -8,10 +8,10 @@
 
 #include "base/check.h"
 #include "base/number.h"
+#include "runtime/cpu/copy.h"
 #include "runtime/cuda/copy.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/memory.h"
-#include "runtime/strided_copy.h"
 
 namespace tilestitch {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "runtime/cpu.h"
+#include "runtime/cpu/detect.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/cuda/targets.h"
 

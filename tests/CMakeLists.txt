@@ -14,24 +14,15 @@ else()
   target_link_libraries(test_support PUBLIC Catch2::Catch2WithMain)
 endif()
 
-add_executable(tilestitch_tests
-  base/layout_test.cpp base/number_test.cpp base/settings_test.cpp base/sym_test.cpp
-  runtime/disk_cache_test.cpp runtime/execution_test.cpp runtime/memory_test.cpp
-  runtime/shared_cache_test.cpp compiler/growth_test.cpp
-  compiler/fusion_test.cpp compiler/passes_test.cpp compiler/spmd_test.cpp compiler/text_test.cpp
-  codegen/anchors_test.cpp codegen/elementwise_test.cpp
-  codegen/selection_test.cpp codegen/targets_test.cpp
-  autotune/tuner_test.cpp
-  api/concurrency_test.cpp api/endurance_test.cpp
-  api/grad_test.cpp api/jit_test.cpp api/partial_lowering_test.cpp api/plan_cache_test.cpp
-  api/saved_test.cpp api/spmd_test.cpp api/symbolic_test.cpp
-  api/trace_test.cpp api/updates_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(FILTER sources EXCLUDE REGEX "^(cuda|fuzz)/")
+add_executable(tilestitch_tests ${sources})
 target_link_libraries(tilestitch_tests PRIVATE test_support)
 
 include(Catch)
 catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
 
-add_executable(exit_in_flight api/exit_in_flight.cpp)
+add_executable(exit_in_flight frontends/exit_in_flight.cpp)
 target_link_libraries(exit_in_flight PRIVATE tilestitch::tilestitch)
 add_test(NAME "the exit is clean with work in flight" COMMAND exit_in_flight)
 
@@ -51,7 +42,7 @@ foreach(example train_classifier transformer_block)
     ENVIRONMENT TILESTITCH_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/example-cache)
 endforeach()
 
-add_executable(ranks_in_step api/ranks_in_step.cpp)
+add_executable(ranks_in_step distributed/ranks_in_step.cpp)
 target_link_libraries(ranks_in_step PRIVATE tilestitch::tilestitch)
 
 find_program(MPIRUN mpirun)

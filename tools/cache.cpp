@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "api/compilation/plan_cache.h"
 #include "autotune/record.h"
 #include "base/check.h"
 #include "base/draft.h"
 #include "base/file_formats.h"
+#include "driver/plan_cache.h"
 #include "runtime/cache/eviction.h"
 #include "runtime/cache/trust.h"
 #include "tools/outputs.h"

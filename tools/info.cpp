@@ -2,14 +2,14 @@
 #include <link.h>
 
 #include "base/text.h"
-#include "codegen/clang.h"
-#include "codegen/nvrtc.h"
+#include "codegen/cpu/clang.h"
+#include "codegen/cuda/nvrtc.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cache/trust.h"
 #include "runtime/comm/mpi.h"
 #include "runtime/comm/nccl.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/cuda/cublaslt.h"
-#include "runtime/threads.h"
 #include "tools/commands.h"
 
 namespace tilestitch::tools {

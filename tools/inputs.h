@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/saved/entry_point.h"
+#include "serving/entry_point.h"
 #include "tools/outputs.h"
 
 namespace tilestitch::tools {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "api/compilation/occasion.h"
-#include "api/saved/loaded_program.h"
-#include "api/saved/program_file.h"
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "driver/occasion.h"
+#include "serving/loaded_program.h"
+#include "serving/program_file.h"
 #include "tools/manifest.h"
 #include "tools/mesh.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/distributed/named_placements.h"
+#include "distributed/named_placements.h"
 #include "tools/commands.h"
 
 namespace tilestitch::tools {

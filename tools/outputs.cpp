@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "api/saved/program_file.h"
 #include "base/draft.h"
+#include "serving/program_file.h"
 
 namespace tilestitch::tools {
 

@@ -8,9 +8,9 @@
 #include <array>
 #include <filesystem>
 
-#include "api/saved/signature.h"
 #include "base/check.h"
 #include "base/draft.h"
+#include "serving/signature.h"
 
 namespace tilestitch::tools {
 namespace {

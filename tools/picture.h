@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "api/compilation/blueprint.h"
 #include "compiler/ir/graph.h"
+#include "driver/blueprint.h"
 
 namespace tilestitch::tools {
 

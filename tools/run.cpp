@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "api/saved/loaded_program.h"
-#include "api/saved/program_file.h"
 #include "base/check.h"
 #include "formats/npy.h"
 #include "runtime/strided.h"
 #include "runtime/target.h"
+#include "serving/loaded_program.h"
+#include "serving/program_file.h"
 #include "tilestitch/profile.h"
 #include "tilestitch/stats.h"
 #include "tools/benchmark_json.h"

@@ -5,13 +5,13 @@
 #include <csignal>
 #include <nlohmann/json.hpp>
 
-#include "api/compilation/compilation.h"
-#include "api/frozen_weights.h"
-#include "api/saved/program_file.h"
-#include "api/saved/signature.h"
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "driver/compilation.h"
+#include "driver/frozen_weights.h"
 #include "runtime/cache/trust.h"
+#include "serving/program_file.h"
+#include "serving/signature.h"
 #include "tilestitch/stats.h"
 #include "tools/jobs.h"
 #include "tools/progress.h"

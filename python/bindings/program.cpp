@@ -6,11 +6,11 @@
 
 #include <bit>
 
-#include "api/churn.h"
-#include "api/compiled_graph.h"
 #include "base/hash.h"
 #include "base/number.h"
 #include "compiler/passes/passes.h"
+#include "driver/compiled_graph.h"
+#include "frontends/cpp/churn.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"

@@ -5,14 +5,14 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/saved/loaded_program.h"
-#include "api/saved/program_file.h"
 #include "formats/stored_tensor.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
+#include "serving/loaded_program.h"
+#include "serving/program_file.h"
 #include "tilestitch/program.h"
 
 namespace nb = nanobind;

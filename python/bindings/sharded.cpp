@@ -6,12 +6,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/distributed/named_placements.h"
-#include "api/distributed/ranks.h"
-#include "api/distributed/sharded_call.h"
-#include "api/distributed/sharded_graph.h"
 #include "base/check.h"
 #include "compiler/passes/passes.h"
+#include "distributed/named_placements.h"
+#include "distributed/ranks.h"
+#include "distributed/sharded_call.h"
+#include "distributed/sharded_graph.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/process_group.h"

@@ -9,9 +9,9 @@
 #include "base/check.h"
 #include "base/interruption.h"
 #include "base/placements.h"
-#include "runtime/affinity.h"
 #include "runtime/comm/waiting.h"
-#include "runtime/threads.h"
+#include "runtime/cpu/affinity.h"
+#include "runtime/cpu/threads.h"
 
 namespace tilestitch {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "base/check.h"
 #include "base/number.h"
+#include "runtime/cpu/copy.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
-#include "runtime/strided_copy.h"
 
 namespace tilestitch::cuda {
 namespace {

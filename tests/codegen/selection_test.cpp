@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "compiler/ops/random.h"
-#include "tests/api/support.h"
+#include "tests/support/public.h"
 
 namespace tilestitch::test {
 

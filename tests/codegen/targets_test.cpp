@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "autotune/cost_model.h"
-#include "codegen/clang.h"
+#include "codegen/cpu/clang.h"
 #include "tests/support/harness.h"
 
 namespace tilestitch::test {

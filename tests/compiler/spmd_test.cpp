@@ -1,12 +1,12 @@
 // Sharded graphs, run by the interpreter on ranks in threads, against the unsharded interpreter.
 #include <random>
 
-#include "api/distributed/sharded_graph.h"
 #include "base/text.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/text.h"
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/windows.h"
+#include "distributed/sharded_graph.h"
 #include "runtime/comm/threads.h"
 #include "tests/support/harness.h"
 #include "tests/support/random_graph.h"

@@ -7,11 +7,11 @@
 #include <fstream>
 #include <span>
 
-#include "api/compilation/pipeline.h"
-#include "api/saved/program_file.h"
 #include "autotune/cost_model.h"
 #include "base/text.h"
+#include "driver/pipeline.h"
 #include "runtime/cuda/targets.h"
+#include "serving/program_file.h"
 #include "tests/support/random_graph.h"
 
 namespace tilestitch::test {

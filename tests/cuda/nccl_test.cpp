@@ -1,6 +1,6 @@
 #include <latch>
 
-#include "api/distributed/ranks.h"
+#include "distributed/ranks.h"
 #include "tests/cuda/support.h"
 
 namespace tilestitch::test {

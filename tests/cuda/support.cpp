@@ -4,7 +4,7 @@
 #include <iostream>
 #include <random>
 
-#include "codegen/nvrtc.h"
+#include "codegen/cuda/nvrtc.h"
 #include "compiler/passes/passes.h"
 
 namespace tilestitch::test {

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 
 #include "runtime/cuda/driver.h"
-#include "tests/api/support.h"
 #include "tests/simulator/control.h"
+#include "tests/support/public.h"
 
 namespace tilestitch::test {
 

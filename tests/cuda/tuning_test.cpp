@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "autotune/search.h"
-#include "codegen/nvrtc.h"
+#include "codegen/cuda/nvrtc.h"
 #include "compiler/passes/passes.h"
 #include "tests/cuda/support.h"
 

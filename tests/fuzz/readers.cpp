@@ -3,15 +3,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "api/compilation/archive.h"
-#include "api/compilation/pipeline.h"
-#include "api/compilation/plan_cache.h"
-#include "api/saved/program_file.h"
-#include "api/saved/signature.h"
 #include "autotune/record.h"
 #include "base/check.h"
+#include "driver/archive.h"
+#include "driver/pipeline.h"
+#include "driver/plan_cache.h"
 #include "formats/npy.h"
 #include "runtime/cache/bundle.h"
+#include "serving/program_file.h"
+#include "serving/signature.h"
 #include "tests/support/data.h"
 #include "tests/support/random_graph.h"
 #include "tools/manifest.h"

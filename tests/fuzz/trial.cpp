@@ -4,11 +4,11 @@
 #include <cmath>
 #include <random>
 
-#include "api/compilation/pipeline.h"
 #include "autotune/space.h"
 #include "base/text.h"
 #include "codegen/kernel_store.h"
 #include "compiler/interpreter/interpreter.h"
+#include "driver/pipeline.h"
 #include "runtime/executable.h"
 #include "runtime/guard_pages.h"
 #include "runtime/strided.h"

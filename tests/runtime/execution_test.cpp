@@ -5,9 +5,9 @@
 #include <random>
 
 #include "runtime/arena_layout.h"
+#include "runtime/cpu/quotas.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/guard_pages.h"
-#include "runtime/quotas.h"
-#include "runtime/threads.h"
 #include "tests/support/child.h"
 #include "tests/support/harness.h"
 

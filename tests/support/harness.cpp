@@ -1,12 +1,12 @@
 #include "tests/support/harness.h"
 
-#include "api/frozen_weights.h"
 #include "autotune/space.h"
 #include "base/text.h"
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/passes.h"
+#include "driver/frozen_weights.h"
 #include "runtime/cuda/cublaslt.h"
 #include "runtime/strided.h"
 #include "tests/support/loader.h"

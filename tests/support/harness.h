@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "api/compiled_graph.h"
 #include "codegen/config.h"
 #include "compiler/fusion/lower.h"
 #include "compiler/ops/elementwise.h"
@@ -19,6 +18,7 @@
 #include "compiler/ops/neural.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "driver/compiled_graph.h"
 #include "tests/support/data.h"
 #include "tilestitch/error.h"
 

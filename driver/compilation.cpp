@@ -1,0 +1,170 @@
+#include "driver/compilation.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/interruption.h"
+#include "base/logging.h"
+#include "base/text.h"
+
+namespace tilestitch {
+
+Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
+                         std::optional<Warming> warming,
+                         const std::optional<PlanCache::Stored>& chosen)
+    : settings_(settings),
+      warming_(warming),
+      plans_(graph, settings),
+      occasion_(plans_.wanted()),
+      dump_(settings.dump) {
+  if (!warming) runnable_target(settings.target);
+  std::optional<PlanCache::Stored> stored;
+  const bool watches_passes = dumper || dump_.enabled();
+  if (!watches_passes) stored = chosen ? chosen : find_stored();
+  if (stored) occasion_ = stored->occasion;
+  // With compile="error" the configs are whatever could be found, and no result of tuning.
+  should_store_plan_ =
+      stored ? warming && !occasion_.is_warmed : !dumper && settings.compile == Policy::allow;
+  occasion_.is_warmed |= warming.has_value();
+  store_.emplace(settings, occasion_.target);
+  if (stored) {
+    blueprint_ = plans_.open(*stored);
+    return;
+  }
+  Planned planned = run_pipeline(graph, settings.freeze, occasion_.target, dump_, dumper);
+  blueprint_ = std::move(planned.blueprint);
+  planned_ = std::move(planned.kernels);
+  tuners_.resize(planned_.size());
+  // A preparation may never run, if another program has done its work. It must not hold the plan
+  // up.
+  for (int part = 0; part < std::ssize(planned_); ++part) {
+    if (blueprint_.parts[part].is_preparation) choose_all(part);
+  }
+}
+
+std::optional<PlanCache::Stored> Compilation::find_stored() const {
+  for (const PlanCache::Stored& stored : warming_ ? plans_.exact() : plans_.usable()) {
+    if (!warming_ || stored.occasion.level >= plans_.wanted().level) return stored;
+  }
+  return std::nullopt;
+}
+
+std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
+                                           const std::vector<int>& ids) {
+  const std::scoped_lock lock(turn_);
+  const Stopwatch stopwatch;
+  const auto log = [&](const std::string& text) {
+    write_log(LogLevel::info, fmt::format("{}: {}", label, text), settings_.log);
+  };
+  log(fmt::format("compiling {} kernel(s)", ids.size()));
+  const Blueprint::Kernel* kernels = &blueprint_.kernels[blueprint_.parts[part].first_kernel];
+  const auto tune = [&] {
+    std::vector<codegen::Source> sources;
+    sources.reserve(ids.size());
+    choose(part, ids);
+    for (const int id : ids) sources.push_back(kernels[id].source());
+    return sources;
+  };
+  const auto sources = dump_.stage("tune.txt", tune, [&](const auto& /*sources*/) {
+    return join(ids, "\n", [&](int id) { return kernels[id].described.config; });
+  });
+  auto ready = dump_.stage(
+      "compile.txt", [&] { return store_->load(sources); },
+      [&](const auto& /*kernels*/) { return to_string(store_->target()); });
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    const auto& [described, division, flops, bytes] = kernels[ids[i]];
+    ready[i].name = fmt::format("{} ({})", described.summary, described.config);
+    ready[i].flops = flops;
+    ready[i].bytes = bytes;
+  }
+  store_plan_if_complete();
+  log(fmt::format("compiled in {:.2f} s", stopwatch.seconds()));
+  return ready;
+}
+
+void Compilation::store_all(const Progress& progress) {
+  const std::scoped_lock lock(turn_);
+  const bool tunes = !planned_.empty() && occasion_.level != Tune::off;
+  const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
+  double done = 0;
+  for (int part = 0; part < std::ssize(planned_); ++part) {
+    choose_all(part, [&](int id) {
+      if (part == 0) progress(done += tuning * tuners_[0]->share_of(id));
+    });
+  }
+  const std::vector<Blueprint::Kernel>& kernels = blueprint_.kernels;
+  std::vector<codegen::Source> batch;
+  for (std::size_t i = 1; i <= kernels.size(); ++i) {
+    batch.push_back(kernels[i - 1].source());
+    if (std::ssize(batch) < 4 * store_->jobs() && i < kernels.size()) continue;
+    store_->store(std::exchange(batch, {}));
+    progress(tuning + (1 - tuning) * static_cast<double>(i) / static_cast<double>(kernels.size()));
+  }
+  store_plan_if_complete();
+}
+
+autotune::Tuner& Compilation::tuner_for(int part) {
+  if (tuners_[part]) return *tuners_[part];
+  const bool tunes = !blueprint_.parts[part].is_preparation && occasion_.target.runs_here;
+  const auto parts = std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
+  const autotune::Circumstances circumstances{
+      tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
+      warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
+  return tuners_[part].emplace(planned_[part].all, circumstances, *store_);
+}
+
+void Compilation::choose_all(int part, const std::function<void(int)>& done) {
+  std::vector<int> ids(planned_[part].all.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  choose(part, std::move(ids), done);
+}
+
+void Compilation::choose(int part, std::vector<int> ids, const std::function<void(int)>& done) {
+  const int first = blueprint_.parts[part].first_kernel;
+  std::erase_if(ids, [&](int id) { return blueprint_.kernels[first + id].is_chosen(); });
+  if (!ids.empty()) tuner_for(part).avoid_spills(ids);
+  for (const int id : ids) {
+    poll_interruption();
+    choose_one(part, id);
+    if (done) done(id);
+  }
+}
+
+void Compilation::choose_one(int part, int id) {
+  const Blueprint::Part& owner = blueprint_.parts[part];
+  Blueprint::Kernel& kernel = blueprint_.kernels[owner.first_kernel + id];
+  const fusion::PlannedKernel& planned = planned_[part].all[id];
+  const autotune::Choice choice = tuner_for(part).choose(id);
+  occasion_.needs_library |= codegen::uses_library(choice.config);
+  if (choice.was_cut_short) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
+  auto [text, division] = codegen::emit(planned.kernel, choice.config, store_->target());
+  const std::string stem =
+      fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);
+  const bool is_gpu = store_->target().is_gpu();
+  dump_.write(stem + (is_gpu ? ".cu" : ".cpp"), text);
+  if (is_gpu && dump_.enabled()) dump_.write(stem + ".cubin", store_->object_of({text, division}));
+  const NoFork publishing;
+  kernel = {{summary_of(planned.kernel), to_string(choice.config), choice.measured,
+             planned.launches, std::move(text), planned.origins},
+            division,
+            flops_of(planned.kernel),
+            traffic_of(planned.kernel)};
+}
+
+void Compilation::store_plan_if_complete() {
+  if (!should_store_plan_ ||
+      !std::ranges::all_of(blueprint_.kernels, &Blueprint::Kernel::is_chosen))
+    return;
+  should_store_plan_ = false;
+  // This process may have found the weights packed, but the next one to use the plan may not.
+  std::vector<codegen::Source> unused;
+  for (const auto& [plan, first, bodies, is_preparation] : blueprint_.parts) {
+    for (int id = first; is_preparation && id < first + plan.kernels; ++id) {
+      if (!store_->is_stored(blueprint_.kernels[id].source()))
+        unused.push_back(blueprint_.kernels[id].source());
+    }
+  }
+  if (plans_.store(occasion_, blueprint_)) store_->store(unused);
+}
+
+}  // namespace tilestitch

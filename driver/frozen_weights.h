@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "base/locks.h"
+#include "driver/compiled_graph.h"
+#include "runtime/cache/disk_cache.h"
+
+namespace tilestitch {
+
+/// Folded and packed weights, made once for all the programs that ask, and kept while one of them
+/// holds the tensors. It does not notice when a weight changes.
+class FrozenWeights {
+ public:
+  FrozenWeights() = default;
+  /// Keeps the large ones in the disk cache, from which every process maps the same copy.
+  explicit FrozenWeights(const Settings& settings) : cache_(settings) {}
+
+  /// What the program's run() takes beside the inputs. Only the weights among these are read.
+  std::vector<Tensor> prepared_for(const CompiledGraph& program, const std::vector<Tensor>& inputs,
+                                   int threads);
+
+  /// What is asked for from now on is made anew.
+  void forget();
+
+ private:
+  /// The recipe, the addresses of the weights, and the device.
+  using Key = std::tuple<Digest, std::vector<const void*>, int>;
+
+  struct Part {
+    std::vector<Tensor> weights;  ///< Held, so that no others get their addresses.
+    std::vector<Tensor> prepared;
+  };
+
+  std::optional<DiskCache> cache_;
+  Turn turn_;
+  std::map<Key, std::weak_ptr<Part>> parts_;
+};
+
+}  // namespace tilestitch

@@ -1,0 +1,126 @@
+#include "driver/pipeline.h"
+
+#include <map>
+
+#include "base/check.h"
+#include "base/interruption.h"
+#include "compiler/fusion/share_kernels.h"
+#include "compiler/ir/text.h"
+#include "compiler/ir/verify.h"
+#include "compiler/passes/freeze.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch {
+namespace {
+
+using ir::Graph;
+
+Graph tidy(const Graph& graph) {
+  return ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(graph)));
+}
+
+class Pipeline {
+ public:
+  Pipeline(bool freezes, const Target& target, Dump& dump, const Dumper& dumper)
+      : freezes_(freezes), target_(target), dump_(dump), dumper_(dumper) {}
+
+  Planned run(const Graph& input) {
+    dump_.stage(
+        "input.tsg", [&] { return ir::verify(input), &input; },
+        [](const Graph* graph) { return to_string(*graph); });
+    ir::FrozenGraph split{.main = optimize(pass("inline-calls.tsg", ir::inline_calls, input))};
+    if (freezes_) {
+      split = dump_.stage(
+          "freeze.tsg", [&] { return ir::freeze(split.main, target_); },
+          [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
+    }
+    plan(split.main, false);
+    std::map<Digest, int> parts;  // Layers that are alike share one plan.
+    for (const auto& [weights, graph] : split.preparations) {
+      const Digest recipe = digest({to_string(graph)});
+      if (!parts.contains(recipe)) parts[recipe] = plan(graph, true);
+      planned_.blueprint.preparations.push_back({weights, recipe, parts[recipe]});
+    }
+    return std::move(planned_);
+  }
+
+ private:
+  Graph optimize(const Graph& input) {
+    const auto turn = [&](const Graph& it) { return ir::put_channels_last(it, freezes_, target_); };
+    const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
+    Graph graph = pass("simplify.tsg", ir::simplify, input);
+    graph = pass("fold-constants.tsg", ir::fold_constants, graph);
+    graph = pass("tidy.tsg", tidy, graph);
+    graph = pass("attention.tsg", ir::find_attention, graph);
+    graph = pass("channels-last.tsg", turn, pass("tidy.tsg", tidy, graph));
+    graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
+    graph = pass("narrow-products.tsg", narrow, graph);
+    return pass("tidy.tsg", tidy, graph);
+  }
+
+  /// Returns the position of the new part.
+  int plan(const Graph& optimized, bool is_preparation) {
+    const auto split = [&](const Graph& it) { return ir::split_reductions(it, target_); };
+    Graph graph = pass("split-reductions.tsg", split, optimized);
+    graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
+    graph = pass("partition.tsg", ir::partition, graph);
+    const auto fuse = [](const Graph& it) { return fusion::share_kernels(fusion::lower(it)); };
+    fusion::Lowered lowered = pass("fuse.txt", fuse, graph);
+    label_subgraphs(lowered, graph, is_preparation);
+
+    auto& [kernels, parts, preparations] = planned_.blueprint;
+    const auto part = static_cast<int>(parts.size());
+    parts.push_back(
+        {std::move(lowered.plan), static_cast<int>(kernels.size()), {}, is_preparation});
+    kernels.resize(kernels.size() + lowered.kernels.size());
+    planned_.kernels.push_back({std::move(lowered.kernels), lowered.input_bytes});
+    for (const ir::Body& body : lowered.bodies) {
+      const int inner = plan(optimize(*body), is_preparation);
+      parts[part].bodies.push_back(inner);
+    }
+    return part;
+  }
+
+  void label_subgraphs(fusion::Lowered& lowered, const Graph& graph, bool is_preparation) {
+    const bool asks = dumper_ && !is_preparation;
+    const auto pieces = asks ? ir::subgraphs_of(graph) : std::vector<ir::Subgraph>{};
+    const std::string stem = is_preparation ? "preparation" : "subgraph";
+    auto position = lowered.subgraph_positions.begin();
+    for (Plan::Step& step : lowered.plan.steps) {
+      auto* subgraph = std::get_if<Plan::Subgraph>(&step);
+      if (subgraph == nullptr) continue;
+      subgraph->label = asks ? dumper_(to_string(ir::extract(graph, pieces[*position++])))
+                             : fmt::format("{}_{}", stem, labels_[stem]++);
+    }
+  }
+
+  /// The input has been verified, so whatever a pass refuses from here on is our own fault.
+  template <class Transform, class Result = std::invoke_result_t<const Transform&, const Graph&>>
+  Result pass(const std::string& file, const Transform& transform, const Graph& graph) {
+    poll_interruption();
+    const auto run = [&] {
+      try {
+        return transform(graph);
+      } catch (const UserError& error) {
+        internal_error(error.what(), file.c_str());
+      }
+    };
+    return dump_.stage(file, run, [](const Result& result) { return to_string(result); });
+  }
+
+  bool freezes_;
+  const Target& target_;
+  Dump& dump_;
+  const Dumper& dumper_;
+  Planned planned_;
+  std::map<std::string, int> labels_;
+};
+
+}  // namespace
+
+Planned run_pipeline(const Graph& graph, bool freezes, const Target& target, Dump& dump,
+                     const Dumper& dumper) {
+  return Pipeline(freezes, target, dump, dumper).run(graph);
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/dump.h"
+#include "compiler/fusion/lower.h"
+#include "driver/blueprint.h"
+
+namespace tilestitch {
+
+/// Gets the text of a subgraph, and returns a label for it.
+using Dumper = std::function<std::string(const std::string&)>;
+
+/// A graph after every stage that needs no measuring.
+struct Planned {
+  struct Kernels {
+    std::vector<fusion::PlannedKernel> all;
+    std::int64_t input_bytes = 0;
+  };
+
+  Blueprint blueprint;           ///< None of its kernels is chosen.
+  std::vector<Kernels> kernels;  ///< By part.
+};
+
+/// Runs the passes in order.
+Planned run_pipeline(const ir::Graph& graph, bool freezes, const Target& target, Dump& dump,
+                     const Dumper& dumper);
+
+}  // namespace tilestitch

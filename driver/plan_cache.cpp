@@ -1,0 +1,152 @@
+#include "driver/plan_cache.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "codegen/kernel_store.h"
+#include "driver/archive.h"
+#include "driver/source_digest.h"
+#include "runtime/cuda/cublaslt.h"
+
+namespace tilestitch {
+namespace {
+
+constexpr std::string_view kHeader = "tilestitch plan 1\n";
+
+/// The highest is the fastest.
+auto merit_of(const Target& target) {
+  const auto is_on = [](const std::string& feature) { return feature[0] == '+'; };
+  return std::tuple(target.vector_bytes, target.multiplies_pairs, target.cpu == host_cpu_name(),
+                    std::ranges::count_if(target.features, is_on));
+}
+
+}  // namespace
+
+PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
+    : settings_(settings),
+      cache_(settings),
+      wanted_{target_for(settings), "", usable_threads(settings.threads), settings.tune,
+              graph.symbols} {
+  wanted_.cpu = model_of(wanted_.target);
+  if (wanted_.target.is_gpu()) wanted_.threads = 1;
+  if (!wanted_.target.runs_here) wanted_.level = Tune::off;
+  ir::Outline outline = ir::outline_of(graph);
+  family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
+  origins_ = std::move(outline.origins);
+}
+
+Digest PlanCache::key_of(const Occasion& occasion) const {
+  // Without the level, so that a better tuned one replaces it.
+  return member_key(family_,
+                    fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
+                                sizes_text(occasion.sizes), occasion.is_warmed));
+}
+
+std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
+  const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
+  try {
+    Occasion it = unarchive_occasion(bytes.view);
+    if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
+    return Stored{std::move(it), bytes};
+  } catch (const Error&) {
+    return std::nullopt;  // Like any damaged entry, it is a miss.
+  }
+}
+
+std::vector<PlanCache::Stored> PlanCache::all() const {
+  std::vector<Stored> found;
+  for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
+    if (auto stored = parse(content)) found.push_back(*std::move(stored));
+  }
+  return found;
+}
+
+std::vector<PlanCache::Stored> PlanCache::exact() const {
+  std::vector<Stored> found;
+  for (Occasion occasion = wanted_; const bool is_warmed : {true, false}) {
+    occasion.is_warmed = is_warmed;
+    const auto content = cache_.read(key_of(occasion), EntryKind::plan);
+    if (auto stored = content ? parse(*content) : std::nullopt) found.push_back(*std::move(stored));
+  }
+  return found;
+}
+
+bool PlanCache::accepts(const Occasion& it) const {
+  if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
+    return false;
+  if (it.needs_library && !cuda::has_cublaslt()) return false;
+  if (!may_compile()) return true;
+  // Whoever warms wants no first call to compile, unless the process itself asks for more.
+  if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
+  return is_same_machine(it, wanted_) && it.level >= wanted_.level &&
+         distance_between(it.sizes, wanted_.sizes) <= 1;
+}
+
+std::vector<PlanCache::Stored> PlanCache::usable() const {
+  std::vector<Stored> found = all();
+  std::erase_if(found, [&](const Stored& it) { return !accepts(it.occasion); });
+  if (!may_compile() && found.size() > 1) drop_incomplete(found);
+  std::ranges::stable_sort(found, std::greater{}, [&](const Stored& stored) {
+    const Occasion& it = stored.occasion;
+    return std::tuple(merit_of(it.target), -distance_between(it.sizes, wanted_.sizes),
+                      it.cpu == wanted_.cpu, -std::abs(it.threads - wanted_.threads), it.level);
+  });
+  if (found.empty()) return found;
+  const Occasion best = found.front().occasion;
+  std::erase_if(found, [&](const Stored& it) { return !is_same_target(it.occasion, best); });
+  return found;
+}
+
+/// One that lacks a kernel would fail, and so must not hide one that does not.
+void PlanCache::drop_incomplete(std::vector<Stored>& plans) const {
+  std::map<std::string, codegen::KernelStore> stores;     // By target.
+  std::set<std::pair<std::string, std::string>> present;  // Plans share most of their kernels.
+  const auto is_whole = [&](const Stored& plan) {
+    const std::string target = to_string(plan.occasion.target);
+    const auto& store = stores.try_emplace(target, settings_, plan.occasion.target).first->second;
+    return std::ranges::all_of(open(plan).kernels, [&](const Blueprint::Kernel& kernel) {
+      std::pair key(target, kernel.described.source);
+      return present.contains(key) ||
+             (store.is_stored(kernel.source()) && present.insert(std::move(key)).second);
+    });
+  };
+  std::vector<Stored> whole;
+  std::ranges::copy_if(plans, std::back_inserter(whole), is_whole);
+  if (!whole.empty()) plans = std::move(whole);
+}
+
+Blueprint PlanCache::open(const Stored& stored) const {
+  return unarchive_blueprint(stored.bytes.view, origins_);
+}
+
+std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const {
+  const codegen::KernelStore store(settings_, stored.occasion.target);
+  std::vector<std::string> summaries;
+  for (const Blueprint::Kernel& kernel : open(stored).kernels) {
+    if (!store.is_stored(kernel.source())) summaries.push_back(kernel.described.summary);
+  }
+  return summaries;
+}
+
+bool PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
+  return cache_.write(
+      key_of(occasion), EntryKind::plan,
+      fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
+}
+
+bool is_same_target(const Occasion& a, const Occasion& b) {
+  return to_string(a.target) == to_string(b.target);
+}
+
+bool is_same_machine(const Occasion& a, const Occasion& b) {
+  return is_same_target(a, b) && a.cpu == b.cpu && a.threads == b.threads;
+}
+
+std::string describe_plan_entry(std::string_view content) {
+  content.remove_prefix(content.find('\n') + 1);
+  return std::string(content.substr(0, content.find('\n')));
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,51 @@
+// Stands in for cpu.cpp. It knows only the features that target.cpp asks about.
+#include <sys/utsname.h>
+
+#include <array>
+#include <fstream>
+#include <string_view>
+#include <utility>
+
+#include "runtime/cpu/detect.h"
+
+namespace tilestitch {
+namespace {
+
+using Spellings = std::pair<std::string_view, std::string_view>;
+
+/// As Linux and as LLVM spell them, in the order of the second.
+constexpr std::array<Spellings, 10> kFeatures{{
+    {" avx2 ", "+avx2"},
+    {" avx512_bf16 ", "+avx512bf16"},
+    {" avx512bw ", "+avx512bw"},
+    {" avx512dq ", "+avx512dq"},
+    {" avx512f ", "+avx512f"},
+    {" avx512vl ", "+avx512vl"},
+    {" bmi2 ", "+bmi2"},
+    {" f16c ", "+f16c"},
+    {" fma ", "+fma"},
+    {" asimd ", "+neon"},
+}};
+
+std::string listed_features() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("flags") || line.starts_with("Features")) return line + ' ';
+  }
+  return {};
+}
+
+}  // namespace
+
+Cpu detect_cpu() {
+  utsname system{};
+  uname(&system);
+  Cpu cpu{system.machine, "generic", {}};
+  const std::string listed = listed_features();
+  for (const auto& [in_linux, in_llvm] : kFeatures) {
+    if (listed.find(in_linux) != std::string::npos) cpu.features.emplace_back(in_llvm);
+  }
+  return cpu;
+}
+
+}  // namespace tilestitch

@@ -1,0 +1,1 @@
+tilestitch_layer(serving USES driver)

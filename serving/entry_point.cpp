@@ -1,0 +1,154 @@
+#include "serving/entry_point.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "compiler/ir/rewriter.h"
+#include "driver/seed.h"
+#include "runtime/strided.h"
+#include "serving/ports.h"
+
+namespace tilestitch {
+
+EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
+                       const formats::NamedTensors& weights, FrozenWeights& frozen)
+    : entry_(std::move(entry)),
+      signature_(entry_.graph),
+      inputs_(input_ports(entry_.graph)),
+      settings_(settings),
+      frozen_(frozen) {
+  for (const ir::Value& input : graph().inputs()) {
+    const Role role = role_of(input);
+    if (role != Role::weight && is_updated(input)) updated_.push_back(std::ssize(roles_));
+    roles_.push_back(role);
+    weights_.push_back(role == Role::weight ? weights.at(name_of(input)) : Tensor());
+  }
+}
+
+std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
+                                    const std::vector<Tensor>& outputs) const {
+  Bindings symbols = signature_.bind(arguments);
+  std::vector<Tensor> inputs = all_inputs(arguments, state);
+  if (const auto shared = find_overlap(inputs, updated_)) {
+    fail("'{}' is updated in place, but overlaps itself or another input",
+         name_of(graph().inputs()[*shared]));
+  }
+  std::vector<Tensor> homes = outputs;
+  if (!outputs.empty()) {
+    expect_fit(outputs, symbols);
+    if (const auto shared = find_overlap(outputs, all_axes(std::ssize(outputs)))) {
+      fail("output {} overlaps itself or another", *shared);
+    }
+    // One that overlaps an input is written when nothing reads that any more.
+    const Reaches read(inputs);
+    for (Tensor& home : homes) {
+      if (read.count_meeting(Reach(home)) > 0) home = {};
+    }
+  }
+  const Variant& variant = loaded(nearest_to(symbols));
+  Host host;
+  host.home = device_of(arguments);
+  if (!host.home.is_cuda()) host.home = device_of(outputs);
+  if (host.home.is_cuda() && host.home != variant.compiled->device()) {
+    fail("a tensor is on {0}, but the program runs on {1}: load it with the target '{0}'",
+         host.home, variant.compiled->device());
+  }
+  std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
+                                                      host, settings_.threads, homes);
+  if (outputs.empty()) return results;
+  expect_fit(outputs, symbols);  // Now with the sizes that depend on data.
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (results[i].raw_data() != outputs[i].raw_data()) copy_elements(results[i], outputs[i]);
+  }
+  return outputs;
+}
+
+void EntryPoint::preload() const {
+  for (Variant& variant : variants()) loaded(variant).compiled->load_all();
+}
+
+std::list<EntryPoint::Variant>& EntryPoint::variants() const {
+  if (is_listed_) return variants_;
+  const std::scoped_lock lock(listing_);
+  if (is_listed_) return variants_;
+  std::map<Bindings, std::optional<PlanCache::Stored>> best;
+  if (!graph().symbols.empty()) {
+    for (const PlanCache::Stored& stored : PlanCache(graph(), settings_).usable()) {
+      best.try_emplace(stored.occasion.sizes, stored);
+    }
+  }
+  if (best.empty()) best.try_emplace(graph().symbols);
+  const NoFork publishing;
+  for (auto& [sizes, plan] : best) variants_.emplace_back(sizes, std::move(plan));
+  is_listed_ = true;
+  return variants_;
+}
+
+EntryPoint::Variant& EntryPoint::nearest_to(const Bindings& symbols) const {
+  constexpr std::size_t kMostRemembered = 4096;
+  if (variants().size() == 1) return variants_.front();
+  const std::scoped_lock lock(mutex_);
+  if (nearest_.size() == kMostRemembered) nearest_.clear();
+  Variant*& nearest = nearest_[symbols];
+  const auto distance = [&](const Variant& it) { return distance_between(it.sizes, symbols); };
+  if (nearest == nullptr) nearest = &*std::ranges::min_element(variants_, {}, distance);
+  return *nearest;
+}
+
+const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
+  if (variant.is_loaded) return variant;
+  const std::scoped_lock lock(variant.loading);
+  if (variant.is_loaded) return variant;
+  auto compiled = std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes),
+                                                  settings_, nullptr, variant.plan);
+  std::vector<Tensor> prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
+  const NoFork publishing;
+  variant.prepared = std::move(prepared);
+  variant.compiled = std::move(compiled);
+  variant.plan.reset();
+  variant.is_loaded = true;
+  return variant;
+}
+
+std::vector<Tensor> EntryPoint::all_inputs(const std::vector<Tensor>& arguments,
+                                           const State& state) const {
+  std::vector<Tensor> inputs = weights_;
+  auto argument = arguments.begin();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (roles_[i] == Role::argument) inputs[i] = *argument++;
+    if (roles_[i] == Role::seed) inputs[i] = detail::draw_seed();
+    if (roles_[i] != Role::state) continue;
+    const ir::Value input = graph().inputs()[i];
+    const auto found = state.find(name_of(input));
+    if (found == state.end()) {
+      fail("the program needs the state '{}': pass it what new_state() makes", name_of(input));
+    }
+    inputs[i] = found->second;
+    if (input.type() != ir::Type{inputs[i].dtype(), to_shape(inputs[i].shape())}) {
+      fail("the state '{}' is {}, but must be {}", found->first, describe(inputs[i]), input.type());
+    }
+  }
+  return inputs;
+}
+
+void EntryPoint::expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const {
+  if (outputs.size() != graph().outputs.size()) {
+    fail("the program has {} output(s), but got {}", graph().outputs.size(), outputs.size());
+  }
+  Sym::Replacements known(symbols.begin(), symbols.end());
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const ir::Type type{graph().outputs[i].dtype(), substitute(graph().outputs[i].shape(), known)};
+    const auto fits = [](const Sym& size, std::int64_t given) {
+      return !size.is_constant() || size == given;
+    };
+    const bool has_memory =
+        outputs[i].raw_data() != nullptr || std::ranges::count(outputs[i].shape(), 0) > 0;
+    if (!has_memory) fail("output {} has no memory", i);
+    if (outputs[i].dtype() != type.dtype ||
+        !std::ranges::equal(type.shape, outputs[i].shape(), fits)) {
+      fail("output {} is {}, but must be {}", i, describe(outputs[i]), type);
+    }
+  }
+}
+
+}  // namespace tilestitch

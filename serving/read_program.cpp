@@ -1,0 +1,88 @@
+#include "base/check.h"
+#include "base/file_formats.h"
+#include "compiler/ops/sources.h"
+#include "compiler/passes/passes.h"
+#include "runtime/strided.h"
+#include "serving/program_file.h"
+#include "serving/signature.h"
+
+namespace tilestitch {
+namespace {
+
+ir::Graph as_loaded(const ir::Graph& saved) {
+  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
+  for (const auto& node : graph.nodes()) {
+    if (node->op != ir::Op::input) continue;
+    if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
+      node->attributes["state"] = Sym(1);
+    }
+    if (role_of(node->value()) != Role::weight) node->attributes.erase("weight");
+  }
+  for (ir::Value& output : graph.outputs) {
+    output = ops::copy(output, contiguous_strides(output.shape()));
+  }
+  return graph;
+}
+
+std::vector<ir::Entry> entries_in(const std::filesystem::path& path, const Bytes& text) {
+  return parse_file(path, text, FileFormat::graph,
+                    [](const Bytes& it) { return ir::parse_entries(it.view); });
+}
+
+formats::NamedTensors read_weights_file(const std::string& path) {
+  if (std::error_code unknown; !std::filesystem::exists(path, unknown) && !unknown) {
+    fail("cannot read '{}': {}; a program's weights must lie beside its graph, under the same name",
+         path, std::generic_category().message(ENOENT));
+  }
+  return formats::read_safetensors(path);
+}
+
+}  // namespace
+
+std::filesystem::path weights_path_of(const std::filesystem::path& graph_path) {
+  const auto beside = [](std::filesystem::path it) { return it.replace_extension(".safetensors"); };
+  std::error_code missing;
+  const bool is_here = exists(symlink_status(beside(graph_path), missing));
+  return is_here || is_stream(graph_path) ? beside(graph_path) : beside(link_target(graph_path));
+}
+
+std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
+  return entries_in(path, load_file(path));
+}
+
+std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
+  return parse_program(path, load_file(path));
+}
+
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text) {
+  std::vector<ir::Entry> entries = entries_in(path, text);
+  for (auto& [name, graph] : entries) graph = as_loaded(graph);
+  return entries;
+}
+
+formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
+                                   const std::vector<ir::Entry>& entries) {
+  const std::string path = weights_path_of(graph_path);
+  std::optional<formats::NamedTensors> file;
+  formats::NamedTensors used;
+  for (const ir::Entry& entry : entries) {
+    for (const ir::Value& input : entry.graph.inputs()) {
+      const Role role = role_of(input);
+      if (role != Role::weight && (role != Role::state || input.node->has("zeros"))) continue;
+      if (!file) file = read_weights_file(path);
+      const std::string name = name_of(input);
+      const auto found = file->find(name);
+      if (found == file->end()) {
+        fail("the weights in '{}' do not match the graph: '{}' is missing", path, name);
+      }
+      const Tensor& tensor = used[name] = found->second;
+      if (input.type() != ir::Type{tensor.dtype(), to_shape(tensor.shape())}) {
+        fail("the weights in '{}' do not match the graph: '{}' is {}, but must be {}", path, name,
+             describe(tensor), input.type());
+      }
+    }
+  }
+  return used;
+}
+
+}  // namespace tilestitch
