@@ -43,3 +43,5 @@ if(TILESTITCH_EXTRAS)
   endif()
   add_subdirectory(tests)
 endif()
+
+tilestitch_compile_by_folder(${PROJECT_SOURCE_DIR})

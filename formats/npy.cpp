@@ -31,7 +31,7 @@ Tensor view_of(const Bytes& data, const NpyHeader& header) {
                         {turned.strides().rbegin(), turned.strides().rend()}, turned.owner());
 }
 
-Tensor parse(const Bytes& file) {
+Tensor parse_npy(const Bytes& file) {
   if (!file.view.starts_with(kMagic) || file.view.size() < 12) fail("it is not a .npy file");
   const int version = static_cast<unsigned char>(file.view[kMagic.size()]);
   if (version < 1 || version > 3) fail("its format version is {}, not 1, 2 or 3", version);
@@ -54,7 +54,7 @@ Tensor parse(const Bytes& file) {
 }  // namespace
 
 Tensor read_npy(const std::string& path) {
-  return parse_file(path, load_file(path), FileFormat::npy, parse);
+  return parse_file(path, load_file(path), FileFormat::npy, parse_npy);
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {

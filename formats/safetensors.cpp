@@ -59,7 +59,7 @@ Json parse_header(std::string_view text) {
   return Json::parse(text, nullptr, false);
 }
 
-NamedTensors parse(const Bytes& file) {
+NamedTensors parse_safetensors(const Bytes& file) {
   std::uint64_t length = 0;
   const bool has_length = file.view.size() >= sizeof length;
   if (has_length) std::memcpy(&length, file.view.data(), sizeof length);
@@ -86,7 +86,7 @@ NamedTensors parse(const Bytes& file) {
 }  // namespace
 
 NamedTensors read_safetensors(const std::string& path) {
-  return parse_file(path, load_file(path), FileFormat::safetensors, parse);
+  return parse_file(path, load_file(path), FileFormat::safetensors, parse_safetensors);
 }
 
 void write_safetensors(Draft& file, const NamedTensors& tensors) {

@@ -14,7 +14,7 @@ namespace {
 
 using ir::Op;
 using ir::Value;
-using Kind = Plan::Action::Kind;
+using ActionKind = Plan::Action::Kind;
 using Home = Plan::Buffer::Home;
 
 Home home_of(Op op) {
@@ -92,9 +92,10 @@ class Planner {
   }
 
   Plan::Action action_of(const ir::Node& node) {
-    Plan::Action action{Kind::external, "", buffers_of(node.operands), buffers_of(node.values())};
+    Plan::Action action{ActionKind::external, "", buffers_of(node.operands),
+                        buffers_of(node.values())};
     action.binds = node.binds();
-    const auto with_bodies = [&](Kind kind, std::string_view first, std::string_view second) {
+    const auto with_bodies = [&](ActionKind kind, std::string_view first, std::string_view second) {
       action.kind = kind;
       for (const std::string_view name : {first, second}) {
         action.bodies.push_back(static_cast<int>(lowered_.bodies.size()));
@@ -102,19 +103,19 @@ class Planner {
       }
     };
     switch (node.op) {
-      case Op::cond: with_bodies(Kind::cond, "then", "else"); break;
-      case Op::while_loop: with_bodies(Kind::loop, "test", "body"); break;
-      case Op::wait: action.kind = Kind::await; break;
+      case Op::cond: with_bodies(ActionKind::cond, "then", "else"); break;
+      case Op::while_loop: with_bodies(ActionKind::loop, "test", "body"); break;
+      case Op::wait: action.kind = ActionKind::await; break;
       case Op::collective:
-        action.kind = Kind::start;
+        action.kind = ActionKind::start;
         action.exchange = node.exchange();
         action.text = fmt::format("the {} along mesh axis {}", action.exchange.kind,
                                   action.exchange.mesh_axis);
         if (node.origin) action.suspects = {*node.origin};
         break;
-      case Op::measure: action.kind = Kind::measure; break;
+      case Op::measure: action.kind = ActionKind::measure; break;
       case Op::check:
-        action.kind = Kind::check;
+        action.kind = ActionKind::check;
         action.text = node.get<std::string>("message");
         if (node.origin) action.suspects = {*node.origin};
         break;

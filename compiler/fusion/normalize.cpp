@@ -12,8 +12,6 @@ namespace {
 using Kind = Instruction::Kind;
 using Replacements = Sym::Replacements;
 
-constexpr int kNone = Instruction::kNone;
-
 void substitute(Kernel& kernel, const Replacements& replacements) {
   kernel.for_each_sym([&](Sym& sym) { sym = recombine(sym.substitute(replacements)); });
 }
@@ -24,13 +22,13 @@ void drop_unused_instructions(Kernel& kernel) {
   for (const Stage& stage : kernel.stages) {
     effects.insert(effects.end(), stage.effects.begin(), stage.effects.end());
   }
-  std::vector<int> renumbered(kernel.instructions.size(), kNone);
+  std::vector<int> renumbered(kernel.instructions.size(), Instruction::kNone);
   std::vector<Instruction> kept;
   for (const int id : kernel.needed_by(effects)) {
     renumbered[id] = static_cast<int>(kept.size());
     Instruction& it = kept.emplace_back(kernel.instructions[id]);
     for (int& operand : it.operands) operand = renumbered[operand];
-    if (it.guard != kNone) it.guard = renumbered[it.guard];
+    if (it.guard != Instruction::kNone) it.guard = renumbered[it.guard];
   }
   kernel.instructions = std::move(kept);
   for (Stage& stage : kernel.stages) {
@@ -46,14 +44,14 @@ void order_buffers(BoundKernel& bound) {
     for (Anchor::Matrix& matrix : kernel.anchor->operands) mentions.push_back(&matrix.buffer);
   }
   for (Instruction& it : kernel.instructions) {
-    if (it.buffer != kNone) mentions.push_back(&it.buffer);
+    if (it.buffer != Instruction::kNone) mentions.push_back(&it.buffer);
   }
   std::ranges::stable_sort(mentions, {}, [&](const int* id) { return kernel.buffers[*id].role; });
   const auto old_buffers = std::exchange(kernel.buffers, {});
   const auto old_roots = std::exchange(bound.buffers, {});
-  std::vector<int> renumbered(old_buffers.size(), kNone);
+  std::vector<int> renumbered(old_buffers.size(), Instruction::kNone);
   for (int* id : mentions) {
-    if (renumbered[*id] == kNone) {
+    if (renumbered[*id] == Instruction::kNone) {
       renumbered[*id] = static_cast<int>(kernel.buffers.size());
       kernel.buffers.push_back(old_buffers[*id]);
       if (old_roots[*id].node != nullptr) bound.buffers.push_back(old_roots[*id]);

@@ -24,7 +24,7 @@ constexpr std::size_t kFewestForSizes = 8;
 constexpr std::size_t kMostNewParameters = 64;
 
 /// Kernels with one pattern.
-struct Family {
+struct Cluster {
   std::vector<int> kernels;
   std::vector<Pattern> patterns;
 };
@@ -55,21 +55,23 @@ bool can_vary_in_size(const Kernel& kernel) {
   return !kernel.anchor || (kernel.anchor->op != ir::Op::packed_matmul && !kernel.anchor->windows);
 }
 
-/// Makes the one kernel of a family, from the member in its middle.
+/// Makes the one kernel of a cluster, from the member in its middle.
 class Merger {
  public:
-  Merger(const Family& family, const std::vector<PlannedKernel>& all)
-      : family_(family), middle_(family.kernels.size() / 2), merged_(all[family.kernels[middle_]]) {
+  Merger(const Cluster& cluster, const std::vector<PlannedKernel>& all)
+      : cluster_(cluster),
+        middle_(cluster.kernels.size() / 2),
+        merged_(all[cluster.kernels[middle_]]) {
     merged_.launches = 0;
-    for (const int id : family.kernels) merged_.launches += all[id].launches;
+    for (const int id : cluster.kernels) merged_.launches += all[id].launches;
   }
 
   /// Adds any tables of literals to the plan. Gives nothing if the members differ in too many ways.
   std::optional<PlannedKernel> merge(Holes holes, Plan& plan) {
     Shape expressions;
-    for (std::size_t hole = 0; hole < family_.patterns[0].integers.size(); ++hole) {
+    for (std::size_t hole = 0; hole < cluster_.patterns[0].integers.size(); ++hole) {
       Sizes values;
-      for (const Pattern& it : family_.patterns) values.push_back(it.integers[hole]);
+      for (const Pattern& it : cluster_.patterns) values.push_back(it.integers[hole]);
       expressions.push_back(expression_for(std::move(values)));
     }
     if (parameters_.size() > kMostNewParameters) return std::nullopt;
@@ -110,17 +112,17 @@ class Merger {
       const auto differs = [&](const Pattern& other) {
         return bits_of(other.literals[id]) != bits_of(it.number);
       };
-      if (std::ranges::any_of(family_.patterns, differs)) ids[it.dtype].push_back(id);
+      if (std::ranges::any_of(cluster_.patterns, differs)) ids[it.dtype].push_back(id);
     }
     return ids;
   }
 
   /// The table has a row for each member, and becomes the kernel's first input.
   void load_from_table(DType dtype, const std::vector<int>& ids, Plan& plan) {
-    Sizes members(family_.kernels.size());
+    Sizes members(cluster_.kernels.size());
     std::iota(members.begin(), members.end(), 0);
     const Tensor table = Tensor::empty({std::ssize(members) * std::ssize(ids)}, dtype);
-    for (std::int64_t at = 0; const Pattern& pattern : family_.patterns) {
+    for (std::int64_t at = 0; const Pattern& pattern : cluster_.patterns) {
       for (const int id : ids) write_element(table.raw_data(), dtype, at++, pattern.literals[id]);
     }
     tables_.insert(tables_.begin(), static_cast<int>(plan.buffers.size()));
@@ -143,7 +145,7 @@ class Merger {
     }
   }
 
-  const Family& family_;
+  const Cluster& cluster_;
   std::size_t middle_;
   PlannedKernel merged_;
   std::vector<Sizes> parameters_;  ///< The value of each new one, for each member.
@@ -151,8 +153,8 @@ class Merger {
 };
 
 /// In the order of their first members.
-std::vector<Family> find_families(const std::vector<PlannedKernel>& kernels, Holes holes) {
-  std::vector<Family> families;
+std::vector<Cluster> find_clusters(const std::vector<PlannedKernel>& kernels, Holes holes) {
+  std::vector<Cluster> clusters;
   std::map<std::string, std::size_t> positions;
   for (int id = 0; id < std::ssize(kernels); ++id) {
     poll_interruption();
@@ -161,19 +163,19 @@ std::vector<Family> find_families(const std::vector<PlannedKernel>& kernels, Hol
     const std::string key =
         fmt::format("{} {} {}", std::exchange(pattern.text, {}), kernels[id].kernel.size_parameters,
                     magnitudes_of(kernels[id]));
-    const auto [entry, is_new] = positions.try_emplace(key, families.size());
-    Family& family = is_new ? families.emplace_back() : families[entry->second];
-    family.kernels.push_back(id);
-    family.patterns.push_back(std::move(pattern));
+    const auto [entry, is_new] = positions.try_emplace(key, clusters.size());
+    Cluster& cluster = is_new ? clusters.emplace_back() : clusters[entry->second];
+    cluster.kernels.push_back(id);
+    cluster.patterns.push_back(std::move(pattern));
   }
-  return families;
+  return clusters;
 }
 
-bool is_worth_merging(const Family& family, const std::vector<PlannedKernel>& all, Holes holes) {
-  if (holes == Holes::offsets) return family.kernels.size() >= kFewestForOffsets;
-  if (family.kernels.size() < kFewestForSizes) return false;
+bool is_worth_merging(const Cluster& cluster, const std::vector<PlannedKernel>& all, Holes holes) {
+  if (holes == Holes::offsets) return cluster.kernels.size() >= kFewestForOffsets;
+  if (cluster.kernels.size() < kFewestForSizes) return false;
   std::set<std::string> shapes;
-  for (const int id : family.kernels)
+  for (const int id : cluster.kernels)
     shapes.insert(pattern_of(all[id].kernel, Holes::offsets).text);
   return shapes.size() >= kFewestForSizes;
 }
@@ -207,15 +209,15 @@ Lowered share_kernels(Lowered lowered) {
   for (const Holes holes : {Holes::sizes, Holes::offsets}) {
     if (lowered.kernels.size() < kFewestForOffsets) break;
     std::map<int, Redirection> redirections;
-    for (const Family& family : find_families(lowered.kernels, holes)) {
-      if (!is_worth_merging(family, lowered.kernels, holes)) continue;
-      Merger merger(family, lowered.kernels);
+    for (const Cluster& cluster : find_clusters(lowered.kernels, holes)) {
+      if (!is_worth_merging(cluster, lowered.kernels, holes)) continue;
+      Merger merger(cluster, lowered.kernels);
       std::optional<PlannedKernel> merged = merger.merge(holes, lowered.plan);
       if (!merged) continue;
-      const int kernel = family.kernels.front();
+      const int kernel = cluster.kernels.front();
       lowered.kernels[kernel] = *std::move(merged);
-      for (std::size_t member = 0; member < family.kernels.size(); ++member) {
-        redirections[family.kernels[member]] = merger.redirection_of(member, kernel);
+      for (std::size_t member = 0; member < cluster.kernels.size(); ++member) {
+        redirections[cluster.kernels[member]] = merger.redirection_of(member, kernel);
       }
     }
     redirect_launches(lowered, redirections);

@@ -24,7 +24,7 @@ using namespace nb::literals;
 namespace tilestitch::python {
 namespace {
 
-using Objects = nb::typed<nb::list, nb::any>;
+using ObjectList = nb::typed<nb::list, nb::any>;
 
 /// Makes tensors: a function of a shape, strides and a dtype, and the dtypes in the order of ours.
 struct Allocator {
@@ -77,8 +77,8 @@ class PythonHost : public Host {
                               }));
   }
 
-  static Objects objects_of(const std::vector<Tensor>& tensors) {
-    Objects objects;
+  static ObjectList objects_of(const std::vector<Tensor>& tensors) {
+    ObjectList objects;
     for (const Tensor& tensor : tensors) objects.append(object_of(tensor));
     return objects;
   }
@@ -100,16 +100,16 @@ void join_prepared(Prepared* self, const std::vector<const Prepared*>& parts) {
     std::ranges::copy(part->tensors, std::back_inserter(self->tensors));
 }
 
-std::vector<Tensor> borrow_all(const Objects& objects) {
+std::vector<Tensor> borrow_all(const ObjectList& objects) {
   std::vector<Tensor> tensors;
   tensors.reserve(objects.size());
   for (const nb::handle object : objects) tensors.push_back(borrow_tensor(object));
   return tensors;
 }
 
-Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared& prepared,
-            Bindings symbols, const Allocator& allocator, nb::handle delegate, int threads,
-            bool is_profiled, std::uintptr_t stream) {
+ObjectList run(const CompiledGraph& program, const ObjectList& inputs, const Prepared& prepared,
+               Bindings symbols, const Allocator& allocator, nb::handle delegate, int threads,
+               bool is_profiled, std::uintptr_t stream) {
   const UseStream on_stream(program.device(), as_stream(stream));
   std::vector<Tensor> tensors = borrow_all(inputs);
   PythonHost host(allocator, delegate, is_profiled);
@@ -120,8 +120,8 @@ Objects run(const CompiledGraph& program, const Objects& inputs, const Prepared&
   return PythonHost::objects_of(tensors);
 }
 
-Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& weights, int threads,
-                 std::uintptr_t stream) {
+Prepared prepare(const CompiledGraph::Preparation& preparation, const ObjectList& weights,
+                 int threads, std::uintptr_t stream) {
   const UseStream on_stream(preparation.executable->device(), as_stream(stream));
   std::vector<Tensor> tensors = borrow_all(weights);
   const WithoutGil unlocked;
@@ -130,7 +130,7 @@ Prepared prepare(const CompiledGraph::Preparation& preparation, const Objects& w
 
 /// The tensors' addresses, and the first, middle and last element of each one on the host. A GPU
 /// would have to be waited for.
-nb::tuple glance(const Objects& objects) {
+nb::tuple glance(const ObjectList& objects) {
   Sizes addresses;
   std::string bytes;
   for (const Tensor& tensor : borrow_all(objects)) {
@@ -149,7 +149,7 @@ nb::tuple glance(const Objects& objects) {
 }
 
 /// A hash of each tensor's memory, from its first element to its last. They are on the host.
-nb::bytes digest_memory(const Objects& objects) {
+nb::bytes digest_memory(const ObjectList& objects) {
   std::string hashes;
   for (const Tensor& tensor : borrow_all(objects)) {
     Sizes last = tensor.shape();
@@ -209,7 +209,8 @@ void bind_program(nb::module_& module) {
       .def_ro("min_ops", &Settings::min_ops)
       .def_ro("timeout", &Settings::timeout)
       .def_ro("threads", &Settings::threads);
-  nb::class_<Allocator>(module, "Allocator").def(nb::init<nb::object, Objects, int, nb::object>());
+  nb::class_<Allocator>(module, "Allocator")
+      .def(nb::init<nb::object, ObjectList, int, nb::object>());
   nb::class_<DiskCache>(module, "DiskCache")
       .def(nb::init<const Settings&>())
       .def("read_import",
@@ -245,7 +246,7 @@ void bind_program(nb::module_& module) {
   module.def("borrow_through", borrow_through);
   module.def("glance", glance);
   module.def("digest_memory", digest_memory);
-  module.def("any_overlap", [](const Objects& objects, const Sizes& positions) {
+  module.def("any_overlap", [](const ObjectList& objects, const Sizes& positions) {
     return any_overlap(borrow_all(objects), positions);
   });
 }

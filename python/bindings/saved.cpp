@@ -40,8 +40,8 @@ std::vector<Tensor> import_all(const Objects& objects, const std::vector<Port>& 
   return tensors;
 }
 
-Objects run(const Program& program, const Objects& inputs, const NamedObjects& state,
-            const Objects& outputs) {
+Objects run_saved(const Program& program, const Objects& inputs, const NamedObjects& state,
+                  const Objects& outputs) {
   const std::vector<Tensor> arguments = import_all(inputs, program.inputs());
   const auto homes =
       outputs.empty() ? std::vector<Tensor>{} : import_all(outputs, program.outputs());
@@ -128,7 +128,7 @@ void bind_saved(nb::module_& module) {
             return to_string(detail::LoadedProgram::of(it).content_digest());
           },
           nb::call_guard<WithoutGil>())
-      .def("run", run);
+      .def("run", run_saved);
   module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
   module.def("save", save_entries);
   module.def("parts_of_array", parts_of);

@@ -14,7 +14,7 @@
 namespace tilestitch {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr int kBundleVersion = 1;
 constexpr std::string_view kTitle = "tilestitch bundle";
 /// Lines are this long and entries are padded to it, so that weights can be used where they lie.
 constexpr std::int64_t kBlock = 64;
@@ -38,9 +38,9 @@ Bundle read_bundle(const std::string& path) {
   int version = 0;
   std::int64_t count = -1;
   line_at(0) >> word >> word >> version >> count;
-  if (version != kFormatVersion) {
+  if (version != kBundleVersion) {
     fail("the bundle '{}' has format version {}, but this release reads only {}", path, version,
-         kFormatVersion);
+         kBundleVersion);
   }
   Bundle entries;
   std::int64_t at = kBlock;
@@ -80,7 +80,7 @@ std::shared_ptr<const Bundle> shared_bundle(const std::string& path) {
 
 void write_bundle(const std::string& path, const Bundle& entries, bool is_private) {
   Draft draft(path, Draft::Kind::mapped, is_private ? Draft::kPrivate : Draft::kReadableByAll);
-  draft.write(line_of(fmt::format("{} {} {}", kTitle, kFormatVersion, entries.size())));
+  draft.write(line_of(fmt::format("{} {} {}", kTitle, kBundleVersion, entries.size())));
   for (const auto& [name, file] : entries) {
     const auto bytes = std::ssize(file.view);
     draft.write(line_of(fmt::format("{} {}", name, bytes)));

@@ -10,7 +10,7 @@
 namespace tilestitch {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr int kEntryVersion = 1;
 constexpr std::size_t kHeaderBytes = 64;
 constexpr std::size_t kFamilyBytes = 12;
 constexpr std::array<std::string_view, 5> kKinds{"object", "tuning", "plan", "weights", "import"};
@@ -43,7 +43,7 @@ bool is_same_family(const Digest& a, const Digest& b) {
 
 std::string header_for(const Digest& key, std::string_view content) {
   const Digest checksum = digest({to_string(key), content});
-  return fmt::format("{:<{}}\n", fmt::format("tilestitch cache {} {}", kFormatVersion, checksum),
+  return fmt::format("{:<{}}\n", fmt::format("tilestitch cache {} {}", kEntryVersion, checksum),
                      kHeaderBytes - 1);
 }
 

@@ -6,7 +6,7 @@
 namespace simulator::test {
 namespace {
 
-const Module& kernels() {
+const Module& execution_kernels() {
   static const Module loaded(R"(
     KERNEL collatz(int* out) {
       int steps = 0;
@@ -77,7 +77,7 @@ const Module& kernels() {
 
 TEST_CASE_METHOD(OnGpu, "lanes that part in a loop meet again", "[instructions]") {
   const CUdeviceptr out = allocate(40 * sizeof(int));
-  must(kernels().run("collatz", {1, 50}, out));
+  must(execution_kernels().run("collatz", {1, 50}, out));
   const auto steps_of_neighbour = [](int t) {
     int steps = 0;
     for (int x = (t ^ 1) + 1; x != 1; ++steps) x = x % 2 == 1 ? 3 * x + 1 : x / 2;
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(OnGpu, "lanes that part in a loop meet again", "[instructions]"
 TEST_CASE_METHOD(OnGpu, "shuffles, votes and counting barriers", "[instructions]") {
   using Results = std::array<int, 8>;
   const CUdeviceptr out = allocate(64 * sizeof(Results));
-  must(kernels().run("cooperate", {1, 64}, out));
+  must(execution_kernels().run("cooperate", {1, 64}, out));
   CHECK(download<Results>(out, 64) == tabulate(64, [](int t) {
           return Results{t % 8 >= 3 ? t - 3 : t,
                          t % 32 < 27 ? t + 5 : t,
@@ -106,7 +106,7 @@ TEST_CASE_METHOD(OnGpu, "a reduction over several blocks", "[instructions]") {
   const CUdeviceptr in = upload(tabulate(1000, [](int i) { return float(i); }));
   const CUdeviceptr total = upload<float>({0});
   const CUdeviceptr largest = upload<int>({0});
-  must(kernels().run("sum", {3, 128}, in, 1000, total, largest));
+  must(execution_kernels().run("sum", {3, 128}, in, 1000, total, largest));
   CHECK(download<float>(total, 1)[0] == 499500);
   CHECK(download<int>(largest, 1)[0] == 999);
 }
@@ -118,7 +118,7 @@ TEST_CASE_METHOD(OnGpu, "a call takes structs, and pointers into any space", "[i
     CUdeviceptr out;
   };
   const Record record = {-1, {1000, 2000, 3000}, allocate(32 * sizeof(int))};
-  must(kernels().run("spaces", {}, record));
+  must(execution_kernels().run("spaces", {}, record));
   CHECK(download<int>(record.out, 32) == tabulate(32, [](int t) {
           const int far = t < 20 ? 10 * t : 200;
           const int amount = t < 10 ? std::array{2, 3, 5, 7}[t % 4] : far;
@@ -128,7 +128,7 @@ TEST_CASE_METHOD(OnGpu, "a call takes structs, and pointers into any space", "[i
 
 TEST_CASE_METHOD(OnGpu, "a switch leads each lane to its own atomic", "[instructions]") {
   const CUdeviceptr out = upload(std::vector(8, 1));
-  must(kernels().run("choose", {}, out));
+  must(execution_kernels().run("choose", {}, out));
   CHECK(download<int>(out, 8) == std::vector{6, 7, 7, 8, -9, 2, 0, 0x20001});
 }
 

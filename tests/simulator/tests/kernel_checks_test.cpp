@@ -5,7 +5,7 @@
 namespace simulator::test {
 namespace {
 
-constexpr const char* kSource = R"(
+constexpr const char* kPlantedSource = R"(
   #define PLANTED(name) KERNEL name(int* data, int bug)
   #define T threadIdx.x
   extern __shared__ int dynamic[];
@@ -110,8 +110,8 @@ constexpr const char* kSource = R"(
   }
 )";
 
-const Module& kernels() {
-  static const Module loaded(kSource);
+const Module& planted_kernels() {
+  static const Module loaded(kPlantedSource);
   return loaded;
 }
 
@@ -150,7 +150,7 @@ constexpr Plant kPlants[] = {
 };
 
 CUresult run(const std::string& kernel, int bug, unsigned blocks = 1) {
-  return kernels().run(kernel, {blocks, 64, 256}, upload(std::vector(128, 0)), bug);
+  return planted_kernels().run(kernel, {blocks, 64, 256}, upload(std::vector(128, 0)), bug);
 }
 
 }  // namespace
@@ -179,7 +179,7 @@ TEST_CASE_METHOD(OnGpu, "a violation names the kernel and the line, and its erro
 
 TEST_CASE_METHOD(OnGpu, "cp.async fills with zeros what it does not read", "[instructions]") {
   const CUdeviceptr data = upload(std::vector(5, -1));
-  must(kernels().run("fetch_part", {1, 5, 20}, data));
+  must(planted_kernels().run("fetch_part", {1, 5, 20}, data));
   CHECK(download<int>(data, 5) == std::vector{0, 0xFF, 0xFFFF, 0xFFFFFF, -1});
 }
 

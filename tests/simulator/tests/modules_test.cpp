@@ -19,7 +19,7 @@ constexpr const char* kSource = R"(
   }
 )";
 
-const Module& kernels() {
+const Module& loaded_kernels() {
   static const Module loaded(kSource, Format::cubin);
   return loaded;
 }
@@ -75,31 +75,34 @@ TEST_CASE_METHOD(OnGpu, "what the simulator cannot run is refused by name") {
 
 TEST_CASE_METHOD(OnGpu, "launches keep to the limits of the GPU and the kernel") {
   const CUdeviceptr out = allocate(1024);
-  must(kernels().run("count", {1, 256}, out));
+  must(loaded_kernels().run("count", {1, 256}, out));
   CHECK(download<int>(out, 256)[255] == 255);
-  check_violation(kernels().run("count", {1, 257}, out), CUDA_ERROR_INVALID_VALUE, "256 threads");
-  check_violation(kernels().run("count", {0, 32}, out), CUDA_ERROR_INVALID_VALUE, "grid");
-  check_violation(kernels().run("count", {1U << 31, 32}, out), CUDA_ERROR_INVALID_VALUE, "grid");
+  check_violation(loaded_kernels().run("count", {1, 257}, out), CUDA_ERROR_INVALID_VALUE,
+                  "256 threads");
+  check_violation(loaded_kernels().run("count", {0, 32}, out), CUDA_ERROR_INVALID_VALUE, "grid");
+  check_violation(loaded_kernels().run("count", {1U << 31, 32}, out), CUDA_ERROR_INVALID_VALUE,
+                  "grid");
 
   int registers = 0;
-  must(cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS, kernels().function("greedy")));
+  must(cuFuncGetAttribute(&registers, CU_FUNC_ATTRIBUTE_NUM_REGS,
+                          loaded_kernels().function("greedy")));
   CHECK(registers >= 100);
-  CHECK(kernels().run("greedy", {1, 256}, out, 1) == CUDA_SUCCESS);
-  check_violation(kernels().run("greedy", {1, 1024}, out, 1), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
-                  "registers");
+  CHECK(loaded_kernels().run("greedy", {1, 256}, out, 1) == CUDA_SUCCESS);
+  check_violation(loaded_kernels().run("greedy", {1, 1024}, out, 1),
+                  CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "registers");
 }
 
 TEST_CASE_METHOD(OnGpu, "more than 48 KB of shared memory needs the opt-in") {
   const auto opt_in = [](int bytes) {
-    return cuFuncSetAttribute(kernels().function("count"),
+    return cuFuncSetAttribute(loaded_kernels().function("count"),
                               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
   };
   const CUdeviceptr out = allocate(128);
-  CHECK(kernels().run("count", {1, 32, 49152}, out) == CUDA_SUCCESS);
-  check_violation(kernels().run("count", {1, 32, 49153}, out), CUDA_ERROR_INVALID_VALUE,
+  CHECK(loaded_kernels().run("count", {1, 32, 49152}, out) == CUDA_SUCCESS);
+  check_violation(loaded_kernels().run("count", {1, 32, 49153}, out), CUDA_ERROR_INVALID_VALUE,
                   "opted in");
   must(opt_in(65536));
-  CHECK(kernels().run("count", {1, 32, 65536}, out) == CUDA_SUCCESS);
+  CHECK(loaded_kernels().run("count", {1, 32, 65536}, out) == CUDA_SUCCESS);
   check_violation(opt_in(300'000), CUDA_ERROR_INVALID_VALUE, "less shared memory");
 }
 
@@ -108,7 +111,7 @@ TEST_CASE_METHOD(OnGpu, "contexts belong to threads, and modules and memory to c
   std::thread([&] { elsewhere = cuCtxSynchronize(); }).join();
   check_violation(elsewhere, CUDA_ERROR_INVALID_CONTEXT, "no context");
 
-  const Module& first = kernels();
+  const Module& first = loaded_kernels();
   use_gpu(1);
   const CUdeviceptr out = allocate(128);
   check_violation(first.run("count", {}, out), CUDA_ERROR_INVALID_HANDLE, "another context");

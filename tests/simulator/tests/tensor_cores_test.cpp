@@ -6,7 +6,7 @@ namespace simulator::test {
 namespace {
 
 // All matrices are row-major: A is 16 x depth, B is depth x 8, and C is 16 x 8.
-const Module& kernels() {
+const Module& tensor_core_kernels() {
   static const Module loaded(R"(
     #define MMA(kind) asm("mma.sync.aligned." kind ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}," \
                           "{%0,%1,%2,%3};"                                                       \
@@ -46,7 +46,7 @@ void check_product(const std::string& kernel, int depth) {
       upload(tabulate(16 * depth, [](int i) { return narrow<T>(a_at(i) * 1.0001); }));
   const CUdeviceptr b = upload(tabulate(depth * 8, [](int i) { return narrow<T>(b_at(i)); }));
   const CUdeviceptr c = upload(tabulate(128, [](int i) { return float(i); }));
-  must(kernels().run(kernel, {}, a, b, c, std::is_same_v<T, BF16>));
+  must(tensor_core_kernels().run(kernel, {}, a, b, c, std::is_same_v<T, BF16>));
   const auto expected = [&](int i) {
     int sum = i;
     for (int k = 0; k < depth; ++k) sum += a_at(i / 8 * depth + k) * b_at(k * 8 + i % 8);
@@ -64,9 +64,9 @@ TEST_CASE_METHOD(OnGpu, "tensor cores compute the plain product", "[instructions
 }
 
 TEST_CASE_METHOD(OnGpu, "tensor cores need a whole warp") {
-  check_violation(
-      kernels().run("tf32", {1, 16}, allocate(512), allocate(256), allocate(512), false),
-      CUDA_ERROR_ILLEGAL_INSTRUCTION, "whole warp");
+  check_violation(tensor_core_kernels().run("tf32", {1, 16}, allocate(512), allocate(256),
+                                            allocate(512), false),
+                  CUDA_ERROR_ILLEGAL_INSTRUCTION, "whole warp");
 }
 
 }  // namespace simulator::test
