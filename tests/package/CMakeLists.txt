@@ -9,9 +9,9 @@ add_executable(server server.cpp)
 target_link_libraries(server PRIVATE tilestitch::runtime)
 
 # The programs of tests/released. Each is compiled once, and linked to both targets.
-file(GLOB programs released_*.cpp)
+file(GLOB programs RELATIVE ${PROJECT_SOURCE_DIR} released_*/program.cpp)
 foreach(program ${programs})
-  cmake_path(GET program STEM name)
+  cmake_path(GET program PARENT_PATH name)
   add_library(${name} OBJECT ${program})
   target_link_libraries(${name} PRIVATE tilestitch::runtime)
   foreach(target tilestitch runtime)

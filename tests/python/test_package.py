@@ -67,7 +67,8 @@ def project(prefix, tmp_path_factory):
     (folder / "app.cpp").write_text(PROGRAM.format("\n".join(map(examples_of, pages_with("cpp")))))
     (folder / "link_app.cmake").write_text(blocks("install", "cmake")[0])
     for release in RELEASES:
-        shutil.copy(release / "program.cpp", folder / f"released_{release.name}.cpp")
+        (folder / f"released_{release.name}").mkdir()
+        shutil.copy(release / "program.cpp", folder / f"released_{release.name}")
     must("cmake", "-S", folder, "-B", folder, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
     must("cmake", "--build", folder)
     return folder
