@@ -75,6 +75,12 @@ def test_a_saved_program_keeps_its_sizes_its_guards_and_its_attention_kernels():
     assert sum(it.launches for it in profile.kernels if it.name.startswith("attention")) == 2
 
 
+def test_a_saved_convolution_still_runs_with_its_channels_last():
+    kernels = command("explain programs/convnet.tsg")
+    assert ", 16] depth 27" in kernels
+    assert ", 16] of [3, 3]" in kernels  # The depthwise one.
+
+
 @pytest.mark.parametrize(("name", "source"), [("manifest", "manifest.toml"), ("record", "record")])
 def test_warming_makes_the_same_plans_and_reports_the_same_fields(name, source):
     def plans(summary):
