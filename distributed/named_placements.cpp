@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "distributed/shards.h"
+#include "serving/ports.h"
 #include "serving/signature.h"
 
 namespace tilestitch {
@@ -14,8 +15,6 @@ namespace {
 bool matches(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
-
-std::string output_name(std::size_t position) { return fmt::format("output_{}", position); }
 
 }  // namespace
 

@@ -16,6 +16,8 @@ Port port_of(std::string name, ir::Value value, bool is_written) {
 
 }  // namespace
 
+std::string output_name(std::size_t position) { return fmt::format("output_{}", position); }
+
 std::vector<Port> input_ports(const ir::Graph& graph) {
   std::vector<Port> ports;
   for (const ir::Value& it : graph.inputs()) {
@@ -28,7 +30,7 @@ std::vector<Port> output_ports(const ir::Graph& graph) {
   std::vector<Port> ports;
   ports.reserve(graph.outputs.size());
   for (const ir::Value& it : graph.outputs)
-    ports.push_back(port_of(fmt::format("output_{}", ports.size()), it, true));
+    ports.push_back(port_of(output_name(ports.size()), it, true));
   return ports;
 }
 

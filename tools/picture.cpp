@@ -10,6 +10,7 @@
 
 #include "base/check.h"
 #include "base/draft.h"
+#include "serving/ports.h"
 #include "serving/signature.h"
 
 namespace tilestitch::tools {
@@ -42,8 +43,7 @@ class Drawing {
     }
     add_steps(0, makers);
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {fmt::format("output_{}", i)}),
-              makers);
+      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {output_name(i)}), makers);
     }
   }
 

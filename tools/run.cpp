@@ -5,6 +5,7 @@
 #include "runtime/strided.h"
 #include "runtime/target.h"
 #include "serving/loaded_program.h"
+#include "serving/ports.h"
 #include "serving/program_file.h"
 #include "tilestitch/profile.h"
 #include "tilestitch/stats.h"
@@ -59,7 +60,7 @@ void expect_nothing_overwritten(const Subject& subject, const RunArguments& argu
 void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {
   if (path.ends_with(".npy")) return formats::write_npy(path, outputs.front());
   formats::NamedTensors named;
-  for (const Tensor& it : outputs) named.emplace(fmt::format("output_{}", named.size()), it);
+  for (const Tensor& it : outputs) named.emplace(output_name(named.size()), it);
   Draft file(path);
   formats::write_safetensors(file, named);
   file.publish();
@@ -80,7 +81,8 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
 
   std::FILE* console = console_beside({arguments.output, arguments.trace, arguments.json});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    fmt::print(console, "output_{}: {}{}\n", i, describe(outputs[i]), first_elements(outputs[i]));
+    fmt::print(console, "{}: {}{}\n", output_name(i), describe(outputs[i]),
+               first_elements(outputs[i]));
   }
   fmt::print(console, "first result after {:.1f} ms, with {} kernel(s) compiled\n", 1e3 * first,
              stats().kernels_compiled);
