@@ -5,21 +5,22 @@
 namespace tilestitch {
 
 std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
-                                                const std::vector<Tensor>& inputs, int threads) {
+                                                const std::vector<Tensor>& inputs, int threads,
+                                                const Versions& versions) {
   const std::scoped_lock lock(turn_);
-  std::map<Key, std::weak_ptr<Part>> known = parts_;
-  std::erase_if(known, [](const auto& it) { return it.second.expired(); });
+  std::map<Key, std::weak_ptr<Part>> made;  // Others see them only once they are filled.
   std::vector<std::shared_ptr<Part>> parts;
   std::vector<Packing> missing;
   for (const CompiledGraph::Preparation& preparation : program.preparations()) {
     std::vector<Tensor> weights;
-    std::vector<const void*> addresses;
-    weights.reserve(preparation.weights.size());
-    addresses.reserve(preparation.weights.size());
+    Key key{preparation.recipe, program.device().index(), {}};
     for (const int position : preparation.weights) {
-      addresses.push_back(weights.emplace_back(inputs.at(position)).raw_data());
+      std::get<2>(key).emplace_back(weights.emplace_back(inputs.at(position)).raw_data(),
+                                    versions.contains(position) ? versions.at(position) : "");
     }
-    std::weak_ptr<Part>& entry = known[{preparation.recipe, addresses, program.device().index()}];
+    const auto known = parts_.find(key);
+    std::weak_ptr<Part>& entry = made[key];
+    if (entry.expired() && known != parts_.end()) entry = known->second;
     if (parts.emplace_back(entry.lock())) continue;
     entry = parts.back() = std::make_shared<Part>(Part{weights, {}});
     missing.push_back({preparation, std::move(weights), parts.back()->prepared});
@@ -36,7 +37,8 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
     }
   }
   const NoFork publishing;
-  parts_.swap(known);
+  std::erase_if(parts_, [](const auto& it) { return it.second.expired(); });
+  parts_.merge(made);
   return prepared;
 }
 

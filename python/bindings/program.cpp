@@ -10,6 +10,7 @@
 #include "base/number.h"
 #include "compiler/passes/passes.h"
 #include "driver/compiled_graph.h"
+#include "driver/frozen_weights.h"
 #include "frontends/cpp/churn.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
@@ -94,12 +95,6 @@ struct Prepared {
   std::vector<Tensor> tensors;
 };
 
-void join_prepared(Prepared* self, const std::vector<const Prepared*>& parts) {
-  new (self) Prepared;
-  for (const Prepared* part : parts)
-    std::ranges::copy(part->tensors, std::back_inserter(self->tensors));
-}
-
 std::vector<Tensor> borrow_all(const ObjectList& objects) {
   std::vector<Tensor> tensors;
   tensors.reserve(objects.size());
@@ -120,17 +115,25 @@ ObjectList run(const CompiledGraph& program, const ObjectList& inputs, const Pre
   return PythonHost::objects_of(tensors);
 }
 
-Prepared prepare(const CompiledGraph::Preparation& preparation, const ObjectList& weights,
-                 int threads, std::uintptr_t stream) {
-  const UseStream on_stream(preparation.executable->device(), as_stream(stream));
-  std::vector<Tensor> tensors = borrow_all(weights);
+Prepared prepared_for(FrozenWeights& cache, const CompiledGraph& program, const ObjectList& inputs,
+                      const FrozenWeights::Versions& versions, int threads, std::uintptr_t stream) {
+  const UseStream on_stream(program.device(), as_stream(stream));
+  const std::vector<Tensor> tensors = borrow_all(inputs);
   const WithoutGil unlocked;
-  return {preparation.run(std::move(tensors), threads)};
+  return {cache.prepared_for(program, tensors, threads, versions)};
+}
+
+/// The positions of the inputs that are frozen.
+std::vector<int> weights_of(const CompiledGraph& program) {
+  std::vector<int> positions;
+  for (const CompiledGraph::Preparation& it : program.preparations())
+    positions.insert(positions.end(), it.weights.begin(), it.weights.end());
+  return positions;
 }
 
 /// The tensors' addresses, and the first, middle and last element of each one on the host. A GPU
 /// would have to be waited for.
-nb::tuple glance(const ObjectList& objects) {
+nb::tuple addresses_and_sample(const ObjectList& objects) {
   Sizes addresses;
   std::string bytes;
   for (const Tensor& tensor : borrow_all(objects)) {
@@ -222,12 +225,11 @@ void bind_program(nb::module_& module) {
            [](const DiskCache& cache, const std::string& key, const std::string& text) {
              cache.write(digest({key}), EntryKind::import, text);
            });
-  nb::class_<Prepared>(module, "Prepared").def("__init__", join_prepared);
-  using Preparation = CompiledGraph::Preparation;
-  nb::class_<Preparation>(module, "Preparation")
-      .def_prop_ro("weights", [](const Preparation& it) { return it.weights; })
-      .def_prop_ro("recipe", [](const Preparation& it) { return to_string(it.recipe); })
-      .def("run", prepare);
+  nb::class_<Prepared>(module, "Prepared").def(nb::init<>());
+  nb::class_<FrozenWeights>(module, "FrozenWeights")
+      .def(nb::init<>())
+      .def("prepared_for", prepared_for)
+      .def("forget", &FrozenWeights::forget, nb::call_guard<WithoutGil>());
   nb::class_<CompiledGraph>(module, "Program")
       .def(
           "__init__",
@@ -238,13 +240,13 @@ void bind_program(nb::module_& module) {
             new (self) CompiledGraph(ir::check_measured_sizes(graph), settings, dumper);
           },
           "graph"_a, "settings"_a, "threads"_a, "dumper"_a.none())
-      .def_prop_ro("preparations", &CompiledGraph::preparations, nb::rv_policy::copy)
+      .def_prop_ro("weights", weights_of)
       .def("report", &CompiledGraph::report, nb::call_guard<WithoutGil>())
       .def("run", run);
   nb::class_<Churn>(module, "Churn").def(nb::init<std::string>()).def("note", &Churn::note);
   module.attr("MOST_VERSIONS") = kMostVersions;
   module.def("borrow_through", borrow_through);
-  module.def("glance", glance);
+  module.def("addresses_and_sample", addresses_and_sample);
   module.def("digest_memory", digest_memory);
   module.def("any_overlap", [](const ObjectList& objects, const Sizes& positions) {
     return any_overlap(borrow_all(objects), positions);

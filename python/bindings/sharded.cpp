@@ -215,7 +215,6 @@ void make_graph(ShardedGraph* self, const ir::Graph& graph, const Mesh& mesh,
 
 void bind_programs(nb::module_& module) {
   nb::class_<Distribution>(module, "Distribution").def("__init__", make_distribution);
-  nb::class_<FrozenWeights>(module, "FrozenWeights").def(nb::init<>());
   nb::class_<ShardedGraph>(module, "ShardedGraph")
       .def("__init__", make_graph, Unlocked())
       .def("report", &ShardedGraph::report, Unlocked())

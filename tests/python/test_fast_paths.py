@@ -1,6 +1,5 @@
 """Each rewrite that exists for speed: that it happens, and that the answer stays."""
 
-import gc
 import json
 import math
 import re
@@ -248,15 +247,16 @@ def test_bfloat16_layers(depth, freeze):
 def test_graphs_share_one_packed_copy_and_drop_it_when_it_is_stale():
     layer = nn.Linear(40, 70).requires_grad_(False)
     fast = compiled(layer, dynamic=False, freeze=True)
-    gc.collect()
-    before = len(frozen._parts)
+    tilestitch.repack()  # What earlier tests have left goes.
     for _ in range(2):
         for weight in layer.parameters():
             weight.copy_(whole_numbers(*weight.shape))
-        for rows in (3, 9, 20):
+        for graphs, rows in enumerate((3, 9, 20), 1):
             x = whole_numbers(rows, 40)
+            # Only the first graph packs, and the others have then let go of the stale copy.
+            assert has(launched(fast, x), "elementwise") == (graphs == 1)
+            assert sum(len(it._entries) for it in frozen._programs) == graphs
             assert_close(fast(x), layer(x), exact=True)
-            assert len(frozen._parts) == before + 1
 
 
 def masked_attention(q, k, v, mask):

@@ -114,7 +114,7 @@ def test_hashing_ends_with_the_alias(layer, monkeypatch):
     fast(X)
     del alias
     fast(X)
-    monkeypatch.setattr(frozen.FrozenWeights, "_renewed", None)
+    monkeypatch.setattr(frozen.WatchedWeights, "_renewed", None)
     assert_close(fast(X), layer(X))
 
 
@@ -147,7 +147,7 @@ def test_reading_packs_nothing_again(layer):
 def test_calls_hash_nothing(layer, monkeypatch):
     fast, unfrozen = compiled(layer, freeze=True), compiled(lambda x: layer(x))
     assert packs(fast)
-    monkeypatch.setattr(frozen.FrozenWeights, "_renewed", None)
+    monkeypatch.setattr(frozen.WatchedWeights, "_renewed", None)
     assert_close(unfrozen(X), layer(X))
     assert_close(fast(X), layer(X))
 

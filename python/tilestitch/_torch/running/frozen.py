@@ -1,4 +1,4 @@
-"""Keeps folded and packed weights for as long as they are valid, once for all graphs.
+"""Notices when frozen weights change. The packed copies are in the C++ cache, FrozenWeights.
 
 Dynamo reuses one graph for every instance of a model class, and does not watch the weights. So each
 call checks which weights it brings, and whether they have changed.
@@ -16,8 +16,8 @@ import torch
 from tilestitch import _core
 from tilestitch._torch.running.writes import Clock, Watch, is_marked, refreshed_watches
 
-_NOTHING = _core.Prepared([])
-#: In bytes. It covers a batch norm's statistics, which training updates without any signal.
+_NOTHING = _core.Prepared()
+#: In bytes. It is enough for a batch norm's statistics, which training updates without a signal.
 _LARGEST_POLLED = 1 << 15
 
 
@@ -27,31 +27,31 @@ def is_unversioned(value: object) -> bool:
 
 class _State(NamedTuple):
     addresses: tuple[int, ...]
-    #: A few elements. They give away most writes from outside PyTorch, which nothing else can.
+    #: A few elements. They reveal most writes from outside PyTorch, which give no other sign.
     sample: bytes
-    #: Another tensor on the same memory counts its versions afresh.
+    #: A new tensor on the same memory has a new version counter, which may equal the old one.
     identities: tuple[int, ...]
     versions: tuple[int, ...]
 
     @classmethod
     def of(cls, weights: list[torch.Tensor]) -> "_State":
         versions = tuple([weight._version for weight in weights])
-        addresses, sample = _core.glance(weights)
+        addresses, sample = _core.addresses_and_sample(weights)
         return cls(addresses, sample, tuple(map(id, weights)), versions)
 
 
 def _is_polled(weight: torch.Tensor, watch: Watch) -> bool:
-    """Whether each call hashes it: a small buffer that has no mark has no signal either."""
+    """Whether each call hashes it. A buffer without a copy-on-write mark gives no signal."""
     is_buffer = weight.is_cpu and not isinstance(weight, torch.nn.Parameter)
     return is_buffer and not watch.has_mark and weight.nbytes <= _LARGEST_POLLED
 
 
-class _Quiet:
-    """Tells cheaply that no watch of these weights could have news."""
+class _QuickCheck:
+    """What each call checks. If it holds, no watch of these weights needs to be refreshed."""
 
     def __init__(self, weights: list[torch.Tensor], watches: list[Watch], moment: int) -> None:
-        is_open = any(it.has_live_alias or it.is_signalled for it in watches)
-        self._moment = None if is_open else moment
+        may_have_changed = any(it.has_live_alias or it.is_signalled for it in watches)
+        self._moment = None if may_have_changed else moment
         self._marked = [it.has_mark for it in watches]
         self.polled = list(map(_is_polled, weights, watches))
         self._digest = self._poll(weights)
@@ -69,28 +69,20 @@ class _Quiet:
 
 
 @dataclass(frozen=True)
-class _Part:
-    """What one preparation has made."""
-
-    prepared: _core.Prepared
-
-
-@dataclass(frozen=True)
 class _Entry:
     """What one program needs for one instance of its model."""
 
     state: _State
     generations: list[int]
-    quiet: _Quiet
-    parts: list[_Part]
+    check: _QuickCheck
     prepared: _core.Prepared
     #: They drop the entry when a weight is freed, before another can get its address.
     finalizers: list[weakref.ref[torch.UntypedStorage]]
 
 
-#: By recipe, and the state and generations of its weights. It lives as long as an entry has it.
-_parts = weakref.WeakValueDictionary[tuple[str, _State, tuple[int, ...]], _Part]()
-_programs = weakref.WeakSet["FrozenWeights"]()
+#: All graphs share it. It keeps a packed weight for as long as an entry holds that.
+_cache = _core.FrozenWeights()
+_programs = weakref.WeakSet["WatchedWeights"]()
 _preparing = threading.RLock()
 
 
@@ -113,13 +105,14 @@ def forget_all() -> None:
         Repacks.count += 1
         for program in _programs:
             program._entries.clear()
-        _parts.clear()
+        _cache.forget()
 
 
-class FrozenWeights:
+class WatchedWeights:
+    """The frozen weights of one program."""
+
     def __init__(self, program: _core.Program) -> None:
-        self._preparations = program.preparations
-        self._positions = [position for it in self._preparations for position in it.weights]
+        self._program, self._positions = program, program.weights
         self._entries: dict[tuple[int, ...], _Entry] = {}
         with _preparing:
             _programs.add(self)
@@ -133,55 +126,42 @@ class FrozenWeights:
         except RuntimeError:
             if not any(map(is_unversioned, weights)):
                 raise
-            return _core.Prepared(
-                [
-                    it.run([inputs[i] for i in it.weights], threads, stream)
-                    for it in self._preparations
-                ]
-            )
+            # Nothing would tell of their changes, so they are packed for this call alone.
+            return _core.FrozenWeights().prepared_for(self._program, inputs, {}, threads, stream)
         entry = self._entries.get(state.addresses)
-        if entry is not None and entry.state == state and entry.quiet.holds(weights):
+        if entry is not None and entry.state == state and entry.check.holds(weights):
             return entry.prepared
         del entry
         with _preparing:
-            return self._renewed(weights, state, threads, stream).prepared
+            return self._renewed(inputs, state, threads, stream).prepared
 
     def _renewed(
-        self, weights: list[torch.Tensor], state: _State, threads: int, stream: int
+        self, inputs: list[torch.Tensor], state: _State, threads: int, stream: int
     ) -> _Entry:
+        weights = [inputs[position] for position in self._positions]
         entry = self._entries.get(state.addresses)
         is_same = entry is not None and entry.state == state
-        # A watch's hash must be that of what gets packed.
-        hashed = entry.quiet.polled if entry and is_same else [True] * len(weights)
+        # Before packing, hash every weight: later hashes must be compared with what was packed.
+        hashed = entry.check.polled if entry and is_same else [True] * len(weights)
         watches = refreshed_watches(weights, hashed)
-        quiet = _Quiet(weights, watches, Clock.now)
+        check = _QuickCheck(weights, watches, Clock.now)
         generations = [it.generation for it in watches]
         if entry is not None and is_same and entry.generations == generations:
-            entry = replace(entry, quiet=quiet)
+            entry = replace(entry, check=check)
         else:
             is_stale, entry = entry is not None, None
             # Stale copies go first, in every program, so that there are never two.
             for program in _programs if is_stale else ():
                 program._forget_users_of(set(state.addresses))
-            parts = self._parts_for(weights, generations, threads, stream)
-            prepared = _core.Prepared([part.prepared for part in parts])
+            versions = {
+                position: repr((_State.of([inputs[position]]), generation))
+                for position, generation in zip(self._positions, generations, strict=True)
+            }
+            prepared = _cache.prepared_for(self._program, inputs, versions, threads, stream)
             finalizers = self._finalizers(weights, state.addresses)
-            entry = _Entry(state, generations, quiet, parts, prepared, finalizers)
+            entry = _Entry(state, generations, check, prepared, finalizers)
         self._entries[state.addresses] = entry
         return entry
-
-    def _parts_for(
-        self, weights: list[torch.Tensor], generations: list[int], threads: int, stream: int
-    ) -> list[_Part]:
-        parts, end = [], 0
-        for preparation in self._preparations:
-            start, end = end, end + len(preparation.weights)
-            own = weights[start:end]
-            key = (preparation.recipe, _State.of(own), tuple(generations[start:end]))
-            if (part := _parts.get(key)) is None:
-                part = _parts[key] = _Part(preparation.run(own, threads, stream))
-            parts.append(part)
-        return parts
 
     def _forget_users_of(self, weights: set[int]) -> None:
         for addresses in list(self._entries):

@@ -10,7 +10,7 @@ from tilestitch import _core
 from tilestitch._torch.common.fallbacks import warn_of
 from tilestitch._torch.common.host import Argument, Frame, Items, Operand, allocator_for
 from tilestitch._torch.importing.boundary import Translation
-from tilestitch._torch.running.frozen import FrozenWeights
+from tilestitch._torch.running.frozen import WatchedWeights
 from tilestitch._torch.running.writes import make_writable
 
 _NO_FRAME = Frame((), {}, ())
@@ -34,7 +34,7 @@ class Program:
         if self._gpu is not None:
             settings = settings.for_gpu(self._gpu)
         self._compiled = _core.Program(translation.graph, settings, threads, dumper)
-        self._frozen = FrozenWeights(self._compiled)
+        self._frozen = WatchedWeights(self._compiled)
         self._sources, self._size_names = translation.symbols, translation.sizes
         self._inputs, self._outputs = translation.inputs, translation.outputs
         self._externs = translation.externs
