@@ -1,7 +1,8 @@
 // Vector loops and reductions.
 #pragma once
 
-#include "kernels/cpu/math.h"
+#include "kernels/cpu/exponential.h"
+#include "kernels/cpu/trigonometric.h"
 
 namespace ts {
 
