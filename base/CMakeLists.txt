@@ -1,2 +1,2 @@
 tilestitch_layer(base)
-target_include_directories(tilestitch_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_include_directories(tilestitch_base SYSTEM PRIVATE ${UTF8_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})

@@ -1,26 +1,20 @@
 #include "base/text.h"
 
+#include <utf8.h>
+
 #include <algorithm>
-#include <array>
-#include <bit>
 
 namespace tilestitch {
 namespace {
 
 /// The bytes of the first character, or 0 for a control code or what is not valid in UTF-8 or XML.
-constexpr std::size_t visible_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return lead >= ' ' && lead != 0x7F ? 1 : 0;
-  const std::size_t length = std::countl_one(lead);
-  if (length < 2 || length > std::min<std::size_t>(text.size(), 4)) return 0;
-  int code = lead & (0x7F >> length);
-  for (const char c : text.substr(1, length - 1)) {
-    if ((c & 0xC0) != 0x80) return 0;
-    code = (code << 6) | (c & 0x3F);
-  }
-  constexpr std::array kLowest{0xA0, 0x800, 0x10000};
-  const bool is_reserved = (code >= 0xD800 && code < 0xE000) || code == 0xFFFE || code == 0xFFFF;
-  return code >= kLowest.at(length - 2) && code <= 0x10FFFF && !is_reserved ? length : 0;
+std::size_t visible_length(std::string_view text) {
+  text = text.substr(0, 4);  // No character is longer.
+  if (utf8::find_invalid(text.begin(), text.end()) == text.begin()) return 0;
+  const char* end = text.data();
+  const char32_t code = utf8::unchecked::next(end);
+  const bool is_control = code < ' ' || (code >= 0x7F && code < 0xA0);
+  return is_control || code == 0xFFFE || code == 0xFFFF ? 0 : end - text.data();
 }
 
 }  // namespace
