@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/check.h"
 #include "runtime/cpu/detect.h"
@@ -128,6 +129,15 @@ std::vector<std::string> target_names() {
   for (const NamedTarget& named : named_targets()) names.emplace_back(named.name);
   std::ranges::copy(cuda::architecture_names(), std::back_inserter(names));
   return names;
+}
+
+std::string cpuinfo_field(std::string_view name) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t colon = line.find(':');
+    if (trimmed(line.substr(0, colon)) == name) return std::string(trimmed(line.substr(colon + 1)));
+  }
+  return "";
 }
 
 std::string host_cpu_name() { return host().cpu; }

@@ -7,10 +7,10 @@
 #include <array>
 #include <cstdio>
 #include <ctime>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "runtime/cpu/detect.h"
 #include "runtime/cuda/gpu.h"
 
 namespace tilestitch::tools {
@@ -37,22 +37,12 @@ std::string commit() {
   return ask_git("status --porcelain --untracked-files=no").empty() ? head : head + "-dirty";
 }
 
-std::string about_cpu(const std::string& field) {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    const std::size_t colon = line.find(':');
-    if (trimmed(line.substr(0, colon)) == field)
-      return std::string(trimmed(line.substr(colon + 1)));
-  }
-  return "";
-}
-
 /// As bench/report/context.py spells it, or the dashboard would keep the runs apart.
 std::string hardware(Device device, int cpus, const std::string& machine) {
-  const std::string model = about_cpu("model name");
+  const std::string model = cpuinfo_field("model name");
   std::string text = fmt::format("{} x {}", cpus, model.empty() ? machine : model);
-  if (const std::string family = about_cpu("cpu family"); !family.empty())
-    text += fmt::format(" (family {}, model {})", family, about_cpu("model"));
+  if (const std::string family = cpuinfo_field("cpu family"); !family.empty())
+    text += fmt::format(" (family {}, model {})", family, cpuinfo_field("model"));
   for (const char* cap : {"OMP_NUM_THREADS", "TILESTITCH_THREADS"}) {
     if (const char* value = std::getenv(cap)) text += fmt::format(", {}={}", cap, value);
   }
@@ -68,7 +58,7 @@ Json context_of(Device device) {
           {"host_name", system.nodename},
           {"executable", "tilestitch run"},
           {"num_cpus", CPU_COUNT(&cpus)},
-          {"mhz_per_cpu", static_cast<int>(std::strtod(about_cpu("cpu MHz").c_str(), nullptr))},
+          {"mhz_per_cpu", static_cast<int>(std::strtod(cpuinfo_field("cpu MHz").c_str(), nullptr))},
           {"caches", Json::array()},
           {"library_build_type", "release"},
           {"tilestitch_format", "1"},

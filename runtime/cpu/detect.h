@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tilestitch {
@@ -14,5 +15,8 @@ struct Cpu {
 
 /// The one that this process runs on.
 Cpu detect_cpu();
+
+/// A field of the first CPU in /proc/cpuinfo. It is empty if there is no such field.
+std::string cpuinfo_field(std::string_view name);
 
 }  // namespace tilestitch

@@ -1,8 +1,7 @@
-// Stands in for cpu.cpp. It knows only the features that target.cpp asks about.
+// Stands in for detect.cpp. It knows only the features that target.cpp asks about.
 #include <sys/utsname.h>
 
 #include <array>
-#include <fstream>
 #include <string_view>
 #include <utility>
 
@@ -27,21 +26,14 @@ constexpr std::array<Spellings, 10> kFeatures{{
     {" asimd ", "+neon"},
 }};
 
-std::string listed_features() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("flags") || line.starts_with("Features")) return line + ' ';
-  }
-  return {};
-}
-
 }  // namespace
 
 Cpu detect_cpu() {
   utsname system{};
   uname(&system);
   Cpu cpu{system.machine, "generic", {}};
-  const std::string listed = listed_features();
+  // x86 lists them under the first name, and Arm under the second.
+  const std::string listed = " " + cpuinfo_field("flags") + cpuinfo_field("Features") + " ";
   for (const auto& [in_linux, in_llvm] : kFeatures) {
     if (listed.find(in_linux) != std::string::npos) cpu.features.emplace_back(in_llvm);
   }
