@@ -26,9 +26,10 @@ void swap_bytes(const Tensor& dense) {
 Tensor view_of(const Bytes& data, const NpyHeader& header) {
   const Sizes& shape = header.shape;
   if (!header.is_column_major) return tensor_over(data, header.dtype, shape);
-  const Tensor turned = tensor_over(data, header.dtype, {shape.rbegin(), shape.rend()});
-  return Tensor::borrow(turned.raw_data(), header.dtype, shape,
-                        {turned.strides().rbegin(), turned.strides().rend()}, turned.owner());
+  const Tensor transposed = tensor_over(data, header.dtype, {shape.rbegin(), shape.rend()});
+  return Tensor::borrow(transposed.raw_data(), header.dtype, shape,
+                        {transposed.strides().rbegin(), transposed.strides().rend()},
+                        transposed.owner());
 }
 
 Tensor parse_npy(const Bytes& file) {

@@ -40,9 +40,9 @@ void read_descriptor(std::string_view descriptor, NpyHeader& header) {
 }
 
 /// Reads the few Python literals that a header can hold.
-class Literals {
+class LiteralScanner {
  public:
-  explicit Literals(std::string_view text) : rest_(text) {}
+  explicit LiteralScanner(std::string_view text) : rest_(text) {}
 
   bool accept(std::string_view token) {
     skip_blanks();
@@ -107,7 +107,7 @@ class Literals {
 
 NpyHeader parse_npy_header(std::string_view text) {
   NpyHeader header;
-  Literals in(text);
+  LiteralScanner in(text);
   std::set<std::string_view> missing{"descr", "fortran_order", "shape"};
   in.items("{", "}", [&] {
     const std::string_view key = in.string();

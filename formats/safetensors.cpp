@@ -50,7 +50,7 @@ std::int64_t size_in_file(const Tensor& tensor) {
   return tensor.numel() * bytes_of(tensor.dtype());
 }
 
-/// Parsing takes far more memory for a list or an object than its two characters suggest.
+/// A parsed list or object takes far more memory than its two brackets, so they are counted first.
 Json parse_header(std::string_view text) {
   limits::kHeaderBytes.expect(std::ssize(text));
   constexpr int kBracketsForEachTensor = 4;  // Its own three, and one to spare for its name.
@@ -76,7 +76,7 @@ NamedTensors parse_safetensors(const Bytes& file) {
     } catch (const std::exception& error) {
       fail("the tensor '{}': {}", item.key(), error.what());
     }
-    // Misaligned ones are copied, so overlaps could fill any memory.
+    // Misaligned tensors are copied, so a small file of overlapping ones could exhaust the memory.
     if (bytes > std::ssize(data.view)) fail("its tensors overlap");
   }
   limits::kTensors.expect(std::ssize(tensors));
@@ -90,7 +90,8 @@ NamedTensors read_safetensors(const std::string& path) {
 }
 
 void write_safetensors(Draft& file, const NamedTensors& tensors) {
-  // The format allows no gaps, so those that keep the next one aligned go first.
+  // The format allows no padding. To keep tensors aligned, those whose size is a multiple of
+  // kAlignment go first, and the others follow from the widest dtype down.
   std::vector<std::pair<std::string, Tensor>> order(tensors.begin(), tensors.end());
   std::ranges::stable_sort(order, std::greater{}, [](const auto& named) {
     return size_in_file(named.second) % kAlignment == 0 ? kAlignment

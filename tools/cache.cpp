@@ -43,10 +43,10 @@ void expect_trusted(const std::string& path) {
 
 struct Contents {
   Bundle entries;
-  std::map<EntryName, std::string> refusals{};  ///< Of those that cannot be trusted or read.
+  std::map<EntryName, std::string> refusals{};  ///< Why an entry cannot be trusted or read.
 };
 
-/// Of a folder or a bundle. An entry that others remove meanwhile is left out.
+/// The entries of a folder or a bundle. One that another process removes meanwhile is left out.
 Contents contents_of(const std::string& path) {
   if (fs::is_regular_file(path)) return {read_bundle(path)};
   Contents contents;
@@ -89,7 +89,7 @@ Tune level_of(EntryKind kind, const Bytes& content) {
   return Tune::off;
 }
 
-/// One who forgets that `pack` takes the bundle's name may give it the program's.
+/// `pack` takes the path of the bundle. A user who gives it a program's would lose that program.
 void expect_no_program_at(const std::string& path) {
   if (std::error_code unknown; is_stream(path) || !fs::is_regular_file(path, unknown)) return;
   const Bytes old = load_file(path);
@@ -180,7 +180,7 @@ void pack_cache(const std::string& path, bool with_weights, const Options& optio
   bool is_private = false;
   for (const std::string& place : places_of(settings)) {
     const auto [entries, refusals] = contents_of(place);
-    // A bundle would make them look trustworthy, and one without them would be incomplete.
+    // Packing an untrusted entry would hide where it came from, and skipping it would leave a gap.
     for (const auto& [name, reason] : refusals) {
       if (is_wanted(name)) fail("cannot pack '{}/{}': {}", place, name, reason);
     }
@@ -196,7 +196,7 @@ void pack_cache(const std::string& path, bool with_weights, const Options& optio
   }
   if (bundle.empty()) fail("the cache '{}' has nothing to pack", settings.cache_dir);
   write_bundle(path, bundle, is_private);
-  fmt::print(console_beside({path}), "{} has {}\n", path, totals_of(bundle));
+  fmt::print(stream_for_messages({path}), "{} has {}\n", path, totals_of(bundle));
 }
 
 void unpack_cache(const std::string& path, const Options& options) {

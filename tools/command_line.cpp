@@ -64,10 +64,10 @@ class CommandLine {
     command.add_option(flag, words, meaning)->allow_extra_args(false);
   }
 
-  void add_subject(CLI::App& command) {
-    command.add_option("graph", subject_.path, "A .tsg file")->required();
-    command.add_option("--entry", subject_.entry, "The entry point, if there are several");
-    add_repeatable(command, "--dim", subject_.dims, "A size, such as batch=8");
+  void add_entry_arguments(CLI::App& command) {
+    command.add_option("graph", entry_.path, "A .tsg file")->required();
+    command.add_option("--entry", entry_.entry, "The entry point, if there are several");
+    add_repeatable(command, "--dim", entry_.dims, "A size, such as batch=8");
   }
 
   void add_mesh(CLI::App& command) {
@@ -96,7 +96,7 @@ class CommandLine {
 
   void add_run() {
     CLI::App& command = add(app_, "run", "Run a saved program, and time it");
-    add_subject(command);
+    add_entry_arguments(command);
     add_repeatable(command, "--input", running_.inputs,
                    "x.npy, name=x.npy or inputs.safetensors; the others are random");
     command.add_option("--output", running_.output,
@@ -107,16 +107,16 @@ class CommandLine {
     command.add_option("--trace", running_.trace, "Write a Chrome trace to this file");
     command.add_option("--json", running_.json,
                        "Write the times to this file, as Google Benchmark does");
-    command.callback([this] { run(subject_, running_, options_); });
+    command.callback([this] { run(entry_, running_, options_); });
   }
 
   void add_explain() {
     CLI::App& command = add(app_, "explain", "Show the subgraphs, kernels and configs of a graph");
-    add_subject(command);
+    add_entry_arguments(command);
     command.add_option("--picture", file_,
                        "Draw the plan: a .dot file, or with Graphviz .svg, .png or .pdf");
     add_mesh(command);
-    command.callback([this] { explain(subject_, warming_.mesh, file_, options_); });
+    command.callback([this] { explain(entry_, warming_.mesh, file_, options_); });
   }
 
   void add_cache() {
@@ -143,7 +143,7 @@ class CommandLine {
   CLI::App app_{"Warms up, runs and explains saved Tilestitch programs", "tilestitch"};
   Options options_;
   WarmArguments warming_;
-  Subject subject_;
+  EntryArguments entry_;
   RunArguments running_;
   std::string file_;
   std::optional<int> mebibytes_;
@@ -162,7 +162,7 @@ int execute(int argc, const char* const* argv) {
     finish_standard_output();
     return status;
   } catch (const std::exception& error) {
-    // A failure to print does not name its file.
+    // The error of a failed print does not say which stream it was.
     const char* subject = std::ferror(stdout) != 0 ? "standard output: " : "";
     std::fflush(stdout);
     std::fprintf(stderr, "tilestitch: error: %s%s\n", subject, error.what());

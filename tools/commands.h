@@ -31,7 +31,7 @@ struct WarmArguments {
 int warm(const WarmArguments& arguments, const Options& options);
 
 /// One entry point of a graph, at some sizes.
-struct Subject {
+struct EntryArguments {
   std::string path;
   std::string entry;
   Words dims;
@@ -45,9 +45,9 @@ struct RunArguments {
   std::string trace;
   std::string json;
 };
-void run(const Subject& subject, const RunArguments& arguments, const Options& options);
+void run(const EntryArguments& which, const RunArguments& arguments, const Options& options);
 
-void explain(const Subject& subject, const MeshArguments& mesh, const std::string& picture,
+void explain(const EntryArguments& which, const MeshArguments& mesh, const std::string& picture,
              const Options& options);
 
 void info(const Options& options);

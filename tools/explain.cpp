@@ -11,13 +11,13 @@
 
 namespace tilestitch::tools {
 
-void explain(const Subject& subject, const MeshArguments& mesh, const std::string& picture,
+void explain(const EntryArguments& which, const MeshArguments& mesh, const std::string& picture,
              const Options& options) {
-  const std::vector<ir::Entry> entries = read_program(subject.path);
-  expect_apart({{"--picture", picture}}, files_of_program(subject.path));
-  const ir::Entry& entry = choose_entry(entries, subject.entry, &ir::Entry::name);
-  const Bindings sizes = single_sizes(subject.dims, entry.graph);
-  if (!subject.dims.empty()) Signature(entry.graph).expect_allowed(sizes);
+  const std::vector<ir::Entry> entries = read_program(which.path);
+  expect_distinct_files({{"--picture", picture}}, files_of_program(which.path));
+  const ir::Entry& entry = choose_entry(entries, which.entry, &ir::Entry::name);
+  const Bindings sizes = single_sizes(which.dims, entry.graph);
+  if (!which.dims.empty()) Signature(entry.graph).expect_allowed(sizes);
   sharding::Expansion::Local first_rank{ir::with_typical(entry.graph, sizes), {}};
   const NamedPlacements placed = parse_placed(mesh);
   if (const Sizes shape = parse_mesh(mesh.shape); !shape.empty()) {
@@ -33,7 +33,7 @@ void explain(const Subject& subject, const MeshArguments& mesh, const std::strin
                           runs_here ? std::nullopt : std::optional(Compilation::Warming{}));
   compilation.store_all([](double /*part*/) {});
 
-  std::FILE* console = console_beside({picture});
+  std::FILE* console = stream_for_messages({picture});
   fmt::print(console, "entry {}, for {}\n", visible(entry.name), compilation.occasion());
   for (const ir::Value& it : graph.inputs()) {
     if (role_of(it) == Role::argument)

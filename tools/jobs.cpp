@@ -17,20 +17,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<Order> orders_in(const fs::path& path) {
+std::vector<GraphRequest> requests_in(const fs::path& path) {
   if (!fs::is_directory(path)) {
     return strcasecmp(path.extension().c_str(), ".toml") == 0 ? read_manifest(path)
-                                                              : std::vector<Order>{{path}};
+                                                              : std::vector<GraphRequest>{{path}};
   }
   std::set<fs::path> manifests;
   for (const fs::path& it : fs::directory_iterator(path)) {
     if (it.extension() == ".toml") manifests.insert(it);
   }
   if (manifests.empty()) fail("the folder '{}' has no manifest", path.string());
-  std::vector<Order> orders;
+  std::vector<GraphRequest> requests;
   for (const fs::path& it : manifests)
-    std::ranges::move(read_manifest(it), std::back_inserter(orders));
-  return orders;
+    std::ranges::move(read_manifest(it), std::back_inserter(requests));
+  return requests;
 }
 
 Words split_at_commas(const Words& flags) {
@@ -42,9 +42,9 @@ Words split_at_commas(const Words& flags) {
   return words;
 }
 
-class Lister {
+class JobBuilder {
  public:
-  Lister(const WarmArguments& arguments, Options options)
+  JobBuilder(const WarmArguments& arguments, Options options)
       : dims_(parse_dims(arguments.dims)),
         targets_(split_at_commas(arguments.targets)),
         mesh_(parse_mesh(arguments.mesh.shape)),
@@ -53,38 +53,38 @@ class Lister {
     if (!arguments.budget.empty()) options_.tune = options_.tune.value_or(Tune::full);
   }
 
-  void add(Order order) {
-    auto& entries = files_[{order.path, order.is_recorded}];
+  void add(GraphRequest request) {
+    auto& entries = files_[{request.path, request.is_recorded}];
     if (!entries) {
       entries = std::make_shared<const std::vector<ir::Entry>>(
-          order.is_recorded ? read_entries(order.path) : read_program(order.path));
+          request.is_recorded ? read_entries(request.path) : read_program(request.path));
     }
     Bindings symbols;
     for (const ir::Entry& it : *entries)
       symbols.insert(it.graph.symbols.begin(), it.graph.symbols.end());
-    for (const auto& [name, sizes] : order.dims) {
+    for (const auto& [name, sizes] : request.dims) {
       if (!symbols.contains(name)) refuse_unknown_size(name, symbols);
     }
     symbols_.merge(symbols);
-    if (!order.is_recorded) expect_each_matches(placed_, *entries);
+    if (!request.is_recorded) expect_each_matches(placed_, *entries);
 
     // A flag beats the manifest.
-    for (const auto& [name, sizes] : dims_) order.dims[name] = sizes;
+    for (const auto& [name, sizes] : dims_) request.dims[name] = sizes;
     Options options = options_;
-    options.tune = options.tune ? options.tune : order.options.tune;
-    options.freeze = options.freeze ? options.freeze : order.options.freeze;
-    Job job{order.path,
+    options.tune = options.tune ? options.tune : request.options.tune;
+    options.freeze = options.freeze ? options.freeze : request.options.freeze;
+    Job job{request.path,
             entries,
             nullptr,
             {},
             detail::settings_for_loading(options),
-            order.is_recorded,
-            options.tune.has_value() && !order.is_recorded};
-    if (!targets_.empty()) order.targets = targets_;
-    if (order.targets.empty()) order.targets = {job.settings.target};
-    for (const std::string& target : order.targets) {
+            request.is_recorded,
+            options.tune.has_value() && !request.is_recorded};
+    if (!targets_.empty()) request.targets = targets_;
+    if (request.targets.empty()) request.targets = {job.settings.target};
+    for (const std::string& target : request.targets) {
       find_target(job.settings.target = target);
-      for (const ir::Entry& entry : *entries) add_sizes(job, entry, order.dims);
+      for (const ir::Entry& entry : *entries) add_sizes(job, entry, request.dims);
     }
   }
 
@@ -153,18 +153,18 @@ std::string to_string(const Job& job) {
 }
 
 std::vector<Job> jobs_for(const WarmArguments& arguments, const Options& options) {
-  Lister lister(arguments, options);
+  JobBuilder builder(arguments, options);
   for (const std::string& path : arguments.paths) {
-    for (const Order& order : orders_in(path)) {
+    for (const GraphRequest& request : requests_in(path)) {
       try {
-        lister.add(order);
+        builder.add(request);
       } catch (const UserError& error) {
-        if (std::string_view(error.what()).find(order.path.string()) != std::string::npos) throw;
-        fail("{}: {}", order.path.string(), error.what());
+        if (std::string_view(error.what()).find(request.path.string()) != std::string::npos) throw;
+        fail("{}: {}", request.path.string(), error.what());
       }
     }
   }
-  return lister.finish();
+  return builder.finish();
 }
 
 }  // namespace tilestitch::tools

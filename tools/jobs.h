@@ -16,9 +16,9 @@ struct Job {
   const ir::Entry* entry = nullptr;
   Bindings sizes;  ///< Those that were asked for. The others are the graph's typical ones.
   Settings settings;
-  bool is_recorded = false;
-  bool level_was_given = false;
-  std::optional<std::int64_t> rank{};  ///< Of a mesh. The entry is then that rank's graph.
+  bool is_recorded = false;      ///< See GraphRequest.
+  bool level_was_given = false;  ///< Whether a flag or the manifest asked for a level of tuning.
+  std::optional<std::int64_t> rank{};  ///< With a mesh, the rank whose graph `entry` is.
 };
 
 /// "model.tsg decode batch=8 for x86-64-v3"

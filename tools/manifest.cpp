@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kFormatVersion = 1;
 
-/// Gives what `read` refuses the place of the node.
+/// Runs `read`, and adds this place in the file to any error that it throws.
 template <class Read>
 void at(const toml::source_region& place, const Read& read) {
   try {
@@ -21,7 +21,7 @@ void at(const toml::source_region& place, const Read& read) {
   }
 }
 
-/// A value, or each of an array's, as it would be spelled in a flag.
+/// Passes `take` the value, or each item of an array, as the text that a flag would have for it.
 template <class Take>
 void for_each_word(const toml::node& node, const Take& take) {
   if (const toml::array* items = node.as_array()) {
@@ -52,21 +52,22 @@ SizeLists read_dims(const toml::node& node, std::int64_t& total) {
   return dims;
 }
 
-void read_field(std::string_view key, const toml::node& value, Order& order, std::int64_t& sizes) {
+void read_field(std::string_view key, const toml::node& value, GraphRequest& request,
+                std::int64_t& sizes) {
   if (key == "path") {
     if (!value.is_string()) fail("'path' must be a string");
-    order.path = value.ref<std::string>();
+    request.path = value.ref<std::string>();
   } else if (key == "dims") {
-    order.dims = read_dims(value, sizes);
+    request.dims = read_dims(value, sizes);
   } else if (key == "targets") {
-    for_each_word(value,
-                  [&](const std::string& name) { find_target(order.targets.emplace_back(name)); });
+    for_each_word(
+        value, [&](const std::string& name) { find_target(request.targets.emplace_back(name)); });
   } else if (key == "tune" || key == "freeze") {
     if (value.is_array()) fail("'{}' takes one value", key);
-    for_each_word(value, [&](const std::string& word) { set_option(order.options, key, word); });
+    for_each_word(value, [&](const std::string& word) { set_option(request.options, key, word); });
   } else if (key == "recorded") {
     if (!value.is_boolean()) fail("'recorded' must be true or false");
-    order.is_recorded = value.ref<bool>();
+    request.is_recorded = value.ref<bool>();
   } else {
     fail("unknown key '{}'; the keys are: path, dims, targets, tune, freeze, recorded", key);
   }
@@ -83,7 +84,7 @@ void expect_version(const toml::table& root) {
   });
 }
 
-std::vector<Order> read_orders(const toml::table& root) {
+std::vector<GraphRequest> read_requests(const toml::table& root) {
   expect_version(root);
   for (const auto& item : root) {
     if (item.first == "version" || (item.first == "graph" && item.second.is_array_of_tables()))
@@ -91,19 +92,19 @@ std::vector<Order> read_orders(const toml::table& root) {
     at(item.first.source(), [&] { fail("expected [[graph]], but found '{}'", item.first.str()); });
   }
   at(root.source(), [&] { root.contains("graph") ? void() : fail("it has no [[graph]]"); });
-  std::vector<Order> orders;
+  std::vector<GraphRequest> requests;
   std::int64_t sizes = 0;
   for (const toml::node& graph : *root.get_as<toml::array>("graph")) {
-    Order& order = orders.emplace_back();
+    GraphRequest& request = requests.emplace_back();
     for (const auto& item : *graph.as_table()) {
-      at(item.first.source(), [&] { read_field(item.first, item.second, order, sizes); });
+      at(item.first.source(), [&] { read_field(item.first, item.second, request, sizes); });
     }
-    at(graph.source(), [&] { order.path.empty() ? fail("this graph has no 'path'") : void(); });
+    at(graph.source(), [&] { request.path.empty() ? fail("this graph has no 'path'") : void(); });
   }
-  return orders;
+  return requests;
 }
 
-/// Just past the string that starts at `start`.
+/// The position just past the string that starts at `start`.
 std::size_t end_of_string(std::string_view text, std::size_t start) {
   const char quote = text[start];
   const std::string marks(text.substr(start).starts_with(std::string(3, quote)) ? 3 : 1, quote);
@@ -137,12 +138,12 @@ toml::table parse_bounded(std::string_view text) {
 
 }  // namespace
 
-std::vector<Order> read_manifest(const std::filesystem::path& path) {
+std::vector<GraphRequest> read_manifest(const std::filesystem::path& path) {
   const Bytes text = load_file(path);
   try {
-    std::vector<Order> orders = read_orders(parse_bounded(text.view));
-    for (Order& order : orders) order.path = path.parent_path() / order.path;
-    return orders;
+    std::vector<GraphRequest> requests = read_requests(parse_bounded(text.view));
+    for (GraphRequest& request : requests) request.path = path.parent_path() / request.path;
+    return requests;
   } catch (const toml::parse_error& error) {
     const auto [line, column] = error.source().begin;
     refuse_other_format(path, text.view, FileFormat::manifest);

@@ -9,7 +9,7 @@
 namespace tilestitch::tools {
 
 /// One graph to warm. What it leaves empty comes from the command line.
-struct Order {
+struct GraphRequest {
   std::filesystem::path path;
   SizeLists dims{};
   std::vector<std::string> targets{};
@@ -19,6 +19,6 @@ struct Order {
 };
 
 /// A malformed one throws UserError with the file, the line, the column and the cause.
-std::vector<Order> read_manifest(const std::filesystem::path& path);
+std::vector<GraphRequest> read_manifest(const std::filesystem::path& path);
 
 }  // namespace tilestitch::tools

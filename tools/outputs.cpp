@@ -17,7 +17,7 @@ std::vector<NamedPath> files_of_program(const std::string& path) {
   return files;
 }
 
-void expect_apart(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs) {
+void expect_distinct_files(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs) {
   for (const NamedPath& output : outputs) {
     if (output.path.empty()) continue;
     for (const NamedPath& input : inputs) {
@@ -28,7 +28,7 @@ void expect_apart(const std::vector<NamedPath>& outputs, std::vector<NamedPath> 
   }
 }
 
-std::FILE* console_beside(const Words& outputs) {
+std::FILE* stream_for_messages(const Words& outputs) {
   const auto is_standard_output = [](const std::string& path) {
     struct stat file{};
     struct stat out{};
@@ -40,7 +40,7 @@ std::FILE* console_beside(const Words& outputs) {
 
 void reserve_standard_streams() {
   for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    // It gets the lowest free number, and fails every read and write as a closed one would.
+    // open() takes the lowest free number. With O_PATH, reads and writes fail as on a closed file.
     if (fcntl(number, F_GETFD) < 0) open("/", O_PATH);
   }
 }

@@ -19,10 +19,10 @@ struct NamedPath {
 std::vector<NamedPath> files_of_program(const std::string& path);
 
 /// Refuses an output that is one of the inputs, or another output.
-void expect_apart(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs);
+void expect_distinct_files(const std::vector<NamedPath>& outputs, std::vector<NamedPath> inputs);
 
 /// Where the text for people goes: standard output, unless one of these files goes there.
-std::FILE* console_beside(const Words& outputs);
+std::FILE* stream_for_messages(const Words& outputs);
 
 /// Keeps any file that the command opens from taking the number of a closed standard stream.
 void reserve_standard_streams();

@@ -35,15 +35,15 @@ class Drawing {
  public:
   Drawing(const ir::Graph& graph, const Blueprint& blueprint) : blueprint_(blueprint) {
     const Plan& plan = blueprint.parts[0].plan;
-    Makers makers;
+    Producers producers;
     for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
       const ir::Value input = graph.inputs()[i];
       if (!input.node->has("weight"))
-        makers[plan.inputs[i]] = add_node("shape=oval", {name_of(input)});
+        producers[plan.inputs[i]] = add_node("shape=oval", {name_of(input)});
     }
-    add_steps(0, makers);
+    add_steps(0, producers);
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {output_name(i)}), makers);
+      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {output_name(i)}), producers);
     }
   }
 
@@ -55,7 +55,7 @@ class Drawing {
 
  private:
   /// By buffer, the node that wrote it last.
-  using Makers = std::map<int, int>;
+  using Producers = std::map<int, int>;
 
   int add_node(std::string_view look, const std::vector<std::string>& lines) {
     nodes_ += fmt::format("n{} [{} {}]\n", count_, look, label_of(lines));
@@ -67,24 +67,24 @@ class Drawing {
   }
 
   /// The first node to touch a buffer is the one that makes it.
-  void connect(const Plan& plan, const std::vector<int>& buffers, int node, Makers& makers) {
+  void connect(const Plan& plan, const std::vector<int>& buffers, int node, Producers& producers) {
     for (const int id : buffers) {
       const Plan::Buffer& buffer = plan.buffers[id];
       const bool is_given =
           buffer.home == Plan::Buffer::Home::input || buffer.home == Plan::Buffer::Home::constant;
-      if (!makers.contains(id) && !is_given) makers[id] = node;
-      if (!makers.contains(id) || makers[id] == node) continue;
+      if (!producers.contains(id) && !is_given) producers[id] = node;
+      if (!producers.contains(id) || producers[id] == node) continue;
       edges_ +=
-          fmt::format("n{} -> n{} [{}]\n", makers[id], node,
+          fmt::format("n{} -> n{} [{}]\n", producers[id], node,
                       label_of({to_string(ir::Type{buffer.dtype, buffer.shape, buffer.opaque})}));
     }
   }
 
-  void add_steps(int position, Makers& makers) {
+  void add_steps(int position, Producers& producers) {
     const Blueprint::Part& part = blueprint_.parts[position];
     for (const Plan::Step& step : part.plan.steps) {
       if (const auto* action = std::get_if<Plan::Action>(&step)) {
-        add_action(part, *action, makers);
+        add_action(part, *action, producers);
         continue;
       }
       const auto& [label, launches] = std::get<Plan::Subgraph>(step);
@@ -94,19 +94,19 @@ class Drawing {
         const Report::Kernel& it = blueprint_.kernels[id].described;
         const int node = add_node("style=filled fillcolor=lightblue",
                                   {fmt::format("kernel {}: {}", id, it.summary), it.config});
-        connect(part.plan, launch.buffers, node, makers);
+        connect(part.plan, launch.buffers, node, producers);
       }
       nodes_ += "}\n";
     }
   }
 
-  void add_action(const Blueprint::Part& part, const Plan::Action& action, Makers& makers) {
+  void add_action(const Blueprint::Part& part, const Plan::Action& action, Producers& producers) {
     const int node =
         add_node("style=filled fillcolor=orange", {to_string(action.kind), action.text});
-    connect(part.plan, action.operands, node, makers);
-    connect(part.plan, action.results, node, makers);
+    connect(part.plan, action.operands, node, producers);
+    connect(part.plan, action.results, node, producers);
     for (const int body : action.bodies) {
-      Makers inner;
+      Producers inner;
       for (const int input : blueprint_.parts[part.bodies[body]].plan.inputs) inner[input] = node;
       open_frame(fmt::format("body {}", body - action.bodies.front()));
       add_steps(part.bodies[body], inner);

@@ -19,10 +19,10 @@ namespace {
 constexpr int kDefaultRepeat = 9;
 
 /// Runs with other sizes or options are other benchmarks.
-std::string benchmark_name(const Subject& subject, const EntryPoint& entry,
+std::string benchmark_name(const EntryArguments& which, const EntryPoint& entry,
                            const std::vector<Tensor>& inputs, const Settings& settings) {
   return fmt::format("{}/{}/{}/{},threads={},tune={}{}{}{}",
-                     std::filesystem::path(subject.path).stem().string(), entry.name(),
+                     std::filesystem::path(which.path).stem().string(), entry.name(),
                      join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
                      settings.tune, settings.freeze ? "" : ",unfrozen",
                      settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
@@ -48,13 +48,14 @@ void expect_can_hold(const std::string& path, std::size_t outputs) {
   }
 }
 
-void expect_nothing_overwritten(const Subject& subject, const RunArguments& arguments) {
+void expect_nothing_overwritten(const EntryArguments& which, const RunArguments& arguments) {
   const NamedPath trace{"--trace", arguments.trace};
   const NamedPath json{"--json", arguments.json};
-  expect_apart({{"--output", arguments.output}, trace, json}, files_of_program(subject.path));
+  expect_distinct_files({{"--output", arguments.output}, trace, json},
+                        files_of_program(which.path));
   // The results may replace an input, to be the next run's.
   for (const std::string& it : arguments.inputs)
-    expect_apart({trace, json}, {{"an input", parse_input(it).path}});
+    expect_distinct_files({trace, json}, {{"an input", parse_input(it).path}});
 }
 
 void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {
@@ -68,18 +69,18 @@ void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) 
 
 }  // namespace
 
-void run(const Subject& subject, const RunArguments& arguments, const Options& options) {
+void run(const EntryArguments& which, const RunArguments& arguments, const Options& options) {
   const Stopwatch since_start;
-  const detail::LoadedProgram program(subject.path, options);
-  const EntryPoint& entry = program.entry(subject.entry);
-  expect_nothing_overwritten(subject, arguments);
+  const detail::LoadedProgram program(which.path, options);
+  const EntryPoint& entry = program.entry(which.entry);
+  expect_nothing_overwritten(which, arguments);
   expect_can_hold(arguments.output, entry.graph().outputs.size());
-  const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, subject.dims);
+  const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, which.dims);
   const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});
   const double first = since_start.seconds();
   if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
 
-  std::FILE* console = console_beside({arguments.output, arguments.trace, arguments.json});
+  std::FILE* console = stream_for_messages({arguments.output, arguments.trace, arguments.json});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     fmt::print(console, "{}: {}{}\n", output_name(i), describe(outputs[i]),
                first_elements(outputs[i]));
@@ -96,8 +97,8 @@ void run(const Subject& subject, const RunArguments& arguments, const Options& o
   const int repeat =
       arguments.repeat == 0 && !arguments.json.empty() ? kDefaultRepeat : arguments.repeat;
   const Settings settings = detail::settings_for_loading(options);
-  Timing timing{benchmark_name(subject, entry, inputs, settings),
-                find_target(settings.target).device, std::vector<double>(repeat)};
+  Timing timing{benchmark_name(which, entry, inputs, settings), find_target(settings.target).device,
+                std::vector<double>(repeat)};
   std::ranges::generate(timing.milliseconds, time_a_call);
   if (std::vector<double> times = timing.milliseconds; !times.empty()) {
     std::ranges::sort(times);

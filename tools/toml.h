@@ -3,11 +3,12 @@
 
 #include <cstdint>
 
-// It asserts things that bad input breaks, and under NDEBUG lets the compiler assume them.
+// Bad input breaks some of its assertions, and under NDEBUG the compiler may assume that they hold.
 #undef NDEBUG
 #define TOML_ASSERT(condition) static_cast<void>(0)
 
-// Its test for white space takes letters such as U+00F6 to be unreachable.
+// Its test for white space marks as unreachable a branch that letters such as U+00F6 do reach. So
+// the header with that test is included first, with a macro that makes the branch return false.
 // clang-format off
 // NOLINTBEGIN(bugprone-macro-parentheses): a header's name can have none.
 #if __has_include(<toml++/impl/preprocessor.hpp>)

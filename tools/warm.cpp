@@ -95,7 +95,8 @@ int check(const std::vector<Job>& jobs, bool as_json) {
   return incomplete == 0 ? 0 : 1;
 }
 
-/// So that no start on this machine has to. A graph may be warmed without its weights.
+/// Packs the weights now, so that programs which start on this machine find them in the cache. It
+/// does nothing for a graph that came without its weights.
 void pack_weights(const Job& job, const ir::Graph& graph) {
   if (job.is_recorded || job.rank || !job.settings.freeze ||
       !std::filesystem::exists(weights_path_of(job.path)))
@@ -136,12 +137,12 @@ Json warm_all(const std::vector<Job>& jobs, double budget, const Stopwatch& stop
   const auto tunes = [](const Job& it) { return find_target(it.settings.target).runs_here; };
   Progress progress(jobs.size());
   Json rows = Json::array();
-  auto sharers = static_cast<double>(std::ranges::count_if(jobs, tunes));
+  auto jobs_to_tune = static_cast<double>(std::ranges::count_if(jobs, tunes));
   for (const Job& job : jobs) {
     progress.start(to_string(job));
     const double left = std::max(budget - stopwatch.seconds(), 0.0);
-    rows.push_back(warm_one(job, left / std::max(sharers, 1.0), progress));
-    if (tunes(job)) --sharers;
+    rows.push_back(warm_one(job, left / std::max(jobs_to_tune, 1.0), progress));
+    if (tunes(job)) --jobs_to_tune;
   }
   return rows;
 }
@@ -155,7 +156,7 @@ int warm(const WarmArguments& arguments, const Options& options) {
   const DiskCache cache(jobs.front().settings);  // It keeps any bundles open for all the jobs.
   if (arguments.check) return check(jobs, arguments.json);
   for (Job& job : jobs) {
-    // A service's variables may be set here too.
+    // The environment may be that of a service, which forbids compiling or records its calls.
     job.settings.compile = Policy::allow;
     job.settings.record.clear();
   }
