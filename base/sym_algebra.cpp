@@ -177,13 +177,16 @@ Split divide(const Sym& a, const Sym& b) {
     return {whole + reduced->quotient, reduced->rest};
   }
   Split result{whole + Sym::of({Kind::floor_div, "", rest, b}), Sym::of({Kind::mod, "", rest, b})};
-  if (const Atom* inner = rest.as_atom()) {
-    if (inner->kind == Kind::floor_div) {
-      result.quotient = whole + floor_div(inner->left, inner->right * b);
-    } else if (inner->kind == Kind::mod) {
-      if (const auto [times, left_over] = split(inner->right, b); left_over == 0) {
-        result = {whole + mod(floor_div(inner->left, b), times), mod(inner->left, b)};
-      }
+  const Sym variable_part = rest - rest.offset();
+  const Atom* inner = variable_part.as_atom();
+  if (inner == nullptr) return result;
+  if (inner->kind == Kind::floor_div) {
+    // (n / 2 + 1) / 2 is (n + 2) / 4, so the sizes in a chain of strided windows have one division.
+    result.quotient =
+        whole + floor_div(inner->left + rest.offset() * inner->right, inner->right * b);
+  } else if (inner->kind == Kind::mod && rest.offset() == 0) {
+    if (const auto [times, left_over] = split(inner->right, b); left_over == 0) {
+      result = {whole + mod(floor_div(inner->left, b), times), mod(inner->left, b)};
     }
   }
   return result;

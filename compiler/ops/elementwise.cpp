@@ -135,4 +135,11 @@ Value rsqrt(Value x) {
   return cast(like(root, 1.0) / root, x.dtype());
 }
 
+Value clamp(Value x, std::optional<Value> low, std::optional<Value> high) {
+  Value result = is_float(x.dtype()) ? x : cast(x, DType::i64);
+  if (low) result = elementwise(Op::max, {cast(*low, result.dtype()), result});
+  if (high) result = elementwise(Op::min, {cast(*high, result.dtype()), result});
+  return cast(result, x.dtype());
+}
+
 }  // namespace tilestitch::ops

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "compiler/ops/sources.h"
@@ -29,6 +30,9 @@ Value remainder(Value a, Value b);
 /// Small exponents become multiplications and roots, as in PyTorch.
 Value power(Value x, Number exponent);
 Value rsqrt(Value x);
+/// `high` wins over a greater `low`. Integers are compared as i64, so that a bound outside the
+/// range of a narrow dtype does not wrap around.
+Value clamp(Value x, std::optional<Value> low, std::optional<Value> high);
 
 /// A literal of x's dtype.
 inline Value like(Value x, Number number) { return literal(x.graph(), number, x.dtype()); }

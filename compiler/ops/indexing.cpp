@@ -88,6 +88,27 @@ Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optio
   return add_indexed(Op::scatter, {x, expand(updates, shape)}, indices, combine, wrap);
 }
 
+Subscripts subscripts_at(Value positions) {
+  Subscripts columns;
+  for (std::int64_t axis = 0; axis < positions.size(1).constant(); ++axis) {
+    columns.emplace_back(reshape(slice(positions, 1, axis, 1), {positions.size(0)}));
+  }
+  return columns;
+}
+
+Value pad_with_edges(Value x, const Shape& before, const Shape& after) {
+  Graph& graph = x.graph();
+  for (auto axis = x.rank() - 1; axis >= 0; --axis) {
+    if (before.at(axis) == 0 && after.at(axis) == 0) continue;
+    const Value places = iota(graph, {before[axis] + x.size(axis) + after.at(axis)}, 0);
+    Subscripts subscripts(axis + 1);
+    subscripts.back() = clamp(places - size_value(graph, before[axis]), size_value(graph, 0),
+                              size_value(graph, x.size(axis) - 1));
+    x = index(x, subscripts, false);
+  }
+  return x;
+}
+
 Value update_slice(Value x, Value part, std::int64_t axis, const Sym& start, bool in_place,
                    const Sym& step) {
   axis = checked_axis("update_slice", x, axis);

@@ -15,6 +15,11 @@ Value index(Value x, const Subscripts& subscripts, bool wrap);
 /// A copy of x in which those elements are replaced by `updates`, or combined with them.
 Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
                 bool wrap);
+/// The columns of what nonzero() gives: one subscript for each axis of its mask.
+Subscripts subscripts_at(Value positions);
+
+/// Like pad(), but it adds copies of the elements at the edges.
+Value pad_with_edges(Value x, const Shape& before, const Shape& after);
 
 /// A copy of x in which `part` replaces the slice that starts at `start`. If x is an input
 /// that is to be updated, say `in_place`: the result can then cost no more than the part.

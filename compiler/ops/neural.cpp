@@ -39,6 +39,14 @@ Value parameter(std::string_view op, Value x, const Axes& axes, Value given) {
   return cast(given, math_type(x.dtype()));
 }
 
+/// The shape in which a vector broadcasts along the channels of x.
+Shape along_channels(std::string_view op, Value x) {
+  if (x.rank() < 2 || !is_float(x.dtype())) {
+    fail("{}({}): it needs a float tensor of at least 2 axes", op, x.type());
+  }
+  return concatenated({x.size(1)}, Shape(x.rank() - 2, 1));
+}
+
 }  // namespace
 
 Value relu(Value x) { return elementwise(Op::max, {like(x, 0.0), x}); }
@@ -102,6 +110,46 @@ Value rms_norm(Value x, std::optional<Value> weight, double epsilon) {
     const Value output = v * rsqrt(mean(v * v, over, true) + epsilon);
     return weight ? output * parameter("rms_norm", x, over, *weight) : output;
   });
+}
+
+Normalized batch_norm(Value x, Value mean, Value variance, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon) {
+  const Shape column = along_channels("batch_norm", x);
+  const auto checked = [&](Value it) { return parameter("batch_norm", x, {1}, it); };
+  const Value center = checked(mean);
+  const Value scale = rsqrt(checked(variance) + epsilon);
+  Value output = (widen(x) - reshape(center, column)) * reshape(scale, column);
+  if (weight) output = output * reshape(checked(*weight), column);
+  if (bias) output = output + reshape(checked(*bias), column);
+  return {cast(output, x.dtype()), center, scale};
+}
+
+Normalized group_norm(Value x, std::int64_t groups, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon) {
+  const Shape column = along_channels("group_norm", x);
+  if (groups < 1 || provably_at_most(1, mod(x.size(1), groups))) {
+    fail("group_norm({}): the channels do not fit {} group(s)", x.type(), groups);
+  }
+  const auto checked = [&](Value it) { return parameter("group_norm", x, {1}, it); };
+  const Sym members = floor_div(x.size(1), groups);
+  const Sym plane = element_count(take(x.shape(), all_axes(x.rank(), {0, 1})));
+  const Value wide = widen(x);
+  const Value grouped = reshape(wide, {x.size(0), groups, members, plane});
+  const Value scale = rsqrt(variance(grouped, {2, 3}, 0, true) + epsilon);
+  const Value center = mean(grouped, {2, 3}, true);
+  Value output;
+  if (weight) {  // A factor and an offset for each channel, which rounds as PyTorch's kernel does.
+    const Value factor = scale * reshape(checked(*weight), {groups, members, 1});
+    Value offset = -center * factor;
+    if (bias) offset = offset + reshape(checked(*bias), {groups, members, 1});
+    const Shape each = concatenated({x.size(0)}, column);
+    output = wide * reshape(factor, each) + reshape(offset, each);
+  } else {
+    output = reshape((grouped - center) * scale, x.shape());
+    if (bias) output = output + reshape(checked(*bias), column);
+  }
+  const Shape statistics{x.size(0), groups};
+  return {cast(output, x.dtype()), reshape(center, statistics), reshape(scale, statistics)};
 }
 
 }  // namespace tilestitch::ops

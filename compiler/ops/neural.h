@@ -30,4 +30,13 @@ Normalized layer_norm(Value x, std::int64_t axes, std::optional<Value> weight,
 /// Over the last axis.
 Value rms_norm(Value x, std::optional<Value> weight, double epsilon);
 
+// These take an x of [batch, channels, ...], and vectors with an element for each channel.
+
+/// With statistics that are given, as in inference.
+Normalized batch_norm(Value x, Value mean, Value variance, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon);
+/// The statistics are [batch, groups]. With a group for each channel, it is instance norm.
+Normalized group_norm(Value x, std::int64_t groups, std::optional<Value> weight,
+                      std::optional<Value> bias, double epsilon);
+
 }  // namespace tilestitch::ops

@@ -66,6 +66,17 @@ Value variance(Value x, const Axes& axes, double correction, bool keep) {
   return cast(reduce(Op::add, deviation * deviation, axes, keep) / freedom, x.dtype());
 }
 
+Value log_sum_exp(Value x, const Axes& axes, bool keep) {
+  expect_float("log_sum_exp", x);
+  const Value wide = widen(x);
+  const Value peak = reduce(Op::max, wide, axes, true);
+  // Subtracting an infinity from itself would make NaN.
+  const Value is_infinite = equal(unary(Op::abs, peak), like(peak, highest(peak.dtype())));
+  const Value shift = where(is_infinite, like(peak, 0.0), peak);
+  const Value total = reduce(Op::add, unary(Op::exp, wide - shift), axes, keep);
+  return cast(unary(Op::log, total) + reshape(shift, total.shape()), x.dtype());
+}
+
 Value position_of(Op extreme, Value x, std::int64_t axis, bool keep) {
   axis = checked_axis(info(extreme).name, x, axis);
   if (x.rank() == 0) return literal(x.graph(), 0.0, DType::i64);

@@ -10,6 +10,8 @@ Value reduce(Op op, Value x, const Axes& axes, bool keep);
 Value mean(Value x, const Axes& axes, bool keep);
 /// Divides by the number of elements less `correction`.
 Value variance(Value x, const Axes& axes, double correction, bool keep);
+/// log(sum(exp(x))), computed so that exp does not overflow.
+Value log_sum_exp(Value x, const Axes& axes, bool keep);
 /// The position of the first maximum or minimum. NaN beats every number.
 Value position_of(Op extreme, Value x, std::int64_t axis, bool keep);
 /// The running sum or product along an axis.

@@ -26,6 +26,11 @@ Value sort_order(Value x, std::int64_t axis, bool descending, const Sym& count) 
   return x.graph().add(Op::sort, {keys}, {{"axis", Sym(axis)}, {"count", count}});
 }
 
+std::pair<Value, Value> top_k(Value x, std::int64_t axis, bool descending, const Sym& count) {
+  const Value order = sort_order(x, axis, descending, count);
+  return {gather(x, axis, order), order};
+}
+
 Value count_nonzero(Value x) {
   return reduce(Op::add, cast(x, DType::boolean), all_axes(x.rank()), false);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "compiler/ops/sources.h"
 
 // Operators that find positions by looking at the elements.
@@ -8,6 +10,8 @@ namespace tilestitch::ops {
 /// The positions of the first `count` elements along an axis, were they sorted. Equal ones keep
 /// their order, and NaN is the greatest.
 Value sort_order(Value x, std::int64_t axis, bool descending, const Sym& count);
+/// Those elements, and their positions.
+std::pair<Value, Value> top_k(Value x, std::int64_t axis, bool descending, const Sym& count);
 
 /// An i64 of rank 0.
 Value count_nonzero(Value x);

@@ -5,6 +5,16 @@
 #include "base/check.h"
 
 namespace tilestitch::ops {
+namespace {
+
+Sym clamped_bound(const Sym& bound, const Sym& extent, const Sym& low, const Sym& high) {
+  constexpr std::int64_t kBeyondAnySize = std::int64_t{1} << 62;
+  if (bound.is_constant() && bound.constant() >= kBeyondAnySize) return high;
+  if (bound.is_constant() && bound.constant() <= -kBeyondAnySize) return min(low, high);
+  return min(max(from_start(bound, extent), low), high);
+}
+
+}  // namespace
 
 std::int64_t checked_axis(std::string_view op, Value x, std::int64_t axis) {
   const std::int64_t rank = std::max<std::int64_t>(x.rank(), 1);
@@ -83,6 +93,27 @@ Value slice(Value x, std::int64_t axis, const Sym& start, const Sym& length, con
   return x.graph().add(Op::slice, {x}, {{"starts", starts}, {"steps", steps}}, type);
 }
 
+Sym from_start(const Sym& index, const Sym& extent) {
+  if (provably_at_most(0, index)) return index;
+  if (provably_at_most(index, -1)) return index + extent;
+  // The sign is known only at run time. Clamping makes -1 of a negative index, and 0 of any other.
+  return index - max(min(index, 0), -1) * extent;
+}
+
+Sym slice_start(const Sym& start, const Sym& step, const Sym& extent) {
+  return clamped_bound(start, extent, 0, provably_at_most(step, -1) ? extent - 1 : extent);
+}
+
+Sym slice_length(const Sym& start, const Sym& end, const Sym& step, const Sym& extent) {
+  if (step == 0) fail("the step of a slice cannot be 0");
+  const Sym first = slice_start(start, step, extent);
+  const bool is_reversed = provably_at_most(step, -1);
+  const Sym span = is_reversed ? first - clamped_bound(end, extent, -1, extent - 1)
+                               : clamped_bound(end, extent, 0, extent) - first;
+  const Sym stride = is_reversed ? -step : step;
+  return floor_div(max(span + stride - 1, 0), stride);
+}
+
 Value flip(Value x, const Axes& axes) {
   if (x.rank() == 0) return x;
   for (const std::int64_t axis : axes) {
@@ -95,6 +126,19 @@ Value flip(Value x, const Axes& axes) {
 Value strided(Value x, Shape shape, Shape strides, const Sym& offset) {
   return x.graph().add(Op::strided, {x}, {{"strides", std::move(strides)}, {"offset", offset}},
                        {x.dtype(), std::move(shape)});
+}
+
+Value tile(Value x, const Shape& repeats) {
+  if (std::ssize(repeats) < x.rank()) fail("tile({}): {} has too few entries", x.type(), repeats);
+  Shape shape = concatenated(Shape(repeats.size() - x.rank(), 1), x.shape());
+  Shape single;
+  Shape copies;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    single.insert(single.end(), {1, shape[i]});
+    copies.insert(copies.end(), {repeats[i], shape[i]});
+    shape[i] *= repeats[i];
+  }
+  return reshape(expand(reshape(x, single), copies), shape);
 }
 
 Value concat(std::vector<Value> parts, std::int64_t axis) {

@@ -23,10 +23,19 @@ Value transpose(Value x, std::int64_t first, std::int64_t second);
 Value expand(Value x, const Shape& shape);
 /// `length` elements along an axis, from `start` on, `step` apart.
 Value slice(Value x, std::int64_t axis, const Sym& start, const Sym& length, const Sym& step = 1);
+/// The position that `index` means along an axis: a negative one counts from the end.
+Sym from_start(const Sym& index, const Sym& extent);
+/// Where the slice `start:end:step` starts, and how many elements it has. Bounds count as for
+/// from_start(), and are then clamped to the axis, so a huge one leaves its side open. As in ONNX,
+/// a slice that runs backwards starts no earlier than at the first element.
+Sym slice_start(const Sym& start, const Sym& step, const Sym& extent);
+Sym slice_length(const Sym& start, const Sym& end, const Sym& step, const Sym& extent);
 Value flip(Value x, const Axes& axes);
 /// Any strided view of x's elements, as they lie in row-major order.
 Value strided(Value x, Shape shape, Shape strides, const Sym& offset);
 
+/// Copies of x side by side, `repeats` of them along each axis. It adds leading axes as needed.
+Value tile(Value x, const Shape& repeats);
 Value concat(std::vector<Value> parts, std::int64_t axis);
 /// Adds `fill` before and after each axis. A negative amount cuts elements off.
 Value pad(Value x, const Shape& before, const Shape& after, Number fill);

@@ -1,5 +1,6 @@
 #include "compiler/ops/windows.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/check.h"
@@ -15,6 +16,31 @@ namespace {
 
 Axes last_axes(Value x, std::int64_t count) {
   return all_axes(x.rank(), all_axes(x.rank() - count));
+}
+
+/// From the first element of a window to its last, along its axis `i`.
+Sym dilated(const Shape& window, const Sliding& sliding, std::size_t i) {
+  return (window[i] - 1) * sliding.dilation.at(i) + 1;
+}
+
+/// From the first element of the first window to the last element of the last.
+Sym covered(const Sym& places, const Shape& window, const Sliding& sliding, std::size_t i) {
+  return (places - 1) * sliding.steps.at(i) + dilated(window, sliding, i);
+}
+
+void expect_windows(Value x, const Shape& window, const Sliding& sliding) {
+  const auto& [steps, before, after, dilation, places] = sliding;
+  const auto fits = [&](std::size_t entries) { return entries == window.size(); };
+  const auto are_positive = [](const Axes& all) {
+    return std::ranges::all_of(all, [](std::int64_t it) { return it > 0; });
+  };
+  if (x.rank() < std::ssize(window) || !fits(steps.size()) || !fits(before.size()) ||
+      !fits(after.size()) || !fits(dilation.size()) || !are_positive(steps) ||
+      !are_positive(dilation) ||
+      std::ranges::any_of(before, [](const Sym& it) { return provably_at_most(it, -1); })) {
+    fail("{} has no windows of {} with stride {}, padding {} and dilation {}", x.type(), window,
+         bracketed(steps), before, bracketed(dilation));
+  }
 }
 
 Value pool(Op op, Value x, const Shape& window, const Sliding& sliding) {
@@ -46,7 +72,7 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
   const auto axes = std::ssize(places);
   const Shape plane = take(x.shape(), last_axes(x, axes));
   Shape shape;
-  Sliding even{Axes(axes), Axes(axes, 0), Axes(axes, 1), places};
+  Sliding even{Axes(axes), Shape(axes, 0), Shape(axes, 0), Axes(axes, 1), places};
   bool is_even = true;
   for (std::int64_t i = 0; i < axes; ++i) {
     const bool divides = mod(plane[i], places[i]) == 0;
@@ -73,19 +99,28 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
 
 }  // namespace
 
-Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill) {
-  const std::int64_t leading = x.rank() - std::ssize(window);
-  for (const std::size_t entries : {sliding.steps.size(), sliding.padding.size(),
-                                    sliding.dilation.size(), sliding.places.size()}) {
-    if (leading < 0 || entries != window.size()) fail("{} has no windows of {}", x.type(), window);
+Sliding Sliding::over(Value x, const Shape& window, bool ceil_mode) const {
+  expect_windows(x, window, *this);
+  Sliding counted{steps, before, after, dilation};
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    // The latest place where a window may start, counted from the end of x.
+    Sym latest = after[i] - dilated(window, *this, i);
+    if (ceil_mode) latest = max(latest - 1, min(latest + steps[i] - 1, -1));
+    const Sym& extent = x.size(x.rank() - std::ssize(window) + i);
+    counted.places.push_back(floor_div(before[i] + extent + latest, steps[i]) + 1);
   }
+  return counted;
+}
+
+Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill) {
+  ensure(sliding.places.size() == window.size(), "the windows have not been counted");
+  const std::int64_t leading = x.rank() - std::ssize(window);
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   for (std::size_t i = 0; i < window.size(); ++i) {
-    const Sym reach =
-        (sliding.places[i] - 1) * sliding.steps[i] + (window[i] - 1) * sliding.dilation[i] + 1;
-    before[leading + i] = sliding.padding[i];
-    after[leading + i] = max(reach - sliding.padding[i] - x.shape()[leading + i], 0);
+    const Sym reach = covered(sliding.places[i], window, sliding, i);
+    before[leading + i] = sliding.before[i];
+    after[leading + i] = max(reach - sliding.before[i] - x.shape()[leading + i], 0);
   }
   const Value padded = pad(x, before, after, fill);
   Shape strides = contiguous_strides(padded.shape());
@@ -131,14 +166,22 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
 }
 
 Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
-                             const Sliding& sliding, std::int64_t groups, const Shape& spatial) {
+                             const Sliding& sliding, std::int64_t groups) {
   if (x.rank() < 3 || weight.rank() != x.rank() || x.size(1) != weight.size(0)) {
     fail("transposed_convolution({}, {}): the channels differ", x.type(), weight.type());
+  }
+  const Shape window = take(weight.shape(), all_axes(weight.rank(), {0, 1}));
+  expect_windows(x, window, sliding);
+  Shape spatial;
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    spatial.push_back(covered(x.shape()[2 + i], window, sliding, i) - sliding.before[i] -
+                      sliding.after[i]);
   }
   const Sym channels = weight.size(1) * groups;
   const Value wide = widen(x);
   const Value blank = alias(expand(like(wide, 0.0), concatenated({x.size(0), channels}, spatial)));
-  const Value forward = convolution(blank, weight, std::nullopt, sliding, groups);
+  const Value forward =
+      convolution(blank, weight, std::nullopt, sliding.over(blank, window), groups);
   Value result = gradients({forward}, {wide}, {blank}).front();
   if (bias)
     result = result + reshape(widen(*bias), concatenated({channels}, Shape(spatial.size(), 1)));
@@ -172,7 +215,7 @@ Value average_pool(Value x, const Shape& window, const Sliding& sliding, bool co
     Sliding counting = sliding;
     Shape counted = take(x.shape(), last_axes(x, std::ssize(window)));
     for (std::size_t i = 0; count_padding && i < window.size(); ++i) {
-      counted[i] += 2 * std::exchange(counting.padding[i], 0);
+      counted[i] += std::exchange(counting.before[i], 0) + sliding.after[i];
     }
     count = pool(Op::add, expand(count, counted), window, counting);
   }

@@ -11,19 +11,24 @@ namespace tilestitch::ops {
 /// How a window moves. Each list has an entry for each axis that it slides over.
 struct Sliding {
   Axes steps;
-  Axes padding;  ///< Before each axis. After it comes as much as the last window needs.
+  Shape before;  ///< The padding before each axis.
+  Shape after;
   Axes dilation;
-  Shape places;  ///< How many windows there are.
+  Shape places{};  ///< How many windows there are. over() counts them.
+
+  /// The same, with the windows that fit the last axes of x. With `ceil_mode`, one more may hang
+  /// over the end of the padding, unless it would start after the last element of x.
+  Sliding over(Value x, const Shape& window, bool ceil_mode = false) const;
 };
 
 /// x is [batch, channels, ...] and the weight [outputs, channels / groups, ...].
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,
                   std::int64_t groups);
 
-/// The adjoint of a convolution of an input whose last axes are `spatial`. x has the shape of that
-/// convolution's result, and `sliding` is that convolution's.
+/// The adjoint of a convolution that slides so, whose windows need not be counted. The padding is
+/// therefore cut off the result, and a negative amount `after` an axis lengthens it.
 Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
-                             const Sliding& sliding, std::int64_t groups, const Shape& spatial);
+                             const Sliding& sliding, std::int64_t groups);
 
 /// A view of shape [leading axes of x..., window..., places...]. Its node notes the steps and the
 /// dilation, by which passes know it.
@@ -37,7 +42,7 @@ std::pair<Value, Value> adaptive_max_pool(Value x, const Shape& places);
 Value adaptive_average_pool(Value x, const Shape& places);
 
 /// Without a divisor, each sum is divided by the elements that its window covers. Padding counts
-/// if `count_padding`, though never more of it than comes before the axis.
+/// if `count_padding`, but what hangs over the end of the padding never does.
 Value average_pool(Value x, const Shape& window, const Sliding& sliding, bool count_padding,
                    std::optional<std::int64_t> divisor);
 

@@ -1,7 +1,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -25,7 +24,18 @@ namespace tilestitch::python {
 using ir::Value;
 
 void bind_operators(nb::module_& module) {
-  nb::class_<ops::Sliding>(module, "Sliding").def(nb::init<Axes, Axes, Axes, Shape>());
+  nb::class_<ops::Sliding>(module, "Sliding")
+      .def(nb::init<Axes, Shape, Shape, Axes>())
+      .def("over", &ops::Sliding::over);
+  nb::class_<ops::Normalized>(module, "Normalized")
+      .def_ro("output", &ops::Normalized::output, nb::rv_policy::copy)
+      .def_ro("mean", &ops::Normalized::mean, nb::rv_policy::copy)
+      .def_ro("inverse_deviation", &ops::Normalized::inverse_deviation, nb::rv_policy::copy);
+  module.def("element_count", element_count)
+      .def("contiguous_strides", contiguous_strides)
+      .def("from_start", ops::from_start)
+      .def("slice_start", ops::slice_start)
+      .def("slice_length", ops::slice_length);
   module.def("copy", ops::copy)
       .def("constrain", ops::constrain)
       .def("reshape", ops::reshape)
@@ -37,6 +47,8 @@ void bind_operators(nb::module_& module) {
       .def("strided", ops::strided)
       .def("concat", ops::concat)
       .def("pad", ops::pad)
+      .def("pad_with_edges", ops::pad_with_edges)
+      .def("tile", ops::tile)
       .def("cast", ops::cast)
       .def("widen", ops::widen)
       .def("elementwise", ops::elementwise)
@@ -45,6 +57,11 @@ void bind_operators(nb::module_& module) {
       .def("remainder", ops::remainder)
       .def("power", ops::power)
       .def("rsqrt", ops::rsqrt)
+      .def("clamp", ops::clamp, "x"_a, "low"_a.none(), "high"_a.none())
+      .def(
+          "identity_like",
+          [](Value x, ir::Op op) { return ops::like(x, identity_of(op, x.dtype()).value_or(0.0)); })
+      .def("log_sum_exp", ops::log_sum_exp)
       .def("reduce", ops::reduce)
       .def("mean", ops::mean)
       .def("variance", ops::variance)
@@ -57,6 +74,8 @@ void bind_operators(nb::module_& module) {
       .def("scatter", ops::scatter, "x"_a, "axis"_a, "indices"_a, "updates"_a, "combine"_a.none())
       .def("update_slice", ops::update_slice)
       .def("sort_order", ops::sort_order)
+      .def("top_k", ops::top_k)
+      .def("subscripts_at", ops::subscripts_at)
       .def("count_nonzero", ops::count_nonzero)
       .def("nonzero", ops::nonzero)
       .def("masked_scatter", ops::masked_scatter)
@@ -75,7 +94,7 @@ void bind_operators(nb::module_& module) {
       .def("attention_with_lse", ops::attention_with_lse, "query"_a, "key"_a, "value"_a,
            "mask"_a.none(), "causal"_a, "scale"_a.none())
       .def("transposed_convolution", ops::transposed_convolution, "x"_a, "weight"_a,
-           "bias"_a.none(), "sliding"_a, "groups"_a, "spatial"_a)
+           "bias"_a.none(), "sliding"_a, "groups"_a)
       .def("adaptive_max_pool", ops::adaptive_max_pool)
       .def("adaptive_average_pool", ops::adaptive_average_pool)
       .def("convolution", ops::convolution, "x"_a, "weight"_a, "bias"_a.none(), "sliding"_a,
@@ -90,14 +109,12 @@ void bind_operators(nb::module_& module) {
       .def("softplus", ops::softplus)
       .def("softmax", ops::softmax)
       .def("log_softmax", ops::log_softmax)
-      .def(
-          "layer_norm",
-          [](Value x, std::int64_t axes, std::optional<Value> weight, std::optional<Value> bias,
-             double epsilon) {
-            const auto [output, mean, scale] = ops::layer_norm(x, axes, weight, bias, epsilon);
-            return std::tuple(output, mean, scale);
-          },
-          "x"_a, "axes"_a, "weight"_a.none(), "bias"_a.none(), "epsilon"_a);
+      .def("layer_norm", ops::layer_norm, "x"_a, "axes"_a, "weight"_a.none(), "bias"_a.none(),
+           "epsilon"_a)
+      .def("batch_norm", ops::batch_norm, "x"_a, "mean"_a, "variance"_a, "weight"_a.none(),
+           "bias"_a.none(), "epsilon"_a)
+      .def("group_norm", ops::group_norm, "x"_a, "groups"_a, "weight"_a.none(), "bias"_a.none(),
+           "epsilon"_a);
 }
 
 }  // namespace tilestitch::python

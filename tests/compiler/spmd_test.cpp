@@ -128,7 +128,7 @@ TEST_CASE("sharded attention, convolution and their gradients give the answers o
     } else {
       const ir::Value x = input(graph, {3, 4, 6, 5});
       graph.outputs = {ops::convolution(x, input(graph, {6, 2, 3, 2}), std::nullopt,
-                                        {{2, 1}, {1, 0}, {1, 1}, {3, 4}}, 2)};
+                                        {{2, 1}, {1, 0}, {1, 0}, {1, 1}, {3, 4}}, 2)};
     }
     const ir::Value y = graph.outputs[0];
     for (const ir::Value& it :

@@ -114,6 +114,27 @@ def test_results_have_eagers_strides():
     check(fn, arguments)
 
 
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, True), (torch.bfloat16, False)])
+@torch.no_grad()
+def test_norms_stay_whole_in_inference(dtype, dynamic):
+    def fn(x, weight, bias):
+        return (
+            F.batch_norm(x, bias, weight.abs(), weight, bias),
+            F.batch_norm(x[:, :, 0, 0].contiguous(), bias, weight.abs()),
+            F.group_norm(x, 2, weight, bias),
+            F.group_norm(x, 3, None, bias),
+        )
+
+    seen = set()
+    fast = compiled(fn, dynamic=dynamic, lower_operator=lambda it: seen.add(str(it.target)) or True)
+    x, weight, bias = (torch.randn(it, dtype=dtype) for it in [(2, 6, 4, 5), 6, 6])
+    for image in (x, x.contiguous(memory_format=torch.channels_last)):
+        ours, eagers = fast(image, weight, bias), fn(image, weight, bias)
+        torch.testing.assert_close(ours, eagers, check_stride=True)
+    assert {"aten.native_group_norm.default"} < {it for it in seen if "norm" in it}
+    assert "aten.rsqrt.default" not in seen
+
+
 @pytest.mark.long
 def test_a_slice_of_the_audit():
     script = Path(__file__).parents[2] / "scripts" / "operators.py"

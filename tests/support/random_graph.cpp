@@ -189,9 +189,10 @@ class Generator {
       window.emplace_back(taps);
       sliding.steps.push_back(step);
       sliding.dilation.push_back(dilation);
-      sliding.padding.push_back(padding);
-      sliding.places.push_back(floor_div(x.size(axis) + 2 * padding - reach - 1, step) + 1);
+      sliding.before.emplace_back(padding);
+      sliding.after.emplace_back(padding);
     }
+    sliding = sliding.over(x, window);
     if (!is_affordable(x.shape(), element_count(window) * 4)) return x;
     if (below(3) == 0) return tame(ops::max_pool(x, window, sliding).first);
     const bool is_depthwise = x.size(1).is_constant() && x.size(1) != 0 && below(3) == 0;

@@ -40,8 +40,8 @@ std::pair<Value, Value> sorted(const std::string& name, const Operand& x, std::i
   const ir::Value value = in(x);
   const Attribution attribution(name, where_is(x));
   const auto formula = [&](const Operands& v) {
-    const ir::Value order = ops::sort_order(v[0], axis, descending, v.node.get<Sym>("count"));
-    return std::vector{ops::gather(v[0], axis, order), order};
+    const auto [elements, order] = ops::top_k(v[0], axis, descending, v.node.get<Sym>("count"));
+    return std::vector{elements, order};
   };
   const ir::Attributes attributes{
       {"axis", Sym(axis)}, {"descending", flag(descending)}, {"count", sym(count)}};
@@ -66,20 +66,10 @@ ir::Attributes attributes_of(const WindowOptions& options) {
 }
 
 ops::Sliding sliding_of(ir::Value x, const Shape& window, const WindowOptions& options) {
-  const auto axes = window.size();
-  if (x.rank() < std::ssize(window) || options.stride < 1 || options.dilation < 1 ||
-      options.padding < 0) {
-    fail("{} has no windows of {} with stride {}, padding {} and dilation {}", x.type(), window,
-         options.stride, options.padding, options.dilation);
-  }
-  ops::Sliding sliding{
-      Axes(axes, options.stride), Axes(axes, options.padding), Axes(axes, options.dilation), {}};
-  for (std::size_t i = 0; i < axes; ++i) {
-    const Sym reach = (window[i] - 1) * options.dilation + 1;
-    const Sym room = x.shape().end()[-std::ssize(window) + i] + 2 * options.padding - reach;
-    sliding.places.push_back(floor_div(room, options.stride) + 1);
-  }
-  return sliding;
+  const Shape padding(window.size(), options.padding);
+  return ops::Sliding{Axes(window.size(), options.stride), padding, padding,
+                      Axes(window.size(), options.dilation)}
+      .over(x, window);
 }
 
 /// Without a window that fits, there is no result.
@@ -138,11 +128,7 @@ Value masked_select(const Operand& x, const Operand& mask) {
       fail("masked_select({}, {}): the mask must be bool, and have the first sizes", v[0].type(),
            v[1].type());
     }
-    ops::Subscripts subscripts;
-    for (std::int64_t axis = 0; axis < axes; ++axis) {
-      subscripts.emplace_back(ops::reshape(ops::slice(v[2], 1, axis, 1), {v[2].size(0)}));
-    }
-    return ops::index(v[0], subscripts, false);
+    return ops::index(v[0], ops::subscripts_at(v[2]), false);
   };
   return out(call("masked_select", where_is(x), {operands[0], operands[1], in(nonzero(mask))}, {},
                   formula));

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._prims_common import suggest_memory_format
 
 from tilestitch._torch.importing.corrections import corrected
 from tilestitch._torch.rules import has_rule
@@ -54,9 +55,22 @@ def _list_operators() -> dict[Any, Callable[..., Any]]:
     return table
 
 
+def _norm(expand: Callable[..., Any], x: torch.Tensor, *args: Any) -> Any:
+    """Leaves a batch or group norm whole, for its rule, unless the decomposition serves better.
+
+    In training, the backward pass can recompute the parts where it would have to save the whole.
+    And PyTorch predicts the strides of the whole correctly only for an input that is dense.
+    """
+    if torch.is_grad_enabled() or x.contiguous(memory_format=suggest_memory_format(x)) is not x:
+        return expand(x, *args)
+    return NotImplemented
+
+
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Operators with a rule stay whole: C++ expands them much faster than Python traces them."""
     more = get_decompositions([getattr(aten, name) for name in _MORE.split()])
     table = corrected({**core_aten_decompositions(), **more, **_list_operators()})
-    return {op: expand for op, expand in table.items() if not has_rule(op)}
+    norms = aten._native_batch_norm_legit_no_training.default, aten.native_group_norm.default
+    kept = {op: expand for op, expand in table.items() if not has_rule(op)}
+    return kept | {op: functools.partial(_norm, table[op]) for op in norms}

@@ -172,14 +172,9 @@ def _exp2(call: Call, x: Value) -> Value:
 
 @rule(aten.clamp, aten.clamp_min)
 def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    x = call.operand(x)
-    # A scalar bound may lie outside a narrow integer's range, where it must not wrap.
-    if not TORCH[call.dtype].is_floating_point:
-        x = call.operand(x, DType.i64)
-    for op, bound in ((Op.max, min), (Op.min, max)):
-        if bound is not None:
-            x = apply(op, call.operand(bound, x.dtype), x)
-    return call.operand(x)
+    exact = call.dtype if TORCH[call.dtype].is_floating_point else DType.i64
+    low, high = (None if it is None else call.operand(it, exact) for it in (min, max))
+    return _core.clamp(call.operand(x), low, high)
 
 
 @rule(aten.clamp_max)

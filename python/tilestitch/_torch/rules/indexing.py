@@ -53,9 +53,7 @@ def _without_masks(
         covered = x.shape[len(subscripts) :][: index.rank]
         if not 0 < index.rank == len(covered) or not all(map(Size.same_as, index.shape, covered)):
             raise CannotLowerError("the mask has another shape than the tensor")
-        rows = find_positions(index)
-        columns = (_core.narrow(rows, 1, Size(i), Size(1), Size(1)) for i in range(index.rank))
-        subscripts += [_core.reshape(column, rows.shape[:1]) for column in columns]
+        subscripts += _core.subscripts_at(find_positions(index))
     return subscripts
 
 
@@ -138,23 +136,28 @@ def _scatter(
 rule(aten.scatter_add.default)(functools.partial(_scatter, reduce="add"))
 
 
-def _identity(op: Op, dtype: torch.dtype) -> float:
-    if op in (Op.add, Op.mul):
-        return int(op == Op.mul)
-    if dtype == torch.bool:
-        return int(op == Op.min)
-    if dtype.is_floating_point:
-        return math.inf if op == Op.min else -math.inf
-    return torch.iinfo(dtype).max if op == Op.min else torch.iinfo(dtype).min
+def _scatter_update(
+    combine: Op | None, _: Call, x: Value, dim: int, index: Value, src: Value
+) -> Value:
+    return _core.scatter(x, dim, index, src, combine)
 
 
 def _reduce_into(
-    call: Call, x: Value, src: Value, reduce: str, include_self: bool, put: Callable[..., Value]
+    update: Callable[..., Value],
+    call: Call,
+    x: Value,
+    dim: int,
+    index: Value,
+    src: Value,
+    reduce: str,
+    include_self: bool = True,
 ) -> Value:
-    """``put`` takes a base, updates and a combiner."""
+    def put(base: Value, updates: Value, combine: Op | None) -> Value:
+        return update(combine, call, base, dim, index, updates)
+
     op = _REDUCTIONS[reduce]
     if not include_self:
-        x = put(x, call.operand(_identity(op, TORCH[call.dtype])), None)
+        x = put(x, _core.identity_like(x, op), None)
     total = put(x, src, op)
     if reduce != "mean":
         return total
@@ -165,24 +168,8 @@ def _reduce_into(
     return total / divisor if is_float else _core.floor_divide(total, divisor)
 
 
-@rule(aten.scatter_reduce.two)
-def _scatter_reduce(
-    call: Call, x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool = True
-) -> Value:
-    def put(base: Value, updates: Value, op: Op | None) -> Value:
-        return _core.scatter(base, dim, index, updates, op)
-
-    return _reduce_into(call, x, src, reduce, include_self, put)
-
-
-@rule(aten.index_reduce.default)
-def _index_reduce(
-    call: Call, x: Value, dim: int, index: Value, src: Value, reduce: str, include_self: bool = True
-) -> Value:
-    def put(base: Value, updates: Value, op: Op | None) -> Value:
-        return _index_update(op, call, base, dim, index, updates)
-
-    return _reduce_into(call, x, src, reduce, include_self, put)
+rule(aten.scatter_reduce.two)(functools.partial(_reduce_into, _scatter_update))
+rule(aten.index_reduce.default)(functools.partial(_reduce_into, _index_update))
 
 
 @rule(aten._embedding_bag, aten._embedding_bag_forward_only)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tilestitch import _core
-from tilestitch._core import DType, Value
+from tilestitch._core import DType, Size, Value
 from tilestitch._torch.common.dtypes import OURS, math_type
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.rules.registry import Call, Operand, rule
@@ -141,12 +141,32 @@ def _log_softmax(call: Call, x: Value, dim: int, _: bool) -> Value:
     return _core.log_softmax(call.operand(x), dim)
 
 
+def _with_statistics(call: Call, norm: _core.Normalized) -> list[Value]:
+    results = zip((norm.output, norm.mean, norm.inverse_deviation), call.examples, strict=True)
+    return [_core.cast(value, OURS[example.dtype]) for value, example in results]
+
+
 @rule(aten.native_layer_norm)
 def _layer_norm(
     call: Call, x: Value, shape: list[Any], weight: Value | None, bias: Value | None, eps: float
 ) -> list[Value]:
-    results = _core.layer_norm(x, len(shape), weight, bias, eps)
-    return [
-        _core.cast(value, OURS[example.dtype])
-        for value, example in zip(results, call.examples, strict=True)
-    ]
+    return _with_statistics(call, _core.layer_norm(x, len(shape), weight, bias, eps))
+
+
+@rule(aten.native_group_norm.default)
+def _group_norm(
+    call: Call, x: Value, weight: Value | None, bias: Value | None, *args: Any
+) -> list[Value]:
+    *_, groups, eps = args
+    return _with_statistics(call, _core.group_norm(x, groups, weight, bias, eps))
+
+
+@rule(aten._native_batch_norm_legit_no_training.default)
+def _batch_norm(
+    call: Call, x: Value, weight: Value | None, bias: Value | None, *args: Any
+) -> list[Value]:
+    mean, variance, _, eps = args
+    results = _with_statistics(call, _core.batch_norm(x, mean, variance, weight, bias, eps))
+    # On a CPU, PyTorch returns the statistics empty.
+    empty = _core.expand(call.operand(0), [Size(0)])
+    return [results[0], empty, empty] if call.examples[0].is_cpu else results

@@ -58,14 +58,8 @@ def _mean(call: Call, x: Value, dim: Dims = None, keepdim: bool = False, **_: An
 @rule(aten.logsumexp.default)
 def _log_sum_exp(call: Call, x: Value, dim: Dims, keepdim: bool = False) -> Value:
     """PyTorch's expansion calls amax, which would refuse a size that turns out to be 0."""
-    x, axes = call.operand(x, math_type(call.dtype)), _axes(x, dim)
-    top = _core.reduce(Op.max, x, axes, True)
-    infinity, zero = (call.operand(it, x.dtype) for it in (math.inf, 0))
-    is_infinite = _core.elementwise(Op.eq, [_core.elementwise(Op.abs, [top]), infinity])
-    shift = _core.where(is_infinite, zero, top)
-    total = _core.reduce(Op.add, _core.elementwise(Op.exp, [x - shift]), axes, True)
-    result = _core.elementwise(Op.log, [total]) + shift
-    return call.operand(result if keepdim else _core.reshape(result, call.shape))
+    wide = call.operand(x, math_type(call.dtype))
+    return call.operand(_core.log_sum_exp(wide, _axes(x, dim), keepdim))
 
 
 @rule(aten.var.correction)

@@ -15,18 +15,9 @@ from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 aten = torch.ops.aten
 
 
-def _extent(x: Value, dim: int) -> Size:
-    return x.shape[dim] if x.rank else Size(1)
-
-
-def _first_sorted(x: Value, dim: int, descending: bool, count: Size) -> tuple[Value, Value]:
-    order = _core.sort_order(x, dim, descending, count)
-    return _core.gather(x, dim, order), order
-
-
 @rule(aten.sort.default)
 def _sort(_: Call, x: Value, dim: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    return _first_sorted(x, dim, descending, _extent(x, dim))
+    return _core.top_k(x, dim, descending, x.shape[dim] if x.rank else Size(1))
 
 
 @rule(aten.sort.stable)
@@ -42,7 +33,7 @@ def _topk(
 ) -> tuple[Value, Value]:
     if not sorted and k != 1:
         raise CannotLowerError("only PyTorch knows the order that it leaves the results in")
-    return _first_sorted(x, dim, largest, as_size(k))
+    return _core.top_k(x, dim, largest, as_size(k))
 
 
 def _running_extreme(op: Op, call: Call, x: Value, dim: int) -> tuple[Value, Value]:
@@ -60,8 +51,7 @@ rule(aten.cummin.default)(functools.partial(_running_extreme, Op.min))
 
 def positions_in(call: Call, mask: Value, count: Any) -> Value:
     """What ``nonzero`` gives. ``count`` is PyTorch's name for the number of rows."""
-    elements = functools.reduce(Size.__mul__, mask.shape, Size(1))
-    typical = call.graph.typical(elements) // 2
+    typical = call.graph.typical(_core.element_count(mask.shape)) // 2
     size = call.context.symbols.measure(count, _core.count_nonzero(mask), typical)
     if size is None:
         raise CannotLowerError(f"the size {count} is only known at run time")

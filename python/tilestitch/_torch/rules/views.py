@@ -1,6 +1,9 @@
-"""Operators that only rearrange elements. Most take their result's shape from PyTorch."""
+"""Operators that only rearrange elements.
 
-import functools
+Most take their result's shape from PyTorch, whose guards can make it simpler: the length of
+``x[:n]`` is ``n``, where by itself it would be the least of ``n`` and ``len(x)``.
+"""
+
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +39,7 @@ def _reshape(call: Call, x: Value, *_: Any) -> Value:
     try:
         return _core.reshape(x, shape)
     except _core.UserError:  # Only a guard makes the two counts equal.
-        counts = [functools.reduce(Size.__mul__, it, Size(1)) for it in (x.shape, shape)]
+        counts = [_core.element_count(it) for it in (x.shape, shape)]
         flat = call.context.conformed(_core.reshape(x, counts[:1]), counts[1:])
         return _core.reshape(flat, shape)
 
@@ -82,27 +85,8 @@ def _pixel_unshuffle(call: Call, x: Value, factor: int) -> Value:
 
 
 @rule(aten.repeat)
-def _repeat(call: Call, x: Value, repeats: list[Extent]) -> Value:
-    sizes = [Size(1)] * (len(repeats) - x.rank) + x.shape
-    spread = _core.reshape(x, [each for size in sizes for each in (Size(1), size)])
-    tiles = [as_size(each) for pair in zip(repeats, sizes, strict=True) for each in pair]
-    return _core.reshape(_core.expand(spread, tiles), call.shape)
-
-
-def _from_start(index: Extent | None, extent: Size) -> Size:
-    """Python's meaning of an index: negative ones count from the end."""
-    index = as_size(index or 0)
-    if Size(0).provably_at_most(index):
-        return index
-    if index.provably_at_most(Size(-1)):
-        return index + extent
-    # Clamping to the range from -1 to 0 tells the sign at run time.
-    return index - index.min(Size(0)).max(Size(-1)) * extent
-
-
-def _position(bound: Extent | None, extent: Size) -> Size:
-    """The bound of a slice is also kept within the axis."""
-    return _from_start(bound, extent).max(Size(0)).min(extent)
+def _repeat(_: Call, x: Value, repeats: list[Extent]) -> Value:
+    return _core.tile(x, [*map(as_size, repeats)])
 
 
 def _define_offset(call: Call, dim: int, start: Size) -> None:
@@ -111,13 +95,6 @@ def _define_offset(call: Call, dim: int, start: Size) -> None:
     offset, stride = symbols.size(base.storage_offset()), symbols.size(base.stride(dim))
     if offset is not None and stride is not None:
         symbols.define(call.examples[0].storage_offset(), offset + start * stride)
-
-
-def _start(index: Extent | None, extent: Size, length: Size) -> Size:
-    """A slice that is not empty starts inside its axis, which keeps the expression simple."""
-    if isinstance(index, int) and index >= 0 and not length.same_as(Size(0)):
-        return Size(index)
-    return _position(index, extent)
 
 
 @rule(aten.slice.Tensor)
@@ -129,20 +106,22 @@ def _slice(
     end: Extent | None = None,
     step: Extent = 1,
 ) -> Value:
-    extent, step = x.shape[dim], as_size(step)
+    extent, begin, step = x.shape[dim], as_size(start or 0), as_size(step)
+    first = _core.slice_start(begin, step, extent)
     view, symbols = call.examples[0], call.context.symbols
     if symbols.shape([view.size(dim), view.storage_offset()]) is None:
-        first = _position(start, extent)
-        last = extent if end is None or end == sys.maxsize else _position(end, extent)
-        symbols.define(view.size(dim), (last - first + step - Size(1)).max(Size(0)) // step)
+        stop = as_size(sys.maxsize if end is None else end)
+        symbols.define(view.size(dim), _core.slice_length(begin, stop, step, extent))
         _define_offset(call, dim, first)
     length = call.shape[dim]
-    return _core.narrow(x, dim, _start(start, extent, length), length, step)
+    # A slice that is not empty starts inside its axis, so its start needs no clamping.
+    is_inside = isinstance(start, int) and start >= 0 and not length.same_as(Size(0))
+    return _core.narrow(x, dim, begin if is_inside else first, length, step)
 
 
 @rule(aten.select.int)
 def _select(call: Call, x: Value, dim: int, index: Extent) -> Value:
-    start = _from_start(index, x.shape[dim])
+    start = _core.from_start(as_size(index), x.shape[dim])
     _define_offset(call, dim, start)
     return _core.reshape(_core.narrow(x, dim, start, Size(1), Size(1)), call.shape)
 
@@ -164,10 +143,15 @@ def _cat(call: Call, tensors: list[Value], dim: int = 0) -> Value:
     return _core.concat(parts, dim)
 
 
+def borders_of(x: Value, pad: list[Extent]) -> tuple[list[Size], list[Size]]:
+    """The amounts before and after each axis. PyTorch lists them in pairs, from the last axis."""
+    amounts = [as_size(each) for each in pad] + [Size(0)] * (2 * x.rank - len(pad))
+    return amounts[0::2][::-1], amounts[1::2][::-1]
+
+
 @rule(aten.constant_pad_nd)
 def _pad(_: Call, x: Value, pad: list[Extent], value: float = 0) -> Value:
-    amounts = [as_size(each) for each in pad] + [Size(0)] * (2 * x.rank - len(pad))
-    return _core.pad(x, amounts[0::2][::-1], amounts[1::2][::-1], value + 0)
+    return _core.pad(x, *borders_of(x, pad), value + 0)
 
 
 def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Size) -> Value:
@@ -189,7 +173,8 @@ def _slice_scatter(
     step: Extent = 1,
 ) -> Value:
     del end
-    return _overlay(call, x, call.operand(src), dim, _position(start, x.shape[dim]), as_size(step))
+    first = _core.slice_start(as_size(start or 0), as_size(step), x.shape[dim])
+    return _overlay(call, x, call.operand(src), dim, first, as_size(step))
 
 
 @rule(aten.select_scatter)
@@ -197,32 +182,25 @@ def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: Extent) -
     shape = x.shape
     shape[dim] = Size(1)
     part = _core.reshape(call.operand(src), shape)
-    return _overlay(call, x, part, dim, _from_start(index, x.shape[dim]), Size(1))
+    return _overlay(call, x, part, dim, _core.from_start(as_size(index), x.shape[dim]), Size(1))
 
 
 def _strided(x: Value, shape: list[Size], strides: Sequence[Extent], offset: Extent) -> Value:
     return _core.strided(x, shape, [as_size(stride) for stride in strides], as_size(offset))
 
 
-def _row_major_strides(x: Value) -> list[Size]:
-    strides = [Size(1)] * x.rank
-    for axis in range(x.rank - 1, 0, -1):
-        strides[axis - 1] = strides[axis] * x.shape[axis]
-    return strides
-
-
 @rule(aten.unfold)
 def _unfold(call: Call, x: Value, dimension: int, _: int, step: int) -> Value:
     if x.rank == 0:
         return _core.expand(x, call.shape)
-    strides = _row_major_strides(x)
+    strides = _core.contiguous_strides(x.shape)
     strides.append(strides[dimension])
     strides[dimension % x.rank] *= Size(step)
     return _strided(x, call.shape, strides, 0)
 
 
 def _diagonal_of(x: Value, shape: list[Size], offset: int, dim1: int, dim2: int) -> Value:
-    strides = _row_major_strides(x)
+    strides = _core.contiguous_strides(x.shape)
     start = strides[dim2 if offset > 0 else dim1] * Size(abs(offset))
     others = [s for axis, s in enumerate(strides) if axis not in (dim1 % x.rank, dim2 % x.rank)]
     return _strided(x, shape, [*others, strides[dim1] + strides[dim2]], start)
@@ -239,7 +217,7 @@ def _diagonal_scatter(
 ) -> Value:
     if overlaps_itself(call.examples[0]):
         raise CannotLowerError("elements of its result share memory")
-    flat = _core.reshape(x, [functools.reduce(Size.__mul__, x.shape)])
+    flat = _core.reshape(x, [_core.element_count(x.shape)])
     everywhere = _core.reshape(call.graph.iota(flat.shape, 0), x.shape)
     places = _diagonal_of(everywhere, src.shape, offset, dim1, dim2)
     return _core.reshape(_core.index_put(flat, [places], call.operand(src), None, False), x.shape)

@@ -8,8 +8,8 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import Op, Size, Sliding, Value
-from tilestitch._torch.common.values import apply
 from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
+from tilestitch._torch.rules.views import borders_of
 
 aten = torch.ops.aten
 
@@ -22,38 +22,32 @@ def _each(amounts: Amounts, axes: int) -> list[int]:
     return listed * axes if len(listed) == 1 else listed
 
 
-def _sliding(
-    places: list[Size], axes: int, stride: Amounts, padding: Amounts, dilation: Amounts
-) -> Sliding:
-    return Sliding(_each(stride, axes), _each(padding, axes), _each(dilation, axes), places[-axes:])
+def _sizes(amounts: Amounts, axes: int) -> list[Size]:
+    return [*map(as_size, _each(amounts, axes))]
+
+
+def _gradients(call: Call, output: Value, cotangent: Value, inputs: list[Value]) -> list[Value]:
+    return _core.gradients([output], [call.context.conformed(cotangent, output.shape)], inputs)
 
 
 def _convolve(
-    shape: list[Size],
     x: Value,
     weight: Value,
     bias: Value | None,
     stride: Amounts,
-    padding: Any,
+    padding: Amounts,
     dilation: Amounts,
     transposed: bool,
-    _: Amounts,
+    output_padding: Amounts,
     groups: int,
 ) -> Value:
-    if any(isinstance(it, Size) for it in padding):  # Windows take only constants.
-        borders = [Size(0), Size(0), *map(as_size, _each(padding, x.rank - 2))]
-        if not transposed:
-            padded = _core.pad(x, borders, borders, 0)
-            return _convolve(shape, padded, weight, bias, stride, [0], dilation, False, 0, groups)
-        whole = [size + it + it for size, it in zip(shape, borders, strict=True)]
-        result = _convolve(whole, x, weight, bias, stride, [0], dilation, True, 0, groups)
-        for axis in range(2, x.rank):
-            result = _core.narrow(result, axis, borders[axis], shape[axis], Size(1))
-        return result
-    sliding = _sliding(x.shape if transposed else shape, x.rank - 2, stride, padding, dilation)
+    axes = x.rank - 2
+    before = _sizes(padding, axes)
+    after = [*map(Size.__sub__, before, _sizes(output_padding, axes))] if transposed else before
+    sliding = Sliding(_each(stride, axes), before, after, _each(dilation, axes))
     if transposed:
-        return _core.transposed_convolution(x, weight, bias, sliding, groups, shape[2:])
-    return _core.convolution(x, weight, bias, sliding, groups)
+        return _core.transposed_convolution(x, weight, bias, sliding, groups)
+    return _core.convolution(x, weight, bias, sliding.over(x, weight.shape[2:], False), groups)
 
 
 @rule(aten.convolution)
@@ -61,7 +55,7 @@ def _convolution(call: Call, x: Value, weight: Value, *args: Any) -> Value:
     *_, transposed, _, groups = args
     channels = weight.shape[0] if transposed else weight.shape[1] * as_size(groups)
     x = call.context.conformed(x, [x.shape[0], channels, *x.shape[2:]])
-    return _convolve(call.shape, x, weight, *args)
+    return _convolve(x, weight, *args)
 
 
 @rule(aten.convolution_backward)
@@ -71,30 +65,32 @@ def _convolution_backward(
     *settings, wanted = args
     bias = _core.expand(call.operand(0, x.dtype), cotangent.shape[1:2])
     x, weight, bias = map(_core.alias, (x, weight, bias))
-    output = _convolve(cotangent.shape, x, weight, bias, *settings)
-    found = _core.gradients([output], [cotangent], [x, weight, bias])
+    found = _gradients(call, _convolve(x, weight, bias, *settings), cotangent, [x, weight, bias])
     return [it if is_wanted else None for it, is_wanted in zip(found, wanted, strict=True)]
 
 
-def _max_pool(
+def _pooling(
     axes: int,
-    call: Call,
     x: Value,
     kernel_size: Amounts,
     stride: Amounts = (),
     padding: Amounts = 0,
     dilation: Amounts = 1,
     ceil_mode: bool = False,
-) -> tuple[Value, Value]:
-    del ceil_mode
-    sliding = _sliding(call.shape, axes, stride or kernel_size, padding, dilation)
-    return _core.max_pool(x, [Size(it) for it in _each(kernel_size, axes)], sliding)
+) -> tuple[list[Size], Sliding]:
+    """The window, and how it moves."""
+    window, borders = [*map(Size, _each(kernel_size, axes))], _sizes(padding, axes)
+    sliding = Sliding(_each(stride or kernel_size, axes), borders, borders, _each(dilation, axes))
+    return window, sliding.over(x, window, ceil_mode)
+
+
+def _max_pool(axes: int, _: Call, x: Value, *args: Any) -> tuple[Value, Value]:
+    return _core.max_pool(x, *_pooling(axes, x, *args))
 
 
 def _max_pool_backward(axes: int, call: Call, cotangent: Value, x: Value, *args: Any) -> Value:
     def flat(it: Value) -> Value:
-        plane = functools.reduce(Size.__mul__, it.shape[-axes:])
-        return _core.reshape(it, [*it.shape[:-axes], plane])
+        return _core.reshape(it, [*it.shape[:-axes], _core.element_count(it.shape[-axes:])])
 
     zeros = _core.expand(call.operand(0), x.shape)
     return _core.reshape(
@@ -108,17 +104,16 @@ def _adaptive_max_pool(axes: int, call: Call, x: Value, _: Any) -> tuple[Value, 
 
 def _average_pool(
     axes: int,
-    shape: list[Size],
+    _: list[Size],
     x: Value,
     kernel_size: Amounts,
     stride: Amounts = (),
     padding: Amounts = 0,
-    _: bool = False,
+    ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Value:
-    window = [Size(it) for it in _each(kernel_size, axes)]
-    sliding = _sliding(shape, axes, stride or kernel_size, padding, 1)
+    window, sliding = _pooling(axes, x, kernel_size, stride, padding, 1, ceil_mode)
     return _core.average_pool(x, window, sliding, count_include_pad, divisor_override)
 
 
@@ -126,30 +121,21 @@ def _adaptive_average_pool(axes: int, shape: list[Size], x: Value, *_: Any) -> V
     return _core.adaptive_average_pool(x, shape[-axes:])
 
 
-def _replicate(_: int, shape: list[Size], x: Value, padding: list[Extent]) -> Value:
-    """Pads with copies of the elements at the edges."""
-    for i, before in enumerate(padding[::2]):
-        axis = x.rank - 1 - i
-        lowest, shift, highest = (
-            x.graph.size_value(it) for it in (Size(0), as_size(before), x.shape[axis] - Size(1))
-        )
-        places = x.graph.iota([shape[axis]], 0) - shift
-        places = apply(Op.min, apply(Op.max, places, lowest), highest)
-        x = _core.index(x, [*[None] * axis, places], False)
-    return x
+def _replicate(_: int, __: list[Size], x: Value, padding: list[Extent]) -> Value:
+    return _core.pad_with_edges(x, *borders_of(x, padding))
 
 
 def _add_linear(name: str, axes: int, function: Callable[..., Value]) -> None:
-    """Registers an operator that takes its result's shape, and its derivative."""
+    """Registers a linear operator and its derivative. ``function`` is told the result's shape."""
 
     @rule(getattr(aten, name))
     def forward(call: Call, x: Value, *args: Any) -> Value:
         return function(axes, call.shape, x, *args)
 
     @rule(getattr(aten, f"{name}_backward"))
-    def backward(_: Call, cotangent: Value, x: Value, *args: Any) -> Value:
+    def backward(call: Call, cotangent: Value, x: Value, *args: Any) -> Value:
         x = _core.alias(x)
-        return _core.gradients([function(axes, cotangent.shape, x, *args)], [cotangent], [x])[0]
+        return _gradients(call, function(axes, cotangent.shape, x, *args), cotangent, [x])[0]
 
 
 for _axes in (1, 2, 3):
