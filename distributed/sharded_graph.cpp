@@ -6,7 +6,6 @@
 #include "distributed/shards.h"
 #include "driver/seed.h"
 #include "runtime/strided.h"
-#include "serving/signature.h"
 
 namespace tilestitch {
 namespace {
@@ -30,14 +29,14 @@ ShardedGraph::ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request 
   const Ranks& ranks = Ranks::of(mesh_);
   if (settings_.threads == 0) settings_.threads = ranks.threads;
   const ir::Graph& global = expansion_.global();
-  // The first rank's graph shows the collectives, whose choice may follow the typical sizes.
-  const ir::Graph first = expansion_.for_rank(Sizes(mesh_.shape().size(), 0)).graph;
-  identity_ =
-      to_string(digest({ir::outline_of(global).text, ir::outline_of(first).text,
-                        join(expansion_.request().inputs), join(expansion_.output_placements())}));
-  for (std::int64_t i = 0; i < std::ssize(global.inputs()); ++i) {
-    if (is_updated(global.inputs()[i])) updated_.push_back(i);
+  if (!ranks.are_threads()) {
+    // The first rank's graph shows the collectives, whose choice may follow the typical sizes.
+    const ir::Graph first = expansion_.for_rank(Sizes(mesh_.shape().size(), 0)).graph;
+    identity_ = to_string(
+        digest({ir::outline_of(global).text, ir::outline_of(first).text,
+                join(expansion_.request().inputs), join(expansion_.output_placements())}));
   }
+  std::ranges::transform(global.inputs(), std::back_inserter(roles_), role_of);
   std::map<std::string, std::shared_ptr<const CompiledGraph>> alike;
   for (const std::int64_t position : ranks.local_positions()) {
     sharding::Expansion::Local local = expansion_.for_rank(coordinate_of(position, mesh_.shape()));
@@ -50,7 +49,7 @@ ShardedGraph::ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request 
         fail("the target is '{}', but the mesh has no GPUs: make it on CUDA", own.target);
       if (own.jobs == 0 && ranks.are_threads()) own.jobs = usable_threads(0);
       compiled = std::make_shared<const CompiledGraph>(local.graph, own);
-      compiled->report();  // Now, while no other rank is waiting in a collective.
+      compiled->load_all();  // Now, while no other rank is waiting in a collective.
     }
     locals_.push_back({compiled});
   }
@@ -63,7 +62,7 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
   const Tensor seed = Tensor::from({}, Sizes{0});
   std::int64_t& number = *seed.data<std::int64_t>();  // The shards are views of it.
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (role_of(global.inputs().at(i)) != Role::seed) continue;
+    if (roles_.at(i) != Role::seed) continue;
     const auto& given = std::get<Tensor>(inputs[i]);
     number = *(given.raw_data() != nullptr ? given : detail::draw_seed()).data<std::int64_t>();
   }
@@ -113,7 +112,7 @@ ShardedGraph::Shards ShardedGraph::shards_of(const std::vector<AnyTensor>& input
   Sizes written;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const ir::Value input = expansion_.global().inputs().at(i);
-    const bool is_written = std::ranges::count(updated_, i) > 0;
+    const bool is_written = input.graph().updated_inputs().contains(static_cast<int>(i));
     std::vector<Tensor> locals;
     const auto note = [&](const Tensor& it) {
       if (is_written) written.push_back(std::ssize(all));
@@ -125,7 +124,7 @@ ShardedGraph::Shards ShardedGraph::shards_of(const std::vector<AnyTensor>& input
       locals = Ranks::locals_of(*sharded);
       std::ranges::for_each(locals, note);
     } else {
-      const Tensor whole = role_of(input) == Role::seed ? seed : std::get<Tensor>(inputs[i]);
+      const Tensor whole = roles_[i] == Role::seed ? seed : std::get<Tensor>(inputs[i]);
       note(whole);
       locals = views_for_ranks(whole, mesh_, expansion_.request().inputs[i]);
       // Replicas must not all write to one memory.
@@ -139,7 +138,8 @@ ShardedGraph::Shards ShardedGraph::shards_of(const std::vector<AnyTensor>& input
 }
 
 void ShardedGraph::write_back(const std::vector<AnyTensor>& inputs, const Shards& shards) const {
-  for (const std::int64_t i : shards.empty() ? Sizes{} : updated_) {
+  if (shards.empty()) return;
+  for (const int i : expansion_.global().updated_inputs()) {
     const auto* whole = std::get_if<Tensor>(&inputs[i]);
     if (whole == nullptr) continue;
     std::vector<Tensor> locals;

@@ -5,6 +5,7 @@
 
 #include "compiler/spmd/expand.h"
 #include "driver/frozen_weights.h"
+#include "serving/signature.h"
 #include "tilestitch/spmd.h"
 
 namespace tilestitch {
@@ -39,8 +40,8 @@ class ShardedGraph {
   Mesh mesh_;
   Settings settings_;
   sharding::Expansion expansion_;
-  std::string identity_;
-  Sizes updated_;
+  std::string identity_;     ///< Processes compare it, to be sure that they run one program.
+  std::vector<Role> roles_;  ///< By input.
   std::vector<sharding::Message> messages_;
   std::vector<Local> locals_;
   std::shared_ptr<FrozenWeights> frozen_;

@@ -26,11 +26,14 @@ class LoadedShards {
         file_(read_weights(path, entries_)),
         frozen_(std::make_shared<FrozenWeights>(settings_)) {
     expect_each_matches(distribution_.named, entries_);
-    for (const auto& [entry, graph] : entries_) {
-      signatures_.emplace(entry, graph);
+    ShardedState weights;
+    for (const auto& [name, input] : inputs_with(Role::weight, entries_))
+      weights.emplace(name, part_of_file(input));
+    for (const auto& [name, graph] : entries_) {
+      Callee& callee = callees_.emplace(name, Callee{Signature(graph)}).first->second;
       for (const ir::Value& input : graph.inputs()) {
-        if (role_of(input) == Role::weight && !weights_.contains(name_of(input)))
-          weights_.emplace(name_of(input), part_of_file(input));
+        callee.weights.push_back(role_of(input) == Role::weight ? weights.at(name_of(input))
+                                                                : AnyTensor());
       }
     }
   }
@@ -44,16 +47,13 @@ class LoadedShards {
 
   ShardedState new_state() const {
     ShardedState state;
-    for (const auto& [entry, graph] : entries_) {
-      for (const ir::Value& input : graph.inputs()) {
-        if (role_of(input) != Role::state || state.contains(name_of(input))) continue;
-        std::int64_t zero = 0;
-        const Tensor start = input.node->has("zeros")
-                                 ? Tensor::borrow(&zero, input.dtype(), evaluate(input.shape(), {}),
-                                                  Sizes(input.rank(), 0))
-                                 : file_.at(name_of(input));
-        state.emplace(name_of(input), distribute_tensor(start, mesh_, placements_of(input)));
-      }
+    for (const auto& [name, input] : inputs_with(Role::state, entries_)) {
+      std::int64_t zero = 0;
+      const Tensor start = input.node->has("zeros")
+                               ? Tensor::borrow(&zero, input.dtype(), evaluate(input.shape(), {}),
+                                                Sizes(input.rank(), 0))
+                               : file_.at(name);
+      state.emplace(name, distribute_tensor(start, mesh_, placements_of(input)));
     }
     return state;
   }
@@ -68,29 +68,33 @@ class LoadedShards {
                  ? sharded->full()
                  : Tensor::borrow(nullptr, sharded->dtype(), sharded->shape());
     });
-    const Bindings symbols = signatures_.at(entry.name).bind(shapes);
-    std::vector<AnyTensor> inputs;
-    auto argument = arguments.begin();
-    for (const ir::Value& input : entry.graph.inputs()) {
-      const Role role = role_of(input);
-      inputs.push_back(role == Role::argument ? *argument++
-                       : role == Role::seed ? AnyTensor()
-                                            : held(input, role == Role::state ? state : weights_));
-    }
+    const Callee& callee = callees_.at(entry.name);
+    const Bindings symbols = callee.signature.bind(shapes);
+    const std::vector<AnyTensor> inputs =
+        callee.signature.all_inputs(callee.weights, arguments, state);
     return graph_for(entry, inputs).run(inputs, symbols);
   }
 
   ShardedGraph& graph_for(const ir::Entry& entry, const std::vector<AnyTensor>& inputs) {
-    const sharding::Request request =
-        as_they_lie(request_for(entry.graph, mesh_.shape(), distribution_), inputs);
+    Callee& callee = callees_.at(entry.name);
     const std::scoped_lock lock(compiling_);
-    return graphs_
-        .try_emplace({entry.name, join(request.inputs)}, entry.graph, mesh_, request, settings_,
-                     frozen_)
+    // Not at loading, since the distribution need not suit an entry point that is never called.
+    if (!callee.request) callee.request = request_for(entry.graph, mesh_.shape(), distribution_);
+    const sharding::Request request = as_they_lie(*callee.request, inputs);
+    return callee.graphs
+        .try_emplace(join(request.inputs), entry.graph, mesh_, request, settings_, frozen_)
         .first->second;
   }
 
  private:
+  /// What the calls of one entry point share.
+  struct Callee {
+    Signature signature;
+    std::vector<AnyTensor> weights{};  ///< By input, with placeholders for the others.
+    std::optional<sharding::Request> request{};
+    std::map<std::string, ShardedGraph> graphs{};  ///< By the placements of the inputs.
+  };
+
   Placements placements_of(ir::Value input) const {
     const Placements placements =
         or_replicated(placements_named(distribution_.named, name_of(input)), mesh_.shape());
@@ -104,20 +108,10 @@ class LoadedShards {
     std::vector<Tensor> locals = views_for_ranks(whole, mesh_, placements_of(input));
     for (std::size_t i = 0; i < locals.size(); ++i) {
       Tensor& it = locals[i];
-      if (!has_strides(it, evaluate(contiguous_strides(to_shape(it.shape())), {}))) it = it.clone();
+      if (!is_row_major(it)) it = it.clone();
       it = cuda::kept_on(Ranks::of(mesh_).device_of(i), it);
     }
     return Ranks::tensor(mesh_, whole.shape(), whole.dtype(), placements_of(input), locals);
-  }
-
-  static AnyTensor held(ir::Value input, const ShardedState& tensors) {
-    const auto found = tensors.find(name_of(input));
-    if (found == tensors.end() ||
-        input.type() != ir::Type{found->second.dtype(), to_shape(found->second.shape())}) {
-      fail("the program needs the state '{}', a {}: pass it what new_state() makes", name_of(input),
-           input.type());
-    }
-    return found->second;
   }
 
   Mesh mesh_;
@@ -126,10 +120,8 @@ class LoadedShards {
   std::vector<ir::Entry> entries_;
   formats::NamedTensors file_;
   std::shared_ptr<FrozenWeights> frozen_;
-  std::map<std::string, Signature> signatures_;
-  ShardedState weights_;
+  std::map<std::string, Callee> callees_;
   Turn compiling_;
-  std::map<std::pair<std::string, std::string>, ShardedGraph> graphs_;
 };
 
 }  // namespace detail

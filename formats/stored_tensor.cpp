@@ -32,8 +32,7 @@ Tensor tensor_over(const Bytes& bytes, DType dtype, const Sizes& shape) {
 }
 
 Bytes bytes_of_elements(const Tensor& tensor) {
-  const Sizes row_major = evaluate(contiguous_strides(to_shape(tensor.shape())), {});
-  const Tensor dense = (has_strides(tensor, row_major) ? tensor : tensor.clone()).to({});
+  const Tensor dense = (is_row_major(tensor) ? tensor : tensor.clone()).to({});
   return {{static_cast<const char*>(dense.raw_data()), dense.numel() * size_of(dense.dtype())},
           dense.owner()};
 }

@@ -8,6 +8,7 @@
 
 #include "base/check.h"
 #include "base/number.h"
+#include "base/shape.h"
 #include "runtime/cpu/copy.h"
 #include "runtime/cuda/copy.h"
 #include "runtime/cuda/gpu.h"
@@ -65,6 +66,10 @@ bool has_strides(const Tensor& tensor, const Sizes& strides) {
     }
   }
   return true;
+}
+
+bool is_row_major(const Tensor& tensor) {
+  return has_strides(tensor, evaluate(contiguous_strides(to_shape(tensor.shape())), {}));
 }
 
 Reach::Reach(const Tensor& tensor) {

@@ -22,6 +22,7 @@ void fill_bytes(const Tensor& tensor, unsigned char byte);
 
 /// Whether `strides` address the tensor's elements just as its own do.
 bool has_strides(const Tensor& tensor, const Sizes& strides);
+bool is_row_major(const Tensor& tensor);
 
 /// The memory from a tensor's lowest element to its highest.
 class Reach {

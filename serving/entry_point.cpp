@@ -4,7 +4,6 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
-#include "driver/seed.h"
 #include "runtime/strided.h"
 #include "serving/ports.h"
 
@@ -17,19 +16,16 @@ EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
       inputs_(input_ports(entry_.graph)),
       settings_(settings),
       frozen_(frozen) {
-  for (const ir::Value& input : graph().inputs()) {
-    const Role role = role_of(input);
-    if (role != Role::weight && is_updated(input)) updated_.push_back(std::ssize(roles_));
-    roles_.push_back(role);
-    weights_.push_back(role == Role::weight ? weights.at(name_of(input)) : Tensor());
-  }
+  for (const ir::Value& input : graph().inputs())
+    weights_.push_back(role_of(input) == Role::weight ? weights.at(name_of(input)) : Tensor());
 }
 
 std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
                                     const std::vector<Tensor>& outputs) const {
   Bindings symbols = signature_.bind(arguments);
-  std::vector<Tensor> inputs = all_inputs(arguments, state);
-  if (const auto shared = find_overlap(inputs, updated_)) {
+  std::vector<Tensor> inputs = signature_.all_inputs(weights_, arguments, state);
+  const std::set<int>& updated = graph().updated_inputs();
+  if (const auto shared = find_overlap(inputs, {updated.begin(), updated.end()})) {
     fail("'{}' is updated in place, but overlaps itself or another input",
          name_of(graph().inputs()[*shared]));
   }
@@ -108,27 +104,6 @@ const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
   variant.plan.reset();
   variant.is_loaded = true;
   return variant;
-}
-
-std::vector<Tensor> EntryPoint::all_inputs(const std::vector<Tensor>& arguments,
-                                           const State& state) const {
-  std::vector<Tensor> inputs = weights_;
-  auto argument = arguments.begin();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (roles_[i] == Role::argument) inputs[i] = *argument++;
-    if (roles_[i] == Role::seed) inputs[i] = detail::draw_seed();
-    if (roles_[i] != Role::state) continue;
-    const ir::Value input = graph().inputs()[i];
-    const auto found = state.find(name_of(input));
-    if (found == state.end()) {
-      fail("the program needs the state '{}': pass it what new_state() makes", name_of(input));
-    }
-    inputs[i] = found->second;
-    if (input.type() != ir::Type{inputs[i].dtype(), to_shape(inputs[i].shape())}) {
-      fail("the state '{}' is {}, but must be {}", found->first, describe(inputs[i]), input.type());
-    }
-  }
-  return inputs;
 }
 
 void EntryPoint::expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const {

@@ -44,7 +44,6 @@ class EntryPoint {
   std::list<Variant>& variants() const;
   Variant& nearest_to(const Bindings& symbols) const;
   const Variant& loaded(Variant& variant) const;
-  std::vector<Tensor> all_inputs(const std::vector<Tensor>& arguments, const State& state) const;
   void expect_fit(const std::vector<Tensor>& outputs, const Bindings& symbols) const;
 
   ir::Entry entry_;
@@ -52,9 +51,7 @@ class EntryPoint {
   std::vector<Port> inputs_;
   const Settings& settings_;
   FrozenWeights& frozen_;
-  std::vector<Role> roles_;      ///< By input.
   std::vector<Tensor> weights_;  ///< By input, with placeholders for the others.
-  Sizes updated_;                ///< Positions among the inputs.
 
   mutable Turn listing_;
   mutable std::atomic<bool> is_listed_{false};

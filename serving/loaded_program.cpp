@@ -22,6 +22,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
   }
   weights_ = read_weights(path, entries);
   for (auto& [name, weight] : weights_) weight = cuda::kept_on(device_, weight);
+  state_ = inputs_with(Role::state, entries);
   try {
     for (ir::Entry& it : entries)
       entries_.emplace_back(std::move(it), settings_, weights_, frozen_);
@@ -36,16 +37,12 @@ const EntryPoint& LoadedProgram::entry(const std::string& name) const {
 
 State LoadedProgram::new_state() const {
   State state;
-  for (const EntryPoint& entry : entries_) {
-    for (const ir::Value& input : entry.graph().inputs()) {
-      if (role_of(input) != Role::state || state.contains(name_of(input))) continue;
-      Tensor& tensor = state[name_of(input)];
-      if (input.node->has("zeros")) {
-        tensor = Tensor::empty(evaluate(input.shape(), {}), input.dtype(), device_);
-        fill_bytes(tensor, 0);
-      } else {
-        tensor = weights_.at(name_of(input)).clone();
-      }
+  for (const auto& [name, input] : state_) {
+    if (input.node->has("zeros")) {
+      state[name] = Tensor::empty(evaluate(input.shape(), {}), input.dtype(), device_);
+      fill_bytes(state[name], 0);
+    } else {
+      state[name] = weights_.at(name).clone();
     }
   }
   return state;

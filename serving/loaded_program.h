@@ -25,6 +25,7 @@ class LoadedProgram {
   Device device_;
   Digest text_digest_;
   formats::NamedTensors weights_;
+  std::map<std::string, ir::Value> state_;
   FrozenWeights frozen_;
   std::list<EntryPoint> entries_;
 };

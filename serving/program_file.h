@@ -8,6 +8,7 @@
 #include "base/check.h"
 #include "compiler/ir/text.h"
 #include "formats/safetensors.h"
+#include "serving/signature.h"
 
 // The two files of a saved program. Errors are UserErrors that name the file.
 namespace tilestitch {
@@ -37,6 +38,9 @@ const auto& choose_entry(const Entries& entries, const std::string& name, NameOf
 /// against its graphs.
 formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
                                    const std::vector<ir::Entry>& entries);
+
+/// By name, the inputs that have this role in any of the entries.
+std::map<std::string, ir::Value> inputs_with(Role role, const std::vector<ir::Entry>& entries);
 
 /// An entry on its way to a file.
 struct UnsavedEntry {

@@ -60,6 +60,16 @@ std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const By
   return entries;
 }
 
+std::map<std::string, ir::Value> inputs_with(Role role, const std::vector<ir::Entry>& entries) {
+  std::map<std::string, ir::Value> named;
+  for (const ir::Entry& entry : entries) {
+    for (const ir::Value& input : entry.graph.inputs()) {
+      if (role_of(input) == role) named.try_emplace(name_of(input), input);
+    }
+  }
+  return named;
+}
+
 formats::NamedTensors read_weights(const std::filesystem::path& graph_path,
                                    const std::vector<ir::Entry>& entries) {
   const std::string path = weights_path_of(graph_path);

@@ -56,6 +56,7 @@ bool is_updated(ir::Value input) {
 
 Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {
   for (const ir::Value& input : graph.inputs()) {
+    inputs_.emplace_back(input, role_of(input));
     if (role_of(input) != Role::argument) continue;
     const auto position = static_cast<int>(arguments_.size());
     arguments_.push_back(input);

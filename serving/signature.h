@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
+#include "base/check.h"
 #include "compiler/ir/graph.h"
+#include "driver/seed.h"
 
 namespace tilestitch {
 
@@ -30,6 +33,27 @@ class Signature {
   /// Throws UserError if the graph does not hold for these sizes.
   void expect_allowed(const Bindings& symbols) const;
 
+  /// Completes the inputs of a call, of which `inputs` has the weights in their positions.
+  template <class Input, class StateTensor>
+  std::vector<Input> all_inputs(std::vector<Input> inputs, const std::vector<Input>& arguments,
+                                const std::map<std::string, StateTensor>& state) const {
+    auto argument = arguments.begin();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const auto& [input, role] = inputs_[i];
+      if (role == Role::argument) inputs[i] = *argument++;
+      if (role == Role::seed) inputs[i] = detail::draw_seed();
+      if (role != Role::state) continue;
+      const auto found = state.find(name_of(input));
+      if (found == state.end())
+        fail("the program needs the state '{}': pass it what new_state() makes", name_of(input));
+      const ir::Type given{found->second.dtype(), to_shape(found->second.shape())};
+      if (given != input.type())
+        fail("the state '{}' is {}, but must be {}", found->first, given, input.type());
+      inputs[i] = found->second;
+    }
+    return inputs;
+  }
+
  private:
   static constexpr int kItsValue = -1;
 
@@ -54,6 +78,7 @@ class Signature {
   bool fits(int argument, const Tensor& tensor) const;
 
   std::set<std::string> symbols_;
+  std::vector<std::pair<ir::Value, Role>> inputs_;
   std::vector<ir::Value> arguments_;
   std::vector<Clue> clues_;
   std::vector<Solution> solutions_;

@@ -28,9 +28,13 @@ class Holdings {
     for (const auto& [name, graph, held] : entries) {
       for (const auto& [position, tensor] : held) add(graph->inputs().at(position), tensor);
     }
+    std::vector<Tensor> tensors;
+    tensors.reserve(all_.size());
+    for (const auto& [key, it] : all_) tensors.push_back(it.tensor);
+    const Reaches reaches(tensors);
     for (auto& [key, it] : all_) {
       if (!it.is_state) continue;
-      expect_own_memory(it);
+      if (reaches.count_meeting(Reach(it.tensor)) > 1) refuse_overlap(it);
       it.is_zeros =
           formats::bytes_of_elements(it.tensor).view.find_first_not_of('\0') == std::string::npos;
     }
@@ -62,7 +66,7 @@ class Holdings {
     held.is_state |= is_updated(input);
   }
 
-  void expect_own_memory(const Held& state) const {
+  void refuse_overlap(const Held& state) const {
     for (const auto& [key, other] : all_) {
       if (&other != &state && Reach(state.tensor).meets(Reach(other.tensor))) {
         fail("'{}' is updated in place, but overlaps '{}'", state.name, other.name);

@@ -26,7 +26,6 @@ class Version {
     for (ir::Value& output : graph.outputs) {
       output = ops::copy(output, contiguous_strides(output.shape()));
     }
-    updated_.assign(graph.updated_inputs().begin(), graph.updated_inputs().end());
     compiled_ =
         std::make_unique<CompiledGraph>(graph, for_device(settings, home_), lowering.dumper);
     prepared_ = frozen.prepared_for(*compiled_, inputs, threads_);
@@ -38,7 +37,8 @@ class Version {
   Specializations::Answer run(std::vector<Tensor> inputs, Bindings symbols) const {
     std::ranges::move(tensors_of(recording_.captures), std::back_inserter(inputs));
     // The trace took each input to be a tensor of its own.
-    if (const auto shared = find_overlap(inputs, updated_)) {
+    const std::set<int>& updated = recording_.graph.updated_inputs();
+    if (const auto shared = find_overlap(inputs, {updated.begin(), updated.end()})) {
       fail("input {}, {}, is updated in place, but overlaps itself or another", *shared,
            tilestitch::describe(inputs[*shared]));
     }
@@ -72,7 +72,6 @@ class Version {
   int threads_;
   Profiler profiler_;
   Device home_;
-  Sizes updated_;
   std::unique_ptr<CompiledGraph> compiled_;
   std::vector<Tensor> prepared_;
 };

@@ -112,7 +112,7 @@ Recording record_function(const Body& body, const Recording& model, const TraceO
 Axes memory_order(const Tensor& tensor) {
   Axes axes = all_axes(std::ssize(tensor.shape()));
   // The stride of an axis of size 1 means nothing, so such a tensor may still be row-major.
-  if (has_strides(tensor, evaluate(contiguous_strides(to_shape(tensor.shape())), {}))) return axes;
+  if (is_row_major(tensor)) return axes;
   std::ranges::stable_sort(axes, std::greater{},
                            [&](std::int64_t axis) { return std::abs(tensor.strides()[axis]); });
   return axes;
