@@ -5,19 +5,19 @@
 
 namespace tilestitch::detail {
 
-void GpuLinks::run(const std::vector<Seat>& seats,
+void GpuLinks::run(const std::vector<Member>& members,
                    const std::function<void(const Body&)>& run_ranks, const Body& body) {
   const std::scoped_lock lock(running_);
-  groups_.resize(seats.size());
+  groups_.resize(members.size());
   std::vector<void*> streams;
-  streams.reserve(seats.size());
-  for (const Seat& seat : seats) streams.push_back(UseStream::current(seat.device));
-  std::vector<std::exception_ptr> causes(seats.size());
+  streams.reserve(members.size());
+  for (const Member& member : members) streams.push_back(UseStream::current(member.device));
+  std::vector<std::exception_ptr> causes(members.size());
   try {
     run_ranks([&](std::size_t local, const Communicator& hosts) {
-      const UseStream stream(seats[local].device, streams[local]);
+      const UseStream stream(members[local].device, streams[local]);
       try {
-        body(local, {hosts.groups, hosts.timeout, groups_for(local, seats[local], hosts)});
+        body(local, {hosts.groups, hosts.timeout, groups_for(local, members[local], hosts)});
       } catch (const CollectiveError&) {
         abandon_all();
         throw;
@@ -38,11 +38,11 @@ void GpuLinks::run(const std::vector<Seat>& seats,
   }
 }
 
-GpuLinks::Groups GpuLinks::groups_for(std::size_t local, const Seat& seat,
+GpuLinks::Groups GpuLinks::groups_for(std::size_t local, const Member& member,
                                       const Communicator& hosts) {
   Groups groups = groups_[local];
-  for (auto axis = std::ssize(groups); axis < std::ssize(seat.coordinate); ++axis)
-    groups.push_back(nccl::connect(hosts, axis, seat.coordinate[axis], seat.device));
+  for (auto axis = std::ssize(groups); axis < std::ssize(member.coordinate); ++axis)
+    groups.push_back(nccl::connect(hosts, axis, member.coordinate[axis], member.device));
   const std::scoped_lock lock(mutex_);
   if (has_failed_) fail<CollectiveError>("another rank has stopped");
   return groups_[local] = groups;

@@ -13,26 +13,26 @@ namespace tilestitch::detail {
 /// after a failure, which ends them all.
 class GpuLinks {
  public:
-  struct Seat {
+  struct Member {
     Device device;
     Sizes coordinate;
   };
   using Body = std::function<void(std::size_t local, const Communicator&)>;
 
-  /// Runs `body` for each seat, on the caller's stream for its GPU. `run_ranks` runs what it is
+  /// Runs `body` for each member, on the caller's stream for its GPU. `run_ranks` runs what it is
   /// given for each, with the communicator of their hosts.
-  void run(const std::vector<Seat>& seats, const std::function<void(const Body&)>& run_ranks,
+  void run(const std::vector<Member>& members, const std::function<void(const Body&)>& run_ranks,
            const Body& body);
 
  private:
   using Groups = std::vector<std::shared_ptr<Group>>;
 
-  Groups groups_for(std::size_t local, const Seat& seat, const Communicator& hosts);
+  Groups groups_for(std::size_t local, const Member& member, const Communicator& hosts);
   void abandon_all();
 
   Turn running_;  ///< All ranks must start their collectives in one order.
   std::mutex mutex_;
-  std::vector<Groups> groups_;  ///< By seat.
+  std::vector<Groups> groups_;  ///< By member.
   bool has_failed_ = false;
 };
 

@@ -14,7 +14,7 @@ namespace tilestitch::detail {
 
 /// Why a rank leaves a call, as the others are told.
 struct Cause {
-  /// Of the exception that is being handled.
+  /// Describes the exception that is being handled.
   static Cause current();
 
   std::string text;
@@ -22,21 +22,21 @@ struct Cause {
   bool is_interruption = false;
 };
 
-/// What a process knows of its place among the others. A mesh and its sub-meshes share one.
+/// Keeps a process at the same collective as the others. A mesh and its sub-meshes share one.
 class Lockstep {
  public:
   Lockstep(std::int64_t rank, std::vector<std::shared_ptr<Group>> groups)
       : rank_(rank), groups_(std::move(groups)) {}
 
-  /// One thread at a time. Processes cannot find their place again after one of them has left its
-  /// collectives, so if this throws, the mesh is abandoned.
+  /// Admits one thread at a time. If `collectives` throws, the mesh is abandoned, because the
+  /// others cannot know how many of them this process has skipped.
   void run(const std::function<void()>& collectives);
   /// Ends the waits of the other ranks, and refuses every later run().
   void abandon(const std::string& cause);
 
   /// The times that the ranks have compared their calls, and whether the last one failed for all.
-  std::atomic<std::int64_t> meetings{0};
-  std::atomic<bool> has_meeting_failed{false};
+  std::atomic<std::int64_t> comparisons{0};
+  std::atomic<bool> has_comparison_failed{false};
   /// A caller may drop a request after a failed call, so ranks that differ in this may be at
   /// different requests.
   std::atomic<std::int64_t> failed_calls{0};

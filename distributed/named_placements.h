@@ -9,7 +9,7 @@ namespace tilestitch {
 /// Empty if no pattern matches.
 Placements placements_named(const NamedPlacements& named, const std::string& name);
 
-/// How the tensors of a saved graph lie.
+/// The placements that `distribution` gives the inputs and outputs of a graph.
 sharding::Request request_for(const ir::Graph& graph, const Sizes& mesh,
                               const Distribution& distribution);
 inline sharding::Request request_for(const ir::Graph& graph, const Sizes& mesh,

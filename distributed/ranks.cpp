@@ -19,10 +19,12 @@
 namespace tilestitch::detail {
 namespace {
 
-/// What each rank says of itself. It has one size whatever it says.
-struct Statement {
-  explicit Statement(const std::string& claim = {}) : digest(tilestitch::digest({claim})) {
-    claim.copy(text.data(), text.size() - 1);
+/// What a rank tells all others. It has a fixed size, so that one all-gather carries any message.
+/// The digest is of the whole description, of which `text` may hold only the start.
+struct Announcement {
+  explicit Announcement(const std::string& description = {})
+      : digest(tilestitch::digest({description})) {
+    description.copy(text.data(), text.size() - 1);
   }
 
   std::string_view kind() const { return split(text.data(), ' ').front(); }
@@ -40,43 +42,43 @@ std::string host_name() {
   return name.data();
 }
 
-std::vector<Statement> hear_all(const Ranks& ranks, Statement own, int timeout,
-                                const std::string& purpose) {
+std::vector<Announcement> announce(const Ranks& ranks, Announcement own, int timeout,
+                                   const std::string& purpose) {
   const Tensor bytes = Tensor::borrow(&own, DType::u8, {sizeof own}).clone();
-  std::vector<Statement> all;
+  std::vector<Announcement> all;
   for (const Tensor& it : ranks.gather({bytes}, timeout, purpose))
     std::memcpy(&all.emplace_back(), it.raw_data(), sizeof own);
   return all;
 }
 
-/// Returns the first rank's statement. Every rank hears the same, and so all throw or none does.
-Statement meet(const Ranks& ranks, Statement own, int timeout) {
+/// Returns the first rank's announcement. All ranks see the same ones, so all throw or none does.
+Announcement compare_calls(const Ranks& ranks, Announcement own, int timeout) {
   Lockstep& lockstep = *ranks.lockstep();
   own.failed_calls = lockstep.failed_calls;
-  const std::vector<Statement> all =
-      hear_all(ranks, own, timeout, "that compares the ranks' calls");
-  ++lockstep.meetings;
-  const auto rank_of = [&](auto statement) { return ranks.ids[statement - all.begin()]; };
+  const std::vector<Announcement> all =
+      announce(ranks, own, timeout, "that compares the ranks' calls");
+  ++lockstep.comparisons;
+  const auto rank_of = [&](auto announcement) { return ranks.ids[announcement - all.begin()]; };
   const auto first_unlike = [&](auto member) {
-    return std::ranges::find_if(all, [&](const Statement& it) {
+    return std::ranges::find_if(all, [&](const Announcement& it) {
       return std::invoke(member, it) != std::invoke(member, all[0]);
     });
   };
-  if (const auto other = first_unlike(&Statement::failed_calls); other != all.end()) {
+  if (const auto other = first_unlike(&Announcement::failed_calls); other != all.end()) {
     const std::string cause = fmt::format(
         "{} call(s) have failed on rank {} and {} on rank {}, so they may be at different requests",
         all[0].failed_calls, ranks.ids[0], other->failed_calls, rank_of(other));
     lockstep.abandon(cause);
     fail<CollectiveError>("{}", cause);
   }
-  const auto refusal = std::ranges::find_if(all, &Statement::is_refusal);
-  const auto other = first_unlike(&Statement::digest);
-  lockstep.has_meeting_failed = refusal != all.end() || other != all.end();
-  if (!lockstep.has_meeting_failed) return all[0];
+  const auto refusal = std::ranges::find_if(all, &Announcement::is_refusal);
+  const auto other = first_unlike(&Announcement::digest);
+  lockstep.has_comparison_failed = refusal != all.end() || other != all.end();
+  if (!lockstep.has_comparison_failed) return all[0];
   ++lockstep.failed_calls;
   if (refusal != all.end())
     fail("rank {} has refused the call: {}", rank_of(refusal), refusal->text.data());
-  if (first_unlike(&Statement::kind) != all.end())
+  if (first_unlike(&Announcement::kind) != all.end())
     lockstep.abandon("the ranks have made calls of different kinds");
   fail("the ranks disagree:\n  rank {} {}\n  rank {} {}", ranks.ids[0], all[0].text.data(),
        rank_of(other), other->text.data());
@@ -153,10 +155,10 @@ Mesh Ranks::on_cuda(std::vector<int> gpus) const {
   const Sizes own = local_positions();
   if (gpus.empty() && are_threads()) gpus.assign(own.begin(), own.end());
   if (gpus.empty() && !own.empty()) {
-    const std::vector<Statement> all =
-        hear_all(*this, Statement(host_name()), resolve({}).timeout, "that finds the ranks' hosts");
+    const std::vector<Announcement> all = announce(
+        *this, Announcement(host_name()), resolve({}).timeout, "that finds the ranks' hosts");
     const auto before = std::ranges::count(all.begin(), all.begin() + own[0], digest({host_name()}),
-                                           &Statement::digest);
+                                           &Announcement::digest);
     // A launcher may have shown each rank only its own GPU.
     gpus = {cuda_device_count() == 1 ? 0 : static_cast<int>(before)};
   }
@@ -182,10 +184,10 @@ bool Ranks::is_same(const Ranks& other) const {
 
 void Ranks::compute(int timeout, const Body& body) const {
   if (gpus_.empty()) return run(timeout, body);
-  std::vector<GpuLinks::Seat> seats;
+  std::vector<GpuLinks::Member> members;
   for (const std::int64_t position : local_positions())
-    seats.push_back({device_of(seats.size()), coordinate_of(position, shape)});
-  gpu_links_->run(seats, [&](const Body& on_hosts) { run(timeout, on_hosts); }, body);
+    members.push_back({device_of(members.size()), coordinate_of(position, shape)});
+  gpu_links_->run(members, [&](const Body& on_hosts) { run(timeout, on_hosts); }, body);
 }
 
 void Ranks::run(int timeout, const Body& body) const {
@@ -209,17 +211,17 @@ std::vector<Tensor> Ranks::gather(const std::vector<Tensor>& locals, int timeout
   return all;
 }
 
-std::int64_t Ranks::agree(const std::string& claim, int timeout, std::int64_t seed) const {
+std::int64_t Ranks::agree(const std::string& description, int timeout, std::int64_t seed) const {
   if (!lockstep_) return seed;
-  Statement own(claim);
+  Announcement own(description);
   own.seed = seed;
-  return meet(*this, own, timeout).seed;
+  return compare_calls(*this, own, timeout).seed;
 }
 
 void Ranks::refuse(const std::string& cause, int timeout) const {
-  Statement own(cause);
+  Announcement own(cause);
   own.is_refusal = true;
-  meet(*this, own, timeout);
+  compare_calls(*this, own, timeout);
 }
 
 int Ranks::share_cores(int timeout) const {
@@ -231,8 +233,8 @@ int Ranks::share_cores(int timeout) const {
     const std::string place =
         to_string(digest({host_name(), {reinterpret_cast<const char*>(&cores), sizeof cores}}));
     sharers = std::ranges::count(
-        hear_all(*this, Statement(place), timeout, "that finds the ranks' hosts"), digest({place}),
-        &Statement::digest);
+        announce(*this, Announcement(place), timeout, "that finds the ranks' hosts"),
+        digest({place}), &Announcement::digest);
   }
   return static_cast<int>(std::max<std::int64_t>(usable_threads(0) / sharers, 1));
 }

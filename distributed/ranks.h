@@ -10,12 +10,13 @@
 
 namespace tilestitch::detail {
 
-/// What is behind a Mesh. A position is a place in it, in row-major order.
+/// The implementation of a Mesh. A rank's position is its index in the mesh, in row-major order,
+/// and its id is the number that users know it by. `local` counts the ranks of this process.
 class Ranks {
  public:
   /// How a process that is one rank reaches the others.
   struct Link {
-    std::optional<std::int64_t> position;  ///< Nothing outside the mesh.
+    std::optional<std::int64_t> position;  ///< Empty for a process outside the mesh.
     std::vector<std::shared_ptr<Group>> groups{};
   };
   using Body = std::function<void(std::size_t local, const Communicator&)>;
@@ -32,7 +33,7 @@ class Ranks {
   }
 
   bool are_threads() const { return !link_; }
-  /// Of the ranks in this process.
+  /// The positions of the ranks in this process.
   Sizes local_positions() const;
   Mesh sub(const std::vector<std::string>& wanted) const;
   Mesh on_cuda(std::vector<int> gpus) const;
@@ -47,13 +48,13 @@ class Ranks {
   void run(int timeout, const Body& body) const;
   /// Like run(), with a communicator that takes tensors on the ranks' GPUs too, if they have any.
   void compute(int timeout, const Body& body) const;
-  /// Of each position, a row-major tensor of one type for all.
+  /// Gives the tensor of every position. They must be row-major, and all of one type.
   std::vector<Tensor> gather(const std::vector<Tensor>& locals, int timeout,
                              const std::string& purpose) const;
-  /// The first rank's `seed`. Throws UserError, in every process, unless all bring the same
-  /// `claim`. Its first word is the kind of call.
-  std::int64_t agree(const std::string& claim, int timeout, std::int64_t seed = 0) const;
-  /// In place of agree(), which then throws UserError in the other processes.
+  /// Throws UserError, in every process, unless all give the same `description` of their call,
+  /// whose first word is the kind of call. Returns the first rank's `seed`.
+  std::int64_t agree(const std::string& description, int timeout, std::int64_t seed = 0) const;
+  /// A rank whose call has failed calls this instead of agree(), which throws in the others.
   void refuse(const std::string& cause, int timeout) const;
 
   Sizes shape;

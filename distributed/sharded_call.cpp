@@ -11,15 +11,15 @@ ShardedCall::ShardedCall(const Mesh& mesh, Kind kind, std::optional<int> timeout
       lockstep_(ranks_.lockstep()),
       kind_(kind),
       timeout_(timeout),
-      meetings_(lockstep_ == nullptr ? 0 : lockstep_->meetings.load()),
+      comparisons_(lockstep_ == nullptr ? 0 : lockstep_->comparisons.load()),
       failed_calls_(lockstep_ == nullptr ? 0 : lockstep_->failed_calls.load()) {}
 
 void ShardedCall::leave(const Cause& cause) const {
   if (lockstep_ == nullptr) return;
-  const bool has_met = lockstep_->meetings != meetings_;
-  if (cause.is_interruption || (has_met && !lockstep_->has_meeting_failed))
+  const bool has_compared = lockstep_->comparisons != comparisons_;
+  if (cause.is_interruption || (has_compared && !lockstep_->has_comparison_failed))
     return lockstep_->abandon(cause.text);
-  if (has_met) return;
+  if (has_compared) return;
   if (kind_ == Kind::collective) {
     lockstep_->failed_calls = failed_calls_;  // A nested call has counted the same failure.
     try {

@@ -65,7 +65,7 @@ class ShardedVersions::State {
     expect_each_matches(distribution_.named, names);
 
     const sharding::Request placed =
-        as_they_lie(request_for(graph, mesh_.shape(), distribution_), request.tensors);
+        with_actual_placements(request_for(graph, mesh_.shape(), distribution_), request.tensors);
     version.graph = std::make_unique<ShardedGraph>(graph, mesh_, placed, settings_, frozen_);
     std::size_t position = request.tensors.size();
     for (const auto& [name, tensor] : version.recording.captures) {
@@ -77,7 +77,8 @@ class ShardedVersions::State {
     return version;
   }
 
-  /// Views would be copied at every call, if they are strided.
+  /// Copies each shard of a frozen weight once. As a strided view, it would be copied at every
+  /// call.
   AnyTensor shard_once(const Tensor& weight, const Placements& placements) {
     const auto key = std::tuple(weight.raw_data(), weight.dtype(), weight.shape(), weight.strides(),
                                 to_string(placements));

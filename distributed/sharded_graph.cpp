@@ -66,7 +66,7 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
     const auto& given = std::get<Tensor>(inputs[i]);
     number = *(given.raw_data() != nullptr ? given : detail::draw_seed()).data<std::int64_t>();
   }
-  // What can fail comes before the ranks meet, where a failure leaves them in step.
+  // What can fail comes before agree(), since a later failure would end the mesh for all ranks.
   const Shards shards = shards_of(inputs, seed);
   std::call_once(packed_, [&] {
     for (std::size_t i = 0; i < locals_.size(); ++i)
@@ -156,7 +156,8 @@ Report ShardedGraph::report() const {
   return report;
 }
 
-sharding::Request as_they_lie(sharding::Request request, const std::vector<AnyTensor>& inputs) {
+sharding::Request with_actual_placements(sharding::Request request,
+                                         const std::vector<AnyTensor>& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (const auto* sharded = std::get_if<ShardedTensor>(&inputs[i]))
       request.inputs.at(i) = sharded->placements();

@@ -18,11 +18,11 @@ class ShardedGraph {
   ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request request, Settings settings,
                std::shared_ptr<FrozenWeights> frozen);
 
-  /// It takes every input of the graph. A seed may be left empty. The first rank's counts for all.
-  /// Call it within a ShardedCall.
+  /// It takes every input of the graph. It draws a seed that is left empty, and all ranks use the
+  /// first rank's. Call it within a ShardedCall.
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs, const Bindings& symbols);
 
-  /// Of this process's first rank.
+  /// The report on this process's first rank.
   Report report() const;
   const Mesh& mesh() const { return mesh_; }
 
@@ -48,9 +48,10 @@ class ShardedGraph {
   std::once_flag packed_;
 };
 
-/// The placements of those that are sharded already beat the request's.
-sharding::Request as_they_lie(sharding::Request request, const std::vector<AnyTensor>& inputs);
-/// Tells apart the versions of a graph that as_they_lie() makes.
+/// The request, in which each input that is already sharded has the placements that it comes with.
+sharding::Request with_actual_placements(sharding::Request request,
+                                         const std::vector<AnyTensor>& inputs);
+/// Tells apart the versions of a graph that with_actual_placements() makes.
 std::string placements_key(const std::vector<AnyTensor>& inputs);
 
 }  // namespace tilestitch

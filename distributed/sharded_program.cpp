@@ -80,7 +80,7 @@ class LoadedShards {
     const std::scoped_lock lock(compiling_);
     // Not at loading, since the distribution need not suit an entry point that is never called.
     if (!callee.request) callee.request = request_for(entry.graph, mesh_.shape(), distribution_);
-    const sharding::Request request = as_they_lie(*callee.request, inputs);
+    const sharding::Request request = with_actual_placements(*callee.request, inputs);
     return callee.graphs
         .try_emplace(join(request.inputs), entry.graph, mesh_, request, settings_, frozen_)
         .first->second;

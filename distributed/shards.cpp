@@ -39,7 +39,7 @@ std::vector<Block> blocks_of(const Sizes& shape, const Sizes& mesh, const Placem
   return blocks;
 }
 
-/// The tensor of every position, each of the shape of its block.
+/// Gathers the local tensor of every position. They travel padded to the largest block.
 std::vector<Tensor> pieces_of_all(const Ranks& ranks, const std::vector<Tensor>& locals,
                                   const std::vector<Block>& blocks, int timeout) {
   if (ranks.are_threads()) return locals;
@@ -130,7 +130,7 @@ void expect_fitting(const std::vector<Tensor>& locals, const Ranks& ranks,
   }
 }
 
-/// Of every position.
+/// The local shape of every position.
 std::vector<Sizes> shapes_of_all(const Ranks& ranks, const std::vector<Tensor>& locals,
                                  const Placements& placements, int timeout) {
   ranks.agree(fmt::format("joins {} tensors of {} dim(s) as {}", locals[0].dtype(),
@@ -209,7 +209,7 @@ ShardedTensor ShardedTensor::from_local(const std::vector<Tensor>& locals, const
         expect_fitting(locals, ranks, placements, shape);
         return shapes_of_all(ranks, locals, placements, timeout);
       });
-  // The ranks meet again, so that shapes that do not fit together leave them in step.
+  // A second collective call, so that the mesh stays usable if the shapes do not fit together.
   return ShardedCall(mesh, ShardedCall::Kind::collective, timeout).run([&] {
     const Tensor& first = locals.front();
     Sizes global;

@@ -29,16 +29,16 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
     fail("'{}' is updated in place, but overlaps itself or another input",
          name_of(graph().inputs()[*shared]));
   }
-  std::vector<Tensor> homes = outputs;
+  std::vector<Tensor> destinations = outputs;
   if (!outputs.empty()) {
     expect_fit(outputs, symbols);
     if (const auto shared = find_overlap(outputs, all_axes(std::ssize(outputs)))) {
       fail("output {} overlaps itself or another", *shared);
     }
-    // One that overlaps an input is written when nothing reads that any more.
+    // Kernels must not overwrite an input, so an output that overlaps one is copied to at the end.
     const Reaches read(inputs);
-    for (Tensor& home : homes) {
-      if (read.count_meeting(Reach(home)) > 0) home = {};
+    for (Tensor& it : destinations) {
+      if (read.count_meeting(Reach(it)) > 0) it = {};
     }
   }
   const Variant& variant = loaded(nearest_to(symbols));
@@ -50,7 +50,7 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
          host.home, variant.compiled->device());
   }
   std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
-                                                      host, settings_.threads, homes);
+                                                      host, settings_.threads, destinations);
   if (outputs.empty()) return results;
   expect_fit(outputs, symbols);  // Now with the sizes that depend on data.
   for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -16,8 +16,8 @@ bool mentions_any(const Sym& size, const std::set<std::string>& names) {
   return found;
 }
 
-/// The graph's own guards, and what keeps its views within their operands. A branch that is not
-/// taken may ask the impossible, so bodies are left out.
+/// The graph's own guards, and what keeps its views within their operands. The conditions of a
+/// branch need not hold when it is not taken, so bodies are left out.
 std::vector<Guard> guards_of(const ir::Graph& graph) {
   std::vector<Guard> guards = graph.guards;
   std::set<std::string> seen;
@@ -61,32 +61,32 @@ Signature::Signature(const ir::Graph& graph) : guards_(guards_of(graph)) {
     const auto position = static_cast<int>(arguments_.size());
     arguments_.push_back(input);
     for (int axis = 0; axis < input.rank(); ++axis)
-      clues_.push_back({position, axis, input.size(axis)});
+      equations_.push_back({position, axis, input.size(axis)});
     if (!input.node->has("size")) continue;
     if (input.type() != ir::Type{DType::i64})
       fail("'{}' is a size, so it must be an i64[]", name_of(input));
-    clues_.push_back({position, kItsValue, input.node->get<Sym>("size")});
+    equations_.push_back({position, kItsValue, input.node->get<Sym>("size")});
   }
   for (const auto& [name, typical] : graph.symbols) {
     if (!graph.measured.contains(name)) symbols_.insert(name);
   }
-  solutions_ = solve(clues_);
+  solutions_ = solve(equations_);
   for (const std::string& name : symbols_) {
     if (std::ranges::count(solutions_, name, &Solution::symbol) == 0)
       fail("no argument tells the size '{}'", name);
   }
 }
 
-std::vector<Signature::Solution> Signature::solve(const std::vector<Clue>& clues) const {
+std::vector<Signature::Solution> Signature::solve(const std::vector<Equation>& equations) const {
   std::set<std::string> open = symbols_;
   std::vector<Solution> solutions;
   for (std::size_t round = 0; round < symbols_.size() && !open.empty(); ++round) {
-    for (const Clue& clue : clues) {
-      for (const auto& [factor, atoms] : clue.size.terms()) {
+    for (const Equation& equation : equations) {
+      for (const auto& [factor, atoms] : equation.size.terms()) {
         if (atoms.size() != 1 || !open.contains(atoms[0]->name)) continue;
-        const Sym rest = clue.size - Sym::symbol(atoms[0]->name) * factor;
+        const Sym rest = equation.size - Sym::symbol(atoms[0]->name) * factor;
         if (mentions_any(rest, open)) continue;
-        solutions.push_back({atoms[0]->name, clue, factor, rest});
+        solutions.push_back({atoms[0]->name, equation, factor, rest});
         open.erase(atoms[0]->name);
       }
     }
@@ -94,17 +94,18 @@ std::vector<Signature::Solution> Signature::solve(const std::vector<Clue>& clues
   return solutions;
 }
 
-std::int64_t Signature::read(const Clue& clue, const std::vector<Tensor>& given) {
-  const Tensor& tensor = given[clue.argument];
-  return clue.axis == kItsValue ? *tensor.to({}).data<std::int64_t>() : tensor.shape()[clue.axis];
+std::int64_t Signature::read(const Equation& equation, const std::vector<Tensor>& given) {
+  const Tensor& tensor = given[equation.argument];
+  return equation.axis == kItsValue ? *tensor.to({}).data<std::int64_t>()
+                                    : tensor.shape()[equation.axis];
 }
 
 Bindings Signature::apply(const std::vector<Solution>& solutions,
                           const std::vector<Tensor>& given) {
   Bindings symbols;
-  for (const auto& [symbol, clue, factor, rest] : solutions) {
+  for (const auto& [symbol, equation, factor, rest] : solutions) {
     symbols[symbol] =
-        std::max<std::int64_t>((read(clue, given) - rest.evaluate(symbols)) / factor, 0);
+        std::max<std::int64_t>((read(equation, given) - rest.evaluate(symbols)) / factor, 0);
   }
   return symbols;
 }
@@ -116,9 +117,10 @@ bool Signature::fits(int argument, const Tensor& tensor) const {
 }
 
 Bindings Signature::infer(const std::vector<Tensor>& given) const {
-  std::vector<Clue> clues = clues_;
-  std::erase_if(clues, [&](const Clue& it) { return !fits(it.argument, given.at(it.argument)); });
-  return apply(solve(clues), given);
+  std::vector<Equation> equations = equations_;
+  std::erase_if(equations,
+                [&](const Equation& it) { return !fits(it.argument, given.at(it.argument)); });
+  return apply(solve(equations), given);
 }
 
 Bindings Signature::bind(const std::vector<Tensor>& given) const {
@@ -136,14 +138,14 @@ Bindings Signature::bind(const std::vector<Tensor>& given) const {
       refuse(i, has_dtype ? "" : "; inputs are not converted, so cast it first");
   }
   const Bindings symbols = apply(solutions_, given);
-  for (const Clue& clue : clues_) {
-    const std::int64_t found = read(clue, given);
-    if (clue.size.evaluate(symbols) == found) continue;
-    const std::string note = clue.size.is_constant() ? "" : ", where " + sizes_text(symbols);
-    if (clue.axis != kItsValue) refuse(clue.argument, note);
-    fail("the input '{}' is {}, but must be {}", name_of(arguments_[clue.argument]), found,
-         found < 0 && !clue.size.is_constant() ? "a size, and so not negative"
-                                               : to_string(clue.size) + note);
+  for (const Equation& equation : equations_) {
+    const std::int64_t found = read(equation, given);
+    if (equation.size.evaluate(symbols) == found) continue;
+    const std::string note = equation.size.is_constant() ? "" : ", where " + sizes_text(symbols);
+    if (equation.axis != kItsValue) refuse(equation.argument, note);
+    fail("the input '{}' is {}, but must be {}", name_of(arguments_[equation.argument]), found,
+         found < 0 && !equation.size.is_constant() ? "a size, and so not negative"
+                                                   : to_string(equation.size) + note);
   }
   expect_allowed(symbols);
   return symbols;

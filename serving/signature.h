@@ -10,25 +10,26 @@
 
 namespace tilestitch {
 
-/// Who brings an input of a saved graph.
+/// Where an input of a saved graph comes from.
 enum class Role : std::uint8_t { argument, weight, state, seed };
 
 Role role_of(ir::Value input);
-/// Its own, or else one made from its position.
+/// The name that the graph gives the input, or else "input_0" and so on.
 std::string name_of(ir::Value input);
 bool is_updated(ir::Value input);
 
 /// What a saved graph asks of its caller.
 class Signature {
  public:
-  /// Throws UserError if the arguments would leave a symbol open.
+  /// Throws UserError if there is a symbol whose value does not follow from the arguments.
   explicit Signature(const ir::Graph& graph);
 
   const std::vector<ir::Value>& arguments() const { return arguments_; }
 
   /// The values of the symbols. Throws UserError if the graph does not hold for these tensors.
   Bindings bind(const std::vector<Tensor>& given) const;
-  /// The symbols that some of the arguments tell. The others are placeholders, or do not fit.
+  /// The symbols whose values follow from `given`. It skips placeholders, and tensors of the wrong
+  /// dtype or rank.
   Bindings infer(const std::vector<Tensor>& given) const;
   /// Throws UserError if the graph does not hold for these sizes.
   void expect_allowed(const Bindings& symbols) const;
@@ -57,30 +58,30 @@ class Signature {
  private:
   static constexpr int kItsValue = -1;
 
-  /// One number that a call brings: a size of an argument, or the value of an integer.
-  struct Clue {
+  /// `size` equals the size of an argument along an axis, or the value of an integer argument.
+  struct Equation {
     int argument = 0;
     int axis = kItsValue;
     Sym size;
   };
-  /// The clue is `factor * symbol + rest`, and `rest` has only earlier symbols.
+  /// The equation's size is `factor * symbol + rest`, and `rest` has only symbols solved earlier.
   struct Solution {
     std::string symbol;
-    Clue clue;
+    Equation equation;
     std::int64_t factor = 1;
     Sym rest;
   };
 
-  /// As many of the symbols as these clues tell.
-  std::vector<Solution> solve(const std::vector<Clue>& clues) const;
-  static std::int64_t read(const Clue& clue, const std::vector<Tensor>& given);
+  /// Solves for as many symbols as these equations determine.
+  std::vector<Solution> solve(const std::vector<Equation>& equations) const;
+  static std::int64_t read(const Equation& equation, const std::vector<Tensor>& given);
   static Bindings apply(const std::vector<Solution>& solutions, const std::vector<Tensor>& given);
   bool fits(int argument, const Tensor& tensor) const;
 
   std::set<std::string> symbols_;
   std::vector<std::pair<ir::Value, Role>> inputs_;
   std::vector<ir::Value> arguments_;
-  std::vector<Clue> clues_;
+  std::vector<Equation> equations_;
   std::vector<Solution> solutions_;
   std::vector<Guard> guards_;
 };

@@ -14,17 +14,17 @@
 namespace tilestitch {
 namespace {
 
-/// The tensors that a program holds, each once.
-class Holdings {
+/// The weights and the state of a program. Inputs that are the same memory share one of them.
+class SavedTensors {
  public:
-  struct Held {
+  struct Saved {
     std::string name;
     Tensor tensor;
     bool is_state = false;
     bool is_zeros = false;
   };
 
-  explicit Holdings(const std::vector<UnsavedEntry>& entries) {
+  explicit SavedTensors(const std::vector<UnsavedEntry>& entries) {
     for (const auto& [name, graph, held] : entries) {
       for (const auto& [position, tensor] : held) add(graph->inputs().at(position), tensor);
     }
@@ -40,7 +40,7 @@ class Holdings {
     }
   }
 
-  const Held& of(const Tensor& tensor) const { return all_.at(key_of(tensor)); }
+  const Saved& of(const Tensor& tensor) const { return all_.at(key_of(tensor)); }
 
   formats::NamedTensors to_write() const {
     formats::NamedTensors tensors;
@@ -58,15 +58,15 @@ class Holdings {
   }
 
   void add(ir::Value input, const Tensor& tensor) {
-    const auto [entry, is_new] = all_.try_emplace(key_of(tensor), Held{name_of(input), tensor});
-    Held& held = entry->second;
+    const auto [entry, is_new] = all_.try_emplace(key_of(tensor), Saved{name_of(input), tensor});
+    Saved& held = entry->second;
     for (int copy = 2; is_new && !names_.insert(held.name).second; ++copy) {
       held.name = fmt::format("{}_{}", name_of(input), copy);
     }
     held.is_state |= is_updated(input);
   }
 
-  void refuse_overlap(const Held& state) const {
+  void refuse_overlap(const Saved& state) const {
     for (const auto& [key, other] : all_) {
       if (&other != &state && Reach(state.tensor).meets(Reach(other.tensor))) {
         fail("'{}' is updated in place, but overlaps '{}'", state.name, other.name);
@@ -74,11 +74,11 @@ class Holdings {
     }
   }
 
-  std::map<Key, Held> all_;
+  std::map<Key, Saved> all_;
   std::set<std::string> names_;
 };
 
-ir::Graph as_saved(const UnsavedEntry& entry, const Holdings& holdings) {
+ir::Graph as_saved(const UnsavedEntry& entry, const SavedTensors& saved_tensors) {
   if (const auto breaks = ir::breaks_of(*entry.graph); !breaks.empty()) {
     fail("a saved program runs without its host, but {} operator(s) need it:\n  {}", breaks.size(),
          join(breaks, "\n  "));
@@ -102,7 +102,7 @@ ir::Graph as_saved(const UnsavedEntry& entry, const Holdings& holdings) {
       rewriter.replace(node->value(), add());
       continue;
     }
-    const Holdings::Held& held = holdings.of(tensor->second);
+    const SavedTensors::Saved& held = saved_tensors.of(tensor->second);
     attributes["name"] = held.name;
     attributes[held.is_state ? "state" : "weight"] = Sym(1);
     if (held.is_zeros) attributes["zeros"] = Sym(1);
@@ -111,7 +111,7 @@ ir::Graph as_saved(const UnsavedEntry& entry, const Holdings& holdings) {
   }
   ir::Graph saved = rewriter.finish();
   ir::verify(saved);
-  const Signature can_be_called(saved);
+  const Signature signature(saved);  // It throws if no argument would tell some size.
   return saved;
 }
 
@@ -147,16 +147,16 @@ void write_program(const std::filesystem::path& path, const std::vector<UnsavedE
   const std::filesystem::path weights_path = weights_path_of(path);
   if (path == weights_path || is_same_file(path, weights_path))
     fail("'{}' is the name that the weights get; the graph's should end in .tsg", path.string());
-  const Holdings holdings(entries);
+  const SavedTensors saved_tensors(entries);
   std::vector<ir::Entry> saved;
   saved.reserve(entries.size());
   for (const UnsavedEntry& entry : entries)
-    saved.push_back({entry.name, as_saved(entry, holdings)});
+    saved.push_back({entry.name, as_saved(entry, saved_tensors)});
 
   const std::string text = ir::print_entries(saved);
   ir::parse_entries(text);  // A file beyond the reader's limits could never be opened.
 
-  const formats::NamedTensors tensors = holdings.to_write();
+  const formats::NamedTensors tensors = saved_tensors.to_write();
   if (tensors.empty()) return save_file(path, text);
   expect_room_for_weights(path, weights_path);
   // Both are written in full before either replaces an old one. Hard links keep the old pair.

@@ -21,8 +21,8 @@ Subscripts subscripts_at(Value positions);
 /// Like pad(), but it adds copies of the elements at the edges.
 Value pad_with_edges(Value x, const Shape& before, const Shape& after);
 
-/// A copy of x in which `part` replaces the slice that starts at `start`. If x is an input
-/// that is to be updated, say `in_place`: the result can then cost no more than the part.
+/// A copy of x in which `part` replaces the slice that starts at `start`. Set `in_place` if
+/// the result is to update the input x, so that only the part needs to be written.
 Value update_slice(Value x, Value part, std::int64_t axis, const Sym& start, bool in_place,
                    const Sym& step = 1);
 

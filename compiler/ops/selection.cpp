@@ -39,7 +39,7 @@ Value nonzero(Value x, const Sym& count) {
   Graph& graph = x.graph();
   const Value zero = literal(graph, 0.0, DType::i64);
   if (x.rank() == 0) return expand(zero, {count, 0});
-  // The positions of the zeros all land in one spare slot.
+  // Each position is scattered to its rank. Those of the zeros all go to a spare slot at the end.
   const Value flags = flattened(cast(x, DType::boolean));
   const Value slots = index_put(expand(zero, {count + 1}), {ranks_among(flags, count)},
                                 iota(graph, flags.shape(), 0), std::nullopt, false);
@@ -57,7 +57,8 @@ Value nonzero(Value x, const Sym& count) {
 Value masked_scatter(Value x, Value mask, Value source) {
   const Shape shape = common_shape("masked_scatter", {x, mask});
   const Value flags = flattened(expand(mask, shape));
-  // The elements that stay read a spare slot, which comes first so that a short source is an error.
+  // Where the mask is false, the gather reads one element of padding. That comes before the source
+  // and not after it, so that reading past a source that is too short is still an index error.
   const Value ranks = with_number(Op::add, ranks_among(flags, -1), std::int64_t{1});
   const Value taken = index(pad(flattened(source), {1}, {0}, 0.0), {ranks}, false);
   return where(mask, reshape(taken, shape), x);

@@ -17,7 +17,7 @@ using ir::Value;
 /// A weight is an input that is expected to stay the same from call to call.
 Value input(Graph& graph, Type type, Shape strides, bool weight = false);
 
-/// An input of a body that is to take `outer`. It lies as `outer` will, which saves a copy.
+/// An input of a body that is to take `outer`. It has the strides of `outer`, which saves a copy.
 Value input_for(Graph& body, Value outer);
 
 /// Keeps a copy of `data` in the graph.
@@ -36,7 +36,7 @@ Value iota(Graph& graph, const Shape& shape, std::int64_t axis);
 /// The same elements in memory of their own, laid out as the host expects them.
 Value copy(Value x, Shape strides);
 
-/// The same elements. In a sharded program they lie as the text of `placements` says.
+/// The same elements. In a sharded program they have these placements, which are given as text.
 Value constrain(Value x, const std::string& placements);
 
 /// An operator that the host runs. `callee` tells it which, and `strides` has each result's. The

@@ -58,7 +58,8 @@ std::pair<Value, Value> maxima(Value x, std::int64_t axes, const Cut& cut) {
   const Value positions =
       cut(reshape(iota(x.graph(), {element_count(plane)}, 0), plane), highest(DType::i64));
   const Value peaks = reduce(Op::max, elements, within, true);
-  // As in PyTorch, the first of equal numbers wins, but the last of several NaNs.
+  // As in PyTorch, the first of equal numbers wins, but the last of several NaNs. The lowest rank
+  // wins, so a NaN has the complement of its position, which is negative and falls as that grows.
   const Value ranks =
       where(not_equal(elements, elements), unary(Op::bit_not, positions),
             where(equal(elements, peaks), positions, like(positions, highest(DType::i64))));

@@ -36,7 +36,7 @@ class Version {
 
   Specializations::Answer run(std::vector<Tensor> inputs, Bindings symbols) const {
     std::ranges::move(tensors_of(recording_.captures), std::back_inserter(inputs));
-    // The trace took each input to be a tensor of its own.
+    // The trace assumed that no two inputs share memory.
     const std::set<int>& updated = recording_.graph.updated_inputs();
     if (const auto shared = find_overlap(inputs, {updated.begin(), updated.end()})) {
       fail("input {}, {}, is updated in place, but overlaps itself or another", *shared,

@@ -9,7 +9,7 @@
 #include "base/check.h"
 #include "base/locks.h"
 #include "base/sym.h"
-#include "frontends/cpp/churn.h"
+#include "frontends/cpp/recompile_monitor.h"
 #include "tilestitch/detail/tree.h"
 
 namespace tilestitch::detail {
@@ -25,7 +25,7 @@ class VersionCache {
   };
 
   explicit VersionCache(LogSink log)
-      : churn_("Mode::symbolic serves all sizes with one version", std::move(log)) {}
+      : recompiles_("Mode::symbolic serves all sizes with one version", std::move(log)) {}
 
   /// `bind` gives the symbols if a version with this key holds for the arguments. Callers with
   /// other keys do not wait for `make`. After a failure the next call tries again.
@@ -84,7 +84,7 @@ class VersionCache {
   }
 
   void note(const Data& arguments) {
-    Churn::Traits traits;
+    RecompileMonitor::Traits traits;
     for (std::size_t i = 0; i < arguments.tensors.size(); ++i) {
       const Sizes& shape = arguments.tensors[i].shape();
       for (std::size_t dim = 0; dim < shape.size(); ++dim)
@@ -92,14 +92,14 @@ class VersionCache {
     }
     for (std::size_t i = 0; i < arguments.integers.size(); ++i)
       traits[fmt::format("integer argument {}", i)] = std::to_string(arguments.integers[i]);
-    churn_.note(traits);
+    recompiles_.note(traits);
   }
 
   Mutex mutex_;
   std::multimap<Key, Entry> entries_;
   std::map<Key, std::shared_ptr<Turn>> turns_;
   std::int64_t uses_ = 0;
-  Churn churn_;
+  RecompileMonitor recompiles_;
 };
 
 }  // namespace tilestitch::detail

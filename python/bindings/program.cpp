@@ -11,7 +11,7 @@
 #include "compiler/passes/passes.h"
 #include "driver/compiled_graph.h"
 #include "driver/frozen_weights.h"
-#include "frontends/cpp/churn.h"
+#include "frontends/cpp/recompile_monitor.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "python/bindings/tensors.h"
@@ -243,7 +243,9 @@ void bind_program(nb::module_& module) {
       .def_prop_ro("weights", weights_of)
       .def("report", &CompiledGraph::report, nb::call_guard<WithoutGil>())
       .def("run", run);
-  nb::class_<Churn>(module, "Churn").def(nb::init<std::string>()).def("note", &Churn::note);
+  nb::class_<RecompileMonitor>(module, "RecompileMonitor")
+      .def(nb::init<std::string>())
+      .def("note", &RecompileMonitor::note);
   module.attr("MOST_VERSIONS") = kMostVersions;
   module.def("borrow_through", borrow_through);
   module.def("addresses_and_sample", addresses_and_sample);

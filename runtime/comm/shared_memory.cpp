@@ -30,7 +30,7 @@ struct Slot {
 };
 
 /// One member's part of the file. Only that member writes to it.
-struct Desk {
+struct Mailbox {
   std::array<Slot, kSlots> slots;
   std::atomic<bool> has_notice;
   NoticeText notice;
@@ -53,7 +53,7 @@ class SharedGroup : public Group {
       : engine_(std::move(engine)),
         member_(member),
         file_(file),
-        bytes_(engine_->size() * sizeof(Desk)) {
+        bytes_(engine_->size() * sizeof(Mailbox)) {
     struct flock life = life_of(member);
     // Without the reservation, a full file system would be a bus error later.
     if (file >= 0 && posix_fallocate(file, 0, static_cast<off_t>(bytes_)) == 0 &&
@@ -72,7 +72,7 @@ class SharedGroup : public Group {
   std::int64_t size() const override { return engine_->size(); }
 
   void abandon(const std::string& notice) override {
-    Desk& own = desk(member_);
+    Mailbox& own = mailbox(member_);
     notice.copy(own.notice.data(), own.notice.size() - 1);
     own.has_notice = true;
     engine_->abandon(notice);
@@ -80,7 +80,7 @@ class SharedGroup : public Group {
 
   void expect_no_notice() override {
     for (std::int64_t member = 0; member < size(); ++member) {
-      if (desk(member).has_notice) fail<Error>("{}", desk(member).notice.data());
+      if (mailbox(member).has_notice) fail<Error>("{}", mailbox(member).notice.data());
     }
   }
 
@@ -113,8 +113,8 @@ class SharedGroup : public Group {
     Tensor result;
   };
 
-  Desk& desk(std::int64_t member) const { return static_cast<Desk*>(memory_)[member]; }
-  Slot& slot(std::int64_t member, std::int64_t index) const { return desk(member).slots[index]; }
+  Mailbox& mailbox(std::int64_t member) const { return static_cast<Mailbox*>(memory_)[member]; }
+  Slot& slot(std::int64_t member, std::int64_t index) const { return mailbox(member).slots[index]; }
 
   bool finish(const SharedTransfer& transfer, Deadline deadline) {
     const std::int64_t index = transfer.turn % kSlots;

@@ -17,8 +17,8 @@ namespace tilestitch {
 namespace {
 
 /// Ranks leave their operands here. Each then reads those of its group, so none waits twice.
-struct Hall {
-  struct Meeting {
+struct Rendezvous {
+  struct Round {
     std::vector<Tensor> operands;
     std::atomic<std::size_t> arrived{0};
   };
@@ -35,16 +35,16 @@ struct Hall {
     for (Deadline now = Deadline::clock::now(); now < deadline; now = Deadline::clock::now()) {
       poll_interruption();
       std::unique_lock lock(mutex);
-      if (news.wait_until(lock, now + kBetweenLooks, is_over)) return true;
+      if (changed.wait_until(lock, now + kBetweenLooks, is_over)) return true;
     }
     return false;
   }
 
   bool has_a_core_for_each = false;
   std::mutex mutex;
-  std::condition_variable news;
+  std::condition_variable changed;
   /// By mesh axis, the group's first rank, and the count of its collectives so far.
-  std::map<std::array<std::int64_t, 3>, std::shared_ptr<Meeting>> open;
+  std::map<std::array<std::int64_t, 3>, std::shared_ptr<Round>> open;
   std::exception_ptr failure;
   std::atomic<bool> has_failed{false};
   std::atomic<std::int64_t> finished{0};
@@ -52,21 +52,21 @@ struct Hall {
 
 class ThreadTransfer : public Transfer {
  public:
-  ThreadTransfer(Hall& hall, std::shared_ptr<Hall::Meeting> meeting, std::int64_t member,
-                 const Exchange& exchange, Tensor result)
-      : hall_(hall),
-        meeting_(std::move(meeting)),
+  ThreadTransfer(Rendezvous& rendezvous, std::shared_ptr<Rendezvous::Round> round,
+                 std::int64_t member, const Exchange& exchange, Tensor result)
+      : rendezvous_(rendezvous),
+        round_(std::move(round)),
         member_(member),
         exchange_(exchange),
         result_(std::move(result)) {}
 
   bool wait(Deadline deadline) override {
-    const auto is_full = [&] { return meeting_->arrived == meeting_->operands.size(); };
-    if (!hall_.await(deadline, is_full)) return false;
+    const auto is_full = [&] { return round_->arrived == round_->operands.size(); };
+    if (!rendezvous_.await(deadline, is_full)) return false;
     if (!is_full()) fail<Error>("another rank has stopped");
     std::vector<const void*> operands;
-    for (const Tensor& it : meeting_->operands) {
-      ensure(bytes_in(it) == bytes_in(meeting_->operands[member_]), "the ranks are out of step");
+    for (const Tensor& it : round_->operands) {
+      ensure(bytes_in(it) == bytes_in(round_->operands[member_]), "the ranks are out of step");
       operands.push_back(it.raw_data());
     }
     deliver(exchange_, std::move(operands), member_, result_);
@@ -74,8 +74,8 @@ class ThreadTransfer : public Transfer {
   }
 
  private:
-  Hall& hall_;
-  std::shared_ptr<Hall::Meeting> meeting_;
+  Rendezvous& rendezvous_;
+  std::shared_ptr<Rendezvous::Round> round_;
   std::int64_t member_;
   Exchange exchange_;
   Tensor result_;
@@ -83,8 +83,8 @@ class ThreadTransfer : public Transfer {
 
 class ThreadGroup : public Group {
  public:
-  ThreadGroup(Hall& hall, const Sizes& mesh, std::int64_t position, std::int64_t axis)
-      : hall_(hall),
+  ThreadGroup(Rendezvous& rendezvous, const Sizes& mesh, std::int64_t position, std::int64_t axis)
+      : rendezvous_(rendezvous),
         size_(mesh[axis]),
         member_(coordinate_of(position, mesh)[axis]),
         first_(position - member_ * contiguous_strides(to_shape(mesh))[axis].constant()) {}
@@ -94,23 +94,23 @@ class ThreadGroup : public Group {
 
   std::unique_ptr<Transfer> start(const Exchange& exchange, const Tensor& operand,
                                   const Tensor& result) override {
-    const std::scoped_lock lock(hall_.mutex);
-    const auto entry =
-        hall_.open
-            .try_emplace({exchange.mesh_axis, first_, count_++}, std::make_shared<Hall::Meeting>())
-            .first;
-    const std::shared_ptr<Hall::Meeting> meeting = entry->second;
-    meeting->operands.resize(size_);
-    meeting->operands[member_] = operand;
-    if (++meeting->arrived == meeting->operands.size()) {
-      hall_.open.erase(entry);
-      hall_.news.notify_all();
+    const std::scoped_lock lock(rendezvous_.mutex);
+    const auto entry = rendezvous_.open
+                           .try_emplace({exchange.mesh_axis, first_, count_++},
+                                        std::make_shared<Rendezvous::Round>())
+                           .first;
+    const std::shared_ptr<Rendezvous::Round> round = entry->second;
+    round->operands.resize(size_);
+    round->operands[member_] = operand;
+    if (++round->arrived == round->operands.size()) {
+      rendezvous_.open.erase(entry);
+      rendezvous_.changed.notify_all();
     }
-    return std::make_unique<ThreadTransfer>(hall_, meeting, member_, exchange, result);
+    return std::make_unique<ThreadTransfer>(rendezvous_, round, member_, exchange, result);
   }
 
  private:
-  Hall& hall_;
+  Rendezvous& rendezvous_;
   std::int64_t size_;
   std::int64_t member_;
   std::int64_t first_;
@@ -121,27 +121,28 @@ class ThreadGroup : public Group {
 
 void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
                           const std::function<void(std::int64_t, const Communicator&)>& body) {
-  Hall hall;
-  hall.has_a_core_for_each = ranks_in(mesh) <= usable_threads(0);
+  Rendezvous rendezvous;
+  rendezvous.has_a_core_for_each = ranks_in(mesh) <= usable_threads(0);
   const auto guarded = [&](const auto& action) {
     try {
-      const StopWhen stops(hall.has_failed);
+      const StopWhen stops(rendezvous.has_failed);
       action();
     } catch (...) {
-      const std::scoped_lock lock(hall.mutex);
-      if (!hall.failure) hall.failure = std::current_exception();
-      hall.has_failed = true;
-      hall.news.notify_all();
+      const std::scoped_lock lock(rendezvous.mutex);
+      if (!rendezvous.failure) rendezvous.failure = std::current_exception();
+      rendezvous.has_failed = true;
+      rendezvous.changed.notify_all();
     }
   };
   const auto run_rank = [&](std::int64_t position) {
     Communicator communicator{{}, timeout};
     for (const std::int64_t axis : all_axes(std::ssize(mesh))) {
-      communicator.groups.push_back(std::make_shared<ThreadGroup>(hall, mesh, position, axis));
+      communicator.groups.push_back(
+          std::make_shared<ThreadGroup>(rendezvous, mesh, position, axis));
     }
     body(position, communicator);
-    const std::scoped_lock lock(hall.mutex);
-    if (++hall.finished == ranks_in(mesh)) hall.news.notify_all();
+    const std::scoped_lock lock(rendezvous.mutex);
+    if (++rendezvous.finished == ranks_in(mesh)) rendezvous.changed.notify_all();
   };
   {
     std::vector<std::jthread> others;
@@ -156,10 +157,10 @@ void run_ranks_in_threads(const Sizes& mesh, std::chrono::seconds timeout,
       }
       run_rank(0);
       // Unlike a join, this notices Ctrl-C.
-      hall.await(Deadline::max(), [&] { return hall.finished == ranks_in(mesh); });
+      rendezvous.await(Deadline::max(), [&] { return rendezvous.finished == ranks_in(mesh); });
     });
   }
-  if (hall.failure) std::rethrow_exception(hall.failure);
+  if (rendezvous.failure) std::rethrow_exception(rendezvous.failure);
 }
 
 }  // namespace tilestitch

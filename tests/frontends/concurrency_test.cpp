@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/interruption.h"
-#include "frontends/cpp/churn.h"
+#include "frontends/cpp/recompile_monitor.h"
 #include "runtime/cpu/threads.h"
 #include "tests/support/child.h"
 #include "tests/support/public.h"

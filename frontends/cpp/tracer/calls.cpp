@@ -14,8 +14,8 @@ namespace {
 using ir::Op;
 using Expansion = std::shared_ptr<ir::Graph>;
 
-/// The name under which a primitive is offered to the table. The others differ from the public
-/// operators of their names.
+/// The name under which the table of decompositions is asked about a node. It is empty for a
+/// primitive that does not mean what the public operator of the same name does.
 std::string key_of(const ir::Node& node) {
   if (node.op == Op::call || node.op == Op::external) return node.get<std::string>("name");
   const bool is_plain = node.op == Op::matmul || (node.family() == ir::Family::elementwise &&
@@ -29,16 +29,16 @@ const Decomposition* rule_for(const TraceContext& context, const std::string& na
   return found == table.end() || context.rules_running.contains(name) ? nullptr : &found->second;
 }
 
-/// Keeps a rule from being offered its own calls.
-class Running {
+/// While it lives, the rule of that name is skipped, so a rule may call its own operator.
+class RuleScope {
  public:
-  Running(TraceContext& context, const std::string& name)
+  RuleScope(TraceContext& context, const std::string& name)
       : rules_(context.rules_running), name_(name), is_new_(rules_.insert(name).second) {}
-  ~Running() {
+  ~RuleScope() {
     if (is_new_) rules_.erase(name_);
   }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
+  RuleScope(const RuleScope&) = delete;
+  RuleScope& operator=(const RuleScope&) = delete;
 
  private:
   std::set<std::string, std::less<>>& rules_;
@@ -72,7 +72,7 @@ std::optional<std::vector<ir::Value>> decompose(Trace& trace, const Operation& o
   const ir::OriginRef& origin = trace.graph().origin;
   const auto& may_decompose = context.options.may_decompose;
   if (may_decompose && !may_decompose(origin ? *origin : Origin{}, call)) return std::nullopt;
-  const Running running(context, operation.name);
+  const RuleScope running(context, operation.name);
   const auto replacement = rule(call);
   if (!replacement) return std::nullopt;
 
@@ -196,7 +196,7 @@ std::vector<ir::Value> record(const Operation& operation, const std::vector<ir::
   const Expansion body = expand_fitting(trace, current, operands);
   if (auto results = decompose(trace, current, operands, types_of(body->outputs))) return *results;
 
-  const Running declined(trace.context(), current.name);
+  const RuleScope declined(trace.context(), current.name);
   const auto has_rule = [&](const auto& node) { return rule_for(trace.context(), key_of(*node)); };
   if (!current.is_bare && std::ranges::any_of(body->nodes(), has_rule)) {
     return record_primitives(*body, operands);
@@ -221,7 +221,7 @@ std::vector<ir::Value> record(const Operation& operation, const std::vector<ir::
 std::vector<ir::Value> record_again(const ir::Node& node, const std::vector<ir::Value>& operands,
                                     const Sym::Replacements& symbols) {
   Operation operation{key_of(node), node.attributes, nullptr, node.op != Op::call};
-  // The results' sizes ride along as attributes, so that they follow the ties too.
+  // The results' sizes are passed as attributes, so that tied symbols are replaced in them too.
   const auto shape_key = [](std::size_t result) { return fmt::format("shape of {}", result); };
   for (std::size_t i = 0; operation.is_bare && i < node.results.size(); ++i) {
     operation.attributes[shape_key(i)] = node.results[i].shape;

@@ -9,7 +9,8 @@
 // The one way by which operators get into the active trace.
 namespace tilestitch::detail {
 
-/// What a formula works on. Its sizes come from `node`'s attributes, where they follow the ties.
+/// What a formula works on. It must read its sizes from the attributes of `node`, in which tied
+/// symbols have been replaced (see ties.h).
 struct Operands {
   ir::Graph& graph;
   const std::vector<ir::Value>& values;

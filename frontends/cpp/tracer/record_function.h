@@ -6,7 +6,7 @@
 
 namespace tilestitch::detail {
 
-/// Traces a function on example arguments. `options` has no gaps. In Mode::real the examples are
+/// Traces a function on example arguments. Every option must be set. In Mode::real the examples are
 /// updated in place only with `updates_examples`.
 Recording record_function(const Body& body, const Data& examples, const TraceOptions& options,
                           bool updates_examples);

@@ -9,9 +9,9 @@ namespace {
 /// Beyond these, symbols stay pinned, which is right but less general.
 constexpr std::size_t kMostSymbols = 12;
 
-class Search {
+class TieSearch {
  public:
-  Search(const Shape& sizes, const ir::Graph& graph, const Fits& fits)
+  TieSearch(const Shape& sizes, const ir::Graph& graph, const Fits& fits)
       : fits_(fits), ties_(pin_all(sizes, graph)) {
     release_groups(1);
     for (const Sym& size : sizes) {
@@ -99,7 +99,7 @@ Sym::Replacements pin_all(const Shape& sizes, const ir::Graph& graph) {
 }
 
 Sym::Replacements find_ties(const Shape& sizes, const ir::Graph& graph, const Fits& fits) {
-  return Search(sizes, graph, fits).result();
+  return TieSearch(sizes, graph, fits).result();
 }
 
 }  // namespace tilestitch::detail

@@ -19,7 +19,7 @@ std::uint64_t next_serial() {
   return ++serial;
 }
 
-/// That of the tensor under all views.
+/// A view changes whenever the tensor under it does, so it has that tensor's version.
 int version_of(const Slot& slot) { return slot.base ? version_of(*slot.base) : slot.version; }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {

@@ -25,7 +25,7 @@ struct Slot {
   std::uint64_t trace = 0;
   ir::Value value;
   ir::Type type;  ///< For messages, once the graph is gone.
-  /// Counts the updates of a tensor. For a view, the count that `value` was made at.
+  /// Counts the updates of a tensor. A view has the count of its base when `value` was made.
   int version = 0;
   std::shared_ptr<Slot> base{};
   View view{};

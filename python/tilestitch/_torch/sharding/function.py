@@ -120,7 +120,7 @@ class ShardedFunction(OnMesh):
         #: Those of one key differ in their guards. The most recently used comes last.
         self._versions: dict[Any, list[_Version]] = {}
         self._uses = itertools.count()
-        self._churn = _core.Churn("pass tensors, and set dynamic=True")
+        self._recompiles = _core.RecompileMonitor("pass tensors, and set dynamic=True")
         self._compiling = threading.RLock()
 
     @collective
@@ -158,7 +158,7 @@ class ShardedFunction(OnMesh):
                     return version, tensors, sizes
             version = self._compile(leaves, structure, args)
             self._keep(key, version)
-            self._churn.note(_traits_of(leaves))
+            self._recompiles.note(_traits_of(leaves))
         return version, tensors, version.trace.sizes_for(tensors) or {}
 
     def _keep(self, key: Any, version: _Version) -> None:

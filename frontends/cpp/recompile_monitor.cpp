@@ -1,4 +1,4 @@
-#include "frontends/cpp/churn.h"
+#include "frontends/cpp/recompile_monitor.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 
 namespace tilestitch {
 
-void Churn::note(const Traits& traits) {
+void RecompileMonitor::note(const Traits& traits) {
   constexpr int kVersionsToWarnAt = 32;
   std::unique_lock lock(mutex_);
   if (versions_ == kVersionsToWarnAt) return;

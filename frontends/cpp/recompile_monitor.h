@@ -14,12 +14,12 @@ namespace tilestitch {
 constexpr std::size_t kMostVersions = 128;
 
 /// Watches why a function is compiled again and again, and says so once.
-class Churn {
+class RecompileMonitor {
  public:
   /// What a version was made for, such as {"dim 0 of argument 1", "17"}.
   using Traits = std::map<std::string, std::string>;
 
-  explicit Churn(std::string remedy, LogSink log = nullptr)
+  explicit RecompileMonitor(std::string remedy, LogSink log = nullptr)
       : remedy_(std::move(remedy)), log_(std::move(log)) {}
 
   /// Counts a new version.
