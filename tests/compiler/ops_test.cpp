@@ -24,7 +24,8 @@ std::vector<float> applied_to_ramp(std::int64_t count,
 TEST_CASE("slices are clamped to their axis, in both directions") {
   constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
   const Sym n = Sym::symbol("n");
-  const auto positions = [&](Sym start, Sym end, std::int64_t step, std::int64_t extent) {
+  const auto positions = [&](const Sym& start, const Sym& end, std::int64_t step,
+                             std::int64_t extent) {
     const Bindings at{{"n", extent}, {"k", 3}};
     Sizes all(ops::slice_length(start, end, step, n).evaluate(at));
     std::int64_t next = ops::slice_start(start, step, n).evaluate(at);
