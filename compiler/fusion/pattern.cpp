@@ -29,11 +29,11 @@ std::vector<bool> find_folded_operands(const Kernel& kernel) {
 
 /// Replaces a kernel's integers, always in one order. It simplifies nothing, since what stands in
 /// for a negative constant may be a symbol.
-class HoleFiller {
+class Parameterizer {
  public:
   using Fill = std::function<Sym(std::int64_t)>;
 
-  HoleFiller(Holes holes, Fill fill) : holes_(holes), fill_(std::move(fill)) {}
+  Parameterizer(Varying varying, Fill fill) : varying_(varying), fill_(std::move(fill)) {}
 
   Kernel run(Kernel kernel) {
     for (Sym& loop : kernel.outer) loop = atom(*loop.as_atom());
@@ -66,26 +66,26 @@ class HoleFiller {
     }
   }
 
-  Sym hole(std::int64_t constant) {
+  Sym parameter(std::int64_t constant) {
     constexpr std::int64_t kLargest = std::int64_t{1} << 40;  // Differences must not overflow.
     return constant > -kLargest && constant < kLargest ? fill_(constant) : constant;
   }
 
   /// Strides of 0 and 1 stay, because emitters choose their loads by them.
   bool is_open(std::int64_t size) const {
-    return holes_ == Holes::sizes && (size < -1 || size > 1);
+    return varying_ == Varying::sizes && (size < -1 || size > 1);
   }
 
   Sym size(const Sym& it) {
-    const bool changes = it.is_constant() ? is_open(it.constant()) : holes_ == Holes::sizes;
+    const bool changes = it.is_constant() ? is_open(it.constant()) : varying_ == Varying::sizes;
     return changes ? polynomial(it) : it;
   }
 
   Sym polynomial(const Sym& it) {
-    Sym sum = hole(it.offset());
+    Sym sum = parameter(it.offset());
     for (const Term& term : it.terms()) {
-      const bool is_hole = is_open(term.coefficient) || !mentions_index(term);
-      Sym product = is_hole ? hole(term.coefficient) : term.coefficient;
+      const bool is_parameter = is_open(term.coefficient) || !mentions_index(term);
+      Sym product = is_parameter ? parameter(term.coefficient) : term.coefficient;
       for (const AtomRef& factor : term.factors) product *= atom(*factor);
       sum += product;
     }
@@ -104,35 +104,35 @@ class HoleFiller {
     return Sym::of(std::move(it));
   }
 
-  Holes holes_;
+  Varying varying_;
   Fill fill_;
   Sym::Replacements extents_;
 };
 
 }  // namespace
 
-Pattern pattern_of(const Kernel& kernel, Holes holes) {
+Pattern pattern_of(const Kernel& kernel, Varying varying) {
   Pattern pattern;
-  HoleFiller filler(holes, [&](std::int64_t constant) {
+  Parameterizer parameterizer(varying, [&](std::int64_t constant) {
     pattern.integers.push_back(constant);
     return Sym::symbol(fmt::format("hole{}", pattern.integers.size()));
   });
-  Kernel open = filler.run(kernel);
+  Kernel open = parameterizer.run(kernel);
   const std::vector<bool> stays = find_folded_operands(kernel);
   for (std::size_t id = 0; id < stays.size(); ++id) {
     Number& number = open.instructions[id].number;
     pattern.literals.push_back(stays[id] ? number : std::exchange(number, Number{}));
   }
   pattern.text = to_string(open);
-  for (const auto& [name, extent] : filler.extents()) {
+  for (const auto& [name, extent] : parameterizer.extents()) {
     pattern.text += fmt::format("{} < {}\n", name, extent);
   }
   return pattern;
 }
 
-Kernel fill_holes(const Kernel& kernel, Holes holes, const Shape& expressions) {
+Kernel with_parameters(const Kernel& kernel, Varying varying, const Shape& expressions) {
   std::size_t next = 0;
-  return HoleFiller(holes, [&](std::int64_t) { return expressions.at(next++); }).run(kernel);
+  return Parameterizer(varying, [&](std::int64_t) { return expressions.at(next++); }).run(kernel);
 }
 
 }  // namespace tilestitch::fusion

@@ -7,8 +7,8 @@
 
 namespace tilestitch::fusion {
 
-/// Which integers of a kernel are holes in its pattern. Most literals always are.
-enum class Holes : std::uint8_t {
+/// Which integers of a kernel become parameters of its pattern. Most literals always do.
+enum class Varying : std::uint8_t {
   offsets,
   sizes,  ///< Offsets, extents and strides.
 };
@@ -20,9 +20,9 @@ struct Pattern {
   std::vector<Number> literals;  ///< By instruction. Other instructions have 0.
 };
 
-Pattern pattern_of(const Kernel& kernel, Holes holes);
+Pattern pattern_of(const Kernel& kernel, Varying varying);
 
 /// The kernel with an expression in place of each of its pattern's integers.
-Kernel fill_holes(const Kernel& kernel, Holes holes, const Shape& expressions);
+Kernel with_parameters(const Kernel& kernel, Varying varying, const Shape& expressions);
 
 }  // namespace tilestitch::fusion

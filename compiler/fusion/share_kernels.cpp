@@ -67,15 +67,15 @@ class Merger {
   }
 
   /// Adds any tables of literals to the plan. Gives nothing if the members differ in too many ways.
-  std::optional<PlannedKernel> merge(Holes holes, Plan& plan) {
+  std::optional<PlannedKernel> merge(Varying varying, Plan& plan) {
     Shape expressions;
-    for (std::size_t hole = 0; hole < cluster_.patterns[0].integers.size(); ++hole) {
+    for (std::size_t parameter = 0; parameter < cluster_.patterns[0].integers.size(); ++parameter) {
       Sizes values;
-      for (const Pattern& it : cluster_.patterns) values.push_back(it.integers[hole]);
+      for (const Pattern& it : cluster_.patterns) values.push_back(it.integers[parameter]);
       expressions.push_back(expression_for(std::move(values)));
     }
     if (parameters_.size() > kMostNewParameters) return std::nullopt;
-    merged_.kernel = fill_holes(merged_.kernel, holes, expressions);
+    merged_.kernel = with_parameters(merged_.kernel, varying, expressions);
     for (const auto& [dtype, ids] : differing_literals()) load_from_table(dtype, ids, plan);
     merged_.kernel.size_parameters += static_cast<int>(parameters_.size());
     for (const Sizes& values : parameters_) merged_.typical_sizes.push_back(values[middle_]);
@@ -153,13 +153,13 @@ class Merger {
 };
 
 /// In the order of their first members.
-std::vector<Cluster> find_clusters(const std::vector<PlannedKernel>& kernels, Holes holes) {
+std::vector<Cluster> find_clusters(const std::vector<PlannedKernel>& kernels, Varying varying) {
   std::vector<Cluster> clusters;
   std::map<std::string, std::size_t> positions;
   for (int id = 0; id < std::ssize(kernels); ++id) {
     poll_interruption();
-    if (holes == Holes::sizes && !can_vary_in_size(kernels[id].kernel)) continue;
-    Pattern pattern = pattern_of(kernels[id].kernel, holes);
+    if (varying == Varying::sizes && !can_vary_in_size(kernels[id].kernel)) continue;
+    Pattern pattern = pattern_of(kernels[id].kernel, varying);
     const std::string key =
         fmt::format("{} {} {}", std::exchange(pattern.text, {}), kernels[id].kernel.size_parameters,
                     magnitudes_of(kernels[id]));
@@ -171,12 +171,13 @@ std::vector<Cluster> find_clusters(const std::vector<PlannedKernel>& kernels, Ho
   return clusters;
 }
 
-bool is_worth_merging(const Cluster& cluster, const std::vector<PlannedKernel>& all, Holes holes) {
-  if (holes == Holes::offsets) return cluster.kernels.size() >= kFewestForOffsets;
+bool is_worth_merging(const Cluster& cluster, const std::vector<PlannedKernel>& all,
+                      Varying varying) {
+  if (varying == Varying::offsets) return cluster.kernels.size() >= kFewestForOffsets;
   if (cluster.kernels.size() < kFewestForSizes) return false;
   std::set<std::string> shapes;
   for (const int id : cluster.kernels)
-    shapes.insert(pattern_of(all[id].kernel, Holes::offsets).text);
+    shapes.insert(pattern_of(all[id].kernel, Varying::offsets).text);
   return shapes.size() >= kFewestForSizes;
 }
 
@@ -206,13 +207,13 @@ void redirect_launches(Lowered& lowered, const std::map<int, Redirection>& redir
 }  // namespace
 
 Lowered share_kernels(Lowered lowered) {
-  for (const Holes holes : {Holes::sizes, Holes::offsets}) {
+  for (const Varying varying : {Varying::sizes, Varying::offsets}) {
     if (lowered.kernels.size() < kFewestForOffsets) break;
     std::map<int, Redirection> redirections;
-    for (const Cluster& cluster : find_clusters(lowered.kernels, holes)) {
-      if (!is_worth_merging(cluster, lowered.kernels, holes)) continue;
+    for (const Cluster& cluster : find_clusters(lowered.kernels, varying)) {
+      if (!is_worth_merging(cluster, lowered.kernels, varying)) continue;
       Merger merger(cluster, lowered.kernels);
-      std::optional<PlannedKernel> merged = merger.merge(holes, lowered.plan);
+      std::optional<PlannedKernel> merged = merger.merge(varying, lowered.plan);
       if (!merged) continue;
       const int kernel = cluster.kernels.front();
       lowered.kernels[kernel] = *std::move(merged);
