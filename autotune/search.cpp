@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <set>
 #include <utility>
 
-#include "autotune/space.h"
 #include "autotune/test_bench.h"
 #include "base/counters.h"
 #include "base/locks.h"
 #include "base/stopwatch.h"
-#include "codegen/cuda/nvrtc.h"
+#include "codegen/generator.h"
 
 namespace tilestitch::autotune {
 namespace {
@@ -23,36 +23,38 @@ constexpr double kMargin = 0.995;
 /// Configs that the cost model puts this far behind its best are not measured.
 constexpr double kPruning = 1.6;
 
-/// For each knob, the unmeasured configs that turn it and as few others as possible. Of
-/// more than `most`, the cost model chooses.
+/// The unmeasured configs to try next. For each knob of `center` they are those that turn it and as
+/// few others as possible, and for each other family its best. Of more than `most`, the cost model
+/// chooses.
 std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>& ranking,
                                const TuningRecord& record, std::size_t most) {
-  const auto here = knobs_of(center);
-  std::vector<Config> chosen;
-  for (std::size_t knob = 0; knob < here.size(); ++knob) {
-    std::multimap<int, const Config*> by_distance;
-    for (const auto& [config, cycles] : ranking) {
-      if (cycles > kPruning * ranking.front().cycles) break;
-      const auto there = knobs_of(config);
-      if (there[knob] == here[knob] || record.seconds.contains(to_string(config)) ||
-          std::ranges::find(chosen, config) != chosen.end()) {
-        continue;
-      }
-      by_distance.emplace(std::inner_product(here.begin(), here.end(), there.begin(), 0,
-                                             std::plus{}, std::not_equal_to{}),
-                          &config);
-    }
-    auto nearest = by_distance.begin();
-    for (std::size_t i = 0; i < (most >= 2 * here.size() ? 2 : 1) && nearest != by_distance.end();
-         ++i) {
-      chosen.push_back(*nearest++->second);
+  const codegen::Knobs here = center.knobs();
+  std::set<std::size_t> chosen;  // By rank.
+  std::set<const codegen::Family*> families{center.family};
+  std::vector<std::multimap<int, std::size_t>> by_distance(here.size());
+  for (std::size_t rank = 0; rank < ranking.size(); ++rank) {
+    const auto& [config, cycles] = ranking[rank];
+    if (cycles > kPruning * ranking.front().cycles) break;
+    if (record.seconds.contains(to_string(config))) continue;
+    if (families.insert(config.family).second) chosen.insert(rank);
+    if (config.family != center.family) continue;
+    const codegen::Knobs there = config.knobs();
+    const int distance = std::inner_product(here.begin(), here.end(), there.begin(), 0, std::plus{},
+                                            std::not_equal_to{});
+    for (std::size_t knob = 0; knob < here.size(); ++knob) {
+      if (there[knob] != here[knob]) by_distance[knob].emplace(distance, rank);
     }
   }
-  std::ranges::sort(chosen, {}, [&](const Config& it) {
-    return std::ranges::find(ranking, it, &Estimate::config);
-  });
-  chosen.resize(std::min(chosen.size(), most));
-  return chosen;
+  for (const auto& candidates : by_distance) {
+    const std::size_t wanted = chosen.size() + (most >= 2 * here.size() ? 2 : 1);
+    for (auto it = candidates.begin(); it != candidates.end() && chosen.size() < wanted; ++it)
+      chosen.insert(it->second);
+  }
+  std::vector<Config> configs;
+  for (const std::size_t rank : chosen) {
+    if (configs.size() < most) configs.push_back(ranking[rank].config);
+  }
+  return configs;
 }
 
 /// Takes out the challengers that spill or give a wrong answer, and marks them in the record.
@@ -74,16 +76,14 @@ std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vecto
   std::vector<codegen::Source> sources;
   sources.reserve(configs.size());
   for (const Config& config : configs) {
-    sources.push_back(codegen::emit(problem.kernel(), config, problem.target));
+    sources.push_back(config.emit(problem.kernel(), problem.target));
   }
   return store.load(sources);
 }
 
 bool spills(const Problem& problem, const Config& config, const codegen::KernelStore& store) {
-  if (!problem.target.is_gpu()) return false;
-  const std::string cubin =
-      store.object_of(codegen::emit(problem.kernel(), config, problem.target));
-  return codegen::resources_of(cubin).spilled_bytes > 0;
+  const auto tell = codegen::generator_of(problem.target).spills;
+  return tell != nullptr && tell(store.object_of(config.emit(problem.kernel(), problem.target)));
 }
 
 const Config& find_config(const std::vector<Estimate>& ranking, const std::string& name) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "autotune/cost_model.h"
+#include "autotune/ranking.h"
 #include "autotune/record.h"
 #include "codegen/kernel_store.h"
 
@@ -26,7 +26,7 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
 std::vector<ReadyKernel> build_variants(const Problem& problem, const std::vector<Config>& configs,
                                         const codegen::KernelStore& store);
 
-/// Whether ptxas finds too few registers for it.
+/// Whether the compiler says that it has too few registers for it.
 bool spills(const Problem& problem, const Config& config, const codegen::KernelStore& store);
 
 /// The config of that name, or else the first.

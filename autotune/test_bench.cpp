@@ -5,9 +5,8 @@
 #include <cstring>
 #include <random>
 
+#include "autotune/benchmarker.h"
 #include "base/interruption.h"
-#include "base/stopwatch.h"
-#include "runtime/cuda/module.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 #include "tilestitch/error.h"
@@ -139,18 +138,16 @@ bool TestBench::gives_right_answer(const ReadyKernel& variant) {
 std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, double budget) {
   constexpr double kShortestSample = 3e-4;
   constexpr int kFewestRounds = 3;
-  constexpr int kMostRounds = 31;
-  constexpr double kHopeless = 1.1;
-  constexpr double kSteady = 1.02;
+  constexpr double kHopeless = 1.1;  // A variant that is always this much slower drops out.
+  constexpr double kSteady = 1.02;   // Turns that differ by more than this were disturbed.
   Team team(problem_.threads);
   run(team, variants[0], 1);  // Wakes the workers.
   const double once = std::max(run(team, variants[0], 1), 1e-7);
-  auto launches = static_cast<int>(std::ceil(kShortestSample / once));
-  int rounds = std::clamp(static_cast<int>(budget / (launches * once)), kFewestRounds, kMostRounds);
-  if (problem_.target.is_gpu()) {  // Its clock is its own, and nobody shares it.
-    launches = std::min(launches, 8);
-    rounds = std::min(rounds, 5);
-  }
+  const Benchmarker& benchmarker = benchmarker_of(problem_.target);
+  const auto wanted = static_cast<int>(std::ceil(kShortestSample / once));
+  const int launches = std::min(wanted, benchmarker.most_launches);
+  const int rounds = std::clamp(static_cast<int>(budget / (wanted * once)), kFewestRounds,
+                                benchmarker.most_rounds);
 
   std::vector<double> incumbent;
   std::vector<std::vector<double>> ratios(variants.size(), {1.0});
@@ -163,7 +160,8 @@ std::vector<double> TestBench::race(const std::vector<ReadyKernel>& variants, do
       if (round >= 2 && std::ranges::min(ratios[i]) > kHopeless) continue;
       const double seconds = run(team, variants[i], launches);
       const double after = run(team, variants[0], launches);
-      // Against both neighbours, unless one was disturbed, which would crown anybody.
+      // It is timed against the mean of the incumbent's turns before and after it. If one of those
+      // was disturbed the other counts, or any variant would seem to win.
       ratios[i].push_back(seconds /
                           std::min((before + after) / 2, kSteady * std::min(before, after)));
       before = after;
@@ -184,34 +182,18 @@ void TestBench::compute(const ReadyKernel& variant) {
 
 double TestBench::run(Team& team, const ReadyKernel& variant, int launches) {
   const Sizes& sizes = problem_.planned.typical_sizes;
-  const auto division = evaluate(variant.division, bind_size_parameters(sizes));
   std::vector<void*> addresses(buffers_.size());
-  // Noise can be a bad index or a zero divisor. The kernel survives that, so faults are dropped.
-  const auto repeat = [&](int count, const auto& launch_once) {
-    for (int i = 0; i < count; ++i, ++turn_) {
-      for (std::size_t b = 0; b < buffers_.size(); ++b) {
-        addresses[b] = buffers_[b][turn_ % buffers_[b].size()].raw_data();
-      }
-      launch_once();
-    }
+  const auto next_buffers = [&]() -> const std::vector<void*>& {
+    for (std::size_t i = 0; i < buffers_.size(); ++i)
+      addresses[i] = buffers_[i][turn_ % buffers_[i].size()].raw_data();
+    ++turn_;
+    return addresses;
   };
-  if (problem_.target.is_gpu()) {
-    const cuda::Queue queue(problem_.target.device);
-    const cuda::Owned scratch = cuda::allocate(queue.device(), division.scratch_bytes);
-    const auto launch_once = [&] {
-      cuda::launch(queue.stream(), queue.device(), variant.code, division.on_gpu, addresses, sizes,
-                   static_cast<char*>(scratch.get()));
-    };
-    repeat(1,
-           launch_once);  // The GPU is busy with this while the host queues the first that counts.
-    return time_on_gpu(queue, [&] { repeat(launches, launch_once); }) / launches;
-  }
-  const Arena scratch(division.scratch_bytes * team.size());
-  const Stopwatch stopwatch;
-  repeat(launches, [&] {
-    launch(team, variant.code.entry, division, addresses.data(), sizes.data(), scratch.data());
-  });
-  return stopwatch.seconds() / launches;
+  // Noise can be a bad index or a zero divisor, which a kernel survives.
+  return benchmarker_of(problem_.target)
+      .time(problem_.target.device, team,
+            {variant.code, evaluate(variant.division, bind_size_parameters(sizes)), sizes,
+             next_buffers, launches});
 }
 
 }  // namespace tilestitch::autotune

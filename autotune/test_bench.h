@@ -2,10 +2,12 @@
 
 #include <vector>
 
-#include "autotune/problem.h"
+#include "codegen/problem.h"
 #include "runtime/launch.h"
 
 namespace tilestitch::autotune {
+
+using codegen::Problem;
 
 /// Runs variants of one kernel on buffers of its own, filled with noise. It never sees a user's.
 class TestBench {

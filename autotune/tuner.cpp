@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
-#include "autotune/cuda/model.h"
 #include "autotune/search.h"
-#include "autotune/space.h"
 #include "autotune/test_bench.h"
 #include "base/check.h"
 #include "base/logging.h"
 #include "base/text.h"
-#include "codegen/cuda/choices.h"
+#include "codegen/generator.h"
+#include "runtime/backend.h"
 #include "runtime/cpu/quotas.h"
-#include "runtime/cuda/cublaslt.h"
 #include "runtime/memory.h"
 
 namespace tilestitch::autotune {
@@ -25,12 +23,19 @@ std::size_t budget_of(Tune level, double cycles, double total) {
   struct Effort {
     double for_plan;
     double for_kernel;
-    double fewest_cycles;
+    double fewest_cycles;  ///< A kernel that takes less of a call is not measured at all.
   };
   const Effort effort = level == Tune::full ? Effort{110, 60, 1e4} : Effort{10, 5, 1e5};
   if (level == Tune::off || cycles < effort.fewest_cycles) return 0;
   return static_cast<std::size_t>(
       std::min(effort.for_plan * cycles / total + 0.5, effort.for_kernel));
+}
+
+/// The same for configs that need about as many registers.
+codegen::Knobs register_class_of(const Config& config) {
+  codegen::Knobs knobs = config.knobs();
+  std::erase_if(knobs, [](const codegen::Knob& it) { return !it.affects_registers; });
+  return knobs;
 }
 
 /// Its members differ in the CPU's model and in the threads.
@@ -41,7 +46,8 @@ Digest record_family(const Problem& problem, const codegen::KernelStore& store) 
 
 TuningRecord nearest_record(const Problem& problem, const codegen::KernelStore& store) {
   const auto distance = [&](const TuningRecord& it) {
-    return std::pair(it.cpu != model_of(problem.target), std::abs(it.threads - problem.threads));
+    return std::pair(it.cpu != backend_of(problem.target).model_of(problem.target),
+                     std::abs(it.threads - problem.threads));
   };
   std::optional<TuningRecord> nearest;
   for (const Bytes& it :
@@ -68,7 +74,7 @@ void expect_room_to_measure(const Problem& problem, std::int64_t compilers) {
 
 TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ranking,
                         const Budget& budget, const codegen::KernelStore& store) {
-  const TuningRecord blank{model_of(problem.target), problem.threads};
+  const TuningRecord blank{backend_of(problem.target).model_of(problem.target), problem.threads};
   const Digest key = member_key(record_family(problem, store),
                                 fmt::format("{} {} {} {}", blank.cpu, blank.threads,
                                             problem.inputs_are_cold, problem.may_use_library));
@@ -84,39 +90,42 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
   if (record.level >= budget.level) return record;
   expect_room_to_measure(problem, std::min(store.jobs(), static_cast<int>(budget.configs)));
   record = search(problem, ranking, budget, record, store);
-  if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
+  backend_of(problem.target).release_idle_memory(problem.target.device);
   store.cache().write(key, EntryKind::tuning, to_string(record));
   return record;
 }
 
 }  // namespace
 
-Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
+Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const TuningOptions& options,
              const codegen::KernelStore& store)
-    : level_(circumstances.level), seconds_(circumstances.seconds), store_(store) {
+    : level_(options.level), seconds_(options.seconds), store_(store) {
   const Target& target = store.target();
   for (const fusion::PlannedKernel& planned : kernels) {
-    const bool multiplies = planned.kernel.anchor && planned.kernel.anchor->op == ir::Op::matmul;
     const Problem problem{
-        planned, target, target.is_gpu() ? 1 : usable_threads(circumstances.threads),
-        circumstances.input_bytes > target.l3_bytes / 2,
-        multiplies && target.is_gpu() && level_ != Tune::off && cuda::has_cublaslt()};
-    candidates_.push_back({problem, rank_configs(problem).front()});
+        planned, target, threads_on(target, options.threads),
+        options.input_bytes > target.l3_bytes / 2,
+        planned.kernel.anchor && level_ != Tune::off && backend_of(target).has_library()};
+    const std::vector<Estimate> ranking = rank_configs(problem);
+    candidates_.push_back({problem, ranking.front()});
+    for (const Estimate& it : ranking) {
+      if (it.config.family->is_library) candidates_.back().library = it.config;
+    }
     total_cycles_ += candidates_.back().favourite.cycles * planned.launches;
   }
 }
 
 void Tuner::avoid_spills(const std::vector<int>& kernels) {
   constexpr int kMostTries = 8;
-  if (!store_.target().is_gpu()) return;
+  if (codegen::generator_of(store_.target()).spills == nullptr) return;
   parallel_for(static_cast<int>(kernels.size()), store_.jobs(), [&](int i) {
-    auto& [problem, favourite] = candidates_[kernels[i]];
+    auto& [problem, favourite, library] = candidates_[kernels[i]];
     if (!spills(problem, favourite.config, store_)) return;
     // A config that differs only in what needs no registers would spill too.
-    std::vector<std::string> tried{register_class_of(favourite.config)};
+    std::vector<codegen::Knobs> tried{register_class_of(favourite.config)};
     for (const Estimate& it : rank_configs(problem)) {
-      const std::string kind = register_class_of(it.config);
-      if (codegen::uses_library(it.config) || std::ranges::count(tried, kind) > 0) continue;
+      const codegen::Knobs kind = register_class_of(it.config);
+      if (it.config.family->is_library || std::ranges::count(tried, kind) > 0) continue;
       if (!spills(problem, it.config, store_)) return void(favourite = it);
       tried.push_back(kind);
       if (tried.size() == kMostTries) return;
@@ -125,25 +134,25 @@ void Tuner::avoid_spills(const std::vector<int>& kernels) {
 }
 
 Choice Tuner::choose(int kernel) const {
-  const auto& [problem, favourite] = candidates_[kernel];
+  const auto& [problem, favourite, library] = candidates_[kernel];
   const double cycles = favourite.cycles * problem.planned.launches;
   Budget budget{level_, budget_of(level_, cycles, total_cycles_), seconds_ * share_of(kernel)};
   // The library costs little to try.
-  const bool has_library = problem.may_use_library && codegen::can_use_library(problem.kernel());
-  if (has_library) budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
+  if (library) budget.configs = std::max<std::size_t>(budget.configs, 1) + 1;
   if (budget.configs < 2) return {favourite.config};
   // What is too large to measure is where the library is at its best.
-  const Config unmeasured = has_library ? config_space(problem).back() : favourite.config;
+  const Config unmeasured = library.value_or(favourite.config);
   if (TestBench::bytes_needed(problem) > kLargestBench) return {unmeasured};
 
   std::vector<Estimate> ranking = rank_configs(problem);
-  const auto first = std::ranges::find(ranking, favourite.config, &Estimate::config);
+  const auto first = std::ranges::find(ranking, find_config(ranking, to_string(favourite.config)),
+                                       &Estimate::config);
   std::rotate(ranking.begin(), first, first + 1);
   TuningRecord record;
   try {
     record = own_record(problem, ranking, budget, store_);
   } catch (const OutOfMemory& error) {
-    if (problem.target.is_gpu()) cuda::release_idle_memory(problem.target.device);
+    backend_of(problem.target).release_idle_memory(problem.target.device);
     warn_once("tuning without memory",
               fmt::format("the kernel '{}' is not tuned, for lack of memory: {}",
                           summary_of(problem.kernel()), error.what()),
@@ -156,7 +165,7 @@ Choice Tuner::choose(int kernel) const {
 }
 
 double Tuner::share_of(int kernel) const {
-  const auto& [problem, favourite] = candidates_[kernel];
+  const auto& [problem, favourite, library] = candidates_[kernel];
   return favourite.cycles * problem.planned.launches / std::max(total_cycles_, 1.0);
 }
 

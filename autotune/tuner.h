@@ -18,7 +18,7 @@ struct Choice {
 };
 
 /// What a plan is tuned for, beside its kernels.
-struct Circumstances {
+struct TuningOptions {
   Tune level = Tune::off;
   int threads = 0;
   std::int64_t input_bytes = 0;
@@ -30,10 +30,11 @@ struct Circumstances {
 /// measured, and what is measured is kept in the store's cache.
 class Tuner {
  public:
-  Tuner(const std::vector<fusion::PlannedKernel>& kernels, const Circumstances& circumstances,
+  Tuner(const std::vector<fusion::PlannedKernel>& kernels, const TuningOptions& options,
         const codegen::KernelStore& store);
 
-  /// On a GPU, compiles the cost model's choice for each, and takes its next if that spills.
+  /// If the compiler tells of spills, compiles the cost model's choice for each, and takes its next
+  /// if that spills.
   void avoid_spills(const std::vector<int>& kernels);
   Choice choose(int kernel) const;
   /// The kernel's part of the plan's estimated time.
@@ -43,6 +44,7 @@ class Tuner {
   struct Candidate {
     Problem problem;
     Estimate favourite;
+    std::optional<Config> library{};
   };
 
   Tune level_;

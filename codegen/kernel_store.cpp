@@ -7,10 +7,8 @@
 #include "base/check.h"
 #include "base/counters.h"
 #include "base/locks.h"
-#include "codegen/cpu/clang.h"
-#include "codegen/cuda/nvrtc.h"
-#include "runtime/cpu/linker.h"
-#include "runtime/cuda/module.h"
+#include "codegen/generator.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::codegen {
 namespace {
@@ -83,7 +81,7 @@ std::string KernelStore::object_for(const Digest& key, const std::string& source
     count(&Stats::cache_hits);
     return std::string(object->view);
   }
-  std::string compiled = (target_.is_gpu() ? compile_cubin : compile_object)(source, target_);
+  std::string compiled = generator_of(target_).compile(source, target_);
   count(&Stats::kernels_compiled);
   cache_.write(key, EntryKind::object, compiled);
   return compiled;
@@ -98,9 +96,7 @@ LoadedKernel KernelStore::load_one(const Source& source) const {
     return *kernel;
   }
   const std::string object = object_for(key, source.text);
-  LoadedKernel kernel = target_.is_gpu()
-                            ? cuda::load_module(target_.device, object, source.division.on_gpu)
-                            : link_kernel(object);
+  LoadedKernel kernel = backend_of(target_).load(target_.device, object, source.division);
   loaded->remember(place, kernel);
   return kernel;
 }

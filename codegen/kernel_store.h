@@ -4,8 +4,9 @@
 #include <vector>
 
 #include "base/settings.h"
-#include "codegen/emit.h"
+#include "codegen/source.h"
 #include "runtime/cache/disk_cache.h"
+#include "runtime/target.h"
 
 namespace tilestitch::codegen {
 

@@ -5,6 +5,7 @@
 #include "distributed/ranks.h"
 #include "distributed/shards.h"
 #include "driver/seed.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
@@ -45,7 +46,7 @@ ShardedGraph::ShardedGraph(const ir::Graph& graph, Mesh mesh, sharding::Request 
     auto& compiled = alike[to_string(device) + ir::outline_of(local.graph).text];
     if (!compiled) {
       Settings own = for_device(settings_, device);
-      if (!device.is_cuda() && find_target(own.target).is_gpu())
+      if (is_host(device) && find_target(own.target).backend != BackendId::kCpu)
         fail("the target is '{}', but the mesh has no GPUs: make it on CUDA", own.target);
       if (own.jobs == 0 && ranks.are_threads()) own.jobs = usable_threads(0);
       compiled = std::make_shared<const CompiledGraph>(local.graph, own);

@@ -3,7 +3,7 @@
 #include "distributed/sharded_call.h"
 #include "distributed/sharded_graph.h"
 #include "distributed/shards.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "serving/loaded_program.h"
 #include "serving/ports.h"
@@ -109,7 +109,7 @@ class LoadedShards {
     for (std::size_t i = 0; i < locals.size(); ++i) {
       Tensor& it = locals[i];
       if (!is_row_major(it)) it = it.clone();
-      it = cuda::kept_on(Ranks::of(mesh_).device_of(i), it);
+      it = kept_on(Ranks::of(mesh_).device_of(i), it);
     }
     return Ranks::tensor(mesh_, whole.shape(), whole.dtype(), placements_of(input), locals);
   }

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "codegen/emit.h"
+#include "codegen/source.h"
 #include "driver/report.h"
 #include "runtime/plan.h"
 

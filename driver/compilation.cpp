@@ -6,6 +6,7 @@
 #include "base/interruption.h"
 #include "base/logging.h"
 #include "base/text.h"
+#include "codegen/generator.h"
 
 namespace tilestitch {
 
@@ -107,10 +108,10 @@ autotune::Tuner& Compilation::tuner_for(int part) {
   if (tuners_[part]) return *tuners_[part];
   const bool tunes = !blueprint_.parts[part].is_preparation && occasion_.target.runs_here;
   const auto parts = std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
-  const autotune::Circumstances circumstances{
+  const autotune::TuningOptions options{
       tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
       warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
-  return tuners_[part].emplace(planned_[part].all, circumstances, *store_);
+  return tuners_[part].emplace(planned_[part].all, options, *store_);
 }
 
 void Compilation::choose_all(int part, const std::function<void(int)>& done) {
@@ -135,14 +136,15 @@ void Compilation::choose_one(int part, int id) {
   Blueprint::Kernel& kernel = blueprint_.kernels[owner.first_kernel + id];
   const fusion::PlannedKernel& planned = planned_[part].all[id];
   const autotune::Choice choice = tuner_for(part).choose(id);
-  occasion_.needs_library |= codegen::uses_library(choice.config);
+  occasion_.needs_library |= choice.config.family->is_library;
   if (choice.was_cut_short) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
-  auto [text, division] = codegen::emit(planned.kernel, choice.config, store_->target());
+  auto [text, division] = choice.config.emit(planned.kernel, store_->target());
   const std::string stem =
       fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);
-  const bool is_gpu = store_->target().is_gpu();
-  dump_.write(stem + (is_gpu ? ".cu" : ".cpp"), text);
-  if (is_gpu && dump_.enabled()) dump_.write(stem + ".cubin", store_->object_of({text, division}));
+  const codegen::Generator& generator = codegen::generator_of(store_->target());
+  dump_.write(stem + generator.source_suffix, text);
+  if (dump_.enabled() && generator.dumped_object_suffix != nullptr)
+    dump_.write(stem + generator.dumped_object_suffix, store_->object_of({text, division}));
   const NoFork publishing;
   kernel = {{summary_of(planned.kernel), to_string(choice.config), choice.measured,
              planned.launches, std::move(text), planned.origins},

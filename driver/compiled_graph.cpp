@@ -7,7 +7,7 @@
 #include "base/logging.h"
 #include "driver/compilation.h"
 #include "driver/recorder.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/backend.h"
 #include "runtime/memory.h"
 
 namespace tilestitch {
@@ -55,7 +55,7 @@ std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, i
   Host host;
   host.home = executable->device();
   Bindings none;
-  return cuda::for_any_stream(host.home, [&] {
+  return backend_of(host.home).for_any_caller(host.home, [&] {
     return executable->run(std::move(given), none, host, usable_threads(threads), homes);
   });
 }

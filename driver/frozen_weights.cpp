@@ -1,6 +1,7 @@
 #include "driver/frozen_weights.h"
 
 #include "driver/packed_files.h"
+#include "runtime/backend.h"
 
 namespace tilestitch {
 
@@ -25,7 +26,7 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
     entry = parts.back() = std::make_shared<Part>(Part{weights, {}});
     missing.push_back({preparation, std::move(weights), parts.back()->prepared});
   }
-  if (cache_ && !program.device().is_cuda()) map_packed_files(missing, *cache_, threads);
+  if (cache_ && is_host(program.device())) map_packed_files(missing, *cache_, threads);
   for (const auto& [preparation, weights, results] : missing) {
     if (results.empty()) results = preparation.run(weights, threads);
   }

@@ -7,6 +7,7 @@
 #include "base/dump.h"
 #include "compiler/fusion/lower.h"
 #include "driver/blueprint.h"
+#include "runtime/target.h"
 
 namespace tilestitch {
 

@@ -8,7 +8,8 @@
 #include "codegen/kernel_store.h"
 #include "driver/archive.h"
 #include "driver/source_digest.h"
-#include "runtime/cuda/cublaslt.h"
+#include "runtime/backend.h"
+#include "runtime/engine.h"
 
 namespace tilestitch {
 namespace {
@@ -18,8 +19,8 @@ constexpr std::string_view kHeader = "tilestitch plan 1\n";
 /// The highest is the fastest.
 auto merit_of(const Target& target) {
   const auto is_on = [](const std::string& feature) { return feature[0] == '+'; };
-  return std::tuple(target.vector_bytes, target.multiplies_pairs, target.cpu == host_cpu_name(),
-                    std::ranges::count_if(target.features, is_on));
+  return std::tuple(target.vector_bytes, has_engine(target, DType::bf16, DType::bf16),
+                    target.cpu == host_cpu_name(), std::ranges::count_if(target.features, is_on));
 }
 
 }  // namespace
@@ -27,10 +28,9 @@ auto merit_of(const Target& target) {
 PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
     : settings_(settings),
       cache_(settings),
-      wanted_{target_for(settings), "", usable_threads(settings.threads), settings.tune,
-              graph.symbols} {
-  wanted_.cpu = model_of(wanted_.target);
-  if (wanted_.target.is_gpu()) wanted_.threads = 1;
+      wanted_{target_for(settings), "", 0, settings.tune, graph.symbols} {
+  wanted_.cpu = backend_of(wanted_.target).model_of(wanted_.target);
+  wanted_.threads = threads_on(wanted_.target, settings.threads);
   if (!wanted_.target.runs_here) wanted_.level = Tune::off;
   ir::Outline outline = ir::outline_of(graph);
   family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
@@ -48,7 +48,8 @@ std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
   const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
   try {
     Occasion it = unarchive_occasion(bytes.view);
-    if (it.target.is_gpu() && is_same_target(it, wanted_)) it.target = wanted_.target;
+    // What is stored names no device.
+    if (is_same_target(it, wanted_)) it.target = wanted_.target;
     return Stored{std::move(it), bytes};
   } catch (const Error&) {
     return std::nullopt;  // Like any damaged entry, it is a miss.
@@ -76,12 +77,12 @@ std::vector<PlanCache::Stored> PlanCache::exact() const {
 bool PlanCache::accepts(const Occasion& it) const {
   if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
     return false;
-  if (it.needs_library && !cuda::has_cublaslt()) return false;
+  if (it.needs_library && !backend_of(it.target).has_library()) return false;
   if (!may_compile()) return true;
   // Whoever warms wants no first call to compile, unless the process itself asks for more.
   if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
-  return is_same_machine(it, wanted_) && it.level >= wanted_.level &&
-         distance_between(it.sizes, wanted_.sizes) <= 1;
+  return is_same_target(it, wanted_) && it.cpu == wanted_.cpu && it.threads == wanted_.threads &&
+         it.level >= wanted_.level && distance_between(it.sizes, wanted_.sizes) <= 1;
 }
 
 std::vector<PlanCache::Stored> PlanCache::usable() const {
@@ -138,10 +139,6 @@ bool PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) cons
 
 bool is_same_target(const Occasion& a, const Occasion& b) {
   return to_string(a.target) == to_string(b.target);
-}
-
-bool is_same_machine(const Occasion& a, const Occasion& b) {
-  return is_same_target(a, b) && a.cpu == b.cpu && a.threads == b.threads;
 }
 
 std::string describe_plan_entry(std::string_view content) {

@@ -53,8 +53,6 @@ class PlanCache {
 };
 
 bool is_same_target(const Occasion& a, const Occasion& b);
-/// Whether they agree in the target, the CPU's model and the threads.
-bool is_same_machine(const Occasion& a, const Occasion& b);
 
 /// The occasion that a plan entry names, as text. Any release can read it.
 std::string describe_plan_entry(std::string_view content);

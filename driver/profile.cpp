@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "autotune/machine.h"
+#include "autotune/benchmarker.h"
 #include "base/text.h"
 #include "runtime/launch_log.h"
 
@@ -32,8 +32,8 @@ Limits measure_limits(const Options& options) {
   settings.compile = Policy::allow;
   const codegen::KernelStore store(settings, runnable_target(settings.target));
   const int threads = usable_threads(settings.threads);
-  return {autotune::measure_peak_flops(store, threads),
-          autotune::measure_bandwidth(store, threads)};
+  const autotune::Benchmarker& benchmarker = autotune::benchmarker_of(store.target());
+  return {benchmarker.peak_flops(store, threads), benchmarker.bandwidth(store, threads)};
 }
 
 Profile::Profile() : log_(std::make_shared<LaunchLog>()) {}

@@ -3,11 +3,11 @@
 
 #include "base/check.h"
 #include "base/interruption.h"
+#include "runtime/backend.h"
 #include "runtime/call_buffers.h"
 #include "runtime/comm/communicator.h"
-#include "runtime/cuda/sequence.h"
 #include "runtime/executable.h"
-#include "runtime/launch_log.h"
+#include "runtime/sequence.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
@@ -20,6 +20,7 @@ class Executable::Call {
         symbols_(symbols),
         host_(host),
         device_(owner.device()),
+        backend_(backend_of(device_)),
         team_(threads),
         buffers_(plan_, owner.schedule_, host, device_) {}
 
@@ -67,51 +68,22 @@ class Executable::Call {
     Layout& layout = buffers_.layout();
     Layout::Subgraph& sized = layout.subgraphs[step_ - layout.first_step];
     if (!sized.is_ready) owner_.make_ready(subgraph, sized, symbols_);
-    const auto launches = [&] {
-      if (device_.is_cuda()) return queue_on_gpu(subgraph, sized);
-      const Arena scratch(team_.size() * sized.scratch_bytes);
-      for (std::size_t i = 0; i < subgraph.launches.size(); ++i) {
-        const Layout::Launch& launch = sized.launches[i];
-        const Arena guarded(buffers_.are_guarded() ? team_.size() * launch.division.scratch_bytes
-                                                   : 0);
-        perform(subgraph.launches[i], launch, (buffers_.are_guarded() ? guarded : scratch).data());
-      }
-    };
+    const Sequence sequence{
+        subgraph,
+        sized,
+        owner_.kernels_,
+        device_,
+        buffers_,
+        host_,
+        team_,
+        [this](const Plan::Launch& step) { buffers_.release(step.buffers, time_++); },
+        [this] {
+          for (const auto& [buffer, pending] : pending_) pending.make_progress();
+        },
+        [this] { settle(); }};
+    const auto launches = [&] { backend_.run(sequence); };
     host_.run_subgraph(subgraph.label, std::cref(launches));
     team_.dismiss();  // What comes next has threads of its own.
-  }
-
-  void queue_on_gpu(const Plan::Subgraph& subgraph, const Layout::Subgraph& sized) {
-    const Workspace scratch(sized.scratch_bytes, device_, host_);
-    cuda::Sequence sequence{subgraph, sized, owner_.kernels_, {}, scratch.data()};
-    for (const Plan::Launch& step : subgraph.launches) {
-      for (const int buffer : step.buffers)
-        sequence.addresses.push_back(buffers_.address_of(buffer));
-    }
-    cuda::run(device_, std::move(sequence), [&] { settle(); });
-    for (const Plan::Launch& step : subgraph.launches) {
-      buffers_.release(step.buffers, time_);
-      ++time_;
-    }
-  }
-
-  void perform(const Plan::Launch& step, const Layout::Launch& sized, char* scratch) {
-    poll_interruption();
-    addresses_.clear();
-    addresses_.reserve(step.buffers.size());
-    for (const int buffer : step.buffers) addresses_.push_back(buffers_.address_of(buffer));
-    const ReadyKernel& kernel = owner_.kernels_[step.kernel];
-    const bool is_logged = LaunchLog::is_any_open();
-    const auto start = is_logged ? LaunchLog::Clock::now() : LaunchLog::Clock::time_point();
-    // As in eager PyTorch, a tensor that is updated in place gets all of its new value or none.
-    const auto interruptible = sized.touches_update ? Interruptible::no : Interruptible::yes;
-    raise_if_set(launch(team_, kernel.code.entry, sized.division, addresses_.data(),
-                        sized.sizes.data(), scratch, interruptible),
-                 step.suspects);
-    if (is_logged) LaunchLog::add(kernel, sized.sizes, LaunchLog::Clock::now() - start);
-    buffers_.release(step.buffers, time_);
-    for (const auto& [buffer, pending] : pending_) pending.make_progress();
-    ++time_;
   }
 
   void perform(const Plan::Action& action) {
@@ -174,12 +146,10 @@ class Executable::Call {
     return pending.result();
   }
 
-  /// A GPU waits for a collective by itself, and the host runs a few of them ahead.
   void join(int result) {
-    constexpr std::size_t kMostAhead = 4;
     joined_.push_back(std::move(pending_.extract(result).mapped()));
     joined_.back().join();
-    settle(device_.is_cuda() ? kMostAhead : 0);
+    settle(backend_.collectives_ahead);
   }
 
   /// The host may wait for the GPU only after this, as that wait would have no deadline.
@@ -195,9 +165,9 @@ class Executable::Call {
   Bindings& symbols_;
   Host& host_;
   Device device_;
+  const Backend& backend_;
   Team team_;
   CallBuffers buffers_;
-  std::vector<void*> addresses_;
   std::map<int, Communicator::Pending> pending_;  ///< By the buffer of the result.
   std::vector<Communicator::Pending> joined_;
   std::size_t step_ = 0;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/backend.h"
 #include "runtime/guard_pages.h"
 #include "runtime/strided.h"
 
@@ -12,8 +12,8 @@ namespace tilestitch {
 using Home = Plan::Buffer::Home;
 
 Workspace::Workspace(std::int64_t bytes, Device device, Host& host)
-    : on_cpu_(device.is_cuda() ? 0 : bytes) {
-  if (device.is_cuda() && bytes > 0) on_gpu_ = host.allocate(DType::u8, {bytes}, {1}, device);
+    : on_host_(is_host(device) ? bytes : 0) {
+  if (!is_host(device) && bytes > 0) on_device_ = host.allocate(DType::u8, {bytes}, {1}, device);
 }
 
 CallBuffers::CallBuffers(const Plan& plan, const Schedule& schedule, Host& host, Device device)
@@ -21,6 +21,7 @@ CallBuffers::CallBuffers(const Plan& plan, const Schedule& schedule, Host& host,
       schedule_(schedule),
       host_(host),
       device_(device),
+      misaligned_bits_(backend_of(device).alignment - 1),
       are_guarded_(guard_pages() != GuardPages::off),
       tensors_(plan.buffers.size()) {}
 
@@ -148,7 +149,7 @@ const Tensor& CallBuffers::tensor_of(int buffer) {
 
 bool CallBuffers::is_within_reach(const Tensor& tensor) const {
   const auto address = reinterpret_cast<std::uintptr_t>(tensor.raw_data());
-  return tensor.device() == device_ && (!device_.is_cuda() || address % cuda::kAlignment == 0);
+  return tensor.device() == device_ && (address & misaligned_bits_) == 0;
 }
 
 Tensor CallBuffers::relaid(int buffer, const Tensor& tensor, Device device) {

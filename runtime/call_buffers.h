@@ -17,12 +17,12 @@ class Workspace {
   Workspace(std::int64_t bytes, Device device, Host& host);
 
   char* data() const {
-    return on_cpu_.data() != nullptr ? on_cpu_.data() : static_cast<char*>(on_gpu_.raw_data());
+    return on_host_.data() != nullptr ? on_host_.data() : static_cast<char*>(on_device_.raw_data());
   }
 
  private:
-  Arena on_cpu_;
-  Tensor on_gpu_;
+  Arena on_host_;
+  Tensor on_device_;
 };
 
 /// Where each buffer of a plan lies during one call.
@@ -69,6 +69,7 @@ class CallBuffers {
   const Schedule& schedule_;
   Host& host_;
   Device device_;
+  std::uintptr_t misaligned_bits_;
   bool are_guarded_;
   std::vector<Phase> phases_;
   std::vector<Tensor> tensors_;

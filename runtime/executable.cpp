@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/backend.h"
 #include "runtime/cuda/replays.h"
 
 namespace tilestitch {
@@ -15,10 +16,8 @@ Executable::Executable(Plan plan, Loader loader, Venue venue,
       venue_(venue),
       bodies_(std::move(bodies)),
       kernels_(plan_.kernels) {
-  if (!device().is_cuda()) return;
   for (Plan::Buffer& buffer : plan_.buffers) {
-    if (buffer.home == Plan::Buffer::Home::constant)
-      buffer.data = cuda::kept_on(device(), buffer.data);
+    if (buffer.home == Plan::Buffer::Home::constant) buffer.data = kept_on(device(), buffer.data);
   }
 }
 

@@ -20,7 +20,6 @@ class Executable {
   using Loader = std::function<std::vector<ReadyKernel>(const std::string& label,
                                                         const std::vector<int>& kernels)>;
 
-  /// Where the kernels run.
   struct Venue {
     Device device;
     bool replays = false;  ///< As CUDA graphs.

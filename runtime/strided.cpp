@@ -9,9 +9,7 @@
 #include "base/check.h"
 #include "base/number.h"
 #include "base/shape.h"
-#include "runtime/cpu/copy.h"
-#include "runtime/cuda/copy.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/backend.h"
 #include "runtime/memory.h"
 
 namespace tilestitch {
@@ -45,7 +43,7 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device) 
     span = offset_of(shape, strides) - std::reduce(strides.begin(), strides.end()) + 1;
   }
   const std::int64_t bytes = span * bytes_of(dtype);
-  auto memory = device.is_cuda() ? cuda::allocate(device, bytes) : allocate(bytes);
+  auto memory = backend_of(device).allocate(device, bytes);
   void* data = memory.get();
   return Tensor::borrow(data, dtype, std::move(shape), std::move(strides), std::move(memory),
                         device);
@@ -53,10 +51,7 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device) 
 
 void fill_bytes(const Tensor& tensor, unsigned char byte) {
   const std::int64_t bytes = tensor.numel() * bytes_of(tensor.dtype());
-  if (bytes == 0) return;
-  if (!tensor.device().is_cuda()) return void(std::memset(tensor.raw_data(), byte, bytes));
-  const cuda::Queue queue(tensor.device());
-  cuda::driver::memset_async(tensor.raw_data(), byte, bytes, queue.stream());
+  if (bytes > 0) backend_of(tensor.device()).fill(tensor, bytes, byte);
 }
 
 bool has_strides(const Tensor& tensor, const Sizes& strides) {
@@ -128,15 +123,14 @@ std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
 void copy_elements(const Tensor& from, const Tensor& to) {
   ensure(from.dtype() == to.dtype() && from.shape() == to.shape(), "tensors differ in type");
   if (from.numel() == 0) return;
-  const bool is_on_gpu = from.device().is_cuda() || to.device().is_cuda();
-  is_on_gpu ? cuda::copy(from, to) : copy_on_host(from, to);
+  backend_of(is_host(from.device()) ? to.device() : from.device()).copy(from, to);
 }
 
 Device device_of(const std::vector<Tensor>& tensors) {
   Device found;
   for (const Tensor& it : tensors) {
-    if (!it.device().is_cuda()) continue;
-    if (found.is_cuda() && found != it.device())
+    if (is_host(it.device())) continue;
+    if (!is_host(found) && found != it.device())
       fail("the tensors are on two GPUs, {} and {}", found, it.device());
     found = it.device();
   }

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 #include "base/settings.h"
+#include "runtime/backend_id.h"
 #include "tilestitch/device.h"
 
 namespace tilestitch {
@@ -14,12 +15,12 @@ struct Target {
   std::string triple;
   std::string cpu;                    ///< For a GPU its architecture, such as "sm_90".
   std::vector<std::string> features;  ///< As LLVM spells them: "+avx2", "-amx-tile".
+  BackendId backend = BackendId::kCpu;
   bool runs_here = false;
 
   int vector_bytes = 16;
   int vector_registers = 16;
-  bool multiplies_pairs = false;  ///< Whether it has dot products of bf16.
-  std::int64_t l1_bytes = 0;      ///< Of one core, for data.
+  std::int64_t l1_bytes = 0;  ///< Of one core, for data.
   std::int64_t l2_bytes = 0;
   std::int64_t l3_bytes = 0;  ///< The last cache, which a GPU calls its L2.
 
@@ -27,7 +28,6 @@ struct Target {
   int multiprocessors = 0;        ///< A CPU has none.
   std::int64_t shared_bytes = 0;  ///< The most for one block.
 
-  bool is_gpu() const { return multiprocessors > 0; }
   bool has(std::string_view feature) const;
 
   /// The elements in a vector of a kernel whose widest floats have this size.
@@ -60,7 +60,7 @@ std::vector<std::string> target_names();
 
 /// The model of the CPU that this process runs on.
 std::string host_cpu_name();
-/// The model that runs the target here, as one word. Timings hold for it alone.
-std::string model_of(const Target& target);
+/// The threads that its kernels run on, if a call asks for that many.
+int threads_on(const Target& target, int wanted);
 
 }  // namespace tilestitch

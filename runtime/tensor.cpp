@@ -5,6 +5,7 @@
 
 #include "base/check.h"
 #include "base/shape.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
@@ -67,7 +68,7 @@ Tensor Tensor::to(Device device) const {
 }
 
 void Tensor::expect_readable(DType dtype) const {
-  if (device_.is_cuda()) fail("Tensor: the host cannot read {} on {}", describe(*this), device_);
+  if (!is_host(device_)) fail("Tensor: the host cannot read {} on {}", describe(*this), device_);
   if (dtype != dtype_) fail("Tensor: cannot read {} as {}", describe(*this), dtype);
 }
 

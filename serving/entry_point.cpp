@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "serving/ports.h"
 
@@ -44,8 +45,8 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
   const Variant& variant = loaded(nearest_to(symbols));
   Host host;
   host.home = device_of(arguments);
-  if (!host.home.is_cuda()) host.home = device_of(outputs);
-  if (host.home.is_cuda() && host.home != variant.compiled->device()) {
+  if (is_host(host.home)) host.home = device_of(outputs);
+  if (!is_host(host.home) && host.home != variant.compiled->device()) {
     fail("a tensor is on {0}, but the program runs on {1}: load it with the target '{0}'",
          host.home, variant.compiled->device());
   }

@@ -2,7 +2,7 @@
 
 #include "base/check.h"
 #include "formats/stored_tensor.h"
-#include "runtime/cuda/gpu.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "serving/program_file.h"
 
@@ -21,7 +21,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
     }
   }
   weights_ = read_weights(path, entries);
-  for (auto& [name, weight] : weights_) weight = cuda::kept_on(device_, weight);
+  for (auto& [name, weight] : weights_) weight = kept_on(device_, weight);
   state_ = inputs_with(Role::state, entries);
   try {
     for (ir::Entry& it : entries)

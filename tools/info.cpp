@@ -10,6 +10,7 @@
 #include "runtime/comm/nccl.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cuda/cublaslt.h"
+#include "runtime/engine.h"
 #include "tools/commands.h"
 
 namespace tilestitch::tools {
@@ -52,17 +53,17 @@ void info(const Options& options) {
   Words runnable = target_names();
   std::erase_if(runnable, [](const std::string& it) { return !find_target(it).runs_here; });
   show("tilestitch", TILESTITCH_VERSION);
-  show("CPU",
-       fmt::format("{}, {} thread(s), {}-bit vectors{}", host.cpu, usable_threads(0),
-                   8 * host.vector_bytes, host.multiplies_pairs ? ", bf16 dot products" : ""));
+  show("CPU", fmt::format("{}, {} thread(s), {}-bit vectors{}", host.cpu, usable_threads(0),
+                          8 * host.vector_bytes,
+                          has_engine(host, DType::bf16, DType::bf16) ? ", bf16 dot products" : ""));
   show("CPU caches", fmt::format("L1 {} KiB, L2 {} KiB, L3 {} KiB", host.l1_bytes >> 10,
                                  host.l2_bytes >> 10, host.l3_bytes >> 10));
   show("targets", "host, " + join(runnable));
   show("GPU", gpus());
-  show("compiler", codegen::clang_version());
+  show("compiler", codegen::cpu::clang_version());
   show("oneTBB", place_of_tbb());
   show("CUDA driver", place_of(cuda::driver::library().handle()));
-  show("NVRTC", place_of(codegen::nvrtc_library()));
+  show("NVRTC", place_of(codegen::cuda::nvrtc_library()));
   show("cuBLASLt", place_of(cuda::cublaslt_library()));
   show("NCCL", place_of(nccl::handle()));
   show("MPI", place_of(mpi::library()));

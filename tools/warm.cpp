@@ -9,6 +9,7 @@
 #include "compiler/ir/rewriter.h"
 #include "driver/compilation.h"
 #include "driver/frozen_weights.h"
+#include "runtime/backend.h"
 #include "runtime/cache/trust.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
@@ -119,7 +120,7 @@ Json warm_one(const Job& job, double seconds, Progress& progress) {
   Compilation compilation(graph, job.settings, nullptr, Compilation::Warming{seconds});
   compilation.store_all([&](double part) { progress.advance(part); });
   const Occasion& occasion = compilation.occasion();
-  if (occasion.target.runs_here && !occasion.target.is_gpu()) pack_weights(job, graph);
+  if (occasion.target.runs_here && is_host(occasion.target.device)) pack_weights(job, graph);
   Json row = json_of(job);
   row["kernels"] = compilation.blueprint().kernels.size();
   row["kernels_compiled"] = stats().kernels_compiled - before.kernels_compiled;

@@ -29,7 +29,7 @@ llvm::PassPluginLibraryInfo getPollyPluginInfo() {
 }
 #endif
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 namespace {
 
 constexpr const char* kSourcePath = "/kernel.cpp";
@@ -93,4 +93,4 @@ std::string compile_object(const std::string& source, const Target& target) {
 
 std::string clang_version() { return clang::getClangFullVersion(); }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

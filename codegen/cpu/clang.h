@@ -3,10 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "base/hash.h"
 #include "runtime/target.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 
 /// Compiles C++ source to an object file, with Clang in this process and no file on disk. Any
 /// number of threads may call it at once. In a build without Clang it throws UserError.
@@ -18,8 +17,4 @@ std::string clang_version();
 /// What compile_object() passes to Clang.
 std::vector<std::string> flags_for(const Target& target);
 
-/// Covers all that shapes an object besides its source: LLVM's version, the flags, the target and
-/// the embedded headers.
-Digest toolchain_digest(const Target& target);
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

@@ -1,32 +1,21 @@
 #include "codegen/cpu/function_writer.h"
 
+#include <utility>
+
 #include "codegen/expressions.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 
 using Role = Kernel::Buffer::Role;
 
-int lanes_of(const Kernel& kernel, const Target& target) {
-  return target.lanes(bytes_of(kernel.anchor ? kernel.anchor->dtype : DType::f32));
-}
-
-FunctionWriter::FunctionWriter(const Kernel& kernel, const Config& config, int lanes)
+FunctionWriter::FunctionWriter(const Kernel& kernel, std::string_view config,
+                               std::string_view header, int lanes, std::int64_t local_copies)
     : kernel_(kernel), lanes_(lanes) {
   out_.line("// {}", summary_of(kernel_));
-  out_.line("// {}", to_string(config));
-}
-
-Source FunctionWriter::finish() {
-  out_.close_to(0);
-  out_.line("");
-  out_.line("}}  // namespace ts");
-  return {out_.text(), division_};
-}
-
-void FunctionWriter::open_function(std::string_view header, std::int64_t local_copies) {
+  out_.line("// {}", config);
   out_.line("#define TS_LANES {}", lanes_);
   out_.line("#include \"kernels/cpu/{}.h\"\n\nnamespace ts {{\n", header);
   out_.open(fmt::format(
@@ -43,10 +32,9 @@ void FunctionWriter::open_function(std::string_view header, std::int64_t local_c
                 role == Role::input ? "const " : "", dtype, i);
       continue;
     }
-    out_.line("auto* {} = reinterpret_cast<{}*>(scratch + {});", buffer_name(kernel_, i), dtype,
-              index_text(division_.scratch_bytes));
-    const Sym bytes = elements * local_copies * bytes_of(dtype);
-    division_.scratch_bytes += ceil_div(bytes, kAlignment) * kAlignment;
+    const Sym bytes = ceil_div(elements * local_copies * bytes_of(dtype), kAlignment) * kAlignment;
+    out_.line("auto* {} = reinterpret_cast<{}*>({});", buffer_name(kernel_, i), dtype,
+              reserve(bytes));
   }
 }
 
@@ -58,4 +46,16 @@ void FunctionWriter::open_tasks(Shape loops, const Sym& parts, const Sym& grain)
   define_loop_variables(out_, loops, Sym::index("task", division_.tasks));
 }
 
-}  // namespace tilestitch::codegen
+std::string FunctionWriter::reserve(const Sym& bytes) {
+  Sym& used = division_.scratch_bytes;
+  return "scratch + " + index_text(std::exchange(used, used + bytes));
+}
+
+Source FunctionWriter::finish() {
+  out_.close_to(0);
+  out_.line("");
+  out_.line("}}  // namespace ts");
+  return {out_.text(), division_};
+}
+
+}  // namespace tilestitch::codegen::cpu

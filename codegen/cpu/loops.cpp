@@ -1,97 +1,216 @@
-// Kernels without an anchor.
+// The family of kernels without an anchor: maps, reductions, scans, sorts and scatters.
+
 #include <algorithm>
 
+#include "base/number.h"
+#include "codegen/cpu/cost_model.h"
 #include "codegen/cpu/function_writer.h"
 #include "codegen/cpu/stage_writer.h"
+#include "codegen/family.h"
 #include "codegen/transposition.h"
 #include "compiler/fusion/interleave.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 namespace {
 
-using Role = Kernel::Buffer::Role;
-
-class LoopWriter : public FunctionWriter {
- public:
-  using FunctionWriter::FunctionWriter;
-
-  void write_plain(const LoopConfig& config) {
-    open_function(can_run_across_rows(kernel_) ? "loops" : "sort", config.across_rows ? lanes_ : 1);
-    StageWriter stages(out_, kernel_, config, lanes_);
-    Sym row_elements = 1;
-    for (const fusion::Stage& stage : kernel_.stages) {
-      row_elements = max(row_elements, element_count(fusion::extents_of(stage.loops)));
-    }
-    if (!config.across_rows) {
-      open_tasks(kernel_.outer, 1, ceil_div(config.chunk, row_elements * config.streams));
-      stages.write_row();
-      return;
-    }
-    const Sym& rows = kernel_.outer.back().extent();
-    const Sym block = ceil_div(config.chunk, row_elements * lanes_) * lanes_;
-    open_tasks(outer_loops_but(1), ceil_div(rows, block),
-               ceil_div(config.chunk, max(min(rows, block), 1) * row_elements));
-    out_.line("const i64 block = {};", index_text(block));
-    stages.write_rows("part * block", fmt::format("index::min<i64, i64>(part * block + block, {})",
-                                                  index_text(rows)));
-  }
-
-  void write_transposing(const LoopConfig& config) {
-    const auto [down, loads] = find_transposition(kernel_);
-    const std::int64_t height = round_up(config.strip, lanes_);
-    const std::int64_t width = round_up(config.chunk / height, lanes_);
-    Shape others = outer_loops_but(1);
-    std::erase(others, down);
-    others.push_back(Sym::index("strip", ceil_div(down.extent(), height)));
-    open_function("tile");
-    open_tasks(others, ceil_div(columns(), width), ceil_div(width, max(min(columns(), width), 1)));
-    out_.line("const i64 top = strip * {};", height);
-    out_.line("const i64 left = part * {};", width);
-    out_.line("const i64 height = index::min<i64, i64>({}, {} - top);", height,
-              index_text(down.extent()));
-    out_.line("const i64 width = index::min<i64, i64>({}, {} - left);", width,
-              index_text(columns()));
-    const Sym& across = kernel_.outer.back();
-    const Sym top = Sym::index("top", down.extent());
-    const Sym left = Sym::index("left", columns());
-    Kernel staged = kernel_;
-    for (const int id : loads) {
-      Instruction& it = staged.instructions[id];
-      const Sym corner = it.index.substitute({{down.name(), top}, {across.name(), left}});
-      const std::string source = buffer_name(kernel_, it.buffer);
-      it.buffer = static_cast<int>(staged.buffers.size());
-      staged.buffers.push_back({Role::staged, it.dtype, height * width});
-      out_.line("const auto* {} = transposed(&{}[{}], {}, height, width, scratch + {}, {});",
-                buffer_name(staged, it.buffer), source, index_text(corner),
-                index_text(it.index.stride_along(across).value_or(0)),
-                index_text(division_.scratch_bytes), width);
-      it.index = (down - top) * width + across - left;
-      division_.scratch_bytes += height * width * bytes_of(it.dtype);
-    }
-    out_.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
-    StageWriter(out_, staged, config, lanes_).write_rows("left", "left + width");
-  }
+struct LoopTiling {
+  /// Whether the lanes of a vector are different rows, or elements of one row.
+  bool across_rows = true;
+  /// The registers in one vector.
+  int unroll = 1;
+  /// The elements that a thread claims at once.
+  std::int64_t chunk = 8192;
+  /// If not 0, the inputs that lie across the vectors are transposed, this many rows at a time.
+  int strip = 0;
+  /// The rows, far apart, that run side by side. Memory delivers several streams faster than one.
+  int streams = 1;
 };
+
+std::string name_of(const LoopTiling& it) {
+  return fmt::format("{},unroll={},chunk={}{}{}", it.across_rows ? "across" : "along", it.unroll,
+                     it.chunk, unless_plain("transposed", it.strip, 0),
+                     unless_plain("streams", it.streams, 1));
+}
+
+Knobs knobs_of(const LoopTiling& it) {
+  return {{"direction", it.strip > 0 ? it.strip : std::int64_t{it.across_rows}},
+          {"unroll", it.unroll},
+          {"chunk", it.chunk},
+          {"streams", it.streams}};
+}
+
+// --- Source ---
+
+Shape all_but_last(const Shape& loops) { return {loops.begin(), loops.end() - 1}; }
+
+void write_plain(FunctionWriter& function, const LoopTiling& tiling) {
+  const Kernel& kernel = function.kernel();
+  const int lanes = function.lanes();
+  StageWriter stages(function.out(), kernel, tiling.across_rows, lanes);
+  Sym row_elements = 1;
+  for (const fusion::Stage& stage : kernel.stages) {
+    row_elements = max(row_elements, element_count(fusion::extents_of(stage.loops)));
+  }
+  if (!tiling.across_rows) {
+    function.open_tasks(kernel.outer, 1, ceil_div(tiling.chunk, row_elements * tiling.streams));
+    stages.write_row();
+    return;
+  }
+  const Sym& rows = kernel.outer.back().extent();
+  const Sym block = ceil_div(tiling.chunk, row_elements * lanes) * lanes;
+  function.open_tasks(all_but_last(kernel.outer), ceil_div(rows, block),
+                      ceil_div(tiling.chunk, max(min(rows, block), 1) * row_elements));
+  function.out().line("const i64 block = {};", index_text(block));
+  stages.write_rows("part * block", fmt::format("index::min<i64, i64>(part * block + block, {})",
+                                                index_text(rows)));
+}
+
+void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
+  const Kernel& kernel = function.kernel();
+  Writer& out = function.out();
+  const auto [down, loads] = find_transposition(kernel);
+  const Sym& across = kernel.outer.back();
+  const Sym& columns = across.extent();
+  const std::int64_t height = round_up(tiling.strip, function.lanes());
+  const std::int64_t width = round_up(tiling.chunk / height, function.lanes());
+  Shape others = all_but_last(kernel.outer);
+  std::erase(others, down);
+  others.push_back(Sym::index("strip", ceil_div(down.extent(), height)));
+  function.open_tasks(others, ceil_div(columns, width),
+                      ceil_div(width, max(min(columns, width), 1)));
+  out.line("const i64 top = strip * {};", height);
+  out.line("const i64 left = part * {};", width);
+  out.line("const i64 height = index::min<i64, i64>({}, {} - top);", height,
+           index_text(down.extent()));
+  out.line("const i64 width = index::min<i64, i64>({}, {} - left);", width, index_text(columns));
+
+  const Sym top = Sym::index("top", down.extent());
+  const Sym left = Sym::index("left", columns);
+  Kernel staged = kernel;
+  for (const int id : loads) {
+    Instruction& it = staged.instructions[id];
+    const Sym corner = it.index.substitute({{down.name(), top}, {across.name(), left}});
+    const std::string source = buffer_name(kernel, it.buffer);
+    it.buffer = static_cast<int>(staged.buffers.size());
+    staged.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, height * width});
+    out.line("const auto* {} = transposed(&{}[{}], {}, height, width, {}, {});",
+             buffer_name(staged, it.buffer), source, index_text(corner),
+             index_text(it.index.stride_along(across).value_or(0)),
+             function.reserve(height * width * bytes_of(it.dtype)), width);
+    it.index = (down - top) * width + across - left;
+  }
+  out.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
+  StageWriter(out, staged, true, function.lanes()).write_rows("left", "left + width");
+}
+
+Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& target) {
+  const Kernel rows = tiling.streams == 1 ? kernel : interleave_rows(kernel, tiling.streams);
+  const int lanes = lanes_of(kernel, target) * tiling.unroll;
+  const char* header = tiling.strip > 0                    ? "tile"
+                       : rows.has(Instruction::Kind::sort) ? "sort"
+                                                           : "loops";
+  FunctionWriter function(rows, name_of(tiling), header, lanes, tiling.across_rows ? lanes : 1);
+  tiling.strip > 0 ? write_transposing(function, tiling) : write_plain(function, tiling);
+  return function.finish();
+}
+
+// --- Cost ---
+
+/// The loads that the tiling transposes in whole tiles. Others are copied element by element.
+std::vector<int> transposed_loads(const Problem& problem, const LoopTiling& tiling) {
+  if (tiling.strip == 0) return {};
+  const auto [down, loads] = find_transposition(problem.kernel());
+  const bool fills =
+      std::min(problem.outer_extent(-1), problem.typical(down.extent())) >= problem.lanes();
+  return fills ? loads : std::vector<int>{};
+}
+
+/// One pass of a stage along `loop`.
+double loop_cycles(const Problem& problem, const LoopTiling& tiling, const fusion::Stage& stage,
+                   const Sym& loop) {
+  constexpr double kMostChained =
+      60;  // A longer stage has enough independent work in one register.
+  constexpr double kSpillShare = 0.125;  // Of a long stage's work, for each further register.
+  const Kernel& kernel = problem.kernel();
+  const double length = std::max(real(problem.typical(loop.extent())), 1.0);
+  const double width = problem.lanes() * tiling.unroll;
+  const double work = vector_cycles(problem, stage, loop, transposed_loads(problem, tiling));
+  const bool reduces = std::ranges::any_of(stage.effects, [&](int id) {
+    return kernel.instructions[id].kind == Instruction::Kind::total;
+  });
+  // Wider vectors hide the waits within a chain of operations, until they run out of registers.
+  const double wait = (reduces ? kLatency : 1) + (work < kMostChained ? work / 2 : 0);
+  const double spills = work < kMostChained ? 0 : work * (tiling.unroll - 1) * kSpillShare;
+  const double step = work * tiling.unroll + wait / tiling.streams + spills;
+  const double fold = reduces && !tiling.across_rows
+                          ? kLatency * std::log2(width) / tiling.streams + tiling.unroll
+                          : 0;
+  const double masked_tail = std::fmod(length, width) == 0 ? 0 : step / 2;
+  return blocks(length, width) * step + masked_tail + fold;
+}
+
+double cycles_of(const Problem& problem, const LoopTiling& tiling) {
+  const Kernel& kernel = problem.kernel();
+  const double rows = problem.points(kernel.outer);
+  double cycles = 0;
+  double elements = 0;
+  for (const fusion::Stage& stage : kernel.stages) {
+    const double count = rows * problem.points(stage.loops);
+    elements = std::max(elements, count);
+    if (!tiling.across_rows && stage.loops.empty()) {
+      cycles += rows * vector_cycles(problem, stage, kernel.outer.back());
+      continue;
+    }
+    const Sym& loop = tiling.across_rows ? kernel.outer.back() : stage.loops.back();
+    cycles += count / std::max(real(problem.typical(loop.extent())), 1.0) *
+              loop_cycles(problem, tiling, stage, loop);
+  }
+  for (std::size_t i = 0; i < kernel.buffers.size(); ++i) {
+    const auto& [role, dtype, size] = kernel.buffers[i];
+    const bool is_cold = role == Kernel::Buffer::Role::input && problem.inputs_are_cold &&
+                         problem.planned.is_plan_input[i];
+    const double rate =
+        is_cold ? kMemoryBytesPerCycle * (1 - kOneStreamLoss / tiling.streams) : kL3BytesPerCycle;
+    cycles += std::min(real(problem.typical(size)), elements) * real(bytes_of(dtype)) / rate;
+  }
+  // Side by side, rows make longer code, which must be worth compiling.
+  if (tiling.streams > 1) cycles *= 1 + kExposed;
+  const double last_rows = real(problem.outer_extent(-1));
+  const double units = tiling.across_rows
+                           ? rows / last_rows * blocks(last_rows, problem.lanes() * tiling.unroll)
+                           : rows / tiling.streams;
+  return in_parallel(problem, cycles, std::min(units, blocks(elements, real(tiling.chunk))));
+}
+
+// --- Space ---
+
+std::vector<Config> loop_space(const Problem& problem) {
+  const Kernel& kernel = problem.kernel();
+  const bool can_run_across = !kernel.has(Instruction::Kind::sort);
+  const bool can_run_along = has_inner_loops(kernel) && !has_running_product(kernel);
+  std::vector<Config> space;
+  for (const bool across_rows : {true, false}) {
+    if (!(across_rows ? can_run_across : can_run_along)) continue;
+    for (const int unroll : {1, 2, 4}) {
+      for (const std::int64_t chunk : {8192, 2048, 32768}) {
+        space.emplace_back(LoopTiling{across_rows, unroll, chunk});
+        for (const int streams : {2, 4}) {
+          if (across_rows || !can_interleave_rows(kernel, streams)) continue;
+          space.emplace_back(LoopTiling{across_rows, unroll, chunk, 0, streams});
+        }
+      }
+    }
+  }
+  if (find_transposition(kernel).loads.empty()) return space;
+  for (const int strip : {32, 16, 64}) {
+    for (const std::int64_t chunk : {4096, 2048})
+      space.emplace_back(LoopTiling{true, 1, chunk, strip});
+  }
+  return space;
+}
 
 }  // namespace
 
-bool can_run_along_rows(const Kernel& kernel) {
-  // In another order, a running product could overflow where it should not.
-  const auto multiplies = [](const Instruction& it) {
-    return it.kind == Instruction::Kind::running && it.op == ir::Op::mul;
-  };
-  return std::ranges::none_of(kernel.instructions, multiplies) && has_inner_loops(kernel);
-}
+extern const Family kLoops{[](const Problem& it) { return !it.kernel().anchor; }, loop_space};
 
-bool can_run_across_rows(const Kernel& kernel) {
-  return std::ranges::count(kernel.instructions, Instruction::Kind::sort, &Instruction::kind) == 0;
-}
-
-Source emit_loops(const Kernel& kernel, const LoopConfig& config, int lanes) {
-  const Kernel rows = config.streams == 1 ? kernel : interleave_rows(kernel, config.streams);
-  LoopWriter writer(rows, config, lanes * config.unroll);
-  config.strip > 0 ? writer.write_transposing(config) : writer.write_plain(config);
-  return writer.finish();
-}
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

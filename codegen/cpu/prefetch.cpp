@@ -5,7 +5,7 @@
 
 #include "codegen/expressions.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 namespace {
 
 using fusion::Stage;
@@ -50,4 +50,4 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage)
   }
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

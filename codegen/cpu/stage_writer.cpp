@@ -4,7 +4,7 @@
 
 #include "codegen/cpu/prefetch.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 namespace {
 
 using fusion::Stage;
@@ -34,13 +34,13 @@ std::vector<bool> find_varying(const Kernel& kernel, bool across_rows) {
 
 }  // namespace
 
-StageWriter::StageWriter(Writer& out, const Kernel& kernel, const LoopConfig& config, int lanes)
+StageWriter::StageWriter(Writer& out, const Kernel& kernel, bool across_rows, int lanes)
     : out_(out),
       kernel_(kernel),
-      config_(config),
+      across_rows_(across_rows),
       lanes_(lanes),
       inner_(find_inner(kernel)),
-      varying_(find_varying(kernel, config.across_rows)),
+      varying_(find_varying(kernel, across_rows)),
       written_(kernel.instructions.size()) {}
 
 void StageWriter::write_row() {
@@ -69,25 +69,25 @@ void StageWriter::write_stage(const Stage& stage) {
 
   const std::size_t depth = out_.depth();
   open_loops(stage.loops);
-  if (!config_.across_rows && !stage.loops.empty()) write_row_prefetches(out_, kernel_, stage);
+  if (!across_rows_ && !stage.loops.empty()) write_row_prefetches(out_, kernel_, stage);
   for (const int id : pending) {
     if (inner_[id] || accumulates(kernel_.instructions[id])) write(id);
   }
   out_.close_to(depth);
-  if (!config_.across_rows) vector_loop_ = 0;
+  if (!across_rows_) vector_loop_ = 0;
 
   for (const int id : pending) {
     const Instruction& it = kernel_.instructions[id];
     if (it.kind != Kind::total) continue;
     out_.line("const {} {} = sum{}.{}();", value_type(it.dtype), value_name(id), id,
-              config_.across_rows ? "by_lane" : "overall");
+              across_rows_ ? "by_lane" : "overall");
   }
 }
 
 void StageWriter::open_loops(const Shape& loops) {
   for (const Sym& loop : loops) {
     const std::string extent = index_text(loop.extent());
-    if (!config_.across_rows && &loop == &loops.back()) {
+    if (!across_rows_ && &loop == &loops.back()) {
       open_vector_loop(loop, "0", extent);
     } else {
       out_.open(fmt::format("for (i64 {0} = 0; {0} < {1}; ++{0})", variable_name(loop), extent));
@@ -108,7 +108,7 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
   const Instruction& it = kernel_.instructions[id];
   const Sym terms = element_count(fusion::extents_of(stage.loops));
   if (it.kind == Kind::total && it.op == Op::add && it.dtype == DType::f32 &&
-      !provably_at_most(terms, kLongestF32Sum * (config_.across_rows ? 1 : lanes_))) {
+      !provably_at_most(terms, kLongestF32Sum * (across_rows_ ? 1 : lanes_))) {
     out_.line("LongSum sum{};", id);
     return;
   }
@@ -158,7 +158,7 @@ std::string StageWriter::expression(int id) const {
     case Kind::total:
     case Kind::running: break;
   }
-  const bool scans = it.kind == Kind::running && !config_.across_rows;
+  const bool scans = it.kind == Kind::running && !across_rows_;
   return fmt::format("sum{}.{}({}, {})", id, scans ? "scan" : "add", value_name(it.operands[0]),
                      lanes_text(it));
 }
@@ -199,7 +199,7 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
   const auto at = [&](const Sym& offset) {
     return fmt::format("&{}[{}]", buffer, index_text(offset));
   };
-  if (config_.across_rows && is_local(kernel_, it)) {  // Each element is a vector of rows.
+  if (across_rows_ && is_local(kernel_, it)) {  // Each element is a vector of rows.
     const Sym offset = it.index * lanes_;
     if (!varies(offset)) return {Form::consecutive, at(offset), ""};
     return {Form::scattered, buffer, vector_index(offset) + " + lane_numbers()"};
@@ -245,4 +245,4 @@ std::string StageWriter::store_text(const Instruction& it) const {
   return fmt::format("store{}({}, {}, {})", kind, place, value, lanes);
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

@@ -3,16 +3,16 @@
 #include <string>
 #include <vector>
 
-#include "codegen/config.h"
 #include "codegen/expressions.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 
 /// Writes a kernel's stages as vector code. Every value is a vector: one that does not vary with
 /// the vector loop has the same number in each lane, and is computed outside that loop.
 class StageWriter {
  public:
-  StageWriter(Writer& out, const Kernel& kernel, const LoopConfig& config, int lanes);
+  /// With `across_rows` the lanes of a vector are different rows, and not elements of one row.
+  StageWriter(Writer& out, const Kernel& kernel, bool across_rows, int lanes);
 
   /// All stages of one row, with vectors along each stage's last loop.
   void write_row();
@@ -47,7 +47,7 @@ class StageWriter {
 
   Writer& out_;
   const Kernel& kernel_;
-  LoopConfig config_;
+  bool across_rows_;
   int lanes_;
   Sym vector_loop_;  ///< The variable of the vector loop that is open, or 0.
   std::vector<bool> inner_;
@@ -55,4 +55,4 @@ class StageWriter {
   std::vector<bool> written_;
 };
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

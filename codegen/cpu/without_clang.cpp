@@ -3,7 +3,7 @@
 #include "codegen/cpu/clang.h"
 #include "runtime/cpu/linker.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
 
 std::string compile_object(const std::string& /*source*/, const Target& /*target*/) {
   if (llvm_version().empty())
@@ -16,4 +16,4 @@ std::string compile_object(const std::string& /*source*/, const Target& /*target
 
 std::string clang_version() { return "none"; }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cpu

@@ -3,23 +3,23 @@
 #include "base/number.h"
 #include "runtime/cuda/gpu.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 
-void GpuAnchorWriter::open_blocks(const Sym& parts, int splits, int threads,
-                                  std::int64_t shared_bytes) {
+void AnchorWriter::open_blocks(const Sym& parts, int splits, int threads,
+                               std::int64_t shared_bytes) {
   open_pass_over(concatenated(batch(), {Sym::index("split", splits), Sym::index("part", parts)}),
                  threads, shared_bytes);
 }
 
-void GpuAnchorWriter::write_source(std::string_view name, int operand, DType dtype, Shape sizes,
-                                   bool turned) {
+void AnchorWriter::write_source(std::string_view name, int operand, DType dtype, Shape sizes,
+                                bool transposed) {
   const auto& [buffer, offset, row_stride, column_stride] = anchor().operands[operand];
-  if (turned) std::swap(sizes[0], sizes[1]);
+  if (transposed) std::swap(sizes[0], sizes[1]);
   Sym line = Sym::index("line", sizes[0]);
   const Sym place = Sym::index("place", sizes[1]);
-  Sym line_offset = line * (turned ? column_stride : row_stride);
-  Sym place_offset = place * (turned ? row_stride : column_stride);
-  const std::int64_t chunk = cuda::kAlignment / bytes_of(dtype);
+  Sym line_offset = line * (transposed ? column_stride : row_stride);
+  Sym place_offset = place * (transposed ? row_stride : column_stride);
+  const std::int64_t chunk = tilestitch::cuda::kAlignment / bytes_of(dtype);
   const auto is_aligned = [&](const Sym& it) { return mod(it, chunk) == 0; };
   bool has_chunks = place_offset == place;
   if (const auto& windows = anchor().windows; windows && operand == 0) {
@@ -40,18 +40,32 @@ void GpuAnchorWriter::write_source(std::string_view name, int operand, DType dty
   out().line("    [&](Index place) -> Index {{ return {}; }});", index_text(place_offset));
 }
 
-void GpuAnchorWriter::open_lambda(const std::string& call, int vector) {
+void AnchorWriter::write_attention_problem() {
+  const fusion::Anchor& attention = anchor();
+  const Sym& queries = row().extent();
+  const DType dtype = operand_dtype(kernel(), 0);
+  const bool has_mask = attention.has_mask();
+  out().line("using Kind = {};", flavour_text(attention));
+  write_source("query", 0, dtype, {queries, attention.depth});
+  write_source("key", 1, dtype, {attention.keys, attention.depth});
+  write_source("value", 2, dtype, {attention.keys, value_width_of(kernel())});
+  if (has_mask) write_source("mask", 3, dtype, {queries, attention.keys});
+  out().line("const auto problem = attention_of({}, query, key, value, {});",
+             literal_text(attention.scale, attention.dtype), has_mask ? "mask" : "NoMask{}");
+}
+
+void AnchorWriter::open_lambda(const std::string& call, int vector) {
   out().open(fmt::format("{}, [&](Index {}, Index {}, Pack<{}, {}> result)", call,
                          variable_name(row()), variable_name(column()), anchor().dtype, vector),
              "});");
 }
 
-void GpuAnchorWriter::write_epilogue(const std::string& call, int vector) {
+void AnchorWriter::write_epilogue(const std::string& call, int vector) {
   open_lambda(call, vector);
   write_point(out(), kernel(), kernel().stages.front(), {column(), vector});
 }
 
-GpuAnchorWriter::Slabs GpuAnchorWriter::reserve_slabs(int count, const Sym& width) {
+AnchorWriter::Slabs AnchorWriter::reserve_slabs(int count, const Sym& width) {
   const Shape rows = concatenated(batch(), {row()});
   const Sym apart = element_count(fusion::extents_of(rows)) * width;
   return {fmt::format("{} + i64{{{}}} * ({})",
@@ -60,13 +74,13 @@ GpuAnchorWriter::Slabs GpuAnchorWriter::reserve_slabs(int count, const Sym& widt
           fmt::format("i64{{{}}}", index_text(apart))};
 }
 
-void GpuAnchorWriter::write_to_slabs(const std::string& call, int vector, const Slabs& slabs) {
+void AnchorWriter::write_to_slabs(const std::string& call, int vector, const Slabs& slabs) {
   open_lambda(call, vector);
   out().line("result.store({} + split * {} + {});", slabs.first, slabs.apart,
              variable_name(column()));
 }
 
-void GpuAnchorWriter::write_second_pass(int vector, const std::function<std::string(int)>& result) {
+void AnchorWriter::write_second_pass(int vector, const std::function<std::string(int)>& result) {
   constexpr int kThreads = 128;
   write_map(kernel().outer, kThreads, vector, [&](int taken) {
     out().line("const auto result = {};", result(taken));
@@ -75,7 +89,8 @@ void GpuAnchorWriter::write_second_pass(int vector, const std::function<std::str
 }
 
 std::int64_t results_bytes(std::int64_t rows, std::int64_t columns, DType dtype) {
-  return rows * (round_up(columns, 8) + 8) * bytes_of(dtype);
+  constexpr std::int64_t kPadding = 8;  // It spreads a column over the banks.
+  return rows * (round_up(columns, kPadding) + kPadding) * bytes_of(dtype);
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

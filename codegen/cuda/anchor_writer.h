@@ -2,10 +2,10 @@
 
 #include "codegen/cuda/module_writer.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 
 /// What products and attention share: their operands, and the way to the epilogue.
-class GpuAnchorWriter : public ModuleWriter {
+class AnchorWriter : public ModuleWriter {
  public:
   using ModuleWriter::ModuleWriter;
 
@@ -18,10 +18,12 @@ class GpuAnchorWriter : public ModuleWriter {
   void open_blocks(const Sym& parts, int splits, int threads, std::int64_t shared_bytes);
 
   /// Defines a `Source` for an operand. It goes to shared memory as `dtype`, and its lines are its
-  /// rows unless it is `turned`.
+  /// rows unless it is `transposed`.
   void write_source(std::string_view name, int operand, DType dtype, Shape sizes,
-                    bool turned = false);
+                    bool transposed = false);
 
+  /// Defines `problem` and `Kind`.
+  void write_attention_problem();
   /// Ends `call` with the lambda that gets the results.
   void write_epilogue(const std::string& call, int vector);
 
@@ -43,7 +45,4 @@ class GpuAnchorWriter : public ModuleWriter {
 /// Of the shared memory that a block's results pass through. kernels/cuda/tiles.h lays it out.
 std::int64_t results_bytes(std::int64_t rows, std::int64_t columns, DType dtype);
 
-/// The product goes to cuBLASLt.
-void write_library_product(GpuAnchorWriter& writer, int vector, const Target& target);
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

@@ -1,96 +1,57 @@
-// Attention: on tensor cores where its widths allow, and otherwise a warp for each query.
-#include <bit>
+// The family of attention with a warp for each query, which takes any dtype and any width.
+
+#include <algorithm>
 
 #include "base/number.h"
 #include "codegen/cuda/anchor_writer.h"
+#include "codegen/cuda/cost_model.h"
+#include "codegen/family.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
-/// The columns of a split's row that follow its sums: their peak and their total.
-constexpr int kSoftmaxColumns = 2;
+struct QueryWarps {
+  int warps = 4;  ///< Of a block.
+};
 
-void write_problem(GpuAnchorWriter& writer) {
-  const fusion::Anchor& attention = writer.anchor();
-  const Sym& queries = writer.row().extent();
-  const DType dtype = operand_dtype(writer.kernel(), 0);
-  const bool has_mask = attention.has_mask();
-  writer.out().line("using Kind = {};", flavour_text(attention));
-  writer.write_source("query", 0, dtype, {queries, attention.depth});
-  writer.write_source("key", 1, dtype, {attention.keys, attention.depth});
-  writer.write_source("value", 2, dtype, {attention.keys, value_width_of(writer.kernel())});
-  if (has_mask) writer.write_source("mask", 3, dtype, {queries, attention.keys});
-  writer.out().line("const auto problem = attention_of({}, query, key, value, {});",
-                    literal_text(attention.scale, attention.dtype), has_mask ? "mask" : "NoMask{}");
-}
+std::string name_of(const QueryWarps& it) { return fmt::format("warps={}", it.warps); }
+Knobs knobs_of(const QueryWarps& it) { return {{"warps", it.warps}}; }
 
-void write_by_rows(GpuAnchorWriter& writer, const GpuAttentionConfig& config) {
-  constexpr int kColumns = 4 * kWarp;
+Source source_of(const Kernel& kernel, const QueryWarps& tiling, const Target& /*target*/) {
+  constexpr int kColumns = 4 * kWarp;  // That a warp sums at once, as in kernels/cuda/softmax.h.
+  AnchorWriter writer(kernel, name_of(tiling), "attention");
   const Sym across = ceil_div(writer.column().extent(), kColumns);
-  const Sym parts = ceil_div(writer.row().extent(), config.warps) * across;
+  const Sym parts = ceil_div(writer.row().extent(), tiling.warps) * across;
   const Sym part = Sym::index("part", parts);
-  writer.open_blocks(parts, 1, config.warps * kWarp, 0);
-  write_problem(writer);
+  writer.open_blocks(parts, 1, tiling.warps * kWarp, 0);
+  writer.write_attention_problem();
   writer.write_epilogue(
       fmt::format("attention_by_rows<Kind>(problem, {} + Index(threadIdx.x / kWarp), {}",
-                  index_text(floor_div(part, max(across, 1)) * config.warps),
+                  index_text(floor_div(part, max(across, 1)) * tiling.warps),
                   index_text(mod(part, max(across, 1)) * kColumns)),
       1);
+  return writer.finish();
 }
 
-void write_flash(GpuAnchorWriter& writer, const GpuAttentionConfig& config) {
-  const Kernel& kernel = writer.kernel();
-  const DType dtype = operand_dtype(kernel, 0);
-  const Sym width = value_width_of(kernel);
-  const Sym columns = config.splits > 1 ? width + kSoftmaxColumns : writer.column().extent();
-  const int vector = fitting_vector(columns, config.vector);
-  writer.open_blocks(ceil_div(writer.row().extent(), config.warps * config.warp_rows),
-                     config.splits, config.warps * kWarp, shared_bytes_of(config, kernel));
-  write_problem(writer);
-  writer.out().line("FlashAttention<{}, {}, Kind, {}, {}, {}, {}, {}> attention;", dtype,
-                    dtype == DType::f32, config.warps, config.warp_rows, config.block_keys,
-                    writer.anchor().depth, width);
-  const std::string call =
-      fmt::format("attention.run<{}, {}>(problem, part, split", config.splits, vector);
-  if (config.splits == 1) return writer.write_epilogue(call, vector);
-  const GpuAnchorWriter::Slabs slabs = writer.reserve_slabs(config.splits, columns);
-  writer.write_to_slabs(call, vector, slabs);
-  writer.write_second_pass(1, [&](int /*vector*/) {
-    return fmt::format("merge_splits<{}, {}>({}, {}, {}, {})", flavour_text(writer.anchor()),
-                       config.splits, slabs.first, slabs.apart, width,
-                       variable_name(writer.column()));
-  });
+double cycles_of(const Problem& problem, const QueryWarps& tiling) {
+  constexpr double kLoadsInFlight = 4;
+  const fusion::Anchor& anchor = problem.anchor();
+  const double value_width = real(problem.outer_extent(-1));
+  const double rows = tiling.warps;
+  double keys = real(problem.typical(anchor.keys));
+  if (anchor.causal) keys = std::min(keys, (real(problem.outer_extent(-2)) + rows) / 2);
+  const double loads = parts(keys, kWarp) * (value_width + real(problem.typical(anchor.depth)));
+  const Pass pass{.blocks = parts(problem.points(problem.kernel().outer) / value_width, rows),
+                  .threads = rows * kWarp,
+                  .work = loads * rows * kWarp,
+                  .waits = loads * kMemoryLatency / kLoadsInFlight};
+  return with_traffic(problem, pass_cycles(problem, pass));
 }
 
 }  // namespace
 
-bool can_flash(const Kernel& kernel) {
-  constexpr std::int64_t kWidestBytes = 512;
-  const DType dtype = operand_dtype(kernel, 0);
-  const auto fits = [&](const Sym& width) {
-    return width.is_constant() && width != 0 && width.constant() * bytes_of(dtype) <= kWidestBytes;
-  };
-  return dtype != DType::f64 && fits(kernel.anchor.value().depth) && fits(value_width_of(kernel));
-}
+extern const Family kAttentionByRows{
+    [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::attention); },
+    [](const Problem&) { return std::vector{Config(QueryWarps{})}; }};
 
-std::int64_t shared_bytes_of(const GpuAttentionConfig& config, const Kernel& kernel) {
-  if (config.warp_rows == 0) return 0;
-  const auto padded = [](const Sym& width) {
-    return static_cast<std::int64_t>(std::bit_ceil(std::max<std::uint64_t>(width.constant(), 16)));
-  };
-  const std::int64_t queries = std::int64_t{config.warps} * config.warp_rows;
-  const std::int64_t key_width = padded(kernel.anchor.value().depth);
-  const Sym width = value_width_of(kernel);
-  const std::int64_t tiles =
-      queries * key_width + 2 * (key_width + padded(width)) * config.block_keys;
-  return std::max(tiles * bytes_of(operand_dtype(kernel, 0)),
-                  results_bytes(queries, width.constant() + kSoftmaxColumns, DType::f32));
-}
-
-Source emit_gpu(const Kernel& kernel, const GpuAttentionConfig& config) {
-  GpuAnchorWriter writer(kernel, config, "attention");
-  config.warp_rows == 0 ? write_by_rows(writer, config) : write_flash(writer, config);
-  return writer.finish();
-}
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

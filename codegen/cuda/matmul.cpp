@@ -1,70 +1,188 @@
-// Matrix products, and convolutions that read their windows where they lie.
+// The family of matrix products, and of convolutions that read their windows where they lie.
+
+#include <algorithm>
+
 #include "base/number.h"
 #include "codegen/cuda/anchor_writer.h"
+#include "codegen/cuda/cost_model.h"
+#include "codegen/family.h"
+#include "runtime/engine.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
-void write_product(GpuAnchorWriter& writer, const GpuMatmulConfig& config, const Engine& engine) {
+struct MatmulTiling {
+  const Engine* engine = nullptr;
+  int block_rows = 0;
+  int block_columns = 0;
+  int block_depth = 0;
+  int worker_rows = 0;  ///< A worker is a warp on tensor cores, and otherwise a thread.
+  int worker_columns = 0;
+  int stages = 0;  ///< Of the operands, in shared memory.
+  int splits = 1;  ///< Of the depth, over blocks.
+  int vector = 1;  ///< Of the epilogue.
+
+  int threads() const {
+    return block_rows / worker_rows * (block_columns / worker_columns) *
+           (engine->is_warp_wide ? kWarp : 1);
+  }
+
+  std::int64_t shared_bytes() const {
+    return std::max(bytes_of(engine->left) * stages * block_depth * (block_rows + block_columns),
+                    results_bytes(block_rows, block_columns, engine->accumulator));
+  }
+
+  /// What a thread needs at least, for its sums and their operands.
+  int registers() const {
+    constexpr int kStepsAtOnce = 4;  // A thread loads this much of the depth in one access.
+    const int sums = worker_rows * worker_columns;
+    const int operands = worker_rows + worker_columns;
+    if (engine->is_warp_wide) return sums / kWarp + operands / 2;
+    return sums * (engine->accumulator == DType::f64 ? 2 : 1) + kStepsAtOnce * operands;
+  }
+};
+
+std::string name_of(const MatmulTiling& it) {
+  return fmt::format("block={}x{}x{},worker={}x{},stages={},vector={}{}", it.block_rows,
+                     it.block_columns, it.block_depth, it.worker_rows, it.worker_columns, it.stages,
+                     it.vector, unless_plain("splits", it.splits, 1));
+}
+
+Knobs knobs_of(const MatmulTiling& it) {
+  return {{"block", sides(it.block_rows, it.block_columns)},
+          {"worker", sides(it.worker_rows, it.worker_columns)},
+          {"block depth", it.block_depth},
+          {"stages", it.stages, false},
+          {"splits", it.splits, false},
+          {"vector", it.vector, false}};
+}
+
+// --- Source ---
+
+void write_product(AnchorWriter& writer, const MatmulTiling& tiling) {
+  const Engine& engine = *tiling.engine;
   const fusion::Anchor& product = writer.anchor();
   const Sym& rows = writer.row().extent();
   const Sym& columns = writer.column().extent();
-  writer.open_blocks(ceil_div(rows, config.block_rows) * ceil_div(columns, config.block_columns),
-                     config.splits, threads_of(config, engine), shared_bytes_of(config, engine));
+  writer.open_blocks(ceil_div(rows, tiling.block_rows) * ceil_div(columns, tiling.block_columns),
+                     tiling.splits, tiling.threads(), tiling.shared_bytes());
   // In shared memory each operand keeps the order that it has in global memory.
-  const auto is_turned = [&](int operand) {
+  const auto is_transposed = [&](int operand) {
     return product.operands[operand].row_stride == 1 &&
            product.operands[operand].column_stride != 1;
   };
   const auto panel = [&](int outer, int part, bool along_depth) {
-    return fmt::format("Panel<{}, {}, {}, {}, {}>", engine.dtype, outer, part, config.block_depth,
+    return fmt::format("Panel<{}, {}, {}, {}, {}>", engine.left, outer, part, tiling.block_depth,
                        along_depth);
   };
-  writer.out().line("using Engine = {}<{}, {}>;",
-                    engine.has_tensor_cores ? "OnTensorCores" : "OnThreads",
-                    panel(config.block_rows, config.worker_rows, !is_turned(0)),
-                    panel(config.block_columns, config.worker_columns, is_turned(1)));
-  writer.write_source("a", 0, engine.dtype, {rows, product.depth}, is_turned(0));
-  writer.write_source("b", 1, engine.dtype, {product.depth, columns}, is_turned(1));
+  writer.out().line("using Engine = {}<{}, {}>;", engine.name,
+                    panel(tiling.block_rows, tiling.worker_rows, !is_transposed(0)),
+                    panel(tiling.block_columns, tiling.worker_columns, is_transposed(1)));
+  writer.write_source("a", 0, engine.left, {rows, product.depth}, is_transposed(0));
+  writer.write_source("b", 1, engine.left, {product.depth, columns}, is_transposed(1));
 
-  const int vector = fitting_vector(columns, config.vector);
+  const int vector = fitting_vector(columns, tiling.vector);
   const std::string call = fmt::format(
-      "matmul<Engine, {}, {}, {}>({{{}, {}, {}}}, a, b, part, split", config.stages, config.splits,
+      "matmul<Engine, {}, {}, {}>({{{}, {}, {}}}, a, b, part, split", tiling.stages, tiling.splits,
       vector, index_text(rows), index_text(columns), index_text(product.depth));
-  if (config.splits == 1) return writer.write_epilogue(call, vector);
-  const GpuAnchorWriter::Slabs slabs = writer.reserve_slabs(config.splits, columns);
+  if (tiling.splits == 1) return writer.write_epilogue(call, vector);
+  const AnchorWriter::Slabs slabs = writer.reserve_slabs(tiling.splits, columns);
   writer.write_to_slabs(call, vector, slabs);
   writer.write_second_pass(vector, [&](int taken) {
-    return fmt::format("sum_of_slabs<{}, {}>({} + {}, {})", config.splits, taken, slabs.first,
+    return fmt::format("sum_of_slabs<{}, {}>({} + {}, {})", tiling.splits, taken, slabs.first,
                        variable_name(writer.column()), slabs.apart);
   });
 }
 
-}  // namespace
-
-Engine engine_of(const Kernel& kernel, const Target& target) {
-  const DType left = operand_dtype(kernel, 0);
-  if (is_half(left) && left == operand_dtype(kernel, 1)) return {left, true};
-  const DType dtype = kernel.anchor.value().dtype;
-  return {dtype, dtype == DType::f32 && target.has("+tf32")};
-}
-
-int threads_of(const GpuMatmulConfig& config, const Engine& engine) {
-  return config.block_rows / config.worker_rows * (config.block_columns / config.worker_columns) *
-         (engine.has_tensor_cores ? kWarp : 1);
-}
-
-std::int64_t shared_bytes_of(const GpuMatmulConfig& config, const Engine& engine) {
-  return std::max(bytes_of(engine.dtype) * config.stages * config.block_depth *
-                      (config.block_rows + config.block_columns),
-                  results_bytes(config.block_rows, config.block_columns, math_type(engine.dtype)));
-}
-
-Source emit_gpu(const Kernel& kernel, const GpuMatmulConfig& config, const Target& target) {
-  GpuAnchorWriter writer(kernel, config, "matmul");
-  config.by_library ? write_library_product(writer, config.vector, target)
-                    : write_product(writer, config, engine_of(kernel, target));
+Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& /*target*/) {
+  AnchorWriter writer(kernel, name_of(tiling), "matmul");
+  write_product(writer, tiling);
   return writer.finish();
 }
 
-}  // namespace tilestitch::codegen
+// --- Cost ---
+
+double tiles_of(const Problem& problem, const MatmulTiling& tiling) {
+  return parts(real(problem.outer_extent(-2)), tiling.block_rows) *
+         parts(real(problem.outer_extent(-1)), tiling.block_columns);
+}
+
+double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
+  const Engine& engine = *tiling.engine;
+  const double element = real(bytes_of(engine.left));
+  const double results = real(tiling.block_rows) * tiling.block_columns;
+  // Without tensor cores, threads that read the same element get it at once, which halves the
+  // reads.
+  const double reads = results * (1.0 / tiling.worker_rows + 1.0 / tiling.worker_columns) *
+                       element / (engine.is_warp_wide ? 1 : 2);
+  const MainLoop loop{
+      .tiles = tiles_of(problem, tiling),
+      .splits = tiling.splits,
+      .threads = tiling.threads(),
+      .registers = tiling.registers(),
+      .shared_bytes = tiling.shared_bytes(),
+      .steps = parts(real(problem.typical(problem.anchor().depth)), tiling.block_depth),
+      .busy = tiling.block_depth * overlapped(results / engine.rate, reads / kSharedBytes),
+      .bytes = element * tiling.block_depth * (tiling.block_rows + tiling.block_columns),
+      .stages = tiling.stages,
+      .results = results,
+      .vector = tiling.vector};
+  return with_traffic(problem, main_loop_cycles(problem, loop));
+}
+
+// --- Space ---
+
+/// The rows and columns of a block, and those of each of its workers.
+std::vector<std::array<int, 4>> block_shapes(const Engine& engine) {
+  if (engine.is_warp_wide) {
+    return {{128, 256, 64, 64}, {256, 128, 64, 64}, {128, 128, 64, 64}, {128, 128, 64, 32},
+            {128, 64, 64, 32},  {64, 128, 32, 64},  {128, 64, 32, 32},  {64, 64, 32, 32},
+            {128, 32, 32, 32},  {32, 128, 32, 32},  {64, 32, 16, 32},   {32, 64, 16, 32},
+            {32, 32, 16, 16},   {16, 128, 16, 32},  {16, 64, 16, 16},   {64, 16, 16, 16},
+            {16, 32, 16, 16}};
+  }
+  return {{128, 128, 8, 8}, {128, 64, 8, 8}, {64, 128, 8, 8}, {128, 64, 8, 4},
+          {64, 64, 8, 4},   {64, 64, 4, 4},  {64, 32, 4, 4},  {32, 64, 4, 4},
+          {32, 32, 4, 4},   {16, 64, 4, 4},  {64, 16, 4, 4}};
+}
+
+void add_pipelines(const Problem& problem, MatmulTiling tiling, std::vector<Config>& space) {
+  const Kernel& kernel = problem.kernel();
+  const double blocks = problem.points(kernel.batch()) * tiles_of(problem, tiling);
+  const std::int64_t steps = ceil_div(problem.typical(problem.anchor().depth), tiling.block_depth);
+  const std::set<int> vectors = fitting_vectors({kernel.column().extent()}, {4, 8});
+  for (const int stages : {3, 2, 4, 5}) {
+    tiling.stages = stages;
+    if (tiling.shared_bytes() > problem.target.shared_bytes) continue;
+    for (const int splits : splits_for(problem, blocks, steps)) {
+      tiling.splits = splits;
+      for (const int vector : vectors) {
+        tiling.vector = vector;
+        space.emplace_back(tiling);
+      }
+    }
+  }
+}
+
+std::vector<Config> matmul_space(const Problem& problem) {
+  const Kernel& kernel = problem.kernel();
+  // Tensor cores are eight times as fast or more, so no other engine is worth a measurement.
+  const Engine* engine =
+      engines_for(problem.target, operand_dtype(kernel, 0), operand_dtype(kernel, 1)).front();
+  std::vector<Config> space;
+  for (const auto [rows, columns, worker_rows, worker_columns] : block_shapes(*engine)) {
+    for (const int depth_bytes : {64, engine->is_warp_wide ? 128 : 32}) {
+      const int depth = depth_bytes / static_cast<int>(bytes_of(engine->left));
+      const MatmulTiling tiling{engine, rows, columns, depth, worker_rows, worker_columns};
+      if (tiling.registers() <= kMostRegisters) add_pipelines(problem, tiling, space);
+    }
+  }
+  return space;
+}
+
+}  // namespace
+
+extern const Family kMatmul{
+    [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::matmul); }, matmul_space};
+
+}  // namespace tilestitch::codegen::cuda

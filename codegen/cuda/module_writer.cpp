@@ -7,7 +7,7 @@
 #include "runtime/memory.h"
 #include "runtime/plan.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
 using Role = Kernel::Buffer::Role;
@@ -51,10 +51,10 @@ bool fits_32_bits(Kernel kernel) {
 
 }  // namespace
 
-ModuleWriter::ModuleWriter(const Kernel& kernel, const Config& config, std::string_view header)
+ModuleWriter::ModuleWriter(const Kernel& kernel, std::string_view config, std::string_view header)
     : kernel_(kernel), index_type_(fits_32_bits(kernel) ? DType::i32 : DType::i64) {
   out_.line("// {}", summary_of(kernel));
-  out_.line("// {}", to_string(config));
+  out_.line("// {}", config);
   out_.line("#define TS_INDEX {}", index_type_);
   out_.line("#include \"kernels/cuda/{}.h\"\n\nnamespace ts {{", header);
   division_.on_gpu.can_fault = std::ranges::any_of(kernel.instructions, fusion::can_fault);
@@ -75,7 +75,7 @@ void ModuleWriter::open_pass(const Sym& blocks, int threads, std::int64_t shared
   out_.line("");
   out_.open(fmt::format(
       "extern \"C\" __global__ void __launch_bounds__({})\n{}({}, char* scratch, Faults fault)",
-      threads, cuda::function_name(grids.size()), join(parameters)));
+      threads, tilestitch::cuda::function_name(grids.size()), join(parameters)));
   out_.line("if (fault.follows_a_fault()) return;");
   out_.line("const Index block = blockIdx.x;");
   grids.push_back({blocks, threads, static_cast<int>(shared_bytes)});
@@ -112,7 +112,7 @@ std::string ModuleWriter::reserve(std::string_view type, const Sym& bytes) {
   return fmt::format("reinterpret_cast<{}*>(scratch + {})", type, offset);
 }
 
-void ModuleWriter::add(cuda::LibraryProduct<Sym> product) {
+void ModuleWriter::add(tilestitch::cuda::LibraryProduct<Sym> product) {
   division_.on_gpu.products.push_back(std::move(product));
 }
 
@@ -122,4 +122,4 @@ Source ModuleWriter::finish() {
   return {out_.text(), division_};
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

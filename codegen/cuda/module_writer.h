@@ -4,14 +4,15 @@
 #include <string_view>
 
 #include "codegen/cuda/points.h"
+#include "codegen/source.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 
 /// The frame of a GPU's kernel: a function for each of its passes.
 class ModuleWriter {
  public:
   /// Includes that one of the kernels' headers.
-  ModuleWriter(const Kernel& kernel, const Config& config, std::string_view header);
+  ModuleWriter(const Kernel& kernel, std::string_view config, std::string_view header);
 
   Writer& out() { return out_; }
   const Kernel& kernel() const { return kernel_; }
@@ -28,7 +29,7 @@ class ModuleWriter {
 
   /// An expression for new scratch memory, which lasts from pass to pass.
   std::string reserve(std::string_view type, const Sym& bytes);
-  void add(cuda::LibraryProduct<Sym> product);
+  void add(tilestitch::cuda::LibraryProduct<Sym> product);
 
   Source finish();
 
@@ -39,15 +40,4 @@ class ModuleWriter {
   Division<Sym> division_;
 };
 
-Source emit_gpu(const Kernel& kernel, const GpuLoopConfig& config, const Target& target);
-Source emit_gpu(const Kernel& kernel, const GpuMatmulConfig& config, const Target& target);
-Source emit_gpu(const Kernel& kernel, const GpuAttentionConfig& config);
-
-/// The pass of an elementwise kernel whose config has a tile.
-void write_transposing(ModuleWriter& module, const GpuLoopConfig& config);
-
-/// A pass in which each row's threads run all stages of `kernel`, which has the module's buffers.
-void write_rows(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
-                const Target& target);
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

@@ -10,16 +10,17 @@
 #include "kernels/embedded.h"
 #include "runtime/cuda/gpu.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
-using cuda::Handle;
+using tilestitch::cuda::Handle;
 
 std::string explain(int status);
 
 const ForeignLibrary& library() {
-  static const auto* const instance = new ForeignLibrary(
-      {"NVRTC", cuda::toolkit_files("libnvrtc.so"), "TILESTITCH_NVRTC_LIBRARY", explain});
+  static const auto* const instance =
+      new ForeignLibrary({"NVRTC", tilestitch::cuda::toolkit_files("libnvrtc.so"),
+                          "TILESTITCH_NVRTC_LIBRARY", explain});
   return *instance;
 }
 
@@ -91,7 +92,7 @@ std::string compile_cubin(const std::string& source, const Target& target) {
   Handle program = nullptr;
   create(&program, source.c_str(), "kernel.cu", static_cast<int>(paths.size()), texts.data(),
          paths.data());
-  const cuda::Owned owner(program, [](Handle done) { destroy.attempt(&done); });
+  const tilestitch::cuda::Owned owner(program, [](Handle done) { destroy.attempt(&done); });
 
   const std::string architecture = "--gpu-architecture=" + target.cpu;
   std::vector<const char*> flags(kFlags.begin(), kFlags.end());
@@ -118,8 +119,8 @@ Resources resources_of(std::string_view cubin) {
 }
 
 Digest nvrtc_digest(const Target& target) {
-  const int major = nvrtc_is_available() ? version().first : cuda::driver_major();
+  const int major = nvrtc_is_available() ? version().first : tilestitch::cuda::driver_major();
   return digest({std::to_string(major), join(kFlags, " "), target.cpu});
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

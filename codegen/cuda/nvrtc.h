@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "runtime/target.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 
 /// NVRTC is loaded on first use, so one build runs with or without it. It needs no GPU.
 /// Its handle from dlopen(), or null.
@@ -23,7 +23,8 @@ struct Resources {
 std::string compile_cubin(const std::string& source, const Target& target);
 Resources resources_of(std::string_view cubin);
 
-/// As toolchain_digest(). It holds NVRTC's major version, and where there is none the driver's.
+/// Of the compiler and its flags. It holds NVRTC's major version, and where there is none the
+/// driver's.
 Digest nvrtc_digest(const Target& target);
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

@@ -5,7 +5,7 @@
 #include "base/check.h"
 #include "runtime/cuda/gpu.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
 using ir::Op;
@@ -150,7 +150,7 @@ class PointWriter {
   }
 
   bool is_in_registers(const Instruction& it) const {
-    return is_local(kernel_, it) && point_.residences.at(it.buffer) == Residence::registers;
+    return is_local(kernel_, it) && point_.spaces.at(it.buffer) == MemorySpace::registers;
   }
 
   std::string place_of(const Instruction& it) const {
@@ -173,6 +173,15 @@ int fitting_vector(const Sym& extent, int wanted) {
   return wanted == 1 || mod(extent, wanted) == 0 ? wanted : fitting_vector(extent, wanted / 2);
 }
 
+std::set<int> fitting_vectors(const Shape& extents, std::initializer_list<int> wanted) {
+  std::set<int> vectors;
+  for (int vector : wanted) {
+    for (const Sym& extent : extents) vector = fitting_vector(extent, vector);
+    vectors.insert(vector);
+  }
+  return vectors;
+}
+
 std::vector<bool> find_packed(const Kernel& kernel, const Sym& loop, int vector) {
   const std::vector<bool> varying = find_varying(kernel, loop, vector);
   const auto varies = [&](int id) { return id != kNone && varying[id]; };
@@ -180,7 +189,8 @@ std::vector<bool> find_packed(const Kernel& kernel, const Sym& loop, int vector)
   packed.reserve(varying.size());
   for (const Instruction& it : kernel.instructions) {
     const bool stores = it.kind == Kind::store && it.op == Op::copy;
-    const std::int64_t word = std::min<std::int64_t>(vector, cuda::kAlignment / bytes_of(it.dtype));
+    const std::int64_t word =
+        std::min<std::int64_t>(vector, tilestitch::cuda::kAlignment / bytes_of(it.dtype));
     packed.push_back(
         (stores || it.kind == Kind::load) && it.index.stride_along(loop) == Sym(1) &&
         mod(it.index - loop, word) == 0 && !varies(it.guard) &&
@@ -194,4 +204,4 @@ void write_point(Writer& out, const Kernel& kernel, const fusion::Stage& stage,
   PointWriter(out, kernel, point).write(stage);
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

@@ -3,9 +3,25 @@
 #include <string>
 #include <vector>
 
-#include "codegen/cuda/choices.h"
+#include <set>
 
-namespace tilestitch::codegen {
+#include "codegen/expressions.h"
+
+namespace tilestitch::codegen::cuda {
+
+constexpr int kWarp = 32;
+/// On one multiprocessor.
+constexpr int kThreadsAtOnce = 2048;
+
+/// The widest vector, of at most `wanted` elements, that always divides `extent`.
+int fitting_vector(const Sym& extent, int wanted);
+/// The same for each of the `wanted`, and all of the extents.
+std::set<int> fitting_vectors(const Shape& extents, std::initializer_list<int> wanted);
+/// By instruction: whether it is a load or a store that moves `vector` steps of `loop` at once.
+std::vector<bool> find_packed(const Kernel& kernel, const Sym& loop, int vector);
+
+/// Where a row's local buffer lies.
+enum class MemorySpace : std::uint8_t { registers, shared, scratch };
 
 /// One thread's turn at a stage: `vector` neighbouring steps of `loop`.
 struct Point {
@@ -17,7 +33,7 @@ struct Point {
   int vector = 1;
   /// Whether idle threads take part too. Then the bool `is_active` tells them apart.
   bool is_predicated = false;
-  std::vector<Residence> residences{};
+  std::vector<MemorySpace> spaces{};
   Storing storing = Storing::plain;
   Sym position{};
 };
@@ -26,4 +42,4 @@ struct Point {
 /// pack; `step`, which counts this thread's turns; and `sum<N>` for each total and running total.
 void write_point(Writer& out, const Kernel& kernel, const fusion::Stage& stage, const Point& point);
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

@@ -1,240 +1,79 @@
-// Kernels whose threads share rows: reductions, normalisations, scans and sorts.
+// The family of kernels whose threads share rows: reductions, normalisations, scans and sorts.
+
 #include <algorithm>
 
 #include "base/number.h"
-#include "codegen/cuda/module_writer.h"
+#include "codegen/cuda/cost_model.h"
+#include "codegen/family.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
-using fusion::Stage;
-using Kind = Instruction::Kind;
-using Role = Kernel::Buffer::Role;
+struct SharedRows : RowTiling {};
 
-/// An f32 sum of more terms than this in each thread would lose digits that eager PyTorch keeps.
-constexpr std::int64_t kLongestF32Sum = 64;
-constexpr std::int64_t kMostRegisterBytes = 128;
-/// So that each row's buffer is aligned for any vector.
-constexpr std::int64_t kRowMultiple = 16;
-/// Each thread has this much of the shared memory to show a value to the others.
-constexpr std::int64_t kPublishedBytes = 8;
-
-Sym points_of(const Stage& stage) { return element_count(fusion::extents_of(stage.loops)); }
-
-bool has(const Kernel& kernel, Kind kind) {
-  return std::ranges::count(kernel.instructions, kind, &Instruction::kind) > 0;
+std::string name_of(const SharedRows& it) {
+  return fmt::format("threads={},vector={}{}{}", it.threads, it.vector,
+                     unless_plain("lanes", it.lanes, 1), it.across_rows ? ",across" : "");
 }
 
-int vector_of(const Kernel& kernel, const GpuLoopConfig& config) {
-  int vector = has(kernel, Kind::running) ? 1 : config.vector;
-  for (const Stage& stage : kernel.stages) {
-    if (!stage.loops.empty()) vector = fitting_vector(stage.loops.back().extent(), vector);
-  }
-  return vector;
+Knobs knobs_of(const SharedRows& it) {
+  return {{"threads", it.threads},
+          {"vector", it.vector},
+          {"lanes", it.lanes},
+          {"across", it.across_rows ? 1 : 0}};
 }
 
-/// Whether every stage finds each element with the thread that has written it.
-bool stays_with_threads(const Kernel& kernel, int buffer) {
-  return std::ranges::all_of(kernel.stages, [&](const Stage& stage) {
-    return std::ranges::all_of(kernel.needed_by(stage.effects), [&](int id) {
-      const Instruction& it = kernel.instructions[id];
-      return it.buffer != buffer ||
-             (it.kind != Kind::sort && points_of(stage) == kernel.buffers[buffer].elements &&
-              !stage.loops.empty() &&
-              it.index == flatten_index(stage.loops, fusion::extents_of(stage.loops)));
-    });
-  });
+Source source_of(const Kernel& kernel, const SharedRows& tiling, const Target& target) {
+  ModuleWriter module(kernel, name_of(tiling), "rows");
+  write_rows(module, kernel, tiling, target);
+  return module.finish();
 }
 
-/// For one row. A GPU sorts in less room than a CPU.
-Sym room_for(const Kernel& kernel, int buffer) {
-  Sym elements = kernel.buffers[buffer].elements;
-  for (const Instruction& it : kernel.instructions) {
-    if (it.kind == Kind::sort && it.buffer == buffer) elements = 2 * it.extent;
-  }
-  return ceil_div(elements, kRowMultiple) * kRowMultiple;
+double cycles_of(const Problem& problem, const SharedRows& tiling) {
+  return with_traffic(problem, row_cycles(problem, problem.kernel().stages, tiling));
 }
 
-class RowWriter {
- public:
-  RowWriter(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
-            const Target& target)
-      : module_(module),
-        out_(module.out()),
-        kernel_(kernel),
-        config_(config),
-        vector_(vector_of(kernel, config)),
-        slots_(config.threads / config.lanes),
-        rows_(element_count(fusion::extents_of(kernel.outer))),
-        residences_(find_residences(kernel, config, target)) {}
+/// From one thread for each row, to as many as its `longest` stage keeps busy.
+void add_lanes(int threads, int vector, double longest, bool may_run_across,
+               std::vector<Config>& space) {
+  constexpr int kLargestBlockOfSeveralRows = 256;
+  constexpr int kFewestRowsAcross = 8;  // Their floats fill a sector of memory.
+  for (int lanes = 1; lanes <= threads; lanes *= 2) {
+    if (lanes > 1 && lanes * vector >= 2 * longest) return;
+    if (threads <= kLargestBlockOfSeveralRows || lanes == threads)
+      space.emplace_back(SharedRows{{threads, vector, lanes, false}});
+    if (may_run_across && lanes > 1 && lanes * kFewestRowsAcross <= threads)
+      space.emplace_back(SharedRows{{threads, vector, lanes, true}});
+  }
+}
 
-  void write(const Target& target) {
-    constexpr int kThreadsAtOnce = 2048;
-    const Sym needed = ceil_div(rows_, slots_);
-    // Blocks that take several turns reuse their scratch memory, which then stays in the cache.
-    const bool takes_turns = lies_in(Residence::scratch);
-    const Sym blocks = takes_turns
-                           ? min(needed, target.multiprocessors * kThreadsAtOnce / config_.threads)
-                           : needed;
-    const std::vector<std::string> locals = declare_locals(min(rows_, blocks * slots_));
-    module_.open_pass(blocks, config_.threads, shared_bytes_);
-    out_.line("using Row = Rows<{}, {}, {}>;", config_.threads, config_.lanes, config_.across_rows);
-    for (const std::string& local : locals) out_.line("{}", local);
-    if (takes_turns) {
-      out_.open(fmt::format("for (Index turn = block; turn < {}; turn += gridDim.x)",
-                            index_text(needed)));
+std::vector<Config> row_space(const Problem& problem) {
+  constexpr std::int64_t kLeastSymbolicRow = 128;
+  const Kernel& kernel = problem.kernel();
+  const bool scans = kernel.has(Instruction::Kind::running);
+  Shape extents{scans ? 1 : 0};
+  double longest = 1;
+  for (const fusion::Stage& stage : kernel.stages) {
+    if (stage.loops.empty()) continue;
+    extents.push_back(stage.loops.back().extent());
+    const std::int64_t points =
+        problem.assumed(element_count(fusion::extents_of(stage.loops)), kLeastSymbolicRow);
+    longest = std::max(longest, real(points));
+  }
+  if (has_running_product(kernel) || (scans && !has_inner_loops(kernel))) longest = 1;
+  std::vector<Config> space;
+  for (const int threads : {128, 256, 512, 1024}) {
+    for (const int vector : fitting_vectors(extents, {1, 2, 4, 8})) {
+      add_lanes(threads, vector, longest, vector == 1 && !scans, space);
     }
-    out_.line("const Index row = {} * {} + Row::slot();", takes_turns ? "turn" : "block", slots_);
-    out_.line("const bool is_live = {};",
-              mod(rows_, slots_) == 0 ? "true" : "row < " + index_text(rows_));
-    define_loop_variables(out_, kernel_.outer, Sym::index("row", rows_), "Index");
-    for (const Stage& stage : kernel_.stages) write_stage(stage);
-    if (takes_turns) out_.line("__syncthreads();");
   }
-
- private:
-  bool lies_in(Residence residence, int buffer) const {
-    return buffer != Instruction::kNone && kernel_.buffers[buffer].role == Role::local &&
-           residences_[buffer] == residence;
-  }
-
-  bool lies_in(Residence residence) const {
-    return std::ranges::any_of(
-        kernel_.instructions, [&](const Instruction& it) { return lies_in(residence, it.buffer); });
-  }
-
-  Sym steps_for(const Sym& points) const { return ceil_div(points, config_.lanes * vector_); }
-
-  std::vector<std::string> declare_locals(const Sym& rows_at_once) {
-    std::vector<std::string> lines;
-    shared_bytes_ = config_.threads * kPublishedBytes;
-    for (int i = 0; i < std::ssize(kernel_.buffers); ++i) {
-      const auto& [role, dtype, elements] = kernel_.buffers[i];
-      const std::string name = buffer_name(kernel_, i);
-      const Sym room = room_for(kernel_, i);
-      if (lies_in(Residence::registers, i)) {
-        lines.push_back(
-            fmt::format("{} {}[{}];", dtype, name, max(steps_for(elements), 1) * vector_));
-      } else if (lies_in(Residence::shared, i)) {
-        lines.push_back(fmt::format("auto* {} = shared<{}>({}) + Row::slot() * {};", name, dtype,
-                                    shared_bytes_, room));
-        shared_bytes_ += room.constant() * slots_ * bytes_of(dtype);
-      } else if (lies_in(Residence::scratch, i)) {
-        lines.push_back(
-            fmt::format("auto* {} = {} + (i64{{block}} * {} + Row::slot()) * ({});", name,
-                        module_.reserve(to_string(dtype), rows_at_once * room * bytes_of(dtype)),
-                        slots_, index_text(room)));
-      }
-    }
-    return lines;
-  }
-
-  void write_stage(const Stage& stage) {
-    const std::vector<int> ids = kernel_.needed_by(stage.effects);
-    const auto any = [&](const auto& holds) {
-      return std::ranges::any_of(ids, [&](int id) { return holds(kernel_.instructions[id]); });
-    };
-    const Instruction& last = kernel_.instructions[ids.back()];
-    const std::size_t depth = out_.depth();
-    if (last.kind == Kind::sort) {
-      out_.line("Row::sort({}, {}, {}, is_live);", buffer_name(kernel_, last.buffer),
-                index_text(last.extent), index_text(last.index));
-    } else {
-      for (const int id : ids) declare_sum(id, stage);
-      const Point point{
-          stage.loops.empty() ? 0 : stage.loops.back(), stage.loops.empty() ? 1 : vector_,
-          any([](const Instruction& it) { return it.kind == Kind::running; }), residences_};
-      open_loop(stage, point.is_predicated, any([&](const Instruction& it) {
-                  return lies_in(Residence::registers, it.buffer);
-                }));
-      write_point(out_, kernel_, stage, point);
-    }
-    out_.close_to(depth);
-    for (const int id : stage.effects) {
-      const Instruction& it = kernel_.instructions[id];
-      if (it.kind != Kind::total) continue;
-      out_.line("const auto {} = Row::total({}(sum{}), {});", value_name(id), math_type(it.dtype),
-                id, combiner_text(it.op, Operators::functions));
-    }
-    const auto shares = [&](const Instruction& it) {
-      return it.kind != Kind::load && is_local(kernel_, it) &&
-             !lies_in(Residence::registers, it.buffer);
-    };
-    if (any(shares)) out_.line("__syncthreads();");
-  }
-
-  void declare_sum(int id, const Stage& stage) {
-    const Instruction& it = kernel_.instructions[id];
-    const bool is_total = it.kind == Kind::total && std::ranges::count(stage.effects, id) > 0;
-    if (!is_total && it.kind != Kind::running) return;
-    const bool is_long = is_total && it.op == ir::Op::add && it.dtype == DType::f32 &&
-                         !provably_at_most(points_of(stage), kLongestF32Sum * config_.lanes);
-    out_.line("{} sum{} = {};", is_long ? "LongSum" : to_string(math_type(it.dtype)), id,
-              identity_text(it));
-  }
-
-  /// Registers have no addresses, so a loop that uses them is unrolled whole.
-  void open_loop(const Stage& stage, bool is_predicated, bool uses_registers) {
-    if (stage.loops.empty()) return out_.open("if (is_live && Row::lane() == 0)");
-    const Sym points = points_of(stage);
-    out_.line("#pragma unroll{}", uses_registers ? "" : " 4");
-    out_.open(
-        fmt::format("for (Index step = 0; step < {}; ++step)", index_text(steps_for(points))));
-    out_.line("const Index at = (step * {} + Row::lane()) * {};", config_.lanes, vector_);
-    const bool is_ragged = mod(points, config_.lanes * vector_) != 0;
-    out_.line("const bool is_active = is_live{};",
-              is_ragged ? " && at < " + index_text(points) : "");
-    if (!is_predicated) out_.line("if (!is_active) break;");
-    define_loop_variables(out_, stage.loops, Sym::index("at", points), "Index");
-  }
-
-  ModuleWriter& module_;
-  Writer& out_;
-  const Kernel& kernel_;
-  GpuLoopConfig config_;
-  int vector_;
-  int slots_;  ///< The rows of a block.
-  Sym rows_;
-  std::vector<Residence> residences_;
-  std::int64_t shared_bytes_ = 0;
-};
+  return space;
+}
 
 }  // namespace
 
-bool has_shared_rows(const Kernel& kernel) {
-  return std::ranges::any_of(kernel.instructions, [&](const Instruction& it) {
-    return it.kind == Kind::total || it.kind == Kind::running || is_local(kernel, it);
-  });
-}
+extern const Family kRows{
+    [](const Problem& it) { return !it.kernel().anchor && has_shared_rows(it.kernel()); },
+    row_space};
 
-std::vector<Residence> find_residences(const Kernel& kernel, const GpuLoopConfig& config,
-                                       const Target& target) {
-  std::vector<Residence> residences(kernel.buffers.size(), Residence::scratch);
-  std::int64_t registers = kMostRegisterBytes;
-  std::int64_t shared = target.shared_bytes - config.threads * kPublishedBytes;
-  const int vector = vector_of(kernel, config);
-  for (int i = 0; i < std::ssize(residences); ++i) {
-    const auto& [role, dtype, elements] = kernel.buffers[i];
-    if (role != Role::local || !elements.is_constant()) continue;
-    const std::int64_t for_thread =
-        ceil_div(elements.constant(), std::int64_t{config.lanes} * vector) * vector *
-        std::max<std::int64_t>(bytes_of(dtype), 4);
-    const std::int64_t for_block =
-        room_for(kernel, i).constant() * (config.threads / config.lanes) * bytes_of(dtype);
-    if (for_thread <= registers && stays_with_threads(kernel, i)) {
-      residences[i] = Residence::registers;
-      registers -= for_thread;
-    } else if (for_block <= shared) {
-      residences[i] = Residence::shared;
-      shared -= for_block;
-    }
-  }
-  return residences;
-}
-
-void write_rows(ModuleWriter& module, const Kernel& kernel, const GpuLoopConfig& config,
-                const Target& target) {
-  RowWriter(module, kernel, config, target).write(target);
-}
-
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

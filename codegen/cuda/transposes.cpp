@@ -1,44 +1,44 @@
-// Transposes. A block turns a square in shared memory, so that loads and stores both run along
+// Transposes. A block transposes a square in shared memory, so that loads and stores both run along
 // memory.
-#include "codegen/cuda/module_writer.h"
+#include "codegen/cuda/transposes.h"
 #include "codegen/transposition.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
 /// One side of the square.
 struct Edge {
   Sym loop;
-  Sym square;  ///< Counts the squares along the loop.
+  Sym position;  ///< Counts the squares along the loop.
 
-  Sym within(int side) const { return loop - square * side; }
+  Sym within(int side) const { return loop - position * side; }
 };
 
 /// Each thread takes a vector along `fast`, until the square is done.
-void open_square(Writer& out, const GpuLoopConfig& config, const Edge& slow, const Edge& fast) {
-  const int lanes = config.tile / config.vector;
-  const int lines = config.threads / lanes;
+void open_square(Writer& out, const Square& square, const Edge& slow, const Edge& fast) {
+  const int lanes = square.side / square.vector;
+  const int lines = square.threads / lanes;
   out.line("#pragma unroll");
-  out.open(fmt::format("for (int line = 0; line < {}; line += {})", config.tile, lines));
+  out.open(fmt::format("for (int line = 0; line < {}; line += {})", square.side, lines));
   out.line("const Index {} = {} + line + Index(threadIdx.x / {});", variable_name(slow.loop),
-           index_text(slow.square * config.tile), lanes);
+           index_text(slow.position * square.side), lanes);
   out.line("const Index {} = {} + Index(threadIdx.x % {}) * {};", variable_name(fast.loop),
-           index_text(fast.square * config.tile), lanes, config.vector);
+           index_text(fast.position * square.side), lanes, square.vector);
   for (const Sym& loop : {slow.loop, fast.loop}) {
-    if (mod(loop.extent(), config.tile) != 0)
+    if (mod(loop.extent(), square.side) != 0)
       out.line("if ({} >= {}) continue;", variable_name(loop), index_text(loop.extent()));
   }
 }
 
 }  // namespace
 
-void write_transposing(ModuleWriter& module, const GpuLoopConfig& config) {
+void write_transposing(ModuleWriter& module, const Square& square) {
   const Kernel& kernel = module.kernel();
   const auto [loop, loads] = find_transposition(kernel);
-  const Edge down{loop, Sym::index("top", ceil_div(loop.extent(), config.tile))};
+  const Edge down{loop, Sym::index("top", ceil_div(loop.extent(), square.side))};
   const Edge across{kernel.outer.back(),
-                    Sym::index("left", ceil_div(kernel.outer.back().extent(), config.tile))};
-  const std::int64_t stride = config.tile + 1;  // The padding spreads a column over the banks.
+                    Sym::index("left", ceil_div(kernel.outer.back().extent(), square.side))};
+  const std::int64_t stride = square.side + 1;  // The padding spreads a column over the banks.
 
   // First a kernel that fills the squares, and then the given one, which reads them.
   Kernel filling = kernel;
@@ -49,8 +49,8 @@ void write_transposing(ModuleWriter& module, const GpuLoopConfig& config) {
   for (const int id : loads) {
     Instruction& it = reading.instructions[id];
     it.buffer = static_cast<int>(reading.buffers.size());
-    it.index = down.within(config.tile) * stride + across.within(config.tile);
-    reading.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, config.tile * stride});
+    it.index = down.within(square.side) * stride + across.within(square.side);
+    reading.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, square.side * stride});
     copies.effects.push_back(filling.add({.kind = Instruction::Kind::store,
                                           .dtype = it.dtype,
                                           .operands = {id},
@@ -58,21 +58,22 @@ void write_transposing(ModuleWriter& module, const GpuLoopConfig& config) {
                                           .index = it.index}));
     declarations.push_back(fmt::format("auto* {} = shared<{}>({});",
                                        buffer_name(reading, it.buffer), it.dtype, bytes));
-    bytes += config.tile * stride * bytes_of(it.dtype);
+    bytes += square.side * stride * bytes_of(it.dtype);
   }
   filling.buffers = reading.buffers;
 
   Shape squares(kernel.outer.begin(), kernel.outer.end() - 1);
   std::erase(squares, loop);
-  module.open_pass_over(concatenated(squares, {down.square, across.square}), config.threads, bytes);
+  module.open_pass_over(concatenated(squares, {down.position, across.position}), square.threads,
+                        bytes);
   Writer& out = module.out();
   for (const std::string& line : declarations) out.line("{}", line);
-  open_square(out, config, across, down);
-  write_point(out, filling, copies, {down.loop, config.vector});
+  open_square(out, square, across, down);
+  write_point(out, filling, copies, {down.loop, square.vector});
   out.close();
   out.line("__syncthreads();");
-  open_square(out, config, down, across);
-  write_point(out, reading, reading.stages.front(), {across.loop, config.vector});
+  open_square(out, square, down, across);
+  write_point(out, reading, reading.stages.front(), {across.loop, square.vector});
 }
 
-}  // namespace tilestitch::codegen
+}  // namespace tilestitch::codegen::cuda

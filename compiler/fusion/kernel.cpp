@@ -44,6 +44,7 @@ std::string text_of(const Anchor& anchor) {
         fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
                     anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
+  if (anchor.panel_terms > 1) text += fmt::format(" terms={}", anchor.panel_terms);
   if (const auto& windows = anchor.windows) {
     text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
                         windows->run_offset);
@@ -102,6 +103,16 @@ Shape extents_of(const Shape& loops) {
   Shape extents;
   for (const Sym& loop : loops) extents.push_back(loop.extent());
   return extents;
+}
+
+bool Kernel::has(Kind kind) const {
+  return std::ranges::count(instructions, kind, &Instruction::kind) > 0;
+}
+
+bool has_running_product(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.instructions, [](const Instruction& it) {
+    return it.kind == Kind::running && it.op == ir::Op::mul;
+  });
 }
 
 bool has_inner_loops(const Kernel& kernel) {

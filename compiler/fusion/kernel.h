@@ -70,8 +70,8 @@ struct Anchor {
   ir::Op op = ir::Op::matmul;
   DType dtype = DType::f32;
   std::vector<Matrix> operands{};
-  Sym depth{};    ///< The columns of the first operand.
-  int terms = 1;  ///< Of the depth, in one multiply-add.
+  Sym depth{};                   ///< The columns of the first operand.
+  std::int64_t panel_terms = 1;  ///< The rows that packed weights interleave.
   /// If a product has these, they say where the rows of its left operand lie.
   std::optional<ir::WindowsLayout> windows{};
   Sym keys{};  ///< This and the rest are for attention.
@@ -116,6 +116,7 @@ struct Kernel {
   const Sym& row() const { return outer.end()[-2]; }
   const Sym& column() const { return outer.back(); }
 
+  bool has(Instruction::Kind kind) const;
   int add(Instruction instruction);
   /// Calls `visit` on every expression, loops included.
   void for_each_sym(const std::function<void(Sym&)>& visit);
@@ -126,6 +127,12 @@ struct Kernel {
 
 Shape extents_of(const Shape& loops);
 bool has_inner_loops(const Kernel& kernel);
+/// Then a row must run in order, as in another the product could overflow where it should not.
+bool has_running_product(const Kernel& kernel);
+/// Whether the kernel has an anchor of this operator.
+inline bool is_anchored_on(const Kernel& kernel, ir::Op op) {
+  return kernel.anchor && kernel.anchor->op == op;
+}
 /// Of one of the anchor's operands, in memory.
 DType operand_dtype(const Kernel& kernel, int operand);
 /// Of attention's values, which is its result without the column for `lse`.

@@ -181,7 +181,7 @@ class Evaluation {
   double matmul(const Sizes& index) const {
     const Tensor& b = operands_[1];
     const std::int64_t column = index.back();
-    const std::int64_t terms = terms_of(x().dtype());
+    const std::int64_t terms = node_.panel_terms();
     const std::int64_t width = b.shape().back() / terms;
     Sizes panel = index;
     panel.insert(panel.end() - 2, column / width);

@@ -45,6 +45,12 @@ Op Node::combiner() const {
   return *found;
 }
 
+std::int64_t Node::panel_terms() const {
+  if (op != Op::packed_matmul) return 1;
+  if (has("terms")) return integer("terms");
+  return operands[0].dtype() == DType::bf16 ? 2 : 1;  // As files without the attribute mean it.
+}
+
 Exchange Node::exchange() const {
   const auto kind = find_collective(get<std::string>("kind"));
   const auto with =

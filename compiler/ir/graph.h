@@ -83,6 +83,8 @@ struct Node {
   Axes integers(std::string_view name) const;
   /// The elementwise operator that a reduce, scan or scatter combines with.
   Op combiner() const;
+  /// The rows that a packed_matmul's panels interleave.
+  std::int64_t panel_terms() const;
   /// What a collective does.
   Exchange exchange() const;
   /// The measured symbols that get their values when this step runs.

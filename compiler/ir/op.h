@@ -56,9 +56,6 @@ std::optional<Op> find_op(std::string_view name);
 
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
 
-/// How many terms of a product's sum go together, if its left operand has this dtype.
-inline int terms_of(DType left) { return left == DType::bf16 ? 2 : 1; }
-
 /// The value that `op` leaves every other unchanged with. Only operators that reduce have one.
 std::optional<Number> identity_of(Op op, DType dtype);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -286,7 +287,7 @@ class Rules {
   Type matmul() const {
     const Value& b = operands_[1];
     Type type{math_type(b.dtype()), x().shape()};
-    const int terms = terms_of(x().dtype());
+    const std::int64_t terms = node_.panel_terms();
     expect(x().dtype() == b.dtype() || x().dtype() == type.dtype,
            "it cannot multiply these dtypes");
     if (node_.op == Op::matmul) {
@@ -296,6 +297,8 @@ class Rules {
       type.shape.back() = b.size(-1);
     } else {
       const Axes batch = all_axes(x().rank() - 2);
+      expect(terms >= 1 && terms <= most_terms(x().dtype()), "no engine reads panels of {} terms",
+             terms);
       expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
                  take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
                  mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&

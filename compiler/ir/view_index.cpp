@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -84,7 +85,7 @@ std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value b
   }
   const Sym& length = matrices.node->operands[0].size(-1);
   if (!length.is_constant() || length.constant() < 2 || matrices.size(-1) == 0 ||
-      mod(matrices.size(-1), length) != 0 || mod(length, terms_of(matrices.dtype())) != 0) {
+      mod(matrices.size(-1), length) != 0 || mod(length, most_terms(matrices.dtype())) != 0) {
     return std::nullopt;
   }
   const Sym run = Sym::index("run", floor_div(matrices.size(-1), length));

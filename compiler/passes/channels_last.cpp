@@ -7,6 +7,7 @@
 #include "compiler/ops/views.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -206,9 +207,11 @@ class Turner {
 }  // namespace
 
 Graph put_channels_last(const Graph& graph, bool freezes, const Target& target) {
-  const auto frozen = target.is_gpu() ? ops::Filters::reordered : ops::Filters::transformed;
+  const PassPolicy& policy = backend_of(target).passes;
+  const auto frozen = policy.uses_winograd ? ops::Filters::transformed : ops::Filters::reordered;
   return simplify(
-      Turner(graph, freezes ? frozen : ops::Filters::as_given, target.is_gpu()).finish());
+      Turner(graph, freezes ? frozen : ops::Filters::as_given, policy.convolves_any_filters)
+          .finish());
 }
 
 }  // namespace tilestitch::ir

@@ -8,6 +8,8 @@
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -44,10 +46,10 @@ Graph pack_weights(const Graph& graph, const Target& target) {
         known[node.operands[1].id()] != Known::with_weights) {
       return std::optional<Value>();
     }
-    const int width = target.panel_vectors() * target.lanes(bytes_of(node.type().dtype));
-    const Value panels = into_panels(operands[1], width, terms_of(operands[0].dtype()));
-    return std::optional(
-        panels.graph().add(Op::packed_matmul, {operands[0], panels}, {}, node.type()));
+    const Engine& engine = *engines_for(target, operands[0].dtype(), operands[1].dtype()).front();
+    const Value panels = into_panels(operands[1], engine.panel_columns(target), engine.terms);
+    return std::optional(panels.graph().add(Op::packed_matmul, {operands[0], panels},
+                                            {{"terms", Sym(engine.terms)}}, node.type()));
   };
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
@@ -167,7 +169,8 @@ std::vector<Known> find_known(const Graph& graph) {
 }
 
 FrozenGraph freeze(const Graph& graph, const Target& target) {
-  const Graph packed = target.is_gpu() ? remove_dead_code(graph) : pack_weights(graph, target);
+  const Graph packed = backend_of(target).passes.packs_weights ? pack_weights(graph, target)
+                                                               : remove_dead_code(graph);
   const std::vector<Known> known = find_known(packed);
   FrozenGraph frozen;
   std::vector<Value> prepared;

@@ -5,6 +5,8 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -62,10 +64,9 @@ std::vector<bool> find_precise(const Graph& graph) {
 Value product_of(Value left, Value right, const Target& target) {
   const Value narrow_left = as_narrow_as_can_be(left);
   const Value narrow_right = as_narrow_as_can_be(right);
-  const bool has_pairs =
-      target.multiplies_pairs && narrow_right.dtype() == DType::bf16 && mod(left.size(-1), 2) == 0;
-  const bool takes_both =
-      narrow_left.dtype() == narrow_right.dtype() && (target.is_gpu() || has_pairs);
+  const DType dtype = narrow_right.dtype();
+  const bool takes_both = narrow_left.dtype() == dtype && has_engine(target, dtype, dtype) &&
+                          mod(left.size(-1), engines_for(target, dtype, dtype).front()->terms) == 0;
   return left.graph().add(Op::matmul, {takes_both ? narrow_left : ops::widen(left), narrow_right});
 }
 
@@ -87,7 +88,9 @@ Graph narrow_products(const Graph& graph, const Target& target) {
     std::optional<Value> result;
     if (node.op == Op::matmul) result = product_of(operands[0], operands[1], target);
     if (node.op == Op::attention)
-      result = attention_of(node, operands, target.is_gpu() && !is_precise[node.first_id]);
+      result =
+          attention_of(node, operands,
+                       backend_of(target).passes.narrows_attention && !is_precise[node.first_id]);
     return result;
   });
 }

@@ -40,8 +40,8 @@ Graph split_reductions(const Graph& graph, const Target& target);
 /// Packing a matrix to use it once would cost more than the arithmetic.
 Graph vector_products_to_sums(const Graph& graph);
 
-/// Has products read 16-bit floats as they are, and not a widened copy: on a CPU the right
-/// operand, and the left one if it multiplies pairs of bf16. A GPU takes both, and attention's too.
+/// Has products read 16-bit floats as they are, and not a widened copy: always the right operand,
+/// and the left one if the target has an engine for both. Attention does too, if the back end can.
 Graph narrow_products(const Graph& graph, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a

@@ -7,53 +7,45 @@
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
 
-/// It does not follow the thread count, so that the result does not either.
-constexpr std::int64_t kParts = 64;
+/// A smaller reduction is over before a second thread could help.
 constexpr std::int64_t kFewestElements = 1 << 17;
-
-/// How many parts a reduction should have, if it has too few results to keep the target busy.
-/// Results that lie side by side share vectors or warps, and so make fewer tasks.
-std::int64_t parts_for(std::int64_t results, std::int64_t terms, bool lie_side_by_side,
-                       bool is_gpu) {
-  constexpr std::int64_t kBlocks = 1024;
-  if (results * terms < kFewestElements) return 1;
-  if (!is_gpu) return results < (lie_side_by_side ? 256 : 8) && terms >= kParts * 32 ? kParts : 1;
-  const std::int64_t together = lie_side_by_side ? std::min<std::int64_t>(results, 32) : 1;
-  const std::int64_t parts = std::min(kBlocks * together / results, terms * together / 4096);
-  return parts < 8 ? 1 : static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(parts));
-}
+/// With this many terms in the inner axes, the outermost reduced axis gives the parts as it is.
+constexpr std::int64_t kLongEnoughPart = 512;
 
 std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& operands,
-                                  bool is_gpu) {
+                                  const PassPolicy& policy) {
   if (node.op != Op::reduce) return std::nullopt;
   const Value x = operands[0];
   const auto typical = [&](const Sym& size) { return size.evaluate(node.graph->symbols); };
   Axes axes = node.integers("axes");
   std::erase_if(axes, [&](std::int64_t axis) { return x.size(axis) == 1; });
   if (axes.empty()) return std::nullopt;
-  const std::int64_t parts = parts_for(
-      typical(element_count(node.type().shape)), typical(element_count(take(x.shape(), axes))),
-      element_count(take(x.shape(), all_axes(x.rank(), all_axes(axes.back() + 1)))) != 1, is_gpu);
+  const std::int64_t results = typical(element_count(node.type().shape));
+  const std::int64_t terms = typical(element_count(take(x.shape(), axes)));
+  if (results * terms < kFewestElements) return std::nullopt;
+  const Axes after = all_axes(x.rank(), all_axes(axes.back() + 1));
+  const std::int64_t parts =
+      policy.reduction_parts(results, terms, element_count(take(x.shape(), after)) != 1);
   if (parts == 1) return std::nullopt;
-  const auto reduced = [&](Value terms, const Axes& along) {
+  const auto reduced = [&](Value some, const Axes& along) {
     Attributes attributes = node.attributes;
     attributes["axes"] = to_shape(along);
-    return x.graph().add(Op::reduce, {terms}, attributes);
+    return x.graph().add(Op::reduce, {some}, attributes);
   };
   const std::int64_t first = axes.front();
   const Axes others(axes.begin() + 1, axes.end());
-  if (typical(element_count(take(x.shape(), others))) >= 512) {
+  if (typical(element_count(take(x.shape(), others))) >= kLongEnoughPart) {
     const Value partial = reduced(x, others);
-    return reduced(in_two_steps(*partial.node, {x}, is_gpu).value_or(partial), {first});
+    return reduced(in_two_steps(*partial.node, {x}, policy).value_or(partial), {first});
   }
 
-  // A GPU's wide loads need each part to be aligned.
-  const std::int64_t multiple = is_gpu && first == x.rank() - 1 ? 8 : 1;
-  const std::int64_t count = std::min(parts, is_gpu ? typical(x.size(first)) : parts);
+  const std::int64_t multiple = first == x.rank() - 1 ? policy.part_multiple : 1;
+  const std::int64_t count = std::min(parts, typical(x.size(first)));
   const Sym length = floor_div(x.size(first), count * multiple) * multiple;
   Shape shape = x.shape();
   shape[first] = length;
@@ -71,13 +63,15 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
 
 /// A small, deep product becomes a batch of shallow ones, and their sum.
 std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operands) {
-  constexpr std::int64_t kMostResults = 4096;
+  constexpr std::int64_t kParts = 64;
+  constexpr std::int64_t kMostResults = 4096;  // More make enough tasks by themselves.
+  constexpr std::int64_t kShallowestSlab = 128;
   constexpr std::int64_t kSlabMultiple = 16;
   const Value a = operands[0];
   const Value b = operands[1];
   const Sym& depth = a.size(-1);
   if (!provably_at_most(element_count(node.type().shape), kMostResults) ||
-      depth.evaluate(node.graph->symbols) < kParts * 8 * kSlabMultiple) {
+      depth.evaluate(node.graph->symbols) < kParts * kShallowestSlab) {
     return std::nullopt;
   }
   const Sym length = floor_div(depth, kParts * kSlabMultiple) * kSlabMultiple;
@@ -88,8 +82,8 @@ std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operan
     shape.insert(shape.end() - 2, kParts);
     return ops::reshape(ops::slice(matrices, -2, 0, covered), shape);
   };
-  const auto turned = [](Value matrices) { return ops::transpose(matrices, -1, -2); };
-  const Value parts = a.graph().add(Op::matmul, {turned(slabs(turned(a))), slabs(b)});
+  const auto transposed = [](Value matrices) { return ops::transpose(matrices, -1, -2); };
+  const Value parts = a.graph().add(Op::matmul, {transposed(slabs(transposed(a))), slabs(b)});
   const Value total = ops::reduce(Op::add, parts, {-3}, false);
   if (covered == depth) return total;
   return total + a.graph().add(Op::matmul, {ops::slice(a, -1, covered, depth - covered),
@@ -130,12 +124,11 @@ std::optional<Value> by_chunks(const Node& node, const std::vector<Value>& opera
 }  // namespace
 
 Graph split_reductions(const Graph& graph, const Target& target) {
+  const PassPolicy& policy = backend_of(target).passes;
   return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
-    if (node.op == Op::sort && target.is_gpu()) return by_chunks(node, operands);
-    // On a GPU, a product's config splits it.
-    return node.op == Op::matmul && !target.is_gpu()
-               ? by_slabs(node, operands)
-               : in_two_steps(node, operands, target.is_gpu());
+    if (node.op == Op::sort && policy.splits_sorts) return by_chunks(node, operands);
+    if (node.op == Op::matmul && policy.splits_products) return by_slabs(node, operands);
+    return in_two_steps(node, operands, policy);
   });
 }
 

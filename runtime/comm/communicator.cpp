@@ -1,6 +1,7 @@
 #include "runtime/comm/communicator.h"
 
 #include "base/check.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {
@@ -29,7 +30,7 @@ bool Group::can_reduce(Combiner combiner, DType dtype) const {
 
 Communicator::Pending Communicator::start(Exchange exchange, const Tensor& operand,
                                           std::string name) const {
-  Group& group = *(operand.device().is_cuda() ? gpu_groups : groups).at(exchange.mesh_axis);
+  Group& group = *(!is_host(operand.device()) ? gpu_groups : groups).at(exchange.mesh_axis);
   const Sizes block(operand.shape().begin() + (scatters(exchange.kind) ? 1 : 0),
                     operand.shape().end());
   const Sizes blocks = with_ranks(block, group.size());
@@ -53,7 +54,7 @@ void Communicator::Pending::make_progress() const {
 }
 
 void Communicator::Pending::join() {
-  if (!result_.device().is_cuda() || gathered_.raw_data() != nullptr) return wait();
+  if (is_host(result_.device()) || gathered_.raw_data() != nullptr) return wait();
   if (transfer_) naming(name_, [&] { transfer_->join(); });
 }
 
@@ -70,7 +71,7 @@ void Communicator::Pending::wait() {
   for (std::int64_t rank = 0; rank < std::ssize(blocks); ++rank) {
     blocks[rank] = static_cast<const char*>(gathered.raw_data()) + rank * bytes_in(result_);
   }
-  if (!result_.device().is_cuda()) return fold(combiner_, blocks, result_);
+  if (is_host(result_.device())) return fold(combiner_, blocks, result_);
   const Tensor folded = Tensor::empty(result_.shape(), result_.dtype());
   fold(combiner_, blocks, folded);
   copy_elements(folded, result_);

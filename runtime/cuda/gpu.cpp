@@ -153,7 +153,6 @@ void release_idle_memory(Device device) {
 
 std::vector<Tensor> for_any_stream(Device device,
                                    const std::function<std::vector<Tensor>()>& make) {
-  if (!device.is_cuda()) return make();
   const Queue queue(device);
   driver::synchronize_stream(queue.stream());
   const UseStream by_default(device, nullptr);
@@ -161,10 +160,6 @@ std::vector<Tensor> for_any_stream(Device device,
   driver::synchronize_stream(nullptr);
   for (Tensor& it : tensors) it = outlasting_work(it);
   return tensors;
-}
-
-Tensor kept_on(Device device, const Tensor& tensor) {
-  return for_any_stream(device, [&] { return std::vector{tensor.to(device)}; }).front();
 }
 
 void finish(Device device) {

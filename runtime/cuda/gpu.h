@@ -69,9 +69,6 @@ void release_idle_memory(Device device);
 /// Has `make` run on the default stream, between two waits. Any stream may then use its results
 /// at any time, as they wait for the whole GPU before they go.
 std::vector<Tensor> for_any_stream(Device device, const std::function<std::vector<Tensor>()>& make);
-/// Tensor::to(), for any stream.
-Tensor kept_on(Device device, const Tensor& tensor);
-
 /// Waits for the current stream, if the device is a GPU.
 void finish(Device device);
 

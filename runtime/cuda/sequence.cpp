@@ -12,7 +12,14 @@ namespace {
 
 class Runner {
  public:
-  Runner(Device device, Sequence sequence) : queue_(device), sequence_(std::move(sequence)) {
+  explicit Runner(const Sequence& sequence)
+      : sequence_(sequence),
+        scratch_(sequence.sized.scratch_bytes, sequence.device, sequence.host),
+        queue_(sequence.device) {
+    for (const Plan::Launch& step : sequence.subgraph.launches) {
+      for (const int buffer : step.buffers)
+        addresses_.push_back(sequence.buffers.address_of(buffer));
+    }
     // Within the caller's own CUDA graph nobody is there to throw.
     if (queue_.is_capturing()) return;
     is_free_to_wait_ = true;
@@ -21,18 +28,18 @@ class Runner {
       if (launches[i].division.on_gpu.can_fault) faulting_ = i + 1;
     }
     if (faulting_ == 0) return;
-    char* end = sequence_.scratch + sequence_.sized.scratch_bytes;
+    char* end = scratch_.data() + sequence_.sized.scratch_bytes;
     watch_.emplace(queue_, reinterpret_cast<Fault*>(end) - 1);
   }
 
-  void run(const std::function<void()>& before_waiting) {
+  void run() {
     const std::size_t all = sequence_.sized.launches.size();
     if (is_free_to_wait_ && LaunchLog::is_any_open()) {
-      before_waiting();
+      sequence_.before_waiting();
       while (next_ < all) enqueue_and_log();
     } else if (is_free_to_wait_ && sequence_.sized.replays && all > 1) {
-      std::vector<void*> key = sequence_.addresses;
-      key.push_back(sequence_.scratch);
+      std::vector<void*> key = addresses_;
+      key.push_back(scratch_.data());
       sequence_.sized.replays->run(queue_, key, [&](Handle stream) {
         next_ = used_ = 0;
         enqueue(stream, all);
@@ -43,7 +50,7 @@ class Runner {
     if (watch_) watch_->send();
     enqueue(queue_.stream(), all);
     if (!watch_) return;
-    before_waiting();
+    sequence_.before_waiting();
     const auto [fault, launch] = watch_->receive();
     raise_if_set(fault, sequence_.subgraph.launches.at(launch).suspects);
   }
@@ -56,7 +63,7 @@ class Runner {
       // After a fault, no later launch may change the caller's tensors.
       const bool looks = watch_ && (division.on_gpu.can_fault || touches_update);
       launch(stream, queue_.device(), sequence_.kernels[step.kernel].code, division.on_gpu,
-             {sequence_.addresses.data() + used_, step.buffers.size()}, sizes, sequence_.scratch,
+             {addresses_.data() + used_, step.buffers.size()}, sizes, scratch_.data(),
              {looks ? watch_->record() : nullptr, static_cast<std::int64_t>(next_)});
       used_ += step.buffers.size();
     }
@@ -70,8 +77,10 @@ class Runner {
     LaunchLog::add(kernel, sizes, std::chrono::ceil<LaunchLog::Clock::duration>(took));
   }
 
+  const Sequence& sequence_;
+  Workspace scratch_;  ///< If a launch can fault, it ends with room for that.
   Queue queue_;
-  Sequence sequence_;
+  std::vector<void*> addresses_;  ///< The buffers of one launch after another.
   bool is_free_to_wait_ = false;
   std::size_t faulting_ = 0;  ///< The launches up to the last that can fault.
   std::optional<FaultWatch> watch_;
@@ -81,8 +90,9 @@ class Runner {
 
 }  // namespace
 
-void run(Device device, Sequence sequence, const std::function<void()>& before_waiting) {
-  Runner(device, std::move(sequence)).run(before_waiting);
+void run(const Sequence& sequence) {
+  Runner(sequence).run();
+  std::ranges::for_each(sequence.subgraph.launches, sequence.retire);
 }
 
 }  // namespace tilestitch::cuda

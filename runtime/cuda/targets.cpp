@@ -68,7 +68,7 @@ Target typical_gpu(const std::string& architecture, std::vector<std::string> fea
   for (const Typical& it : kTypical) {
     if (name_of(it.architecture) == architecture) typical = it;
   }
-  Target target{std::string(kTriple), architecture, std::move(features)};
+  Target target{std::string(kTriple), architecture, std::move(features), BackendId::kCuda};
   target.multiprocessors = typical.multiprocessors;
   target.shared_bytes = std::int64_t{typical.shared_kib} << 10;
   target.l3_bytes = std::int64_t{typical.l2_mib} << 20;

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <set>
 
 #include "autotune/search.h"
 #include "autotune/test_bench.h"
@@ -89,13 +91,13 @@ TEST_CASE("the bench rejects a variant that is wrong or skips work") {
   const Target target = find_target("host");
   const autotune::Problem problem{program.kernels[0], target};
   const auto ranking = autotune::rank_configs(problem);
-  const auto source = codegen::emit(problem.kernel(), ranking.front().config, target);
+  const auto source = ranking.front().config.emit(problem.kernel(), target);
   auto shallow = source;
   const std::string depth = ".depth = 260,";
   shallow.text.replace(shallow.text.find(depth), depth.size(), ".depth = 259,");
   auto lazy = source;
   lazy.division.tasks = lazy.division.tasks - 1;
-  const auto other = codegen::emit(problem.kernel(), ranking.back().config, target);
+  const auto other = ranking.back().config.emit(problem.kernel(), target);
   const auto variants =
       codegen::KernelStore(plain_settings(), target).load({source, other, shallow, lazy});
 

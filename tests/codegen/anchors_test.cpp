@@ -56,9 +56,9 @@ TEST_CASE("products with packed weights are right") {
 TEST_CASE("products of bf16 pairs are right for either layout, with odd strides and packed") {
   const auto narrowed = [](const Graph& graph) {
     Target with_pairs;
-    with_pairs.multiplies_pairs = true;
+    with_pairs.features = {"+avx512bf16"};
     Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, with_pairs));
-    REQUIRE(lowered(narrow).kernels.at(0).kernel.anchor.value().terms == 2);
+    REQUIRE(operand_dtype(lowered(narrow).kernels.at(0).kernel, 0) == DType::bf16);
     return narrow;
   };
   for (const int layout : {0, 1, 2, 3}) {
@@ -90,7 +90,7 @@ TEST_CASE("products of few rows are right across several panels") {
       const ir::Value x = input(graph, {2, rows, 151});
       graph.outputs = {ops::matmul(x, input(graph, {2, 151, 765}, DType::f32, true))};
       check_with_configs(ir::freeze(graph, target).main, target, [&](const auto& space) {
-        CHECK(std::get<codegen::MatmulConfig>(space.back()).tile_vectors > target.panel_vectors());
+        CHECK(space.back().knob("tile").value() > codegen::sides(rows, target.panel_vectors()));
         return space.back();
       });
     }

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "autotune/cost_model.h"
+#include "autotune/ranking.h"
 #include "codegen/cpu/clang.h"
 #include "tests/support/harness.h"
 
@@ -33,16 +33,17 @@ TEST_CASE("each family of kernel compiles for Arm and for x86") {
     for (const fusion::PlannedKernel& planned : program.kernels) {
       const auto ranking = autotune::rank_configs({planned, target});
       for (const auto& [config, cycles] : {ranking.front(), ranking.back()}) {
-        const std::string source = codegen::emit(planned.kernel, config, target).text;
-        CHECK(machine_of(codegen::compile_object(source, target)) == machine);
+        const std::string source = config.emit(planned.kernel, target).text;
+        CHECK(machine_of(codegen::cpu::compile_object(source, target)) == machine);
       }
     }
   }
 }
 
 TEST_CASE("source that does not compile is an internal error, not an abort") {
-  check_throws<InternalError>([] { codegen::compile_object("int broken(", find_target("host")); },
-                              {"does not compile", "int broken("});
+  check_throws<InternalError>(
+      [] { codegen::cpu::compile_object("int broken(", find_target("host")); },
+      {"does not compile", "int broken("});
 }
 
 }  // namespace tilestitch::test

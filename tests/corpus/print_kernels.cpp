@@ -7,7 +7,7 @@
 #include <fstream>
 #include <span>
 
-#include "autotune/cost_model.h"
+#include "autotune/ranking.h"
 #include "base/text.h"
 #include "driver/pipeline.h"
 #include "runtime/cuda/targets.h"
@@ -56,7 +56,7 @@ std::string text_of(const autotune::Problem& problem) {
   std::string text = fmt::format("// {} launches; {} configs, ranked as {}\n",
                                  problem.planned.launches, ranking.size(), digest({estimates}));
   for (const std::size_t rank : std::set{std::size_t{0}, ranking.size() / 2, ranking.size() - 1})
-    text += text_of(codegen::emit(problem.kernel(), ranking[rank].config, problem.target));
+    text += text_of(ranking[rank].config.emit(problem.kernel(), problem.target));
   return text;
 }
 

@@ -5,18 +5,14 @@
 namespace tilestitch::test {
 namespace {
 
-using codegen::GpuAttentionConfig;
-using codegen::GpuMatmulConfig;
-
 /// One step of bf16, for results from 1 to 2.
 constexpr double kRounded = 0x1p-7;
 
-template <class Config>
-void check_where(const Graph& graph, std::function<bool(const Config&)> suits,
-                 const std::vector<Bindings>& sizes = {{}}, double tolerance = kTolerance) {
+void check_anchors_where(const Graph& graph, Predicate suits,
+                         const std::vector<Bindings>& sizes = {{}}, double tolerance = kTolerance) {
   const Target target = find_target("cuda");
-  check_with_configs(ir::narrow_products(graph, target), target, where(std::move(suits)), sizes,
-                     tolerance);
+  check_with_configs(ir::narrow_products(graph, target), target, where("splits", std::move(suits)),
+                     sizes, tolerance);
 }
 
 std::string source_of(const Graph& graph, const Settings& settings = gpu_settings()) {
@@ -71,8 +67,8 @@ TEST_CASE("products are right in batches, in f64, and with nothing to sum") {
 TEST_CASE("a deep product is split over blocks") {
   if (!has_gpus()) return;
   for (const DType dtype : {DType::bf16, DType::f32}) {
-    check_where<GpuMatmulConfig>(linear(dtype, 1, {5, 1000, 24}),
-                                 [](const auto& it) { return it.splits == 8; });
+    check_anchors_where(linear(dtype, 1, {5, 1000, 24}),
+                        [](const auto& it) { return it.knob("splits") == 8; });
   }
 }
 
@@ -92,10 +88,10 @@ TEST_CASE("products read overlapping windows where they lie") {
 TEST_CASE("cuBLASLt gives the same products, with its own epilogue or ours") {
   if (!has_gpus()) return;
   REQUIRE(cuda::has_cublaslt());
-  const auto by_library = [](const GpuMatmulConfig& it) { return it.by_library; };
+  const auto by_library = [](const codegen::Config& it) { return it.family->is_library; };
   for (const int layout : {0, 1, 2, 3}) {
     const DType dtype = std::array{DType::f32, DType::bf16, DType::f16, DType::f64}.at(layout);
-    check_where<GpuMatmulConfig>(linear(dtype, layout, {41, 24, 72}), by_library);
+    check_anchors_where(linear(dtype, layout, {41, 24, 72}), by_library);
     Graph graph;
     graph.symbols = {{"m", 9}};
     const ir::Value a =
@@ -104,7 +100,7 @@ TEST_CASE("cuBLASLt gives the same products, with its own epilogue or ours") {
         ops::matmul(a, ops::widen(matrices(graph, {2, 3, 24, 40}, layout % 2 == 1, dtype)));
     graph.outputs = {
         ops::cast(layout == 0 ? product : product + ops::widen(input(graph, {40}, dtype)), dtype)};
-    check_where<GpuMatmulConfig>(graph, by_library, {{{"m", 9}}, {{"m", 1}}, {{"m", 0}}});
+    check_anchors_where(graph, by_library, {{{"m", 9}}, {{"m", 1}}, {{"m", 0}}});
   }
 }
 
@@ -118,8 +114,8 @@ TEST_CASE("flash attention is right when causal or masked, over several blocks o
     const ir::Value value = input(graph, {2, 150, dtype == DType::f16 ? 21 : 64}, dtype);
     graph.outputs = {ops::attention(query, key, value, {}, true, {}),
                      ops::attention(query, key, value, input(graph, {70, 150}, dtype), false, 0.1)};
-    check_where<GpuAttentionConfig>(
-        graph, [](const auto& it) { return it.warp_rows > 0; }, {{}}, tolerance);
+    check_anchors_where(
+        graph, [](const auto& it) { return it.knob("queries").has_value(); }, {{}}, tolerance);
   }
 }
 
@@ -135,7 +131,7 @@ TEST_CASE("attention for decoding is split over the keys, also where a query see
       ops::attention_with_lse(input(graph, {1, 2, 3, 16}), shared, shared, mask, false, {});
   graph.outputs = {output, lse};
   const std::vector<Bindings> sizes{{{"keys", 300}}, {{"keys", 1}}, {{"keys", 0}}};
-  check_where<GpuAttentionConfig>(graph, [](const auto& it) { return it.splits == 4; }, sizes);
+  check_anchors_where(graph, [](const auto& it) { return it.knob("splits") == 4; }, sizes);
   check_sampled(graph, 1, sizes);
 }
 

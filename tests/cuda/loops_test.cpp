@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "codegen/generator.h"
 #include "compiler/ir/text.h"
 #include "compiler/ops/selection.h"
 #include "tests/cuda/support.h"
@@ -10,11 +11,8 @@
 namespace tilestitch::test {
 namespace {
 
-using codegen::GpuLoopConfig;
-
-void check_where(const Graph& graph, std::function<bool(const GpuLoopConfig&)> suits,
-                 const std::vector<Bindings>& sizes = {{}}) {
-  check_with_configs(graph, find_target("cuda"), where(std::move(suits)), sizes);
+void check_where(const Graph& graph, Predicate suits, const std::vector<Bindings>& sizes = {{}}) {
+  check_with_configs(graph, find_target("cuda"), where("threads", std::move(suits)), sizes);
 }
 
 /// RANDOM_GRAPHS in the environment asks for a longer run, and FIRST_SEED for other graphs.
@@ -56,7 +54,7 @@ TEST_CASE("wide loads and stores are right for ragged ends, offsets and broadcas
     const ir::Value y = input(graph, {7, 49}, dtype);
     graph.outputs = {
         x * x, ops::slice(y, 1, 1, 48) + input(graph, {48}, dtype) * input(graph, {7, 1}, dtype)};
-    check_where(graph, [](const auto& it) { return it.vector == 8; },
+    check_where(graph, [](const auto& it) { return it.knob("vector") == 8; },
                 {{{"n", 1003}}, {{"n", 5}}, {{"n", 0}}});
   }
 }
@@ -69,7 +67,7 @@ TEST_CASE("transposes go through shared memory") {
     const ir::Value turned = ops::cast(matrices(graph, shape, true, DType::f16), DType::f32);
     graph.outputs = {turned + input(graph, shape) * matrices(graph, shape, true)};
     check_where(graph, [tile = tile, vector = vector](const auto& it) {
-      return it.tile == tile && it.vector == vector;
+      return it.knob("transposed") == tile && it.knob("vector") == vector;
     });
   }
 }
@@ -81,8 +79,9 @@ TEST_CASE("rows are reduced by a thread, a part of a warp, a warp and a block") 
   graph.outputs = {ops::softmax(x, -1),
                    ops::layer_norm(x, 1, input(graph, {1048}), {}, 1e-5).output};
   for (const int lanes : {1, 8, 32, 128, 1024})
-    check_where(graph, [&](const auto& it) { return it.lanes == lanes && !it.across_rows; });
-  check_where(graph, [](const auto& it) { return it.across_rows; });
+    check_where(
+        graph, [&](const auto& it) { return it.knob("lanes") == lanes && it.knob("across") == 0; });
+  check_where(graph, [](const auto& it) { return it.knob("across") == 1; });
 }
 
 TEST_CASE("rows of symbolic length are right when they outgrow their example") {
@@ -153,10 +152,13 @@ TEST_CASE("the parts of a concat are read in whole vectors") {
   Graph graph;
   const auto part = [&](std::int64_t width) { return input(graph, {5, width}, DType::bf16); };
   graph.outputs = {ops::concat({part(16), part(24), part(4), part(12)}, 1)};
-  check_where(graph, [](const auto& it) { return it.vector == 8; });
-  const std::string source = codegen::emit(lowered(graph).kernels.at(0).kernel,
-                                           GpuLoopConfig{.vector = 8}, find_target("cuda"))
-                                 .text;
+  const auto is_wide = [](const auto& it) { return it.knob("vector") == 8; };
+  check_where(graph, is_wide);
+  const fusion::Lowered program = lowered(graph);
+  const Target target = find_target("cuda");
+  const codegen::Config config =
+      where("threads", is_wide)(codegen::config_space({program.kernels.at(0), target}));
+  const std::string source = config.emit(program.kernels[0].kernel, target).text;
   CHECK(mentions(source, "Pack<bf16, 8>::load(&in1["));
 }
 
@@ -168,11 +170,11 @@ TEST_CASE("of colliding updates the last wins, and combining ones all count") {
       graph.outputs = {ops::index_put(input(graph, {5, 12}, dtype),
                                       {input(graph, {40}, DType::i64)},
                                       input(graph, {40, 12}, dtype), combine, false)};
-      check_where(graph, [&](const auto& it) { return !it.in_order; });
+      check_where(graph, [&](const auto& it) { return it.knob("in order") != 1; });
       if (dtype != DType::f32) continue;
       int in_order = 0;
       check_with_configs(graph, find_target("cuda"), [&](const auto& space) {
-        in_order += std::get<GpuLoopConfig>(space.back()).in_order ? 1 : 0;
+        in_order += space.back().knob("in order") == 1 ? 1 : 0;
         return space.back();
       });
       CHECK(in_order == 1);

@@ -23,7 +23,7 @@ bool skip_because(const std::string& reason) {
 }  // namespace
 
 bool has_gpus(int count) {
-  if (!codegen::nvrtc_is_available()) return skip_because("NVRTC is not installed");
+  if (!codegen::cuda::nvrtc_is_available()) return skip_because("NVRTC is not installed");
   if (cuda_device_count() == 0)
     return skip_because("there is no GPU, nor the CUDA toolkit that the simulator is built with");
   return cuda_device_count() >= count || skip_because("there are too few GPUs");
@@ -70,19 +70,15 @@ void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>&
   }
 }
 
-template <class Config>
-Chooser where(std::function<bool(const Config&)> suits) {
-  return [suits = std::move(suits)](std::vector<codegen::Config> space) {
-    if (!std::holds_alternative<Config>(space.front())) return space.front();
+Chooser where(std::string_view knob, Predicate suits) {
+  return [knob, suits = std::move(suits)](std::vector<codegen::Config> space) {
+    if (std::ranges::none_of(space, [&](const auto& it) { return it.knob(knob).has_value(); }))
+      return space.front();
     INFO("the first config is " << to_string(space.front()));
-    std::erase_if(space, [&](const auto& it) { return !suits(std::get<Config>(it)); });
+    std::erase_if(space, std::not_fn(suits));
     REQUIRE_FALSE(space.empty());
     return space[below(space.size())];
   };
 }
-
-template Chooser where(std::function<bool(const codegen::GpuLoopConfig&)>);
-template Chooser where(std::function<bool(const codegen::GpuMatmulConfig&)>);
-template Chooser where(std::function<bool(const codegen::GpuAttentionConfig&)>);
 
 }  // namespace tilestitch::test

@@ -34,8 +34,9 @@ Tensor noise(const Sizes& shape, float scale = 1);
 void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>& sizes = {{}},
                    double tolerance = kTolerance, const Target& target = find_target("cuda"));
 
-/// Picks a random one of the configs that `suits` takes, of which there must be some.
-template <class Config>
-Chooser where(std::function<bool(const Config&)> suits);
+/// For the kernels that have this knob, picks a random one of the configs that `suits` takes, of
+/// which there must be some.
+using Predicate = std::function<bool(const codegen::Config&)>;
+Chooser where(std::string_view knob, Predicate suits);
 
 }  // namespace tilestitch::test

@@ -37,20 +37,26 @@ TEST_CASE("ptxas reports registers and spills") {
   if (!has_gpus()) return;
   Graph graph;
   graph.outputs = {ops::matmul(input(graph, {256, 64}), input(graph, {64, 256}))};
-  const fusion::Kernel kernel = lowered(graph).kernels.at(0).kernel;
+  const fusion::Lowered program = lowered(graph);
   const Target target = find_target("sm_90");
-  const auto resources = [&](const codegen::GpuMatmulConfig& config) {
-    const std::string cubin =
-        codegen::compile_cubin(codegen::emit(kernel, config, target).text, target);
+  const auto is_large = [](const auto& it) { return it.knob("block") == codegen::sides(128, 128); };
+  const std::string source =
+      where("block", is_large)(codegen::config_space({program.kernels.at(0), target}))
+          .emit(program.kernels[0].kernel, target)
+          .text;
+  const auto resources = [&](std::string text, std::string_view bounds) {
+    const std::string_view written = "__launch_bounds__(256)";
+    text.replace(text.find(written), written.size(), bounds);
+    const std::string cubin = codegen::cuda::compile_cubin(text, target);
     Elf64_Ehdr header{};
     std::memcpy(&header, cubin.data(), sizeof header);
     CHECK(header.e_machine == EM_CUDA);
-    return codegen::resources_of(cubin);
+    return codegen::cuda::resources_of(cubin);
   };
-  const codegen::Resources modest = resources({32, 32, 8, 4, 4, 2});
+  const codegen::cuda::Resources modest = resources(source, "__launch_bounds__(256)");
   CHECK((modest.registers >= 16 && modest.spilled_bytes == 0));
   // 1024 threads have 64 registers each, which their sums alone would fill.
-  CHECK(resources({256, 256, 8, 8, 8, 2}).spilled_bytes > 0);
+  CHECK(resources(source, "__launch_bounds__(1024)").spilled_bytes > 0);
 }
 
 TEST_CASE("a target that no GPU here has is refused by name") {

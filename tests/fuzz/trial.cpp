@@ -4,8 +4,8 @@
 #include <cmath>
 #include <random>
 
-#include "autotune/space.h"
 #include "base/text.h"
+#include "codegen/generator.h"
 #include "codegen/kernel_store.h"
 #include "compiler/interpreter/interpreter.h"
 #include "driver/pipeline.h"
@@ -28,9 +28,9 @@ class RandomlyTuned {
     for (std::size_t part = 0; part < planned_.kernels.size(); ++part) {
       std::vector<codegen::Source> sources;
       for (const fusion::PlannedKernel& it : planned_.kernels[part].all) {
-        const auto space = autotune::config_space({it, store.target(), threads});
+        const auto space = codegen::config_space({it, store.target(), threads});
         const codegen::Config& config = space[random() % space.size()];
-        sources.push_back(codegen::emit(it.kernel, config, store.target()));
+        sources.push_back(config.emit(it.kernel, store.target()));
         // Small kernels would otherwise never be divided.
         sources.back().division.grain = static_cast<std::int64_t>(1 + random() % 3);
         configs += fmt::format("\n{}: {}", summary_of(it.kernel), to_string(config));

@@ -1,13 +1,13 @@
 #include "tests/support/harness.h"
 
-#include "autotune/space.h"
 #include "base/text.h"
+#include "codegen/generator.h"
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/passes/passes.h"
 #include "driver/frozen_weights.h"
-#include "runtime/cuda/cublaslt.h"
+#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "tests/support/loader.h"
 
@@ -44,10 +44,10 @@ void check_with_configs(const Graph& graph, const Target& target, const Chooser&
   const fusion::Lowered program = lowered(graph);
   std::vector<codegen::Source> sources;
   for (const fusion::PlannedKernel& planned : program.kernels) {
-    const bool has_library = target.is_gpu() && cuda::has_cublaslt();
+    const bool has_library = backend_of(target).has_library();
     const codegen::Config config =
-        choose(autotune::config_space({planned, target, 1, false, has_library}));
-    sources.push_back(codegen::emit(planned.kernel, config, target));
+        choose(codegen::config_space({planned, target, 1, false, has_library}));
+    sources.push_back(config.emit(planned.kernel, target));
   }
   INFO(target.cpu << "\n" << join(sources, "\n", &codegen::Source::text));
   const auto kernels = codegen::KernelStore(plain_settings(), target).load(sources);

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/config.h"
+#include "codegen/family.h"
 #include "compiler/fusion/lower.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/indexing.h"

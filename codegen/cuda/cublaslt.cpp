@@ -1,16 +1,19 @@
-// Products by cuBLASLt. It writes the result itself if the epilogue only adds a row and rounds.
-// Any other epilogue is a pass of ours.
+// The family of products by cuBLASLt. It writes the result itself if the epilogue only adds a row
+// and rounds. Any other epilogue is a pass of ours.
 #include <algorithm>
+
+#include <cmath>
 
 #include "base/number.h"
 #include "codegen/cuda/anchor_writer.h"
+#include "codegen/family.h"
 #include "runtime/cuda/gpu.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cuda {
 namespace {
 
 using Kind = Instruction::Kind;
-using Product = cuda::LibraryProduct<Sym>;
+using Product = tilestitch::cuda::LibraryProduct<Sym>;
 using Matrix = Product::Matrix;
 
 bool is_fixed(const Sym& offset) {
@@ -20,7 +23,7 @@ bool is_fixed(const Sym& offset) {
 }
 
 bool is_aligned(const Sym& offset, DType dtype) {
-  return is_fixed(offset) && mod(offset * bytes_of(dtype), cuda::kAlignment) == 0;
+  return is_fixed(offset) && mod(offset * bytes_of(dtype), tilestitch::cuda::kAlignment) == 0;
 }
 
 /// Nothing if the library cannot describe its layout.
@@ -89,11 +92,15 @@ std::vector<Matrix> direct_results(const Kernel& kernel) {
   return {};
 }
 
-}  // namespace
+struct LibraryCall {};
 
-bool can_use_library(const Kernel& kernel) { return operands_of(kernel).has_value(); }
+std::string name_of(const LibraryCall& /*call*/) { return "cublaslt"; }
+Knobs knobs_of(const LibraryCall& /*call*/) { return {}; }
+double cycles_of(const Problem& /*problem*/, const LibraryCall& /*call*/) { return HUGE_VAL; }
 
-void write_library_product(GpuAnchorWriter& writer, int vector, const Target& target) {
+Source source_of(const Kernel& kernel, const LibraryCall& call, const Target& target) {
+  constexpr int kVector = 4;  // Of our own epilogue.
+  AnchorWriter writer(kernel, name_of(call), "matmul");
   Product product = operands_of(writer.kernel()).value();
   product.rounds_to_tf32 = product.matrices[0].dtype == DType::f32 && target.has("+tf32");
   writer.reserve("char", Product::kWorkspaceBytes);
@@ -102,13 +109,26 @@ void write_library_product(GpuAnchorWriter& writer, int vector, const Target& ta
     results = {{Product::kScratch, writer.anchor().dtype, true, 0, product.columns,
                 product.rows * product.columns}};
     const std::string first = writer.reserve_slabs(1, product.columns).first;
-    writer.write_second_pass(vector, [&](int taken) {
+    writer.write_second_pass(kVector, [&](int taken) {
       return fmt::format("Pack<{}, {}>::load({} + {})", writer.anchor().dtype, taken, first,
                          variable_name(writer.column()));
     });
   }
   std::ranges::copy(results, std::back_inserter(product.matrices));
   writer.add(std::move(product));
+  return writer.finish();
 }
 
-}  // namespace tilestitch::codegen
+bool suits_library(const Problem& problem) {
+  return problem.may_use_library && is_anchored_on(problem.kernel(), ir::Op::matmul) &&
+         operands_of(problem.kernel()).has_value();
+}
+
+}  // namespace
+
+extern const Family kCublasLt{
+    .accepts = suits_library,
+    .space = [](const Problem&) { return std::vector{Config(LibraryCall{})}; },
+    .is_library = true};
+
+}  // namespace tilestitch::codegen::cuda

@@ -1,11 +1,15 @@
-// What shapes an object besides its source. It needs none of LLVM's headers.
+#include "codegen/generator.h"
+
 #include "base/text.h"
 #include "codegen/cpu/clang.h"
-#include "codegen/cuda/nvrtc.h"
-#include "kernels/embedded.h"
 #include "runtime/cpu/linker.h"
 
-namespace tilestitch::codegen {
+namespace tilestitch::codegen::cpu {
+
+#define TILESTITCH_CPU_FAMILIES kLoops, kMatmul, kAttention, kFewQueries
+
+extern const Family TILESTITCH_CPU_FAMILIES;
+constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CPU_FAMILIES};
 
 std::vector<std::string> flags_for(const Target& target) {
   // clang-format off
@@ -26,11 +30,13 @@ std::vector<std::string> flags_for(const Target& target) {
   return flags;
 }
 
-Digest toolchain_digest(const Target& target) {
-  static const Digest of_headers = digest({join(embedded_headers(), "", &EmbeddedHeader::text)});
-  const std::string headers = to_string(of_headers);
-  if (target.is_gpu()) return digest({to_string(nvrtc_digest(target)), headers});
-  return digest({llvm_version(), join(flags_for(target), " "), headers});
-}
+}  // namespace tilestitch::codegen::cpu
 
-}  // namespace tilestitch::codegen
+constinit const tilestitch::codegen::Generator tilestitch::codegen::kCpu{
+    .families = cpu::kFamilies,
+    .compile = cpu::compile_object,
+    .compiler_identity =
+        [](const Target& it) {
+          return fmt::format("{} {}", llvm_version(), join(cpu::flags_for(it), " "));
+        },
+    .source_suffix = ".cpp"};

@@ -1,15 +1,18 @@
 #pragma once
 
-#include "codegen/cpu/choices.h"
 #include "compiler/fusion/lower.h"
+#include "runtime/target.h"
 
-namespace tilestitch::autotune {
-
-using codegen::Config;
+namespace tilestitch::codegen {
 
 inline double real(std::int64_t count) { return static_cast<double>(count); }
 
-/// A kernel in the circumstances that it is tuned for.
+/// Of the kernel's vectors on a CPU.
+inline int lanes_of(const fusion::Kernel& kernel, const Target& target) {
+  return target.lanes(bytes_of(kernel.anchor ? kernel.anchor->dtype : DType::f32));
+}
+
+/// A kernel, with the sizes and the machine that it is tuned for.
 struct Problem {
   const fusion::PlannedKernel& planned;
   const Target& target;
@@ -19,7 +22,8 @@ struct Problem {
   bool may_use_library = false;
 
   const fusion::Kernel& kernel() const { return planned.kernel; }
-  int lanes() const { return codegen::lanes_of(kernel(), target); }
+  const fusion::Anchor& anchor() const { return kernel().anchor.value(); }
+  int lanes() const { return lanes_of(kernel(), target); }
   /// An expression of the kernel, at its typical sizes.
   std::int64_t typical(const Sym& size) const {
     return size.is_constant() ? size.constant()
@@ -38,4 +42,4 @@ struct Problem {
   }
 };
 
-}  // namespace tilestitch::autotune
+}  // namespace tilestitch::codegen

@@ -2,13 +2,15 @@
 
 #include <vector>
 
-#include "autotune/problem.h"
+#include "codegen/generator.h"
 
 namespace tilestitch::autotune {
 
+using codegen::Config;
+using codegen::Problem;
+
 struct Estimate {
   Config config;
-  /// Of one launch. Good enough to rank configs and kernels, and for nothing else.
   double cycles = 0;
 };
 

@@ -2,10 +2,7 @@
 
 #include <string>
 
-#include "codegen/config.h"
-#include "compiler/fusion/kernel.h"
 #include "runtime/launch.h"
-#include "runtime/target.h"
 
 namespace tilestitch::codegen {
 
@@ -14,7 +11,5 @@ struct Source {
   std::string text;
   Division<Sym> division;
 };
-
-Source emit(const fusion::Kernel& kernel, const Config& config, const Target& target);
 
 }  // namespace tilestitch::codegen

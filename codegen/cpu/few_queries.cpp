@@ -1,0 +1,96 @@
+// The family of attention with too few queries to fill a vector, as in decoding.
+
+#include <algorithm>
+
+#include "base/number.h"
+#include "codegen/cpu/anchor_writer.h"
+#include "codegen/cpu/cost_model.h"
+#include "codegen/cpu/tiles.h"
+#include "codegen/family.h"
+
+namespace tilestitch::codegen::cpu {
+namespace {
+
+struct FewQueriesTiling {
+  int queries = 1;  ///< Of one task, which share each block of keys and values.
+  std::int64_t block_keys = 1;
+};
+
+std::string name_of(const FewQueriesTiling& it) {
+  return fmt::format("queries={},keys={}", it.queries, it.block_keys);
+}
+
+Knobs knobs_of(const FewQueriesTiling& it) {
+  return {{"queries", it.queries}, {"keys", it.block_keys}};
+}
+
+Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Target& target) {
+  // The vectors of a value's row that are summed at once.
+  constexpr std::int64_t kMostVectors = 8;
+  constexpr std::int64_t kVectorsForAnyWidth = 4;
+  // A multiply-add that waits for memory takes about four times as long.
+  constexpr std::int64_t kWorkPerClaim = AnchorWriter::kWorkPerClaim / 4;
+
+  AnchorWriter writer(kernel, name_of(tiling), "few_queries", lanes_of(kernel, target));
+  const auto& [queries, block_keys] = tiling;
+  const fusion::Anchor& attention = writer.anchor();
+  const int lanes = writer.lanes();
+  const Sym value_width = value_width_of(kernel);
+  const Sym needed = ceil_div(value_width, lanes);
+  const std::int64_t vectors = needed.is_constant()
+                                   ? std::clamp<std::int64_t>(needed.constant(), 1, kMostVectors)
+                                   : kVectorsForAnyWidth;
+  const bool has_tail = mod(attention.depth, lanes) != 0 || mod(value_width, vectors * lanes) != 0;
+  writer.open_parts(
+      ceil_div(writer.rows(), queries),
+      attention.keys * (attention.depth + writer.columns()) * min(writer.rows(), queries),
+      kWorkPerClaim);
+  writer.reserve(
+      (block_keys + (attention.depth + writer.columns() + (vectors + 2) * lanes) * queries) *
+      bytes_of(attention.dtype));
+  writer.write_attention_problem();
+  return writer.finish_with_epilogue(fmt::format("few_queries<{}, {}, {}, Kind>(problem, {}",
+                                                 queries, vectors, has_tail, block_keys));
+}
+
+double cycles_of(const Problem& problem, const FewQueriesTiling& tiling) {
+  const fusion::Anchor& anchor = problem.anchor();
+  const double queries = real(problem.outer_extent(-2));
+  const double value_width = real(problem.outer_extent(-1));
+  const double width = value_width + real(problem.typical(anchor.depth));
+  const double keys = std::max(real(problem.typical(anchor.keys)), 1.0);
+  const double bytes = width * real(bytes_of(anchor.dtype));
+  const bool fits_l1 = real(tiling.block_keys) * bytes <= real(problem.target.l1_bytes);
+  const double fetching = fits_l1 ? 1 : 2;
+  const double per_key = (width + info(ir::Op::exp).cost) / problem.lanes() / kPorts + fetching;
+  const double parts = blocks(queries, tiling.queries);
+  // A block of keys has two tiles: its scores, and its values.
+  const double cycles =
+      queries * (keys * per_key + blocks(keys, real(tiling.block_keys)) * 2 * kCyclesPerTile) +
+      parts * keys * bytes * kExposed / kL3BytesPerCycle;
+  const double batch = problem.points(problem.kernel().outer) / (queries * value_width);
+  return in_parallel(problem, batch * cycles, batch * parts);
+}
+
+bool has_few_queries(const Problem& problem) {
+  constexpr std::int64_t kMostQueries = 16;  // The widest vector.
+  const auto is_contiguous = [](const fusion::Anchor::Matrix& it) { return it.column_stride == 1; };
+  return is_anchored_on(problem.kernel(), ir::Op::attention) && !problem.anchor().causal &&
+         std::ranges::all_of(problem.anchor().operands, is_contiguous) &&
+         provably_at_most(problem.kernel().row().extent(), kMostQueries);
+}
+
+std::vector<Config> few_queries_space(const Problem& problem) {
+  std::vector<Config> space;
+  for (const auto count : even_blocks(problem.kernel().row().extent(), problem, 1, {1, 2, 4, 8})) {
+    for (const std::int64_t keys : {64, 32, 128, 256})
+      space.emplace_back(FewQueriesTiling{static_cast<int>(count), keys});
+  }
+  return space;
+}
+
+}  // namespace
+
+extern const Family kFewQueries{has_few_queries, few_queries_space};
+
+}  // namespace tilestitch::codegen::cpu

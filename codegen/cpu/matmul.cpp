@@ -1,0 +1,310 @@
+// The family of cache-tiled matrix products, and of convolutions that read their windows in place.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/number.h"
+#include "codegen/cpu/anchor_writer.h"
+#include "codegen/cpu/cost_model.h"
+#include "codegen/cpu/tiles.h"
+#include "codegen/family.h"
+#include "runtime/engine.h"
+#include "runtime/memory.h"
+
+namespace tilestitch::codegen::cpu {
+namespace {
+
+struct MatmulTiling {
+  const Engine* engine = nullptr;
+  RegisterTile tile;
+  std::int64_t block_rows = 1;     ///< One task's block of the result.
+  std::int64_t block_columns = 1;  ///< A multiple of the register tile's width.
+  std::int64_t block_depth = 1;
+  bool packs_left = false;
+};
+
+std::string name_of(const MatmulTiling& it) {
+  return fmt::format("tile={}x{},block={}x{}x{}{}", it.tile.rows, it.tile.vectors, it.block_rows,
+                     it.block_columns, it.block_depth, it.packs_left ? ",packed" : "");
+}
+
+Knobs knobs_of(const MatmulTiling& it) {
+  return {{"tile", sides(it.tile.rows, it.tile.vectors)},
+          {"block rows", it.block_rows},
+          {"block columns", it.block_columns},
+          {"block depth", it.block_depth},
+          {"packs left", it.packs_left ? 1 : 0}};
+}
+
+/// The columns of a panel of frozen weights, or 0 if the kernel packs the right operand itself.
+std::int64_t packed_width_of(const fusion::Anchor& product) {
+  return product.op == ir::Op::packed_matmul ? product.operands[1].row_stride.constant() : 0;
+}
+
+// --- Source ---
+
+std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tiling) {
+  // A narrower tile for the last columns is worth compiling if it saves one column in this many.
+  constexpr std::int64_t kLeastSaving = 25;
+  const int lanes = writer.lanes();
+  const std::int64_t width = std::int64_t{tiling.tile.vectors} * lanes;
+  const std::int64_t packed_width = packed_width_of(writer.anchor());
+  const Sym height = min(writer.rows(), tiling.block_rows);
+  const std::int64_t tiles =
+      ceil_div(height.is_constant() ? height.constant() : tiling.block_rows, tiling.tile.rows);
+  // A row that is not packed may straddle one more line of the cache.
+  const std::int64_t row_bytes =
+      width * bytes_of(operand_dtype(writer.kernel(), 1)) + (packed_width > 0 ? 0 : kAlignment);
+  const std::int64_t step_bytes = row_bytes * tiling.tile.unroll() * tiling.engine->terms;
+  // The CPU follows the streams of several panels by itself.
+  const bool spans_panels = packed_width > 0 && width > packed_width;
+  const std::int64_t prefetches =
+      spans_panels ? 0 : ceil_div(step_bytes, kAlignment * std::max<std::int64_t>(tiles, 1));
+  const Sym& columns = writer.columns();
+  const std::int64_t last = columns.is_constant() ? ceil_div(columns.constant() % width, lanes) : 0;
+  const bool narrows =
+      last > 0 && (tiling.tile.vectors - last) * lanes * kLeastSaving >= columns.constant();
+  return fmt::format("Feeding<{}, {}, {}, {}>", packed_width, tiling.packs_left, prefetches,
+                     narrows ? last : 0);
+}
+
+void write_windows(AnchorWriter& writer) {
+  Writer& out = writer.out();
+  const auto& windows = writer.anchor().windows;
+  if (!windows) return out.line("const NoWindows windows;");
+  out.open("const Windows windows", "};");
+  out.line("{},", index_text(windows->run_length));
+  for (const auto& [variable, offset] : {std::pair(writer.kernel().row(), windows->row_offset),
+                                         std::pair(windows->run, windows->run_offset)}) {
+    out.line("[&](i64 {}) -> i64 {{ return {}; }},", variable_name(variable), index_text(offset));
+  }
+  out.close();
+}
+
+Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
+  AnchorWriter writer(kernel, name_of(tiling), "matmul", lanes_of(kernel, target));
+  const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left] = tiling;
+  const fusion::Anchor& product = writer.anchor();
+  const Sym& rows = writer.rows();
+  const std::int64_t width = std::int64_t{tile.vectors} * writer.lanes();
+  writer.open_parts(ceil_div(rows, block_rows) * ceil_div(writer.columns(), block_columns),
+                    min(rows, block_rows) * block_columns * product.depth);
+  // Each row of the left operand needs room for a copy, or for its offset.
+  const std::int64_t element = bytes_of(product.dtype);
+  const std::int64_t left =
+      packs_left ? (block_depth + kAlignment) * element : bytes_of(DType::i64);
+  writer.reserve(block_rows * (block_columns * element + left) + block_depth * width * element);
+
+  const Sym& run = product.windows ? product.windows->run_length : product.depth;
+  writer.out().line("using Shape = {};", tile.type(rows, block_rows, run, engine->terms));
+  writer.out().line("using Feed = {};", operand_access(writer, tiling));
+  writer.out().line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", block_rows,
+                    block_columns, block_depth);
+  writer.write_problem(
+      fmt::format("Product<{}, {}>", operand_dtype(kernel, 0), operand_dtype(kernel, 1)),
+      {"a", "b"}, {{"rows", rows}, {"columns", writer.columns()}, {"depth", product.depth}});
+  write_windows(writer);
+  return writer.finish_with_epilogue("matmul<Shape, Feed>(problem, windows, blocks");
+}
+
+// --- Cost ---
+
+/// The factor by which reading the left operand where it lies slows a register tile.
+double left_penalty(const Problem& problem, const MatmulTiling& tiling) {
+  // Addresses that are a multiple of this apart compete for the ways of one set of the first cache.
+  constexpr std::int64_t kSetPeriod = 4096;
+  constexpr double kWays = 8;
+  constexpr double kCrowdedSet = 1.01;
+  constexpr double kThrashedSet = 3;
+  // Each row of windows keeps its address in a register, or else reloads it.
+  constexpr int kAddressRegisters = 8;
+  constexpr double kReloadedAddresses = 1.1;
+  // Steps along the depth that are further apart than this get no help from the prefetcher.
+  constexpr std::int64_t kLongestFollowedStride = 256;
+  constexpr double kUnfollowed = 1.2;
+  constexpr double kUnfollowedInFewSets = 1.6;
+
+  const fusion::Anchor& anchor = problem.anchor();
+  if (anchor.windows) return tiling.tile.rows > kAddressRegisters ? kReloadedAddresses : 1;
+  const std::int64_t element = bytes_of(operand_dtype(problem.kernel(), 0));
+  const std::int64_t down = problem.typical(anchor.operands[0].row_stride) * element;
+  const std::int64_t along = problem.typical(anchor.operands[0].column_stride) * element;
+  if (along > kLongestFollowedStride)
+    return along % (kSetPeriod / 4) == 0 ? kUnfollowedInFewSets : kUnfollowed;
+  const double rivals = tiling.tile.rows * real(std::gcd(down, kSetPeriod)) / kSetPeriod;
+  if (down == 0 || rivals < kWays / 2) return 1;
+  return rivals < kWays ? kCrowdedSet : kThrashedSet;
+}
+
+/// Memory is fastest for a few long streams.
+double share_of_bandwidth(const Problem& problem, const MatmulTiling& tiling) {
+  constexpr std::int64_t kMostStreams = 32;
+  constexpr double kColumnsToStart = 32;  // A stream is this far along before it is prefetched.
+  const double width = tiling.tile.vectors * problem.lanes();
+  if (const std::int64_t packed_width = packed_width_of(problem.anchor()); packed_width > 0)
+    return 1 - kOneStreamLoss / blocks(width, real(packed_width));
+  const auto& right = problem.anchor().operands[1];
+  const double run = tiling.block_depth <= kMostStreams ? real(tiling.block_columns) : width;
+  const bool is_cut = right.column_stride == 1 && run < real(problem.typical(right.row_stride));
+  return (1 - kOneStreamLoss) * (is_cut ? run / (run + kColumnsToStart) : 1);
+}
+
+double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
+  constexpr double kUsableL2 = 0.75;
+  constexpr double kPanelsInL2 = 3;  // The last, this one and the prefetched one.
+  const Kernel& kernel = problem.kernel();
+  const fusion::Anchor& anchor = problem.anchor();
+  const auto [tile_rows, vectors] = tiling.tile;
+  const int terms = tiling.engine->terms;
+  const double element = real(bytes_of(anchor.dtype));
+  const double m = real(problem.outer_extent(-2));
+  const double n = real(problem.outer_extent(-1));
+  const double k = std::max(real(problem.typical(anchor.depth)) / terms, 1.0);  // In lanes.
+  const double width = vectors * problem.lanes();
+  const double row_blocks = blocks(m, real(tiling.block_rows));
+  const double column_blocks = blocks(n, real(tiling.block_columns));
+  const double slabs = blocks(k * terms, real(tiling.block_depth));
+  const double rows = std::min(m, real(tiling.block_rows));
+  const double depth = k / slabs;
+  const double panels = blocks(n, width);
+
+  // The arithmetic. A last panel that is partly empty saves half of what it could.
+  const double filled = (blocks(n, problem.lanes()) / vectors + panels) / 2;
+  const double pieces =
+      anchor.windows ? blocks(depth * terms, real(anchor.windows->run_length.constant())) : 1;
+  const auto panel = [&](double height) {
+    return pieces *
+           panel_cycles(height, depth / pieces, tile_rows, vectors, tiling.engine->rate / terms);
+  };
+  double cycles =
+      filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
+
+  // Packing. Nothing prefetches the left operand, so its vectors take twice as long.
+  if (tiling.packs_left) {
+    cycles += column_blocks * m * k / problem.lanes() * 2 * kCyclesPerPackedVector;
+  } else {
+    cycles *= left_penalty(problem, tiling);
+  }
+  if (anchor.op == ir::Op::matmul)
+    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector;
+
+  // Each block of rows fetches the whole right operand, beside the arithmetic.
+  const double rate = problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle;
+  const double fetching =
+      row_blocks * n * k * real(terms * bytes_of(operand_dtype(kernel, 1))) / rate;
+  cycles = std::max(cycles, fetching / share_of_bandwidth(problem, tiling)) + kExposed * fetching;
+
+  // The left operand is read again for each panel, from L2 if it has stayed there. The arithmetic
+  // hides half of each trip to L3.
+  const double l2 = kUsableL2 * real(problem.target.l2_bytes) / element;
+  const double beside =
+      kPanelsInL2 * width * depth + (slabs > 1 ? rows * real(tiling.block_columns) : 0);
+  const double trips = rows * k + beside < l2       ? std::max(problem.threads / row_blocks, 1.0)
+                       : rows * depth + beside < l2 ? column_blocks
+                                                    : panels;
+  cycles += m * k * element * (trips / kL3BytesPerCycle / 2 + kExposed * panels / kL2BytesPerCycle);
+
+  cycles += m * n / problem.lanes() * vector_cycles(problem, kernel.stages[0], kernel.column());
+  const double batch = problem.points(kernel.outer) / (m * n);
+  return in_parallel(problem, batch * cycles, batch * row_blocks * column_blocks);
+}
+
+// --- Space ---
+
+/// With so few rows a product waits for memory, which delivers several panels at once faster.
+std::vector<RegisterTile> tiles_over_panels(const Problem& problem, std::int64_t panel_width) {
+  const std::int64_t rows = problem.outer_extent(-2);
+  const int most_sums = problem.target.vector_registers * 3 / 4;  // The others hold operands.
+  const Sym panels = ceil_div(problem.kernel().column().extent(), panel_width);
+  std::vector<RegisterTile> tiles;
+  for (const int group : {2, 3, 4, 6}) {
+    const int vectors = group * static_cast<int>(panel_width) / problem.lanes();
+    if (mod(panels, group) == 0 && rows * vectors <= most_sums)
+      tiles.push_back({static_cast<int>(rows), vectors});
+  }
+  return tiles;
+}
+
+std::vector<RegisterTile> matmul_tiles(const Problem& problem) {
+  std::vector<RegisterTile> tiles = register_tiles(problem.target, problem.outer_extent(-2));
+  const Sym& rows = problem.kernel().row().extent();
+  // Only whole tiles are unrolled, so none is taller than the product.
+  for (RegisterTile& it : tiles) {
+    if (rows.is_constant() && rows.constant() < it.rows)
+      it.rows = static_cast<int>(problem.outer_extent(-2));
+  }
+  tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
+  const std::int64_t panel_width = packed_width_of(problem.anchor());
+  if (panel_width == 0) return tiles;
+  std::erase_if(tiles, [&](RegisterTile it) {
+    return panel_width % (std::int64_t{it.vectors} * problem.lanes()) != 0;
+  });
+  if (rows.is_constant()) {
+    std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
+  }
+  return tiles;
+}
+
+/// In lanes, each of which holds the engine's terms.
+std::set<std::int64_t> block_steps(const Problem& problem, const Engine& engine) {
+  constexpr std::int64_t kStepMultiple = 16;  // Of any unrolling, and of any vector.
+  constexpr std::int64_t kFewRows = 16;
+  const fusion::Anchor& anchor = problem.anchor();
+  auto steps = even_blocks(floor_div(anchor.depth, engine.terms), problem, kStepMultiple,
+                           {128, 256, 384, 512, 768, 1024, 1536});
+  // A product of few rows waits for memory. A shallow slab of a row-major operand is a few streams.
+  if (anchor.op == ir::Op::matmul && anchor.operands[1].column_stride == 1 &&
+      problem.outer_extent(-2) <= kFewRows) {
+    steps.insert(kStepMultiple);
+  }
+  return steps;
+}
+
+void add_tilings(const Problem& problem, const Engine& engine, RegisterTile tile,
+                 std::vector<Config>& space) {
+  constexpr std::int64_t kFewestPanelsToPackFor = 4;
+  const fusion::Anchor& anchor = problem.anchor();
+  const std::int64_t width = std::int64_t{tile.vectors} * problem.lanes();
+  const bool must_pack = engine.terms > 1 && anchor.operands[0].column_stride != 1;
+  const std::set<std::int64_t> steps = block_steps(problem, engine);
+  std::set<std::int64_t> widths{width};
+  widths.merge(even_blocks(problem.outer_extent(-1), problem, width,
+                           {32, 48, 64, 96, 128, 192, 256, 384, 768}));
+  for (const std::int64_t rows :
+       even_blocks(problem.kernel().row().extent(), problem, tile.rows, {32, 64, 128, 256, 512})) {
+    for (const std::int64_t columns : widths) {
+      const bool may_pack = !anchor.windows && columns >= kFewestPanelsToPackFor * width;
+      for (const std::int64_t count : steps) {
+        const std::int64_t depth = count * engine.terms;
+        if (!must_pack)
+          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, false});
+        if (must_pack || may_pack)
+          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, true});
+      }
+    }
+  }
+}
+
+std::vector<Config> matmul_space(const Problem& problem) {
+  const Kernel& kernel = problem.kernel();
+  const fusion::Anchor& anchor = problem.anchor();
+  std::vector<Config> space;
+  for (const Engine* engine :
+       engines_for(problem.target, operand_dtype(kernel, 0), operand_dtype(kernel, 1))) {
+    if (anchor.op == ir::Op::packed_matmul && engine->terms != anchor.panel_terms) continue;
+    for (const RegisterTile tile : matmul_tiles(problem))
+      add_tilings(problem, *engine, tile, space);
+  }
+  return space;
+}
+
+bool is_product(const Problem& problem) {
+  return is_anchored_on(problem.kernel(), ir::Op::matmul) ||
+         is_anchored_on(problem.kernel(), ir::Op::packed_matmul);
+}
+
+}  // namespace
+
+extern const Family kMatmul{is_product, matmul_space};
+
+}  // namespace tilestitch::codegen::cpu

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "codegen/problem.h"
+
+// The register tiles and cache blocks that products and attention are cut into.
+namespace tilestitch::codegen::cpu {
+
+struct RegisterTile {
+  int rows = 1;
+  int vectors = 1;
+
+  /// The steps along the depth in one turn of its loop.
+  int unroll() const;
+  /// Its type in kernels/cpu/tile.h, for `total` rows that are taken `block` at a time.
+  std::string type(const Sym& total, std::int64_t block, const Sym& depth, int terms = 1) const;
+
+  bool operator==(const RegisterTile&) const = default;
+};
+
+/// The tallest tile of each width that fits the registers, and those that divide `rows` evenly.
+std::vector<RegisterTile> register_tiles(const Target& target, std::int64_t rows);
+
+/// Block sizes that cut `total` into equal parts no larger than each of the `limits`.
+std::set<std::int64_t> even_blocks(const Sym& total, const Problem& problem, std::int64_t multiple,
+                                   std::initializer_list<std::int64_t> limits);
+
+}  // namespace tilestitch::codegen::cpu

@@ -1,0 +1,20 @@
+#include "codegen/generator.h"
+
+#include "codegen/cuda/nvrtc.h"
+
+namespace tilestitch::codegen::cuda {
+
+#define TILESTITCH_CUDA_FAMILIES kMaps, kRows, kMatmul, kCublasLt, kAttentionByRows, kFlashAttention
+
+extern const Family TILESTITCH_CUDA_FAMILIES;
+constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CUDA_FAMILIES};
+
+}  // namespace tilestitch::codegen::cuda
+
+constinit const tilestitch::codegen::Generator tilestitch::codegen::kCuda{
+    .families = cuda::kFamilies,
+    .compile = cuda::compile_cubin,
+    .compiler_identity = [](const Target& it) { return to_string(cuda::nvrtc_digest(it)); },
+    .spills = [](std::string_view cubin) { return cuda::resources_of(cubin).spilled_bytes > 0; },
+    .source_suffix = ".cu",
+    .dumped_object_suffix = ".cubin"};

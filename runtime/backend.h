@@ -1,0 +1,87 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/launch.h"
+#include "runtime/target.h"
+#include "tilestitch/tensor.h"
+
+namespace tilestitch {
+
+struct Sequence;
+
+/// What the passes should do for a kind of device.
+struct PassPolicy {
+  /// Whether frozen weights go into the panels that the engines read.
+  bool packs_weights = false;
+  bool uses_winograd = false;
+  /// Whether a convolution reads its windows where they lie even if its filters are not weights.
+  bool convolves_any_filters = false;
+  /// Whether attention can read 16-bit floats.
+  bool narrows_attention = false;
+  /// Whether a pass should cut a deep product, or a long sort, because the kernels do not.
+  bool splits_products = false;
+  bool splits_sorts = false;
+  /// How many parts a reduction needs to keep the device busy. Results that lie side by side share
+  /// vectors or warps, and so make fewer tasks.
+  std::int64_t (*reduction_parts)(std::int64_t results, std::int64_t terms, bool side_by_side);
+  /// The length of a contiguous part is a multiple of this.
+  std::int64_t part_multiple = 1;
+};
+
+/// All that the rest of the runtime, and the passes, know of a kind of device.
+struct Backend {
+  /// As a target, it means this machine's own device.
+  std::string_view name;
+  PassPolicy passes;
+
+  /// These two give nothing for another back end's target.
+  std::optional<Target> (*find_target)(std::string_view name);
+  std::optional<Target> (*adopt_target)(const Target& theirs);
+  std::vector<std::string> (*target_names)();
+  /// The features that options turn on.
+  std::vector<std::string> (*features_for)(const Settings& settings);
+  /// The model that runs the target here, as one word. Timings hold for it alone.
+  std::string (*model_of)(const Target& target);
+  std::string (*why_not_runnable)(std::string_view target_name);
+
+  bool (*owns)(Device device);
+  /// What kernels may assume of every buffer's address.
+  std::int64_t alignment;
+  std::shared_ptr<void> (*allocate)(Device device, std::int64_t bytes);
+  void (*fill)(const Tensor& dense, std::int64_t bytes, unsigned char byte);
+  /// One side may be on the host.
+  void (*copy)(const Tensor& from, const Tensor& to);
+  /// Lets others have what was kept for reuse.
+  void (*release_idle_memory)(Device device);
+  /// Runs `make` so that any caller may use its results at any time, on any stream.
+  std::vector<Tensor> (*for_any_caller)(Device device,
+                                        const std::function<std::vector<Tensor>()>& make);
+
+  LoadedKernel (*load)(Device device, const std::string& object, const Division<Sym>& division);
+  void (*run)(const Sequence& sequence);
+  /// Whether kernels run on the host's threads, so that their number matters.
+  bool uses_threads;
+  /// Whether the vendor's library of matrix products is installed.
+  bool (*has_library)();
+  /// How many collectives the host may run ahead of, because the device waits for them by itself.
+  std::size_t collectives_ahead;
+};
+
+extern const Backend TILESTITCH_BACKENDS;
+
+std::span<const std::reference_wrapper<const Backend>> backends();
+const Backend& backend_of(const Target& target);
+const Backend& backend_of(Device device);
+
+/// Tensor::to(), for any caller.
+Tensor kept_on(Device device, const Tensor& tensor);
+
+inline bool is_host(Device device) { return device == Device(); }
+
+}  // namespace tilestitch

@@ -1,0 +1,109 @@
+#include "runtime/cpu/targets.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "base/text.h"
+#include "runtime/cpu/detect.h"
+
+namespace tilestitch {
+namespace {
+
+struct NamedTarget {
+  std::string_view name;
+  std::string_view architecture;
+  std::string_view cpu;
+  std::vector<std::string> features;
+};
+
+const std::vector<NamedTarget>& named_targets() {
+  // Never destroyed: calls may outlast main().
+  static const auto* const targets = new std::vector<NamedTarget>{
+      {"x86-64", "x86_64", "x86-64", {}},
+      {"x86-64-v3", "x86_64", "x86-64-v3", {"+avx2", "+bmi2", "+f16c", "+fma"}},
+      {"x86-64-v4", "x86_64", "x86-64-v4", {"+avx512bw", "+avx512dq", "+avx512f", "+avx512vl"}},
+      {"armv8-a", "aarch64", "generic", {"+neon"}},
+  };
+  return *targets;
+}
+
+std::int64_t cache_bytes(int query, std::int64_t if_unknown) {
+  const std::int64_t bytes = sysconf(query);
+  return bytes > 0 ? bytes : if_unknown;
+}
+
+Target describe_cpu(std::string_view architecture, std::string_view cpu,
+                    std::vector<std::string> features) {
+  Target target{fmt::format("{}-unknown-linux-gnu", architecture), std::string(cpu),
+                std::move(features)};
+  if (target.has("+avx512dq")) {
+    target.vector_bytes = 64;
+  } else if (target.has("+avx2")) {
+    target.vector_bytes = 32;
+  }
+  if (target.vector_bytes == 64 || architecture == "aarch64") target.vector_registers = 32;
+  target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
+  target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
+  target.l3_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20);
+  return target;
+}
+
+std::string architecture_of(const std::string& triple) {
+  return triple.substr(0, triple.find('-'));
+}
+
+const Target& host() {
+  static const auto* const target = [] {
+    const Cpu cpu = detect_cpu();
+    Target found = describe_cpu(cpu.architecture, cpu.name, cpu.features);
+    found.runs_here = true;
+    return new Target(found);
+  }();
+  return *target;
+}
+
+}  // namespace
+
+std::optional<Target> cpu::find_target(std::string_view name) {
+  if (name == "host") return host();
+  const auto named = std::ranges::find(named_targets(), name, &NamedTarget::name);
+  if (named == named_targets().end()) return std::nullopt;
+  return cpu::adopt_target(describe_cpu(named->architecture, named->cpu, named->features));
+}
+
+std::optional<Target> cpu::adopt_target(const Target& theirs) {
+  if (!theirs.triple.ends_with("-linux-gnu")) return std::nullopt;
+  Target target = describe_cpu(architecture_of(theirs.triple), theirs.cpu, theirs.features);
+  const auto is_met = [](const std::string& it) { return it[0] == '-' || host().has(it); };
+  target.runs_here = target.triple == host().triple && std::ranges::all_of(target.features, is_met);
+  return target;
+}
+
+std::vector<std::string> cpu::target_names() {
+  std::vector<std::string> names;
+  for (const NamedTarget& named : named_targets()) names.emplace_back(named.name);
+  return names;
+}
+
+std::string name_of(const Target& target) {
+  for (const NamedTarget& named : named_targets()) {
+    if (named.cpu == target.cpu && named.features == target.features)
+      return std::string(named.name);
+  }
+  return target.cpu;
+}
+
+std::string cpuinfo_field(std::string_view name) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const std::size_t colon = line.find(':');
+    if (trimmed(line.substr(0, colon)) == name) return std::string(trimmed(line.substr(colon + 1)));
+  }
+  return "";
+}
+
+std::string host_cpu_name() { return host().cpu; }
+
+}  // namespace tilestitch

@@ -1,0 +1,64 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/number.h"
+
+namespace tilestitch {
+namespace {
+
+/// A CPU's rates are those of a core with two vector units, and a GPU's are an A100's.
+const auto& all_engines() {
+  using enum DType;
+  using enum BackendId;
+  static constexpr auto kEngines = std::to_array<Engine>({
+      {"Fma", kCpu, "", f32, f32, f32, 1, 2},
+      {"Fma", kCpu, "", f64, f64, f64, 1, 2},
+      {"Avx512Bf16", kCpu, "+avx512bf16", bf16, bf16, f32, 2, 4},
+      {"OnThreads", kCuda, "", f32, f32, f32, 1, 64},
+      {"OnThreads", kCuda, "", f64, f64, f64, 1, 32},
+      {"OnTensorCores", kCuda, "+tf32", f32, f32, f32, 1, 512, true},
+      {"OnTensorCores", kCuda, "", f16, f16, f32, 1, 1024, true},
+      {"OnTensorCores", kCuda, "", bf16, bf16, f32, 1, 1024, true},
+  });
+  return kEngines;
+}
+
+}  // namespace
+
+bool Engine::runs_on(const Target& target) const {
+  return backend == target.backend && (feature.empty() || target.has(feature));
+}
+
+bool Engine::takes(DType stored_left, DType stored_right) const {
+  return left == stored_left && (right == stored_right || right == math_type(stored_right));
+}
+
+int Engine::panel_columns(const Target& target) const {
+  return target.panel_vectors() * target.lanes(bytes_of(accumulator));
+}
+
+std::vector<const Engine*> engines_for(const Target& target, DType left, DType right) {
+  const bool has_some = has_engine(target, left, right);
+  std::vector<const Engine*> found;
+  for (const Engine& it : all_engines()) {
+    if (it.takes(left, right) && (has_some ? it.runs_on(target) : it.backend == target.backend))
+      found.push_back(&it);
+  }
+  std::ranges::stable_sort(found, std::greater{}, &Engine::rate);
+  return found;
+}
+
+bool has_engine(const Target& target, DType left, DType right) {
+  return std::ranges::any_of(
+      all_engines(), [&](const Engine& it) { return it.runs_on(target) && it.takes(left, right); });
+}
+
+int most_terms(DType left) {
+  int most = 1;
+  for (const Engine& it : all_engines()) most = it.left == left ? std::max(most, it.terms) : most;
+  return most;
+}
+
+}  // namespace tilestitch
