@@ -13,14 +13,14 @@ const auto& all_engines() {
   using enum DType;
   using enum BackendId;
   static constexpr auto kEngines = std::to_array<Engine>({
-      {"Fma", kCpu, "", f32, f32, f32, 1, 2},
-      {"Fma", kCpu, "", f64, f64, f64, 1, 2},
-      {"Avx512Bf16", kCpu, "+avx512bf16", bf16, bf16, f32, 2, 4},
-      {"OnThreads", kCuda, "", f32, f32, f32, 1, 64},
-      {"OnThreads", kCuda, "", f64, f64, f64, 1, 32},
-      {"OnTensorCores", kCuda, "+tf32", f32, f32, f32, 1, 512, true},
-      {"OnTensorCores", kCuda, "", f16, f16, f32, 1, 1024, true},
-      {"OnTensorCores", kCuda, "", bf16, bf16, f32, 1, 1024, true},
+      {"Fma", "engines/fma", kCpu, "", f32, f32, f32, 1, 2},
+      {"Fma", "engines/fma", kCpu, "", f64, f64, f64, 1, 2},
+      {"Avx512Bf16", "engines/avx512_bf16", kCpu, "+avx512bf16", bf16, bf16, f32, 2, 4},
+      {"OnThreads", "matmul", kCuda, "", f32, f32, f32, 1, 64},
+      {"OnThreads", "matmul", kCuda, "", f64, f64, f64, 1, 32},
+      {"OnTensorCores", "matmul", kCuda, "+tf32", f32, f32, f32, 1, 512, true},
+      {"OnTensorCores", "matmul", kCuda, "", f16, f16, f32, 1, 1024, true},
+      {"OnTensorCores", "matmul", kCuda, "", bf16, bf16, f32, 1, 1024, true},
   });
   return kEngines;
 }

@@ -10,8 +10,10 @@ namespace tilestitch {
 
 /// How one family of instructions multiplies matrices.
 struct Engine {
-  /// Of the type that spells its arithmetic for kernels.
+  /// The type that spells its arithmetic for kernels, and the header of that in its back end's
+  /// folder.
   std::string_view name;
+  std::string_view header;
   BackendId backend;
   std::string_view feature;  ///< What a target needs for it, if anything.
   DType left;

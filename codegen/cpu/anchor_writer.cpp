@@ -35,11 +35,15 @@ void AnchorWriter::write_attention_problem() {
                 fmt::format(".scale = {}[0]", literal_text(attention.scale, attention.dtype)));
 }
 
+void AnchorWriter::write_scratch(std::string_view type, const std::vector<std::string>& fields) {
+  out().open(fmt::format("const {} memory", type), "};");
+  for (const std::string& field : fields) out().line("{},", field);
+  out().close();
+}
+
 Source AnchorWriter::finish_with_epilogue(std::string_view call) {
-  out().open(
-      fmt::format("{0}, part, reinterpret_cast<{1}*>(scratch), [&](Tile<{1}> tile) TS_LAMBDA", call,
-                  anchor().dtype),
-      "});");
+  out().open(fmt::format("{}, part, memory, [&](Tile<{}> tile) TS_LAMBDA", call, anchor().dtype),
+             "});");
   out().open(fmt::format("for (i64 {0} = tile.first_row; {0} < tile.last_row; ++{0})",
                          variable_name(kernel().row())));
   StageWriter(out(), kernel(), true, lanes()).write_rows("tile.first_column", "tile.last_column");

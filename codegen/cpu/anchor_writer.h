@@ -25,6 +25,8 @@ class AnchorWriter : public FunctionWriter {
                      std::string_view last = "");
   /// Defines `problem` and `Kind`.
   void write_attention_problem();
+  /// Defines `memory`, a struct of that type with these fields.
+  void write_scratch(std::string_view type, const std::vector<std::string>& fields);
   /// Ends `call` with the lambda that gets each finished tile.
   Source finish_with_epilogue(std::string_view call);
 };

@@ -25,21 +25,29 @@ Knobs knobs_of(const AttentionTiling& it) {
 }
 
 Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Target& target) {
-  AnchorWriter writer(kernel, name_of(tiling), "attention", lanes_of(kernel, target));
+  AnchorWriter writer(kernel, name_of(tiling), {"attention"}, lanes_of(kernel, target));
   const auto& [tile, block_keys] = tiling;
   const fusion::Anchor& attention = writer.anchor();
   const Sym& columns = writer.columns();
   const std::int64_t width = std::int64_t{tile.vectors} * writer.lanes();
   writer.open_parts(ceil_div(writer.rows(), width),
                     attention.keys * (attention.depth + columns) * width);
-  writer.reserve((attention.depth + 2 * block_keys + 2 * columns + writer.lanes()) * width *
-                 bytes_of(attention.dtype));
+  const auto lines = [&](const Sym& count) {
+    return writer.reserve(attention.dtype, count * width);
+  };
+  const Sym stride = ceil_div(columns, writer.lanes()) * writer.lanes();
+  writer.write_scratch(
+      fmt::format("AttentionScratch<{}>", attention.dtype),
+      {".queries = " + lines(attention.depth), ".scores = " + lines(block_keys),
+       ".mask = " + lines(attention.has_mask() ? block_keys : 0), ".output = " + lines(columns),
+       ".upright = " + lines(stride), ".upright_stride = " + index_text(stride)});
 
+  const Engine& engine = *engines_for(target, attention.dtype, attention.dtype).front();
   const Sym visible_keys =
       attention.causal || attention.has_mask() ? Sym::symbol("any") : attention.keys;
   writer.out().line("using Shape = AttentionRegisters<{}, {}>;",
-                    tile.type(visible_keys, block_keys, attention.depth),
-                    tile.type(value_width_of(kernel), tile.rows, visible_keys));
+                    tile.type(engine, visible_keys, block_keys, attention.depth),
+                    tile.type(engine, value_width_of(kernel), tile.rows, visible_keys));
   writer.write_attention_problem();
   return writer.finish_with_epilogue(fmt::format("attention<Shape, Kind>(problem, {}", block_keys));
 }

@@ -31,7 +31,7 @@ Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Tar
   // A multiply-add that waits for memory takes about four times as long.
   constexpr std::int64_t kWorkPerClaim = AnchorWriter::kWorkPerClaim / 4;
 
-  AnchorWriter writer(kernel, name_of(tiling), "few_queries", lanes_of(kernel, target));
+  AnchorWriter writer(kernel, name_of(tiling), {"few_queries"}, lanes_of(kernel, target));
   const auto& [queries, block_keys] = tiling;
   const fusion::Anchor& attention = writer.anchor();
   const int lanes = writer.lanes();
@@ -45,9 +45,15 @@ Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Tar
       ceil_div(writer.rows(), queries),
       attention.keys * (attention.depth + writer.columns()) * min(writer.rows(), queries),
       kWorkPerClaim);
-  writer.reserve(
-      (block_keys + (attention.depth + writer.columns() + (vectors + 2) * lanes) * queries) *
-      bytes_of(attention.dtype));
+  const Sym query_stride = ceil_div(attention.depth, lanes) * lanes;
+  // One more vector has room for the log-sum-exp.
+  const Sym output_stride = (ceil_div(value_width, vectors * lanes) * vectors + 1) * lanes;
+  writer.write_scratch(fmt::format("FewQueriesScratch<{}>", attention.dtype),
+                       {".scores = " + writer.reserve(attention.dtype, block_keys),
+                        ".queries = " + writer.reserve(attention.dtype, queries * query_stride),
+                        ".query_stride = " + index_text(query_stride),
+                        ".output = " + writer.reserve(attention.dtype, queries * output_stride),
+                        ".output_stride = " + index_text(output_stride)});
   writer.write_attention_problem();
   return writer.finish_with_epilogue(fmt::format("few_queries<{}, {}, {}, Kind>(problem, {}",
                                                  queries, vectors, has_tail, block_keys));

@@ -1,7 +1,5 @@
 #include "codegen/cpu/function_writer.h"
 
-#include <utility>
-
 #include "codegen/expressions.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/memory.h"
@@ -12,12 +10,14 @@ namespace tilestitch::codegen::cpu {
 using Role = Kernel::Buffer::Role;
 
 FunctionWriter::FunctionWriter(const Kernel& kernel, std::string_view config,
-                               std::string_view header, int lanes, std::int64_t local_copies)
+                               const std::vector<std::string_view>& headers, int lanes,
+                               std::int64_t local_copies)
     : kernel_(kernel), lanes_(lanes) {
   out_.line("// {}", summary_of(kernel_));
   out_.line("// {}", config);
   out_.line("#define TS_LANES {}", lanes_);
-  out_.line("#include \"kernels/cpu/{}.h\"\n\nnamespace ts {{\n", header);
+  for (const std::string_view header : headers) out_.line("#include \"kernels/cpu/{}.h\"", header);
+  out_.line("\nnamespace ts {{\n");
   out_.open(fmt::format(
       "extern \"C\" void {}(void* const* buffers, const i64* sizes, i64 first, i64 last,\n"
       "                                  char* scratch, Fault* fault)",
@@ -32,9 +32,7 @@ FunctionWriter::FunctionWriter(const Kernel& kernel, std::string_view config,
                 role == Role::input ? "const " : "", dtype, i);
       continue;
     }
-    const Sym bytes = ceil_div(elements * local_copies * bytes_of(dtype), kAlignment) * kAlignment;
-    out_.line("auto* {} = reinterpret_cast<{}*>({});", buffer_name(kernel_, i), dtype,
-              reserve(bytes));
+    out_.line("auto* {} = {};", buffer_name(kernel_, i), reserve(dtype, elements * local_copies));
   }
 }
 
@@ -46,9 +44,10 @@ void FunctionWriter::open_tasks(Shape loops, const Sym& parts, const Sym& grain)
   define_loop_variables(out_, loops, Sym::index("task", division_.tasks));
 }
 
-std::string FunctionWriter::reserve(const Sym& bytes) {
-  Sym& used = division_.scratch_bytes;
-  return "scratch + " + index_text(std::exchange(used, used + bytes));
+std::string FunctionWriter::reserve(DType dtype, const Sym& elements) {
+  const std::string offset = index_text(division_.scratch_bytes);
+  division_.scratch_bytes += ceil_div(elements * bytes_of(dtype), kAlignment) * kAlignment;
+  return fmt::format("reinterpret_cast<{}*>(scratch + {})", dtype, offset);
 }
 
 Source FunctionWriter::finish() {

@@ -9,9 +9,10 @@ namespace tilestitch::codegen::cpu {
 /// The frame of a CPU kernel: its signature, its buffers, and the loop over its tasks.
 class FunctionWriter {
  public:
-  /// Includes that one of the kernels' headers. Each local buffer is there `local_copies` times.
-  FunctionWriter(const fusion::Kernel& kernel, std::string_view config, std::string_view header,
-                 int lanes, std::int64_t local_copies = 0);
+  /// Includes those of the kernels' headers. Each local buffer is there `local_copies` times.
+  FunctionWriter(const fusion::Kernel& kernel, std::string_view config,
+                 const std::vector<std::string_view>& headers, int lanes,
+                 std::int64_t local_copies = 0);
 
   Writer& out() { return out_; }
   const fusion::Kernel& kernel() const { return kernel_; }
@@ -19,8 +20,8 @@ class FunctionWriter {
 
   /// Opens the loop over tasks: `parts` of them for each point of `loops`.
   void open_tasks(Shape loops, const Sym& parts, const Sym& grain);
-  /// An expression for more of the thread's scratch memory.
-  std::string reserve(const Sym& bytes);
+  /// An expression for a pointer to more of the thread's scratch memory, which is aligned.
+  std::string reserve(DType dtype, const Sym& elements);
   Source finish();
 
  private:

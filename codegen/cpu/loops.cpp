@@ -96,7 +96,7 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
     out.line("const auto* {} = transposed(&{}[{}], {}, height, width, {}, {});",
              buffer_name(staged, it.buffer), source, index_text(corner),
              index_text(it.index.stride_along(across).value_or(0)),
-             function.reserve(height * width * bytes_of(it.dtype)), width);
+             function.reserve(it.dtype, height * width), width);
     it.index = (down - top) * width + across - left;
   }
   out.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
@@ -109,7 +109,7 @@ Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& t
   const char* header = tiling.strip > 0                    ? "tile"
                        : rows.has(Instruction::Kind::sort) ? "sort"
                                                            : "loops";
-  FunctionWriter function(rows, name_of(tiling), header, lanes, tiling.across_rows ? lanes : 1);
+  FunctionWriter function(rows, name_of(tiling), {header}, lanes, tiling.across_rows ? lanes : 1);
   tiling.strip > 0 ? write_transposing(function, tiling) : write_plain(function, tiling);
   return function.finish();
 }

@@ -64,7 +64,7 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
   const std::int64_t last = columns.is_constant() ? ceil_div(columns.constant() % width, lanes) : 0;
   const bool narrows =
       last > 0 && (tiling.tile.vectors - last) * lanes * kLeastSaving >= columns.constant();
-  return fmt::format("Feeding<{}, {}, {}, {}>", packed_width, tiling.packs_left, prefetches,
+  return fmt::format("OperandAccess<{}, {}, {}, {}>", packed_width, tiling.packs_left, prefetches,
                      narrows ? last : 0);
 }
 
@@ -81,30 +81,44 @@ void write_windows(AnchorWriter& writer) {
   out.close();
 }
 
+void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
+  const Engine& engine = *tiling.engine;
+  const fusion::Anchor& product = writer.anchor();
+  const std::int64_t rows = tiling.block_rows;
+  const std::int64_t panel = tiling.block_depth * tiling.tile.vectors * writer.lanes();
+  // A line more for each row of the copy puts the rows into different sets of the cache.
+  const std::int64_t stride = tiling.block_depth + kAlignment / bytes_of(engine.left);
+  writer.write_scratch(
+      fmt::format("MatmulScratch<{}, {}>", product.dtype, engine.left),
+      {".sums = " + writer.reserve(product.dtype, rows * tiling.block_columns),
+       ".panel = " + writer.reserve(DType::u8, packed_width_of(product) > 0
+                                                   ? 0
+                                                   : panel * bytes_of(engine.right)),
+       ".left.copy = " + writer.reserve(engine.left, tiling.packs_left ? rows * stride : 0),
+       fmt::format(".left.stride = {}", stride),
+       ".left.offsets = " + writer.reserve(DType::i64, product.windows ? rows : 0)});
+}
+
 Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
-  AnchorWriter writer(kernel, name_of(tiling), "matmul", lanes_of(kernel, target));
+  AnchorWriter writer(kernel, name_of(tiling), {"matmul", tiling.engine->header},
+                      lanes_of(kernel, target));
   const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left] = tiling;
   const fusion::Anchor& product = writer.anchor();
   const Sym& rows = writer.rows();
-  const std::int64_t width = std::int64_t{tile.vectors} * writer.lanes();
   writer.open_parts(ceil_div(rows, block_rows) * ceil_div(writer.columns(), block_columns),
                     min(rows, block_rows) * block_columns * product.depth);
-  // Each row of the left operand needs room for a copy, or for its offset.
-  const std::int64_t element = bytes_of(product.dtype);
-  const std::int64_t left =
-      packs_left ? (block_depth + kAlignment) * element : bytes_of(DType::i64);
-  writer.reserve(block_rows * (block_columns * element + left) + block_depth * width * element);
+  write_scratch(writer, tiling);
 
   const Sym& run = product.windows ? product.windows->run_length : product.depth;
-  writer.out().line("using Shape = {};", tile.type(rows, block_rows, run, engine->terms));
-  writer.out().line("using Feed = {};", operand_access(writer, tiling));
+  writer.out().line("using Shape = {};", tile.type(*engine, rows, block_rows, run));
+  writer.out().line("using Access = {};", operand_access(writer, tiling));
   writer.out().line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", block_rows,
                     block_columns, block_depth);
   writer.write_problem(
       fmt::format("Product<{}, {}>", operand_dtype(kernel, 0), operand_dtype(kernel, 1)),
       {"a", "b"}, {{"rows", rows}, {"columns", writer.columns()}, {"depth", product.depth}});
   write_windows(writer);
-  return writer.finish_with_epilogue("matmul<Shape, Feed>(problem, windows, blocks");
+  return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, blocks");
 }
 
 // --- Cost ---

@@ -28,11 +28,11 @@ int RegisterTile::unroll() const {
   return rows * vectors >= kLargeStep ? 2 : 4;
 }
 
-std::string RegisterTile::type(const Sym& total, std::int64_t block, const Sym& depth,
-                               int terms) const {
+std::string RegisterTile::type(const Engine& engine, const Sym& total, std::int64_t block,
+                               const Sym& depth) const {
   // A block's depth is a multiple of any unrolling, so only the whole depth can leave some over.
-  const int step = unroll() * terms;
-  return fmt::format("Registers<{}, {}, {:#b}, {}, {}>", rows, vectors,
+  const int step = unroll() * engine.terms;
+  return fmt::format("Registers<{}, {}, {}, {:#b}, {}, {}>", engine.name, rows, vectors,
                      remainders(total, block, rows), step, mod(depth, step) != 0);
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/problem.h"
+#include "runtime/engine.h"
 
 // The register tiles and cache blocks that products and attention are cut into.
 namespace tilestitch::codegen::cpu {
@@ -16,7 +17,8 @@ struct RegisterTile {
   /// The steps along the depth in one turn of its loop.
   int unroll() const;
   /// Its type in kernels/cpu/tile.h, for `total` rows that are taken `block` at a time.
-  std::string type(const Sym& total, std::int64_t block, const Sym& depth, int terms = 1) const;
+  std::string type(const Engine& engine, const Sym& total, std::int64_t block,
+                   const Sym& depth) const;
 
   bool operator==(const RegisterTile&) const = default;
 };

@@ -95,7 +95,7 @@ void write_product(AnchorWriter& writer, const MatmulTiling& tiling) {
 }
 
 Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& /*target*/) {
-  AnchorWriter writer(kernel, name_of(tiling), "matmul");
+  AnchorWriter writer(kernel, name_of(tiling), tiling.engine->header);
   write_product(writer, tiling);
   return writer.finish();
 }

@@ -5,6 +5,7 @@
 // where they lie.
 #pragma once
 
+#include "kernels/cpu/engines/fma.h"
 #include "kernels/cpu/tile.h"
 
 namespace ts {
@@ -117,7 +118,7 @@ class OnlineSoftmax {
 template <class Shape, class T>
 TS_INLINE void multiply_panel(i64 rows, Matrix<T> a, const T* b, i64 depth, T* c, bool accumulate) {
   Prefetcher<0> none{};
-  const Strip<T, Shape::kVectors> strip{b, Shape::kWidth};
+  const Strip<typename Shape::Engine, T, Shape::kVectors> strip{b, Shape::kWidth};
   for (i64 row = 0; row < rows; row += Shape::kRows) {
     multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), strip, depth,
                          c + row * Shape::kWidth, accumulate, none);
@@ -168,21 +169,27 @@ TS_INLINE i64 without_hidden_keys(const Attention<T>& in, i64 first_query, i64 q
   return keys;
 }
 
-/// Computes the queries of register tile number `task`. The scratch holds, each one tile wide: the
-/// queries, a block of scores and one of the mask, the output, and the output turned upright.
+/// One thread's memory. The emitter lays it out, and all but the last are one register tile wide.
+template <class T>
+struct AttentionScratch {
+  T* queries;
+  T* scores;  ///< Of a block of keys.
+  T* mask;
+  T* output;
+  T* upright;  ///< The output, with a row for each query.
+  i64 upright_stride;
+};
+
+/// Computes the queries of register tile number `task`.
 template <class Shape, class Kind, class T, class Epilogue>
-TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* scratch,
-                         Epilogue epilogue) {
+TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task,
+                         AttentionScratch<T> scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 first_query = task * kWidth;
   const i64 count = index::min(kWidth, in.queries - first_query);
   i64 visible = Kind::kCausal ? index::min(in.keys, first_query + count) : in.keys;
-  T* queries = scratch;
-  T* scores = queries + in.key_width * kWidth;
-  T* mask = scores + block_keys * kWidth;
-  T* output = mask + block_keys * kWidth;
+  const auto [queries, scores, mask, output, upright, stride] = scratch;
   const i64 columns = in.value_width + (Kind::kLse ? 1 : 0);
-  T* upright = output + columns * kWidth;
 
   const i64 unseen = Kind::kCausal ? index::min(first_query, visible) : (task == 0 ? 0 : visible);
   const i64 ahead = index::min(visible - unseen, i64{256});
@@ -218,7 +225,6 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task, T* sc
   softmax.normalize(output, in.value_width);
   if constexpr (Kind::kLse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
 
-  const i64 stride = index::ceil_div(columns, kLanes) * kLanes;
   const i64 rows = index::ceil_div(count, kLanes) * kLanes;
   pack(Matrix<T>{output, 1, kWidth}, rows, columns, upright, stride);
   epilogue(Tile<T>{upright, stride, first_query, first_query + count, 0, columns});

@@ -84,19 +84,24 @@ TS_INLINE Vec<T> weigh(T* scores, i64 keys, Vec<T>& peak, Vec<T>& total) {
   return decay;
 }
 
-/// Computes `Rows` queries. `Tail` says whether a width may leave vectors partly filled. The
-/// scratch holds a block of scores, and for each query itself and its output, padded to vectors.
+/// One thread's memory. The emitter lays it out, and pads each row to whole vectors.
+template <class T>
+struct FewQueriesScratch {
+  T* scores;  ///< Of one query, for a block of keys.
+  T* queries;
+  i64 query_stride;
+  T* output;
+  i64 output_stride;
+};
+
+/// Computes `Rows` queries. `Tail` says whether a width may leave vectors partly filled.
 template <int Rows, int Vectors, bool Tail, class Kind, class T, class Epilogue>
-TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task, T* scratch,
-                           Epilogue epilogue) {
+TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task,
+                           FewQueriesScratch<T> scratch, Epilogue epilogue) {
   constexpr i64 kChunk = Vectors * i64{kLanes};
   const i64 first_query = task * Rows;
   const i64 count = index::min(i64{Rows}, in.queries - first_query);
-  const i64 query_stride = index::ceil_div(in.key_width, kLanes) * kLanes;
-  const i64 stride = index::ceil_div(in.value_width, kChunk) * kChunk + kLanes;
-  T* scores = scratch;
-  T* queries = scores + block_keys;
-  T* output = queries + Rows * query_stride;
+  const auto [scores, queries, query_stride, output, stride] = scratch;
   Vec<T> peaks[Rows];
   Vec<T> totals[Rows];
 

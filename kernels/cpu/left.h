@@ -41,26 +41,41 @@ Windows(i64, RowOffset, RunOffset) -> Windows<RowOffset, RunOffset>;
 /// For a left operand that its strides describe.
 struct NoWindows {};
 
-/// What a task reads of the left operand. `spare` is for a copy of it, or the offsets of its rows.
-template <class A, class Spacing, bool Packs>
+/// Scratch memory for the left operand. Only what the product needs is there.
+template <class T>
+struct LeftScratch {
+  T* copy;
+  i64 stride;    ///< Of the copy's rows.
+  i64* offsets;  ///< Of the rows of windows.
+};
+
+/// What a task reads of the left operand. The engine takes elements of the type `T`, so a copy may
+/// widen.
+template <class A, class T, class Spacing, bool Packs>
 class LeftBlock {
  public:
-  TS_INLINE LeftBlock(Matrix<A> a, Spacing windows, i64 first_row, i64 rows, A* spare)
-      : whole_(a.from(first_row, 0)), windows_(windows), rows_(rows), spare_(spare) {
+  TS_INLINE LeftBlock(Matrix<A> a, Spacing windows, i64 first_row, i64 rows, LeftScratch<T> scratch)
+      : whole_(a.from(first_row, 0)), windows_(windows), rows_(rows), scratch_(scratch) {
     if constexpr (kHasWindows) {
-      for (i64 row = 0; row < rows; ++row) offsets()[row] = windows.row_offset(first_row + row);
+      for (i64 row = 0; row < rows; ++row)
+        scratch.offsets[row] = windows.row_offset(first_row + row);
     }
   }
 
-  TS_INLINE void move_to(i64 k, i64 depth, i64 most_depth) {
+  TS_INLINE void move_to(i64 k, i64 depth) {
     k_ = k;
-    slab_ = whole_.from(0, k);
+    const Matrix<A> from = whole_.from(0, k);
     if constexpr (Packs) {
-      // Rows then fall into different cache sets.
-      const i64 stride = most_depth + 64 / sizeof(A);
-      pack(slab_.as_stored(), rows_, depth, reinterpret_cast<Stored<A>*>(spare_), stride,
-           index::ceil_div(depth, kLanes) * kLanes);
-      slab_ = {spare_, stride, 1};
+      const i64 padded = index::ceil_div(depth, kLanes) * kLanes;
+      if constexpr (__is_same(A, T)) {
+        pack(from.as_stored(), rows_, depth, reinterpret_cast<Stored<T>*>(scratch_.copy),
+             scratch_.stride, padded);
+      } else {
+        pack(from, rows_, depth, scratch_.copy, scratch_.stride, padded);
+      }
+      slab_ = {scratch_.copy, scratch_.stride, 1};
+    } else {
+      slab_ = from;
     }
   }
 
@@ -69,7 +84,7 @@ class LeftBlock {
   TS_INLINE void for_pieces(i64 row, i64 depth, Body body) const {
     if constexpr (kHasWindows) {
       windows_.for_pieces(k_, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
-        body(ScatteredRows<A>{whole_.data + offset, offsets() + row}, done, count);
+        body(ScatteredRows<A>{whole_.data + offset, scratch_.offsets + row}, done, count);
       });
     } else {
       body(slab_.from(row, 0), 0, depth);
@@ -78,16 +93,14 @@ class LeftBlock {
 
  private:
   static constexpr bool kHasWindows = !__is_same(Spacing, NoWindows);
-  static_assert(!(kHasWindows && Packs), "there is spare room for only one of them");
-
-  TS_INLINE i64* offsets() const { return reinterpret_cast<i64*>(spare_); }
+  static_assert(!(kHasWindows && Packs), "windows are read where they lie");
 
   Matrix<A> whole_;
-  Matrix<A> slab_{};
+  Matrix<T> slab_{};
   Spacing windows_;
   i64 rows_;
   i64 k_ = 0;
-  A* spare_;
+  LeftScratch<T> scratch_;
 };
 
 }  // namespace ts

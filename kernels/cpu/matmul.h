@@ -7,7 +7,6 @@
 
 namespace ts {
 
-/// B alone may be a 16-bit float, which is widened. If both are bf16, they multiply in pairs.
 template <class A, class B>
 struct Product {
   Matrix<A> a;
@@ -24,9 +23,17 @@ struct Blocks {
   i64 depth;
 };
 
+/// One thread's memory. The emitter lays it out.
+template <class T, class Left>
+struct MatmulScratch {
+  T* sums;  ///< Of a block.
+  u8* panel;
+  LeftScratch<Left> left;
+};
+
 /// How a product gets at its operands.
 template <i64 PackedWidth, bool PacksLeft, int Lines, int LastVectors>
-struct Feeding {
+struct OperandAccess {
   /// If it is not 0, b is already laid out in panels of this width.
   static constexpr i64 kPackedWidth = PackedWidth;
   static constexpr bool kPacksLeft = PacksLeft;
@@ -37,54 +44,47 @@ struct Feeding {
 };
 
 /// The parts of b that register tiles take.
-template <class A, class B, class Shape, class Feed>
+template <class A, class B, class T, class Shape, class Access>
 struct Panels {
-  static constexpr bool kIsPacked = Feed::kPackedWidth != 0;
-  static constexpr i64 kStride = kIsPacked ? Feed::kPackedWidth : Shape::kWidth;
+  using Engine = typename Shape::Engine;
+  static constexpr bool kIsPacked = Access::kPackedWidth != 0;
+  static constexpr i64 kStride = kIsPacked ? Access::kPackedWidth : Shape::kWidth;
   static constexpr i64 kBytes = sizeof(B);
 
   const Product<A, B>& product;
-  A* buffer;
+  u8* buffer;
 
   TS_INLINE const B* start(i64 k, i64 column) const {
     if constexpr (!kIsPacked) return product.b.at(k, column);
     return product.b.data + (column / kStride * product.depth + k) * kStride +
-           column % kStride * kTerms<A>;
+           column % kStride * Engine::kTerms;
   }
 
   TS_INLINE auto get(i64 k, i64 depth, i64 column, i64 columns) const {
     if constexpr (kIsPacked) {
-      return strip(start(k, column), product.depth);
+      using Lane = typename Engine::template Lane<B>;
+      return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);
     } else {
-      if constexpr (kTerms<A> == 2) {
-        pack_pairs(product.b.from(k, column), depth, columns, reinterpret_cast<u32*>(buffer),
-                   kStride);
-      } else {
-        pack(product.b.from(k, column), depth, columns, buffer, kStride);
-      }
-      return strip(buffer, depth);
+      auto* panel = reinterpret_cast<typename Engine::template Lane<T>*>(buffer);
+      Engine::pack_panel(product.b.from(k, column), depth, columns, panel, kStride);
+      return strip(panel, depth);
     }
   }
 
-  template <class T>
-  TS_INLINE static auto strip(const T* data, i64 depth) {
-    if constexpr (kTerms<A> == 2) {
-      return Strip<u32, kStride / kLanes, 2>{reinterpret_cast<const u32*>(data), kStride,
-                                             depth / 2 * kStride};
-    } else {
-      return Strip<T, kStride / kLanes>{data, kStride, depth * kStride};
-    }
+  template <class Lane>
+  TS_INLINE static Strip<Engine, Lane, kStride / kLanes> strip(const Lane* data, i64 depth) {
+    return {data, kStride, depth / Engine::kTerms * kStride};
   }
 
   /// Fetches a panel over the course of `tiles` register tiles.
-  TS_INLINE Prefetcher<Feed::kLines> prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
+  TS_INLINE Prefetcher<Access::kLines> prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
     constexpr i64 kRow = Shape::kWidth * kBytes;
     const auto* first = reinterpret_cast<const char*>(start(k, column));
-    const i64 steps = index::max(tiles * Feed::kLines, i64{1});
+    const i64 steps = index::max(tiles * Access::kLines, i64{1});
     const i64 pace = index::min(index::ceil_div(kRow * Shape::kUnroll, steps), i64{64});
     if (kIsPacked)
-      return {first, kRow * kTerms<A>, kStride == Shape::kWidth ? 0 : kStride * kBytes * kTerms<A>,
-              pace};
+      return {first, kRow * Engine::kTerms,
+              kStride == Shape::kWidth ? 0 : kStride * kBytes * Engine::kTerms, pace};
     if (product.b.row_stride == 1)
       return {first, depth * kBytes, product.b.column_stride * kBytes, pace};
     // A row of the panel may start anywhere in a line of the cache.
@@ -93,29 +93,28 @@ struct Panels {
   }
 };
 
-template <class Shape, class Feed, class... Arguments>
+template <class Shape, class Access, class... Arguments>
 TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
-  if constexpr (Feed::kLastVectors != 0) {
-    if (columns < Shape::kWidth) return multiply_rows<Shape, Feed::kLastVectors>(arguments...);
+  if constexpr (Access::kLastVectors != 0) {
+    if (columns < Shape::kWidth) return multiply_rows<Shape, Access::kLastVectors>(arguments...);
   }
   multiply_rows<Shape>(arguments...);
 }
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
-/// The scratch holds a block's partial sums, one panel, and what is packed of a.
-template <class Shape, class Feed, class A, class B, class Spacing, class T, class Epilogue>
+template <class Shape, class Access, class A, class B, class Spacing, class T, class Left,
+          class Epilogue>
 TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks blocks, i64 task,
-                      T* scratch, Epilogue epilogue) {
+                      MatmulScratch<T, Left> scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 blocks_across = index::ceil_div(product.columns, blocks.columns);
   const i64 first_row = task / blocks_across * blocks.rows;
   const i64 first_column = task % blocks_across * blocks.columns;
   const i64 rows = index::min(blocks.rows, product.rows - first_row);
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
-  const Panels<A, B, Shape, Feed> panels{
-      product, reinterpret_cast<A*>(scratch + blocks.rows * blocks.columns)};
-  LeftBlock<A, Spacing, Feed::kPacksLeft> left(product.a, windows, first_row, rows,
-                                               panels.buffer + blocks.depth * kWidth);
+  const Panels<A, B, T, Shape, Access> panels{product, scratch.panel};
+  LeftBlock<A, Left, Spacing, Access::kPacksLeft> left(product.a, windows, first_row, rows,
+                                                       scratch.left);
 
   i64 k = 0;
   do {  // Once even for an empty depth, which gives zeros.
@@ -124,7 +123,7 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
     // After a block's last panel comes the next block, which this thread will most likely take.
     const i64 next_k = finishes ? 0 : k + depth;
     const i64 next_column = finishes ? last_column % product.columns : first_column;
-    left.move_to(k, depth, blocks.depth);
+    left.move_to(k, depth);
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
       const auto strip = panels.get(k, depth, column, columns);
@@ -137,11 +136,11 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
         const i64 height = index::min(i64{Shape::kRows}, rows - row);
         const i64 top = first_row + row;
         T* sums = product.depth <= blocks.depth
-                      ? scratch
-                      : scratch + (column - first_column) * blocks.rows + row * kWidth;
+                      ? scratch.sums
+                      : scratch.sums + (column - first_column) * blocks.rows + row * kWidth;
         left.for_pieces(row, depth, [&](auto piece, i64 done, i64 count) TS_LAMBDA {
-          multiply_columns<Shape, Feed>(columns, height, piece, strip.from(done), count, sums,
-                                        k + done > 0, ahead);
+          multiply_columns<Shape, Access>(columns, height, piece, strip.from(done), count, sums,
+                                          k + done > 0, ahead);
         });
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/cpu/loops.h"
-#include "kernels/cpu/pairs.h"
 
 namespace ts {
 
@@ -140,29 +139,11 @@ TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width) {
 
 /// Copies a block whose columns are contiguous into rows of `width` elements.
 template <class T>
-TS_INLINE const T* transposed(const T* from, i64 column_stride, i64 rows, i64 columns, char* to,
+TS_INLINE const T* transposed(const T* from, i64 column_stride, i64 rows, i64 columns, T* to,
                               i64 width) {
   pack(Matrix<T>{from, 1, column_stride}.as_stored(), rows, columns,
        reinterpret_cast<Stored<T>*>(to), width, index::ceil_div(columns, kLanes) * kLanes);
   return reinterpret_cast<const T*>(to);
-}
-
-/// Like pack(), but rows 2n and 2n + 1 become one row of pairs.
-TS_INLINE void pack_pairs(Matrix<bf16> from, i64 rows, i64 columns, u32* to, i64 width) {
-  if (from.row_stride == 1 && from.column_stride % 2 == 0) {
-    const Matrix<u32> pairs{reinterpret_cast<const u32*>(from.data), 1, from.column_stride / 2};
-    return pack(pairs, rows / 2, columns, to, width);
-  }
-  const Matrix<u16> bits = from.as_stored();
-  for (i64 row = 0; row < rows; row += 2) {
-    for (i64 column = 0; column < width; column += kLanes) {
-      const auto part = [&](i64 at) TS_LAMBDA {
-        if (from.column_stride == 1 && columns == width) return load(bits.at(at, column));
-        return load_spaced(bits.at(at, column), from.column_stride, first_lanes(columns - column));
-      };
-      store(to + row / 2 * width + column, pair_up(part(row), part(row + 1)));
-    }
-  }
 }
 
 }  // namespace ts

@@ -45,8 +45,9 @@ struct Prefetcher {
 
 /// The shape of the register tile. `Remainders` has bit n set if n rows can be left over. A step
 /// goes `Unroll` into the depth, and if that is `Ragged`, some of it may be left over too.
-template <int Rows, int Vectors, int Remainders, int Unroll, bool Ragged>
+template <class Multiplier, int Rows, int Vectors, int Remainders, int Unroll, bool Ragged>
 struct Registers {
+  using Engine = Multiplier;
   static constexpr int kRows = Rows;
   static constexpr int kVectors = Vectors;
   static constexpr int kRemainders = Remainders;
@@ -55,20 +56,20 @@ struct Registers {
   static constexpr i64 kWidth = Vectors * i64{kLanes};
 };
 
-/// The right operand of a register tile. It may span panels, each `Vectors` wide. An element holds
-/// `Terms` rows.
-template <class T, int Vectors, int Terms = 1>
+/// The right operand of a register tile, as lanes of the engine's. It may span panels, each
+/// `Vectors` wide.
+template <class Engine, class T, int Vectors>
 struct Strip {
   const T* data;
   i64 row_stride;
   i64 panel_stride = 0;
 
   TS_INLINE Strip from(i64 k) const {
-    return {data + k * (row_stride / Terms), row_stride, panel_stride};
+    return {data + k * (row_stride / Engine::kTerms), row_stride, panel_stride};
   }
   TS_INLINE auto at(i64 k, int v) const {
-    return load(data + v / Vectors * panel_stride + k * (row_stride / Terms) +
-                v % Vectors * i64{kLanes});
+    return Engine::load_right(data + v / Vectors * panel_stride +
+                              k * (row_stride / Engine::kTerms) + v % Vectors * i64{kLanes});
   }
 };
 
@@ -93,9 +94,9 @@ TS_INLINE void walk_depth(i64 depth, Ahead& ahead, Step step) {
 }
 
 /// c = a b, or c += a b, for the first `Rows` and `Vectors` of a register tile. c is dense.
-template <class Shape, int Rows, int Vectors, template <class> class Left, class A, class B,
-          class T, class Ahead>
-TS_INLINE void multiply_tile(Left<A> a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
+template <class Shape, int Rows, int Vectors, class A, class B, class T, class Ahead>
+TS_INLINE void multiply_tile(A a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
+  using Engine = typename Shape::Engine;
   Vec<T> sums[Rows * Vectors] = {};
   const auto place = [&](int i) TS_LAMBDA {
     return c + i / Vectors * Shape::kWidth + i % Vectors * kLanes;
@@ -110,15 +111,15 @@ TS_INLINE void multiply_tile(Left<A> a, B b, i64 depth, T* c, bool accumulate, A
     for (int v = 0; v < Vectors; ++v) across[v] = b.at(k, v);
 #pragma unroll
     for (int row = 0; row < Rows; ++row) {
-      const auto down = load_terms(a.at(row, k));
+      const auto down = Engine::load_left(a.at(row, k));
 #pragma unroll
       for (int v = 0; v < Vectors; ++v) {
-        sums[row * Vectors + v] = add_products(sums[row * Vectors + v], down, across[v]);
+        sums[row * Vectors + v] = Engine::multiply_add(sums[row * Vectors + v], down, across[v]);
       }
     }
   };
-  walk_depth<Shape, Rows == Shape::kRows && Vectors == Shape::kVectors, kTerms<A>>(depth, ahead,
-                                                                                   step);
+  walk_depth<Shape, Rows == Shape::kRows && Vectors == Shape::kVectors, Engine::kTerms>(
+      depth, ahead, step);
 #pragma unroll
   for (int i = 0; i < Rows * Vectors; ++i) store(place(i), sums[i]);
 }
