@@ -121,10 +121,18 @@ std::string combiner_text(Op op, Operators operators) {
                      operator_text(op, {"a", "b"}, operators));
 }
 
-std::string flavour_text(const fusion::Anchor& attention) {
-  const char* masking = attention.mask_replaces ? "replace" : "add";
-  return fmt::format("Flavour<Masking::{}, {}, {}, {}>", attention.has_mask() ? masking : "none",
-                     attention.causal, attention.lse, attention.strict);
+std::string softmax_options_text(const fusion::Anchor& attention) {
+  return fmt::format("SoftmaxOptions<{}, {}>", attention.lse, attention.strict);
+}
+
+void define_attention_pieces(Writer& out, const fusion::Anchor& attention) {
+  const std::string score =
+      fmt::format("[](auto score, auto mask) {{ return {}; }}",
+                  attention.mask_replaces ? "mask == mask ? mask : score" : "score + mask");
+  out.line("using Softmax = {};", softmax_options_text(attention));
+  out.line("const auto pieces = attention_pieces({}, {});",
+           attention.has_mask() ? score : "Absent{}",
+           attention.causal ? "[](auto query) { return query + 1; }" : "Absent{}");
 }
 
 void define_loop_variables(Writer& out, const Shape& loops, const Sym& position,

@@ -35,8 +35,10 @@ std::string apply_text(const Kernel& kernel, const Instruction& it, std::string_
 /// A lambda that applies a binary operator.
 std::string combiner_text(ir::Op op, Operators operators = Operators::symbols);
 
-/// The type that tells the kernels' headers which kind of attention this is.
-std::string flavour_text(const fusion::Anchor& attention);
+/// The kernels' SoftmaxOptions for this attention.
+std::string softmax_options_text(const fusion::Anchor& attention);
+/// Defines `Softmax`, which is that, and `pieces`, which change the scores and limit the keys.
+void define_attention_pieces(Writer& out, const fusion::Anchor& attention);
 
 /// Defines the loops' variables from `position`, which counts through them in row-major order.
 void define_loop_variables(Writer& out, const Shape& loops, const Sym& position,

@@ -38,29 +38,49 @@ struct Fault {
   i64 extent;
 };
 
-enum class Masking : u8 {
-  none,
-  add,
-  replace,  ///< The mask's element takes the place of the score, unless it is NaN.
-};
-
-/// With `Lse` the output has one more column, which is the log-sum-exp of each query's scores.
-/// A query that sees no key gets zeros, or with `Strict` NaN.
-template <Masking Mask, bool Causal, bool Lse, bool Strict>
-struct Flavour {
-  static constexpr bool kMasked = Mask != Masking::none;
-  static constexpr bool kCausal = Causal;
+/// With `Lse` attention's output has one more column, which is the log-sum-exp of each query's
+/// scores. A query that sees no key gets zeros, or with `Strict` NaN.
+template <bool Lse, bool Strict>
+struct SoftmaxOptions {
   static constexpr bool kLse = Lse;
 
-  template <class V>
-  TS_INLINE static V masked(V score, V mask) {
-    return Mask == Masking::add ? score + mask : (mask == mask ? mask : score);
-  }
   template <class V>
   TS_INLINE static V inverse(V total) {
     return Strict ? 1 / total : (total == 0 ? V(0) : 1 / total);
   }
 };
+
+/// Stands for a generated piece that a kernel does not have.
+struct Absent {};
+
+template <class Piece>
+constexpr bool kIsPresent = true;
+template <>
+inline constexpr bool kIsPresent<Absent> = false;
+
+/// The generated pieces of attention, which take scalars and vectors alike.
+template <class Score, class Limit>
+struct AttentionPieces {
+  static constexpr bool kChangesScores = kIsPresent<Score>;
+  static constexpr bool kLimitsKeys = kIsPresent<Limit>;
+
+  /// Gets a score and its element of the mask, and gives the new score.
+  Score score;
+  /// Gets a query, and gives the first key that it does not see. That never falls as queries go on.
+  Limit key_limit;
+
+  /// How many of the keys that query sees.
+  template <class Index>
+  TS_INLINE Index visible(Index query, Index keys) const {
+    if constexpr (kLimitsKeys) return key_limit(query) < keys ? key_limit(query) : keys;
+    return keys;
+  }
+};
+
+template <class Score, class Limit>
+TS_INLINE AttentionPieces<Score, Limit> attention_pieces(Score score, Limit key_limit) {
+  return {score, key_limit};
+}
 
 /// Threefry-2x32 with 20 rounds, under the key of the first two words.
 template <class Word>

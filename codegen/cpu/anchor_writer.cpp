@@ -26,7 +26,7 @@ void AnchorWriter::write_problem(std::string_view type,
 
 void AnchorWriter::write_attention_problem() {
   const fusion::Anchor& attention = anchor();
-  out().line("using Kind = {};", flavour_text(attention));
+  define_attention_pieces(out(), attention);
   write_problem(fmt::format("Attention<{}>", attention.dtype), {"query", "key", "value", "mask"},
                 {{"queries", rows()},
                  {"value_width", value_width_of(kernel())},

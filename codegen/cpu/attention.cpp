@@ -49,7 +49,8 @@ Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Targ
                     tile.type(engine, visible_keys, block_keys, attention.depth),
                     tile.type(engine, value_width_of(kernel), tile.rows, visible_keys));
   writer.write_attention_problem();
-  return writer.finish_with_epilogue(fmt::format("attention<Shape, Kind>(problem, {}", block_keys));
+  return writer.finish_with_epilogue(
+      fmt::format("attention<Shape, Softmax>(problem, pieces, {}", block_keys));
 }
 
 double cycles_of(const Problem& problem, const AttentionTiling& tiling) {

@@ -55,8 +55,9 @@ Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Tar
                         ".output = " + writer.reserve(attention.dtype, queries * output_stride),
                         ".output_stride = " + index_text(output_stride)});
   writer.write_attention_problem();
-  return writer.finish_with_epilogue(fmt::format("few_queries<{}, {}, {}, Kind>(problem, {}",
-                                                 queries, vectors, has_tail, block_keys));
+  return writer.finish_with_epilogue(
+      fmt::format("few_queries<{}, {}, {}, Softmax>(problem, pieces, {}", queries, vectors,
+                  has_tail, block_keys));
 }
 
 double cycles_of(const Problem& problem, const FewQueriesTiling& tiling) {

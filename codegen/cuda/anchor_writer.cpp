@@ -45,12 +45,12 @@ void AnchorWriter::write_attention_problem() {
   const Sym& queries = row().extent();
   const DType dtype = operand_dtype(kernel(), 0);
   const bool has_mask = attention.has_mask();
-  out().line("using Kind = {};", flavour_text(attention));
+  define_attention_pieces(out(), attention);
   write_source("query", 0, dtype, {queries, attention.depth});
   write_source("key", 1, dtype, {attention.keys, attention.depth});
   write_source("value", 2, dtype, {attention.keys, value_width_of(kernel())});
   if (has_mask) write_source("mask", 3, dtype, {queries, attention.keys});
-  out().line("const auto problem = attention_of({}, query, key, value, {});",
+  out().line("const auto problem = attention_of({}, pieces, query, key, value, {});",
              literal_text(attention.scale, attention.dtype), has_mask ? "mask" : "NoMask{}");
 }
 

@@ -22,7 +22,7 @@ class AnchorWriter : public ModuleWriter {
   void write_source(std::string_view name, int operand, DType dtype, Shape sizes,
                     bool transposed = false);
 
-  /// Defines `problem` and `Kind`.
+  /// Defines `problem`, `pieces` and `Softmax`.
   void write_attention_problem();
   /// Ends `call` with the lambda that gets the results.
   void write_epilogue(const std::string& call, int vector);

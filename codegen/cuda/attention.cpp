@@ -26,7 +26,7 @@ Source source_of(const Kernel& kernel, const QueryWarps& tiling, const Target& /
   writer.open_blocks(parts, 1, tiling.warps * kWarp, 0);
   writer.write_attention_problem();
   writer.write_epilogue(
-      fmt::format("attention_by_rows<Kind>(problem, {} + Index(threadIdx.x / kWarp), {}",
+      fmt::format("attention_by_rows<Softmax>(problem, {} + Index(threadIdx.x / kWarp), {}",
                   index_text(floor_div(part, max(across, 1)) * tiling.warps),
                   index_text(mod(part, max(across, 1)) * kColumns)),
       1);

@@ -70,7 +70,7 @@ void write_flash(AnchorWriter& writer, const FlashTiling& tiling) {
   writer.open_blocks(ceil_div(writer.row().extent(), tiling.warps * tiling.warp_rows),
                      tiling.splits, tiling.warps * kWarp, shared_bytes_of(tiling, kernel));
   writer.write_attention_problem();
-  writer.out().line("FlashAttention<{}, {}, Kind, {}, {}, {}, {}, {}> attention;", dtype,
+  writer.out().line("FlashAttention<{}, {}, Softmax, {}, {}, {}, {}, {}> attention;", dtype,
                     dtype == DType::f32, tiling.warps, tiling.warp_rows, tiling.block_keys,
                     writer.anchor().depth, width);
   const std::string call =
@@ -79,9 +79,9 @@ void write_flash(AnchorWriter& writer, const FlashTiling& tiling) {
   const AnchorWriter::Slabs slabs = writer.reserve_slabs(tiling.splits, columns);
   writer.write_to_slabs(call, vector, slabs);
   writer.write_second_pass(1, [&](int /*vector*/) {
-    return fmt::format("merge_splits<{}, {}>({}, {}, {}, {})", flavour_text(writer.anchor()),
-                       tiling.splits, slabs.first, slabs.apart, width,
-                       variable_name(writer.column()));
+    return fmt::format("merge_splits<{}, {}>({}, {}, {}, {})",
+                       softmax_options_text(writer.anchor()), tiling.splits, slabs.first,
+                       slabs.apart, width, variable_name(writer.column()));
   });
 }
 

@@ -38,7 +38,7 @@ TS_INLINE void prefetch_rows(Matrix<T> matrix, i64 rows, i64 columns) {
 }
 
 /// The softmax so far of the queries in one register tile.
-template <class Shape, class Kind, class T>
+template <class Shape, class Softmax, class T>
 class OnlineSoftmax {
  public:
   TS_INLINE OnlineSoftmax() {
@@ -78,7 +78,7 @@ class OnlineSoftmax {
 
   TS_INLINE void normalize(T* output, i64 rows) const {
     Vec<T> factors[kVectors];
-    each_vector([&](int v) TS_LAMBDA { factors[v] = Kind::inverse(totals_[v]); });
+    each_vector([&](int v) TS_LAMBDA { factors[v] = Softmax::inverse(totals_[v]); });
     scale(output, rows, factors);
   }
 
@@ -125,14 +125,16 @@ TS_INLINE void multiply_panel(i64 rows, Matrix<T> a, const T* b, i64 depth, T* c
   }
 }
 
-/// Hides from each query the keys that come after it. `lead` is the first key less the first query.
-template <class Shape, class T>
-TS_INLINE void hide_later_keys(T* scores, i64 keys, i64 lead) {
-  for (i64 key = index::max(1 - lead, i64{0}); key < keys; ++key) {
-    for (i64 query = 0; query < Shape::kWidth; query += kLanes) {
+/// Hides from each query the keys from its limit on.
+template <class Shape, class Pieces, class T>
+TS_INLINE void hide_keys(const Pieces& pieces, T* scores, i64 first_query, i64 first_key,
+                         i64 keys) {
+  for (i64 query = 0; query < Shape::kWidth; query += kLanes) {
+    const Vec<i64> limits = pieces.key_limit(first_query + query + lane_numbers()) - first_key;
+    const Vec<i32> seen = convert<i32>(index::min(index::max(limits, i64{0}), keys));
+    for (i64 key = seen[0]; key < keys; ++key) {
       T* place = scores + key * Shape::kWidth + query;
-      const Mask hidden = first_lanes(lead + key - query).mask();
-      store(place, select(hidden, splat(kNoScore<T>), load(place)));
+      store(place, select(as_mask(seen <= static_cast<i32>(key)), splat(kNoScore<T>), load(place)));
     }
   }
 }
@@ -181,18 +183,20 @@ struct AttentionScratch {
 };
 
 /// Computes the queries of register tile number `task`.
-template <class Shape, class Kind, class T, class Epilogue>
-TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task,
+template <class Shape, class Softmax, class T, class Pieces, class Epilogue>
+TS_INLINE void attention(const Attention<T>& in, Pieces pieces, i64 block_keys, i64 task,
                          AttentionScratch<T> scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 first_query = task * kWidth;
   const i64 count = index::min(kWidth, in.queries - first_query);
-  i64 visible = Kind::kCausal ? index::min(in.keys, first_query + count) : in.keys;
+  i64 visible = pieces.visible(first_query + count - 1, in.keys);
   const auto [queries, scores, mask, output, upright, stride] = scratch;
-  const i64 columns = in.value_width + (Kind::kLse ? 1 : 0);
+  const i64 columns = in.value_width + (Softmax::kLse ? 1 : 0);
 
-  const i64 unseen = Kind::kCausal ? index::min(first_query, visible) : (task == 0 ? 0 : visible);
-  const i64 ahead = index::min(visible - unseen, i64{256});
+  // An earlier task has most likely brought the other keys into the cache.
+  constexpr i64 kMostKeysAhead = 256;
+  const i64 unseen = task == 0 ? 0 : pieces.visible(first_query - 1, in.keys);
+  const i64 ahead = index::min(visible - unseen, kMostKeysAhead);
   prefetch_rows(in.query.from(first_query, 0), index::min(2 * kWidth, in.queries - first_query),
                 in.key_width);
   prefetch_rows(in.key.from(unseen, 0), ahead, in.key_width);
@@ -201,21 +205,23 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task,
   for (i64 i = 0; i < in.key_width * kWidth; i += kLanes) {
     store(queries + i, load(queries + i) * in.scale);
   }
-  if constexpr (Kind::kMasked) visible = without_hidden_keys(in, first_query, count, visible);
+  if constexpr (Pieces::kChangesScores)
+    visible = without_hidden_keys(in, first_query, count, visible);
 
-  OnlineSoftmax<Shape, Kind, T> softmax;
+  OnlineSoftmax<Shape, Softmax, T> softmax;
   i64 first_key = 0;
   do {  // Once even without keys, which gives zeros.
     const i64 keys = index::min(block_keys, visible - first_key);
     multiply_panel<typename Shape::ForKeys>(keys, in.key.from(first_key, 0), queries, in.key_width,
                                             scores, false);
-    if constexpr (Kind::kMasked) {
+    if constexpr (Pieces::kChangesScores) {
       pack(in.mask.from(first_query, first_key).transposed(), keys, count, mask, kWidth);
       for (i64 i = 0; i < keys * kWidth; i += kLanes) {
-        store(scores + i, Kind::masked(load(scores + i), load(mask + i)));
+        store(scores + i, pieces.score(load(scores + i), load(mask + i)));
       }
     }
-    if constexpr (Kind::kCausal) hide_later_keys<Shape>(scores, keys, first_key - first_query);
+    if constexpr (Pieces::kLimitsKeys)
+      hide_keys<Shape>(pieces, scores, first_query, first_key, keys);
     softmax.absorb(scores, keys, output, first_key > 0 ? in.value_width : 0);
     multiply_panel<typename Shape::ForValues>(in.value_width,
                                               in.value.from(first_key, 0).transposed(), scores,
@@ -223,7 +229,7 @@ TS_INLINE void attention(const Attention<T>& in, i64 block_keys, i64 task,
     first_key += keys;
   } while (first_key < visible);
   softmax.normalize(output, in.value_width);
-  if constexpr (Kind::kLse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
+  if constexpr (Softmax::kLse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
 
   const i64 rows = index::ceil_div(count, kLanes) * kLanes;
   pack(Matrix<T>{output, 1, kWidth}, rows, columns, upright, stride);

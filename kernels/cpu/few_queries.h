@@ -34,15 +34,16 @@ TS_INLINE Vec<T> score_keys(const T* query, Matrix<T> keys, i64 last, i64 width)
 
 /// The scores of query number `row` for a block of keys. The first query of a task fetches the
 /// block's values meanwhile, and the last one the next block's keys.
-template <bool Tail, class Kind, class T>
-TS_INLINE void score_block(const Attention<T>& in, const T* query, i64 row, i64 first_key, i64 keys,
-                           bool is_first, bool is_last, T* scores) {
+template <bool Tail, class T, class Pieces>
+TS_INLINE void score_block(const Attention<T>& in, Pieces pieces, const T* query, i64 row,
+                           i64 first_key, i64 keys, bool is_first, bool is_last, T* scores) {
   for_vectors<kAnyTail>(first_key, first_key + keys, [&](i64 key, auto lanes) TS_LAMBDA {
     const i64 last = lanes.kAll ? kLanes - 1 : in.keys - 1 - key;
     if (is_first) prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
     if (is_last) prefetch_rows(in.key.from(key + keys, 0), last + 1, in.key_width);
     Vec<T> score = score_keys<Tail>(query, in.key.from(key, 0), last, in.key_width);
-    if constexpr (Kind::kMasked) score = Kind::masked(score, load(in.mask.at(row, key), lanes));
+    if constexpr (Pieces::kChangesScores)
+      score = pieces.score(score, load(in.mask.at(row, key), lanes));
     store(scores + key - first_key, select(lanes.mask(), score, splat(kNoScore<T>)));
   });
 }
@@ -95,9 +96,10 @@ struct FewQueriesScratch {
 };
 
 /// Computes `Rows` queries. `Tail` says whether a width may leave vectors partly filled.
-template <int Rows, int Vectors, bool Tail, class Kind, class T, class Epilogue>
-TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task,
+template <int Rows, int Vectors, bool Tail, class Softmax, class T, class Pieces, class Epilogue>
+TS_INLINE void few_queries(const Attention<T>& in, Pieces pieces, i64 block_keys, i64 task,
                            FewQueriesScratch<T> scratch, Epilogue epilogue) {
+  static_assert(!Pieces::kLimitsKeys);
   constexpr i64 kChunk = Vectors * i64{kLanes};
   const i64 first_query = task * Rows;
   const i64 count = index::min(i64{Rows}, in.queries - first_query);
@@ -117,8 +119,8 @@ TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task,
   for (i64 first_key = 0; first_key < in.keys; first_key += block_keys) {
     const i64 keys = index::min(block_keys, in.keys - first_key);
     for (i64 row = 0; row < count; ++row) {
-      score_block<Tail, Kind>(in, queries + row * query_stride, first_query + row, first_key, keys,
-                              row == 0, row == count - 1, scores);
+      score_block<Tail>(in, pieces, queries + row * query_stride, first_query + row, first_key,
+                        keys, row == 0, row == count - 1, scores);
       const Vec<T> decay = weigh(scores, keys, peaks[row], totals[row]);
       for (i64 column = 0; column < in.value_width; column += kChunk) {
         add_values<Vectors, Tail>(scores, in.value.from(first_key, column), keys,
@@ -131,12 +133,12 @@ TS_INLINE void few_queries(const Attention<T>& in, i64 block_keys, i64 task,
     const Vec<T> total = Accumulator(totals[row], [](auto a, auto b) { return a + b; }).overall();
     T* result = output + row * stride;
     for (i64 i = 0; i < stride; i += kLanes)
-      store(result + i, load(result + i) * Kind::inverse(total));
-    if constexpr (Kind::kLse)
+      store(result + i, load(result + i) * Softmax::inverse(total));
+    if constexpr (Softmax::kLse)
       result[in.value_width] = total[0] == 0 ? 0 : (peaks[row] + log(total))[0];
   }
   epilogue(
-      Tile<T>{output, stride, first_query, first_query + count, 0, in.value_width + Kind::kLse});
+      Tile<T>{output, stride, first_query, first_query + count, 0, in.value_width + Softmax::kLse});
 }
 
 }  // namespace ts

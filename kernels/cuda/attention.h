@@ -12,7 +12,7 @@ constexpr int padded_width(int width) {
 }
 
 /// A block's queries, `WarpRows` for each warp. `Precise` is as for Factor.
-template <class T, bool Precise, class Kind, int Warps, int WarpRows, int Keys, int KeyWidth,
+template <class T, bool Precise, class Softmax, int Warps, int WarpRows, int Keys, int KeyWidth,
           int ValueWidth>
 class FlashAttention {
  public:
@@ -21,7 +21,7 @@ class FlashAttention {
   TS_INLINE void run(const Problem& in, Index part, Index split, Epilogue epilogue) {
     // Causal blocks with the most keys start first.
     const Index top = ((in.query.lines + kQueries - 1) / kQueries - 1 - part) * kQueries;
-    const Index keys = Kind::kCausal ? index::min(in.key.lines, top + kQueries) : in.key.lines;
+    const Index keys = in.visible_keys(top + kQueries - 1);
     const Index slab = (keys + Keys * Splits - 1) / (Keys * Splits) * Keys;
     const Index end = index::min(keys, (split + 1) * slab);
     const auto start = [&](Index first, int stage) {
@@ -47,7 +47,7 @@ class FlashAttention {
     }
     await_batches<0>();
 
-    constexpr int kColumns = ValueWidth + (Splits > 1 ? 2 : int{Kind::kLse});
+    constexpr int kColumns = ValueWidth + (Splits > 1 ? 2 : int{Softmax::kLse});
     using Out = Results<f32, kQueries, kColumns>;
     store<Out, (Splits > 1)>();
     Out::template deliver<kThreads, Vector>(top, 0, in.query.lines, kColumns, epilogue);
@@ -105,14 +105,11 @@ class FlashAttention {
     const auto key_of = [&](int j, int e) { return first + 16 * j + Sums::column_of(e); };
     each_element<Keys / 16>([&](int i, int j, int e) {
       f32& score = scores[i][j].at[e];
-      score = in.template masked<Kind>(score * in.scale, query_of(i, e), key_of(j, e));
+      score = in.masked(score * in.scale, query_of(i, e), key_of(j, e));
     });
-    if (first + Keys <= (Kind::kCausal ? index::min(in.key.lines, top) : in.key.lines)) return;
+    if (first + Keys <= in.visible_keys(top)) return;
     each_element<Keys / 16>([&](int i, int j, int e) {
-      const Index key = key_of(j, e);
-      if (key >= in.key.lines || (Kind::kCausal && key > query_of(i, e))) {
-        scores[i][j].at[e] = -infinity();
-      }
+      if (key_of(j, e) >= in.visible_keys(query_of(i, e))) scores[i][j].at[e] = -infinity();
     });
   }
 
@@ -159,9 +156,9 @@ class FlashAttention {
     for (int r = 0; r < kDown * 2; ++r) {
       OnlineSoftmax<f32>& softmax = rows_[r];
       softmax.total = sum_of<4>(softmax.total);
-      factors[r] = IsPartial ? 1 : Kind::inverse(softmax.total);
+      factors[r] = IsPartial ? 1 : Softmax::inverse(softmax.total);
       const int row = first_row(r / 2) + Sums::row_of(r % 2 * 2);
-      if (lane_in_group() != 0 || !(IsPartial || Kind::kLse)) continue;
+      if (lane_in_group() != 0 || !(IsPartial || Softmax::kLse)) continue;
       Out::at(row, ValueWidth) = IsPartial ? softmax.peak : softmax.log_sum_exp();
       if (IsPartial) Out::at(row, ValueWidth + 1) = softmax.total;
     }

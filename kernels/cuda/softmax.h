@@ -6,18 +6,20 @@
 namespace ts {
 
 /// Each operand is a Source with a line for each query, or for each key.
-template <class T, class Query, class Key, class Value, class Masks>
+template <class T, class Pieces, class Query, class Key, class Value, class Masks>
 struct Attention {
   T scale;
+  Pieces pieces;
   Query query;
   Key key;
   Value value;
   Masks mask;
 
+  TS_INLINE Index visible_keys(Index row) const { return pieces.visible(row, key.lines); }
+
   /// A product of a query and a key, as the softmax takes it.
-  template <class Kind>
   TS_INLINE T masked(T score, Index row, Index column) const {
-    if constexpr (Kind::kMasked) return Kind::masked(score, T(mask.read(row, column)));
+    if constexpr (Pieces::kChangesScores) return pieces.score(score, T(mask.read(row, column)));
     return score;
   }
 };
@@ -75,13 +77,13 @@ template <int Lanes, class T> TS_INLINE T sum_of(T x) { return over_lanes<Lanes>
 
 /// Attention in any precision and of any widths. A warp computes 128 columns for one query, and
 /// its lanes take turns with the keys and with the columns.
-template <class Kind, class T, class... Operands, class Epilogue>
+template <class Softmax, class T, class... Operands, class Epilogue>
 TS_INLINE void attention_by_rows(const Attention<T, Operands...>& in, Index row, Index left,
                                  Epilogue epilogue) {
   constexpr int kColumns = 4;
   if (row >= in.query.lines) return;
   const int lane = threadIdx.x % kWarp;
-  const Index keys = Kind::kCausal ? index::min(in.key.lines, row + 1) : in.key.lines;
+  const Index keys = in.visible_keys(row);
   OnlineSoftmax<T> softmax;
   T sums[kColumns]{};
   for (Index first = 0; first < keys; first += kWarp) {
@@ -90,7 +92,7 @@ TS_INLINE void attention_by_rows(const Attention<T, Operands...>& in, Index row,
     for (Index d = 0; d < in.query.columns; ++d) {
       score = ::fma(T(in.query.read(row, d)), T(in.key.read(key, d)), score);
     }
-    score = key < keys ? in.template masked<Kind>(score * in.scale, row, key) : T(-infinity());
+    score = key < keys ? in.masked(score * in.scale, row, key) : T(-infinity());
     const T decay = softmax.raise_peak(highest_of<kWarp>(score));
     const T weight = softmax.weight_of(score);
     softmax.total += sum_of<kWarp>(weight);
@@ -108,15 +110,15 @@ TS_INLINE void attention_by_rows(const Attention<T, Operands...>& in, Index row,
   for (int j = 0; j < kColumns; ++j) {
     const Index column = left + j * kWarp + lane;
     Pack<T, 1> result;
-    result.at[0] =
-        column < in.value.columns ? sums[j] * Kind::inverse(softmax.total) : softmax.log_sum_exp();
-    if (column < in.value.columns + (Kind::kLse ? 1 : 0)) epilogue(row, column, result);
+    result.at[0] = column < in.value.columns ? sums[j] * Softmax::inverse(softmax.total)
+                                             : softmax.log_sum_exp();
+    if (column < in.value.columns + (Softmax::kLse ? 1 : 0)) epilogue(row, column, result);
   }
 }
 
 /// One result, from the rows that the splits of the keys have left `apart` from each other. Each
 /// has `width` sums, its peak and its total.
-template <class Kind, int Splits>
+template <class Softmax, int Splits>
 TS_INLINE Pack<f32, 1> merge_splits(const f32* row, i64 apart, Index width, Index column) {
   OnlineSoftmax<f32> softmax;
   f32 sum = 0;
@@ -128,7 +130,7 @@ TS_INLINE Pack<f32, 1> merge_splits(const f32* row, i64 apart, Index width, Inde
     sum = sum * decay + weight * row[column];
   }
   Pack<f32, 1> result;
-  result.at[0] = column < width ? sum * Kind::inverse(softmax.total) : softmax.log_sum_exp();
+  result.at[0] = column < width ? sum * Softmax::inverse(softmax.total) : softmax.log_sum_exp();
   return result;
 }
 
