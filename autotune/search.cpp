@@ -23,21 +23,35 @@ constexpr double kMargin = 0.995;
 /// Configs that the cost model puts this far behind its best are not measured.
 constexpr double kPruning = 1.6;
 
-/// The unmeasured configs to try next. For each knob of `center` they are those that turn it and as
-/// few others as possible, and for each other family its best. Of more than `most`, the cost model
-/// chooses.
-std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>& ranking,
-                               const TuningRecord& record, std::size_t most) {
+/// The configs that are not measured yet, nor far behind the best of their engine.
+std::vector<Config> candidates_in(const std::vector<Estimate>& ranking,
+                                  const TuningRecord& record) {
+  std::map<std::optional<std::int64_t>, double> best_of_engine;
+  std::vector<Config> candidates;
+  for (const auto& [config, cycles] : ranking) {
+    const double best =
+        best_of_engine.try_emplace(config.knob(codegen::kEngineKnob), cycles).first->second;
+    if (cycles <= kPruning * best && !record.seconds.contains(to_string(config)))
+      candidates.push_back(config);
+  }
+  return candidates;
+}
+
+/// At most `most` of the candidates. First comes the best of each other family and engine. Then,
+/// for each knob, come those that turn it and as few others as possible, in the cost model's order.
+std::vector<Config> neighbours(const Config& center, const std::vector<Config>& candidates,
+                               std::size_t most) {
+  const auto kind_of = [](const Config& it) {
+    return std::pair(it.family, it.knob(codegen::kEngineKnob));
+  };
   const codegen::Knobs here = center.knobs();
-  std::set<std::size_t> chosen;  // By rank.
-  std::set<const codegen::Family*> families{center.family};
+  std::vector<Config> chosen;
+  std::set kinds{kind_of(center)};
   std::vector<std::multimap<int, std::size_t>> by_distance(here.size());
-  for (std::size_t rank = 0; rank < ranking.size(); ++rank) {
-    const auto& [config, cycles] = ranking[rank];
-    if (cycles > kPruning * ranking.front().cycles) break;
-    if (record.seconds.contains(to_string(config))) continue;
-    if (families.insert(config.family).second) chosen.insert(rank);
-    if (config.family != center.family) continue;
+  for (std::size_t rank = 0; rank < candidates.size(); ++rank) {
+    const Config& config = candidates[rank];
+    if (kinds.insert(kind_of(config)).second) chosen.push_back(config);
+    if (kind_of(config) != kind_of(center)) continue;
     const codegen::Knobs there = config.knobs();
     const int distance = std::inner_product(here.begin(), here.end(), there.begin(), 0, std::plus{},
                                             std::not_equal_to{});
@@ -45,16 +59,15 @@ std::vector<Config> neighbours(const Config& center, const std::vector<Estimate>
       if (there[knob] != here[knob]) by_distance[knob].emplace(distance, rank);
     }
   }
-  for (const auto& candidates : by_distance) {
-    const std::size_t wanted = chosen.size() + (most >= 2 * here.size() ? 2 : 1);
-    for (auto it = candidates.begin(); it != candidates.end() && chosen.size() < wanted; ++it)
-      chosen.insert(it->second);
+  std::set<std::size_t> nearest;
+  for (const auto& ranks : by_distance) {
+    const std::size_t wanted = nearest.size() + (most >= 2 * here.size() ? 2 : 1);
+    for (auto it = ranks.begin(); it != ranks.end() && nearest.size() < wanted; ++it)
+      nearest.insert(it->second);
   }
-  std::vector<Config> configs;
-  for (const std::size_t rank : chosen) {
-    if (configs.size() < most) configs.push_back(ranking[rank].config);
-  }
-  return configs;
+  for (const std::size_t rank : nearest) chosen.push_back(candidates[rank]);
+  while (chosen.size() > most) chosen.pop_back();
+  return chosen;
 }
 
 /// Takes out the challengers that spill or give a wrong answer, and marks them in the record.
@@ -109,7 +122,8 @@ TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking
       reached = record.level;
       break;
     }
-    std::vector<Config> configs = neighbours(best, ranking, record, budget.configs - spent());
+    std::vector<Config> configs =
+        neighbours(best, candidates_in(ranking, record), budget.configs - spent());
     if (configs.empty()) break;
     configs.insert(configs.begin(), best);
     std::vector<ReadyKernel> variants = build_variants(problem, configs, store);

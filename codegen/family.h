@@ -35,6 +35,9 @@ struct Knob {
 };
 using Knobs = std::vector<Knob>;
 
+/// The search measures each value of this knob, however slow the cost model takes it to be.
+constexpr std::string_view kEngineKnob = "engine";
+
 /// The sides of a tile only change together, so they are the value of one knob.
 constexpr std::int64_t sides(std::int64_t rows, std::int64_t columns) {
   return rows << 16 | columns;

@@ -21,19 +21,20 @@ struct MatmulTiling {
   std::int64_t block_columns = 1;  ///< A multiple of the register tile's width.
   std::int64_t block_depth = 1;
   bool packs_left = false;
+  /// Its place among the engines that the product has a choice of.
+  int choice = 0;
 };
 
 std::string name_of(const MatmulTiling& it) {
-  return fmt::format("tile={}x{},block={}x{}x{}{}", it.tile.rows, it.tile.vectors, it.block_rows,
-                     it.block_columns, it.block_depth, it.packs_left ? ",packed" : "");
+  return fmt::format("tile={}x{},block={}x{}x{}{}{}", it.tile.rows, it.tile.vectors, it.block_rows,
+                     it.block_columns, it.block_depth, it.packs_left ? ",packed" : "",
+                     it.choice == 0 ? "" : fmt::format(",engine={}", it.engine->name));
 }
 
 Knobs knobs_of(const MatmulTiling& it) {
-  return {{"tile", sides(it.tile.rows, it.tile.vectors)},
-          {"block rows", it.block_rows},
-          {"block columns", it.block_columns},
-          {"block depth", it.block_depth},
-          {"packs left", it.packs_left ? 1 : 0}};
+  return {{kEngineKnob, it.choice},        {"tile", sides(it.tile.rows, it.tile.vectors)},
+          {"block rows", it.block_rows},   {"block columns", it.block_columns},
+          {"block depth", it.block_depth}, {"packs left", it.packs_left ? 1 : 0}};
 }
 
 /// The columns of a panel of frozen weights, or 0 if the kernel packs the right operand itself.
@@ -102,7 +103,7 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
 Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
   AnchorWriter writer(kernel, name_of(tiling), {"matmul", tiling.engine->header},
                       lanes_of(kernel, target));
-  const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left] = tiling;
+  const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left, choice] = tiling;
   const fusion::Anchor& product = writer.anchor();
   const Sym& rows = writer.rows();
   writer.open_parts(ceil_div(rows, block_rows) * ceil_div(writer.columns(), block_columns),
@@ -274,12 +275,14 @@ std::set<std::int64_t> block_steps(const Problem& problem, const Engine& engine)
   return steps;
 }
 
-void add_tilings(const Problem& problem, const Engine& engine, RegisterTile tile,
+void add_tilings(const Problem& problem, const Engine& engine, int choice, RegisterTile tile,
                  std::vector<Config>& space) {
   constexpr std::int64_t kFewestPanelsToPackFor = 4;
   const fusion::Anchor& anchor = problem.anchor();
   const std::int64_t width = std::int64_t{tile.vectors} * problem.lanes();
-  const bool must_pack = engine.terms > 1 && anchor.operands[0].column_stride != 1;
+  // The copy widens the left operand, or puts the terms of a lane side by side.
+  const bool must_pack = engine.left != operand_dtype(problem.kernel(), 0) ||
+                         (engine.terms > 1 && anchor.operands[0].column_stride != 1);
   const std::set<std::int64_t> steps = block_steps(problem, engine);
   std::set<std::int64_t> widths{width};
   widths.merge(even_blocks(problem.outer_extent(-1), problem, width,
@@ -291,23 +294,35 @@ void add_tilings(const Problem& problem, const Engine& engine, RegisterTile tile
       for (const std::int64_t count : steps) {
         const std::int64_t depth = count * engine.terms;
         if (!must_pack)
-          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, false});
+          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, false, choice});
         if (must_pack || may_pack)
-          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, true});
+          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, true, choice});
       }
     }
   }
 }
 
-std::vector<Config> matmul_space(const Problem& problem) {
-  const Kernel& kernel = problem.kernel();
+/// Instructions for 16-bit floats are not faster on every CPU that has them, so those for the
+/// widened operands compete.
+std::vector<const Engine*> engines_of(const Problem& problem) {
   const fusion::Anchor& anchor = problem.anchor();
+  const DType left = operand_dtype(problem.kernel(), 0);
+  const DType right = operand_dtype(problem.kernel(), 1);
+  std::vector<const Engine*> engines = engines_for(problem.target, left, right);
+  if (is_half(left) && !anchor.windows)
+    std::ranges::copy(engines_for(problem.target, math_type(left), right),
+                      std::back_inserter(engines));
+  if (anchor.op == ir::Op::packed_matmul)
+    std::erase_if(engines, [&](const Engine* it) { return it->terms != anchor.panel_terms; });
+  return engines;
+}
+
+std::vector<Config> matmul_space(const Problem& problem) {
   std::vector<Config> space;
-  for (const Engine* engine :
-       engines_for(problem.target, operand_dtype(kernel, 0), operand_dtype(kernel, 1))) {
-    if (anchor.op == ir::Op::packed_matmul && engine->terms != anchor.panel_terms) continue;
+  for (int choice = 0; const Engine* engine : engines_of(problem)) {
     for (const RegisterTile tile : matmul_tiles(problem))
-      add_tilings(problem, *engine, tile, space);
+      add_tilings(problem, *engine, choice, tile, space);
+    ++choice;
   }
   return space;
 }

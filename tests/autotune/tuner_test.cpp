@@ -86,6 +86,23 @@ TEST_CASE("a damaged cache is rebuilt") {
   CHECK(cost_of(graph, Tune::quick, cache).kernels_compiled == 0);
 }
 
+TEST_CASE("a search measures each engine, even one that the cost model puts far behind") {
+  Graph graph;
+  graph.outputs = {graph.add(
+      Op::matmul, {input(graph, {96, 128}, DType::bf16), input(graph, {128, 96}, DType::bf16)})};
+  const fusion::Lowered program = lowered(graph);
+  const codegen::KernelStore store(plain_settings(), find_target("host"));
+  const autotune::Problem problem{program.kernels.at(0), store.target()};
+  const auto record =
+      autotune::search(problem, autotune::rank_configs(problem), {Tune::quick, 2, 600}, {}, store);
+  std::multiset<bool> widens;
+  for (const auto& [config, seconds] : record.seconds) {
+    CHECK(std::isfinite(seconds));  // It gave the same answer as the other.
+    widens.insert(config.ends_with("engine=Fma"));
+  }
+  CHECK(widens == std::multiset{false, true});
+}
+
 TEST_CASE("the bench rejects a variant that is wrong or skips work") {
   const fusion::Lowered program = lowered(large_product());
   const Target target = find_target("host");
