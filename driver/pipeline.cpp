@@ -7,6 +7,7 @@
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
+#include "compiler/ops/whole.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 
@@ -46,13 +47,20 @@ class Pipeline {
 
  private:
   Graph optimize(const Graph& input) {
-    const auto turn = [&](const Graph& it) { return ir::put_channels_last(it, freezes_, target_); };
+    const auto decompose = [&](const Graph& it) {
+      return ops::decompose(it, ir::find_channels_last_products(it, target_));
+    };
+    const auto lay_out = [&](const Graph& it) {
+      return ir::put_channels_last(it, freezes_, target_);
+    };
     const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
     graph = pass("tidy.tsg", tidy, graph);
+    graph = pass("recognize.tsg", ir::recognize_whole_operators, graph);
     graph = pass("attention.tsg", ir::find_attention, graph);
-    graph = pass("channels-last.tsg", turn, pass("tidy.tsg", tidy, graph));
+    graph = pass("decompose.tsg", decompose, graph);
+    graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
     graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
     return pass("tidy.tsg", tidy, graph);

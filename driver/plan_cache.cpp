@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "codegen/kernel_store.h"
+#include "compiler/ops/whole.h"
 #include "driver/archive.h"
 #include "driver/source_digest.h"
 #include "runtime/backend.h"
@@ -32,7 +33,9 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
   wanted_.cpu = backend_of(wanted_.target).model_of(wanted_.target);
   wanted_.threads = threads_on(wanted_.target, settings.threads);
   if (!wanted_.target.runs_here) wanted_.level = Tune::off;
-  ir::Outline outline = ir::outline_of(graph);
+  // A graph and its record, which has primitives alone, must find the same plans.
+  ir::Outline outline = ops::has_whole_operators(graph) ? ir::outline_of(ops::decompose(graph))
+                                                        : ir::outline_of(graph);
   family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
   origins_ = std::move(outline.origins);
 }

@@ -7,6 +7,7 @@
 #include "base/logging.h"
 #include "base/text.h"
 #include "compiler/ir/text.h"
+#include "compiler/ops/whole.h"
 #include "tilestitch/error.h"
 
 namespace tilestitch {
@@ -16,7 +17,7 @@ Recorder::Recorder(const ir::Graph& graph, const Digest& family, Settings settin
   for (const auto& [name, typical] : graph.symbols) {
     if (!graph.measured.contains(name)) given_symbols_.push_back(name);
   }
-  write_once(stem_ + ".tsg", to_string(graph));
+  write_once(stem_ + ".tsg", to_string(ops::decompose(graph)));
 }
 
 void Recorder::note(const Bindings& symbols) {

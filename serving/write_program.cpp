@@ -4,6 +4,7 @@
 #include "base/file_formats.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/verify.h"
+#include "compiler/ops/whole.h"
 #include "compiler/passes/partition.h"
 #include "compiler/passes/passes.h"
 #include "formats/stored_tensor.h"
@@ -83,7 +84,7 @@ ir::Graph as_saved(const UnsavedEntry& entry, const SavedTensors& saved_tensors)
     fail("a saved program runs without its host, but {} operator(s) need it:\n  {}", breaks.size(),
          join(breaks, "\n  "));
   }
-  const ir::Graph graph = ir::remove_dead_code(ir::inline_calls(*entry.graph));
+  const ir::Graph graph = ir::remove_dead_code(ops::decompose(ir::inline_calls(*entry.graph)));
   ir::Rewriter rewriter(graph);
   std::map<std::string, ir::Value> named;
   int position = 0;

@@ -2,6 +2,7 @@
 
 #include "base/check.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/ops/whole.h"
 #include "runtime/comm/communicator.h"
 #include "runtime/plan.h"
 #include "runtime/strided.h"
@@ -23,6 +24,15 @@ std::vector<Tensor> call_host(const Node& node, const std::vector<Tensor>& opera
   return results;
 }
 
+Graph decomposition_of(const Node& whole) {
+  Graph graph;
+  graph.adopt_symbols(*whole.graph);
+  for (const Value& it : whole.operands)
+    ops::input(graph, it.type(), contiguous_strides(it.shape()));
+  graph.outputs = {ops::decompose(whole, graph.inputs())};
+  return graph;
+}
+
 }  // namespace
 
 std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands, Bindings& symbols,
@@ -31,6 +41,8 @@ std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands
   const auto run = [&](std::string_view body) {
     return interpret(*node.get<Body>(body), operands, symbols, host);
   };
+  if (node.family() == Family::whole)
+    return interpret(decomposition_of(node), operands, symbols, host);
   switch (node.op) {
     case Op::call: return run("body");
     case Op::cond: {

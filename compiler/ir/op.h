@@ -21,6 +21,7 @@ enum class Op : std::uint8_t {
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
   copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention,
+  softmax, convolution,
   call, cond, while_loop, measure, check, update, collective, wait, external,
 };
 // clang-format on
@@ -30,6 +31,9 @@ enum class Family : std::uint8_t {
   view,         ///< Picks elements of its operand by index arithmetic alone.
   elementwise,  ///< Its operands have the shape of its result.
   other,
+  /// Stands for several primitives, until the passes that look for it have run. Stored graphs have
+  /// none.
+  whole,
   /// Runs between kernels, and has any number of results. It may have effects, so no pass removes
   /// it, merges it, or moves it past another step.
   step,

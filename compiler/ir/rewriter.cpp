@@ -29,6 +29,18 @@ void Rewriter::clone(const Node& node, std::vector<Value> operands) {
   for (int i = 0; i < std::ssize(node.results); ++i) replace(node.value(i), copy.value(i));
 }
 
+void Rewriter::clone_with_bodies(const Node& node, const std::function<Graph(const Graph&)>& pass) {
+  Attributes attributes = node.attributes;
+  for (auto& [name, attribute] : attributes) {
+    if (auto* body = std::get_if<Body>(&attribute))
+      *body = std::make_shared<const Graph>(pass(**body));
+  }
+  target_.origin = node.origin;
+  replace(node,
+          target_.add_node(node.op, (*this)[node.operands], std::move(attributes), node.results)
+              .values());
+}
+
 Graph Rewriter::finish() {
   target_.outputs = (*this)[source_.outputs];
   target_.origin = nullptr;
@@ -72,16 +84,11 @@ std::vector<Value> inline_body(const Graph& body, Graph& target,
 
 Graph with_typical(const Graph& graph, const Bindings& sizes) {
   Rewriter rewriter(graph);
-  for (const auto& node : graph.nodes()) rewriter.clone(*node);
+  for (const auto& node : graph.nodes())
+    rewriter.clone_with_bodies(*node, [&](const Graph& body) { return with_typical(body, sizes); });
   Graph copy = rewriter.finish();
   for (auto& [name, typical] : copy.symbols) {
     if (sizes.contains(name)) typical = sizes.at(name);
-  }
-  for (const auto& node : copy.nodes()) {
-    for (auto& [name, attribute] : node->attributes) {
-      auto* body = std::get_if<Body>(&attribute);
-      if (body != nullptr) *body = std::make_shared<const Graph>(with_typical(**body, sizes));
-    }
   }
   return copy;
 }

@@ -24,6 +24,8 @@ class Rewriter {
 
   void clone(const Node& node) { clone(node, (*this)[node.operands]); }
   void clone(const Node& node, std::vector<Value> operands);
+  /// Its bodies go through `pass`.
+  void clone_with_bodies(const Node& node, const std::function<Graph(const Graph&)>& pass);
 
   Graph finish();
 

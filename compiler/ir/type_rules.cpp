@@ -60,6 +60,8 @@ class Rules {
       case Op::matmul:
       case Op::packed_matmul: return matmul();
       case Op::attention: return attention();
+      case Op::softmax: return softmax();
+      case Op::convolution: return convolution();
       default: return elementwise();
     }
   }
@@ -326,6 +328,33 @@ class Rules {
            "the mask must be {}", type);
     type.shape.back() = values.size(-1) + (node_.has("lse") ? 1 : 0);
     return type;
+  }
+
+  Type softmax() const {
+    expect(!is_half(x().dtype()), "it must be in f32 or f64");
+    expect_axis(node_.integer("axis"));
+    return x().type();
+  }
+
+  Type convolution() const {
+    const Value& weight = operands_[1];
+    const Shape& shape = declared().shape;
+    const std::int64_t groups = node_.integer("groups");
+    expect(!is_half(x().dtype()) && weight.dtype() == x().dtype(), "both must be f32, or f64");
+    expect(x().rank() > 2 && weight.rank() == x().rank() && std::ssize(shape) == x().rank() &&
+               shape[0] == x().size(0) && shape[1] == weight.size(0),
+           "the result cannot be {}", shape);
+    expect(groups > 0 && x().size(1) == weight.size(1) * groups && typical(shape[1]) % groups == 0,
+           "the channels do not fit {} group(s)", groups);
+    const Shape places(shape.begin() + 2, shape.end());
+    const Axes steps = evaluate(expect_one_each("steps", places), {});
+    const Axes dilation = evaluate(expect_one_each("dilation", places), {});
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      expect(steps[i] > 0 && dilation[i] > 0, "the steps and the dilation must be positive");
+      expect_reach(0, {places[i], weight.shape()[i + 2]}, {steps[i], dilation[i]},
+                   x().shape()[i + 2]);
+    }
+    return {x().dtype(), shape};
   }
 
   // --- Helpers ---

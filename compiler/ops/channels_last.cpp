@@ -7,12 +7,8 @@
 namespace tilestitch::ops {
 namespace {
 
-/// With fewer, Winograd's transforms or its larger weights cost more than it saves.
-constexpr std::int64_t kFewestChannels = 32;
-constexpr std::int64_t kFewestPlaces = 12 * kWinogradTile * kWinogradTile;
-
 /// [groups, batch, places..., window..., channels], or with the channels before the window.
-Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& places,
+Value windows_of(Value x, Value weight, const ir::Node& convolution, const Shape& places,
                  bool has_channels_first) {
   const Sym& channels = weight.size(2);
   const Shape dense = contiguous_strides(x.shape());
@@ -20,7 +16,7 @@ Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& pl
   shape.insert(shape.end(), weight.shape().begin() + 3, weight.shape().end());
   Shape strides{channels, dense[0]};
   for (const char* name : {"steps", "dilation"}) {
-    const auto& factors = windows.get<Shape>(name);
+    const auto& factors = convolution.get<Shape>(name);
     for (std::size_t i = 0; i < factors.size(); ++i) strides.push_back(dense[i + 1] * factors[i]);
   }
   if (!has_channels_first && strides.back() == channels) {  // A window's row is one run.
@@ -36,29 +32,27 @@ Value windows_of(Value x, Value weight, const ir::Node& windows, const Shape& pl
 
 }  // namespace
 
-Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, const Shape& places,
+Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight,
                                 Filters filters) {
-  const Sym& groups = weight.size(0);
-  const Sym& outputs = weight.size(1);
-  const Sym& channels = weight.size(2);
-  const Shape window(weight.shape().begin() + 3, weight.shape().end());
+  if (filters == Filters::transformed)
+    return winograd_convolution(x, permute(weight, {2, 3, 1, 0}));
+  const auto& groups = convolution.get<Sym>("groups");
+  const auto& steps = convolution.get<Shape>("steps");
+  const Sym outputs = floor_div(weight.size(0), groups);
+  const Sym channels = weight.size(1);
+  const Shape window(weight.shape().begin() + 2, weight.shape().end());
+  const Shape places(convolution.type().shape.begin() + 2, convolution.type().shape.end());
   const Sym rows = x.size(0) * element_count(places);
-  const std::int64_t typical_rows = rows.evaluate(x.graph().symbols);
-  const auto& steps = windows.get<Shape>("steps");
-  if (filters == Filters::transformed && groups == 1 && window == Shape{3, 3} &&
-      steps == Shape{1, 1} && windows.get<Shape>("dilation") == steps && x.dtype() == DType::f32 &&
-      provably_at_most(kFewestChannels, min(channels, outputs)) && typical_rows >= kFewestPlaces) {
-    return winograd_convolution(x,
-                                permute(reshape(weight, {outputs, channels, 3, 3}), {2, 3, 1, 0}));
-  }
+  const auto typical = [&](const Sym& size) { return size.evaluate(x.graph().symbols); };
+  weight = reshape(weight, concatenated({groups, outputs, channels}, window));
 
   // Unless the weights are reordered once, the smaller operand follows the order of the other.
   const bool follows_weights = filters == Filters::as_given && element_count(window) != 1 &&
-                               typical_rows < outputs.constant();
+                               typical(rows) < typical(outputs);
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&
                             element_count(x.shape()) == rows * channels;
-  if (!is_pointwise) x = windows_of(x, weight, windows, places, follows_weights);
+  if (!is_pointwise) x = windows_of(x, weight, convolution, places, follows_weights);
   Axes order = all_axes(weight.rank(), {1, 2});
   order.insert(follows_weights ? order.begin() + 1 : order.end(), 2);
   order.push_back(1);

@@ -6,12 +6,11 @@ namespace tilestitch::ops {
 
 /// The most that is worth doing to a convolution's weights, which depends on whether it is done
 /// once.
-enum class Filters : std::uint8_t { as_given, reordered, transformed };
+enum class Filters : std::uint8_t { as_given, reordered, transformed /* for Winograd */ };
 
-/// `x` is [batch, ..., channels] and padded, and `weight` [groups, outputs, channels, window...].
-/// The result has the elements of [batch, places..., groups, outputs]. `windows` is what the same
-/// convolution with channels first would cut, and gives the steps and the dilation.
-Value channels_last_convolution(Value x, Value weight, const ir::Node& windows, const Shape& places,
+/// Computes `convolution` from an `x` that is [batch, ..., channels]. The result has the elements
+/// of [batch, places..., outputs].
+Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight,
                                 Filters filters);
 
 }  // namespace tilestitch::ops

@@ -10,6 +10,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/steps.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/whole.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -84,6 +85,14 @@ class Backward {
     std::vector<Value> cotangents = node.values();
     if (std::ranges::none_of(cotangents, [&](Value it) { return sums_.contains(it.id()); })) return;
     for (Value& value : cotangents) value = cotangent_of(value);
+    if (node.family() == ir::Family::whole) {
+      // As for a call, the primitives run again, and later merge with the first ones.
+      std::vector<Value> operands = node.operands;
+      std::ranges::transform(operands, operands.begin(), alias);
+      const auto pulled = gradients({decompose(node, operands)}, cotangents, operands);
+      for (std::size_t i = 0; i < pulled.size(); ++i) add(node.operands[i], pulled[i]);
+      return;
+    }
     if (!node.is_step()) {
       std::vector<bool> needed;
       needed.reserve(node.operands.size());

@@ -78,9 +78,10 @@ Value softplus(Value x, double beta, double threshold) {
 
 Value softmax(Value x, std::int64_t axis) {
   return precisely(x, [&](Value v) {
-    const Value weights = unary(Op::exp, below_peak("softmax", v, axis));
-    const Value total = reduce(Op::add, weights, {axis}, true);
-    return weights * (like(v, 1.0) / total);
+    // A scalar is a row of one, and has no axis to name.
+    const Value rows = v.rank() == 0 ? reshape(v, {1}) : v;
+    const Sym along = checked_axis("softmax", rows, axis);
+    return reshape(v.graph().add(Op::softmax, {rows}, {{"axis", along}}), v.shape());
   });
 }
 

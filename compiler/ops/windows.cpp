@@ -7,9 +7,9 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/indexing.h"
-#include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/whole.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -41,6 +41,20 @@ void expect_windows(Value x, const Shape& window, const Sliding& sliding) {
     fail("{} has no windows of {} with stride {}, padding {} and dilation {}", x.type(), window,
          bracketed(steps), before, bracketed(dilation));
   }
+}
+
+/// x with as much padding as its windows reach.
+Value padded_for(Value x, const Shape& window, const Sliding& sliding, Number fill) {
+  ensure(sliding.places.size() == window.size(), "the windows have not been counted");
+  const std::int64_t leading = x.rank() - std::ssize(window);
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const Sym reach = covered(sliding.places[i], window, sliding, i);
+    before[leading + i] = sliding.before[i];
+    after[leading + i] = max(reach - sliding.before[i] - x.shape()[leading + i], 0);
+  }
+  return pad(x, before, after, fill);
 }
 
 Value pool(Op op, Value x, const Shape& window, const Sliding& sliding) {
@@ -114,28 +128,23 @@ Sliding Sliding::over(Value x, const Shape& window, bool ceil_mode) const {
 }
 
 Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill) {
-  ensure(sliding.places.size() == window.size(), "the windows have not been counted");
+  return windows_within(padded_for(x, window, sliding, fill), window, to_shape(sliding.steps),
+                        to_shape(sliding.dilation), sliding.places);
+}
+
+Value windows_within(Value x, const Shape& window, const Shape& steps, const Shape& dilation,
+                     const Shape& places) {
   const std::int64_t leading = x.rank() - std::ssize(window);
-  Shape before(x.rank(), 0);
-  Shape after(x.rank(), 0);
+  Shape strides = contiguous_strides(x.shape());
   for (std::size_t i = 0; i < window.size(); ++i) {
-    const Sym reach = covered(sliding.places[i], window, sliding, i);
-    before[leading + i] = sliding.before[i];
-    after[leading + i] = max(reach - sliding.before[i] - x.shape()[leading + i], 0);
-  }
-  const Value padded = pad(x, before, after, fill);
-  Shape strides = contiguous_strides(padded.shape());
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    strides.push_back(strides[leading + i] * sliding.steps[i]);
-    strides[leading + i] *= sliding.dilation[i];
+    strides.push_back(strides[leading + i] * steps[i]);
+    strides[leading + i] *= dilation[i];
   }
   const Shape shape = concatenated(take(x.shape(), all_axes(leading)), window);
-  const ir::Attributes attributes{{"strides", strides},
-                                  {"offset", Sym(0)},
-                                  {"steps", to_shape(sliding.steps)},
-                                  {"dilation", to_shape(sliding.dilation)}};
-  return x.graph().add(Op::strided, {padded}, attributes,
-                       {x.dtype(), concatenated(shape, sliding.places)});
+  return x.graph().add(
+      Op::strided, {x},
+      {{"strides", strides}, {"offset", Sym(0)}, {"steps", steps}, {"dilation", dilation}},
+      {x.dtype(), concatenated(shape, places)});
 }
 
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,
@@ -144,25 +153,23 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
     fail("convolution({}, {}): the channels do not fit {} group(s)", x.type(), weight.type(),
          groups);
   }
-  const Sym& batch = x.size(0);
   const Sym& outputs = weight.size(0);
   const Shape window = take(weight.shape(), all_axes(weight.rank(), {0, 1}));
-  const Sym depth = weight.size(1) * element_count(window);
-  const Value patches = windows(widen(x), window, sliding, 0.0);
-  const Shape ones(window.size(), 1);
-  Value result;
-  if (outputs == groups) {  // One output for each group makes no matrix to multiply by.
-    const Shape taps = concatenated({groups, weight.size(1)}, window);
-    const Value grouped =
-        reshape(patches, concatenated(concatenated({batch}, taps), sliding.places));
-    result = reduce(Op::add, grouped * reshape(widen(weight), concatenated(taps, ones)),
-                    all_axes(x.rank() + 1, {0, 1}), false);
-  } else {
-    result = matmul(reshape(widen(weight), {groups, floor_div(outputs, groups), depth}),
-                    reshape(patches, {batch, groups, depth, element_count(sliding.places)}));
-  }
-  result = reshape(result, concatenated({batch, outputs}, sliding.places));
-  if (bias) result = result + reshape(widen(*bias), concatenated({outputs}, ones));
+  const Value padded = padded_for(widen(x), window, sliding, 0.0);
+  const ir::Attributes attributes{{"steps", to_shape(sliding.steps)},
+                                  {"dilation", to_shape(sliding.dilation)},
+                                  {"groups", Sym(groups)}};
+  ir::Node whole;
+  whole.op = Op::convolution;
+  whole.operands = {padded, widen(weight)};
+  whole.attributes = attributes;
+  whole.results = {{padded.dtype(), concatenated({x.size(0), outputs}, sliding.places)}};
+  // No pass has a fast path for integers, or for mixed dtypes.
+  const bool stays_whole = is_float(x.dtype()) && whole.operands[1].dtype() == padded.dtype();
+  Value result = stays_whole ? x.graph().add(whole.op, whole.operands, attributes, whole.type())
+                             : decompose(whole, whole.operands);
+  if (bias)
+    result = result + reshape(widen(*bias), concatenated({outputs}, Shape(window.size(), 1)));
   return cast(result, x.dtype());
 }
 

@@ -34,6 +34,10 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
 /// dilation, by which passes know it.
 Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill);
 
+/// The same of a tensor that needs no more padding.
+Value windows_within(Value x, const Shape& window, const Shape& steps, const Shape& dilation,
+                     const Shape& places);
+
 /// The maxima, and for each its position among the pooled axes, counted in row-major order.
 std::pair<Value, Value> max_pool(Value x, const Shape& window, const Sliding& sliding);
 

@@ -6,6 +6,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -101,6 +102,37 @@ Value winograd_convolution(Value x, Value weight) {
   const Value whole = reshape(transpose(apart, 2, 3),
                               {batch, down * kWinogradTile, across * kWinogradTile, outputs});
   return slice(slice(whole, 1, 0, height), 2, 0, width);
+}
+
+bool winograd_pays(const ir::Node& convolution, const Target& target) {
+  constexpr double kWindow = 3 * 3;
+  constexpr double kPoints = (kWinogradTile + 2) * (kWinogradTile + 2);  // Of a transformed tile.
+  constexpr double kCyclesPerWeight = 0.67;  // From memory, at 6 bytes a cycle.
+  constexpr double kCyclesPerPoint = 0.65;   // To transform it, store it and load it again.
+  constexpr double kWorthwhile = 0.8;        // It rounds more, so a small gain is not worth having.
+
+  const Value weight = convolution.operands[1];
+  const Shape ones{1, 1};
+  if (weight.dtype() != DType::f32 || convolution.get<Sym>("groups") != 1 ||
+      convolution.get<Shape>("steps") != ones || convolution.get<Shape>("dilation") != ones ||
+      weight.size(2) != 3 || weight.size(3) != 3) {
+    return false;
+  }
+  const auto typical = [&](const Sym& size) {
+    return static_cast<double>(size.evaluate(convolution.graph->symbols));
+  };
+  const Shape& shape = convolution.type().shape;
+  const double places = typical(shape[0] * shape[2] * shape[3]);
+  const double tiles =
+      typical(shape[0] * ceil_div(shape[2], kWinogradTile) * ceil_div(shape[3], kWinogradTile));
+  const double pairs = typical(weight.size(0) * weight.size(1));
+  const double rate =
+      engines_for(target, DType::f32, DType::f32).front()->rate * target.lanes(sizeof(float));
+
+  const double direct = kWindow * pairs * (places / rate + kCyclesPerWeight);
+  const double transforms =
+      kPoints * tiles * typical(weight.size(0) + weight.size(1)) * kCyclesPerPoint;
+  return kPoints * pairs * (tiles / rate + kCyclesPerWeight) + transforms < kWorthwhile * direct;
 }
 
 }  // namespace tilestitch::ops

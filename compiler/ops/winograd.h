@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/ops/sources.h"
+#include "runtime/target.h"
 
 namespace tilestitch::ops {
 
@@ -10,5 +11,8 @@ constexpr std::int64_t kWinogradTile = 4;
 /// A convolution of [batch, height, width, channels] with [3, 3, channels, outputs], without
 /// padding, in a quarter of the multiplications. An infinity in x spreads NaN over whole tiles.
 Value winograd_convolution(Value x, Value weight);
+
+/// Whether that can compute the convolution, and by an estimate of both ways saves enough time.
+bool winograd_pays(const ir::Node& convolution, const Target& target);
 
 }  // namespace tilestitch::ops

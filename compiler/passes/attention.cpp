@@ -11,10 +11,10 @@
 namespace tilestitch::ir {
 namespace {
 
-/// Finds softmax(scale * a b, masked) v among the primitives.
-class Spelling {
+/// Finds softmax(scale * a b, masked) v.
+class AttentionMatcher {
  public:
-  explicit Spelling(const Graph& graph) : uses_(graph.value_count()) {
+  explicit AttentionMatcher(const Graph& graph) : uses_(graph.value_count()) {
     for (const Value& output : graph.outputs) ++uses_[output.id()];
     for (const auto& node : graph.nodes()) {
       for (const Value& operand : node->operands) ++uses_[operand.id()];
@@ -23,15 +23,18 @@ class Spelling {
 
   std::optional<Value> as_attention(const Node& second, const Rewriter& images) const {
     if (second.op != Op::matmul) return std::nullopt;
-    const auto scores = softmax_operand(reshaped(second.operands[0]));
-    if (!scores) return std::nullopt;
-    const Masked masked = without_mask(*scores);
-    const auto [product, scale] = without_scale(masked.scores, masked.mask ? 1 : 2);
-    const Value first =
-        is_private(product, product == *scores ? 2 : 1) ? reshaped_below(product) : Value{};
+    const Value softmax = reshaped(second.operands[0]);
+    if (softmax.node == nullptr || softmax.op() != Op::softmax ||
+        softmax.node->integer("axis") != softmax.rank() - 1)
+      return std::nullopt;
+    const Value scores = softmax.node->operands[0];
+    if (!is_private(scores)) return std::nullopt;
+    const Masked masked = without_mask(scores);
+    const auto [product, scale] = without_scale(masked.scores);
+    const Value first = reshaped(product);
     const Value weights = second.operands[0];
     if (first.node == nullptr || first.op() != Op::matmul || first.type() != weights.type() ||
-        scores->size(-1) != weights.size(-1) || second.graph->depends_on_data(weights.size(-1))) {
+        scores.size(-1) != weights.size(-1) || second.graph->depends_on_data(weights.size(-1))) {
       return std::nullopt;
     }
     std::vector operands{images[first.node->operands[0]],
@@ -51,11 +54,11 @@ class Spelling {
     bool true_fills = false;
   };
 
-  bool is_private(Value value, int uses = 1) const { return uses_[value.id()] == uses; }
+  bool is_private(Value value) const { return uses_[value.id()] == 1; }
 
-  /// The value under reshapes, or nothing if anything else uses one of them.
-  Value reshaped(Value value) const { return is_private(value) ? reshaped_below(value) : Value{}; }
-  Value reshaped_below(Value value) const {
+  /// The value under reshapes, or nothing if anything else uses it or one of them.
+  Value reshaped(Value value) const {
+    if (!is_private(value)) return {};
     while (value.op() == Op::reshape) {
       value = value.node->operands[0];
       if (!is_private(value)) return {};
@@ -63,32 +66,23 @@ class Spelling {
     return value;
   }
 
-  static Value under(Value value, Op op, int operand = 0) {
-    return value.node != nullptr && value.op() == op ? value.node->operands[operand] : Value{};
+  /// Through reshapes and scaling.
+  static bool leads_to_product(Value value) {
+    while (value.op() == Op::reshape || value.op() == Op::mul || value.op() == Op::div)
+      value = value.node->operands[scaled_side(value)];
+    return value.op() == Op::matmul;
   }
 
-  static bool is_over_rows(Value total, Op op, Value terms) {
-    return terms.node != nullptr && under(total, Op::reduce) == terms &&
-           total.node->combiner() == op && total.node->integers("axes") == Axes{terms.rank() - 1};
-  }
-
-  std::optional<Value> softmax_operand(Value weights) const {
-    const Value raised = under(weights, Op::mul);
-    const Value inverse = under(under(weights, Op::mul, 1), Op::broadcast);
-    const Value shifted = under(raised, Op::exp);
-    const Value scores = under(shifted, Op::sub);
-    if (!is_over_rows(under(inverse, Op::div, 1), Op::add, raised) ||
-        !is_over_rows(under(under(shifted, Op::sub, 1), Op::broadcast), Op::max, scores) ||
-        ops::as_literal(under(inverse, Op::div)) != Number(1.0) || !is_private(raised, 2) ||
-        !is_private(scores, 2)) {
-      return std::nullopt;
-    }
-    return scores;
+  static int scaled_side(Value value) {
+    return value.op() == Op::mul && ops::as_literal(value.node->operands[0]) ? 1 : 0;
   }
 
   static Masked without_mask(Value scores) {
     const std::vector<Value>& operands = scores.node->operands;
-    if (scores.op() == Op::add) return {operands[0], operands[1]};
+    if (scores.op() == Op::add) {
+      const int side = leads_to_product(operands[0]) ? 0 : 1;
+      return {operands[side], operands[1 - side]};
+    }
     if (scores.op() != Op::select) return {scores};
     for (const int side : {1, 2}) {
       const auto fill = ops::as_literal(operands[side]);
@@ -98,14 +92,15 @@ class Spelling {
     return {scores};
   }
 
-  std::pair<Value, double> without_scale(Value scores, int uses) const {
+  std::pair<Value, double> without_scale(Value scores) const {
     const bool scales = scores.op() == Op::mul || scores.op() == Op::div;
-    const auto factor = scales ? ops::as_literal(scores.node->operands[1]) : std::nullopt;
-    if (!factor || !is_private(scores, uses)) return {scores, 1};
+    const auto factor =
+        scales ? ops::as_literal(scores.node->operands[1 - scaled_side(scores)]) : std::nullopt;
+    if (!factor || !is_private(scores)) return {scores, 1};
     const double number = as_double(*factor);
     const double scale = scores.op() == Op::mul ? number : 1 / number;
     // Kernels scale the queries, which a large factor could overflow.
-    return scale > 0 && scale <= 1 ? std::pair(scores.node->operands[0], scale)
+    return scale > 0 && scale <= 1 ? std::pair(scores.node->operands[scaled_side(scores)], scale)
                                    : std::pair(scores, 1.0);
   }
 
@@ -138,7 +133,8 @@ std::optional<Value> fold_group(const Node& node, std::vector<Value> operands) {
     return std::nullopt;
   }
   const std::int64_t heads = result.size(-3).constant();
-  for (std::int64_t group = std::min<std::int64_t>(heads, 64); group > 1; --group) {
+  constexpr std::int64_t kLargestGroup = 64;  // It bounds the search.
+  for (std::int64_t group = std::min(heads, kLargestGroup); group > 1; --group) {
     if (heads % group != 0 || !repeats_in_groups(operands[1], group) ||
         !repeats_in_groups(operands[2], group)) {
       continue;
@@ -159,11 +155,11 @@ std::optional<Value> fold_group(const Node& node, std::vector<Value> operands) {
 }  // namespace
 
 Graph find_attention(const Graph& graph) {
-  const Spelling spelling(graph);
+  const AttentionMatcher matcher(graph);
   Rewriter rewriter(graph);
   for (const auto& node : graph.nodes()) {
     rewriter.target().origin = node->origin;
-    const auto attention = spelling.as_attention(*node, rewriter);
+    const auto attention = matcher.as_attention(*node, rewriter);
     attention ? rewriter.replace(node->value(), *attention) : rewriter.clone(*node);
   }
   return rewrite(rewriter.finish(), fold_group);

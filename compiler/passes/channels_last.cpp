@@ -5,6 +5,7 @@
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/channels_last.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/winograd.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
@@ -16,7 +17,7 @@ namespace {
 constexpr std::int64_t kFewestChannels = 16;
 
 /// A value with its axes in another order: axis i of `value` is axis order[i] of the original.
-struct Turned {
+struct Permuted {
   Value value;
   Axes order;
 };
@@ -27,18 +28,15 @@ Axes inverse_of(const Axes& order) {
   return inverse;
 }
 
-Value under_all(Op op, Value value) {
-  while (value.op() == op) value = value.node->operands[0];
-  return value;
-}
-
 Axes with_channels_last(Value image) {
   Axes order = all_axes(image.rank(), {1});
   order.push_back(1);
   return order;
 }
 
-bool is_windows(const Node& node) { return node.op == Op::strided && node.has("dilation"); }
+bool slides_windows(const Node& node) {
+  return node.op == Op::convolution || (node.op == Op::strided && node.has("dilation"));
+}
 
 /// The image that padding surrounds.
 Value without_padding(Value value) {
@@ -51,17 +49,19 @@ Value without_padding(Value value) {
   }
 }
 
-/// By id, the images to turn for the sake of pooling or a depthwise convolution. In training, the
-/// convolutions around them keep channels first, and so none is.
+/// By id, the images to permute for the sake of pooling or a depthwise convolution. In training,
+/// the convolutions around them keep channels first, and so none is.
 std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& known) {
   std::vector<bool> is_image(graph.value_count());
-  const auto multiplies = [](const auto& node) { return node->op == Op::matmul; };
+  const auto multiplies = [](const auto& node) {
+    return node->op == Op::matmul || node->op == Op::convolution;
+  };
   if (std::ranges::count(known, Known::with_weights) == 0 &&
       std::ranges::any_of(graph.nodes(), multiplies)) {
     return is_image;
   }
   for (const auto& node : graph.nodes()) {
-    if (!is_windows(*node) || known[node->first_id] != Known::at_call) continue;
+    if (!slides_windows(*node) || known[node->first_id] != Known::at_call) continue;
     const Value image = without_padding(node->operands[0]);
     const bool has_channels = image.rank() == std::ssize(node->integers("steps")) + 2 &&
                               provably_at_most(kFewestChannels, image.size(1));
@@ -70,21 +70,22 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& know
   return is_image;
 }
 
-class Turner {
+/// Gives each convolution its channels last, and lets what follows it take that order.
+class LayoutPropagation {
  public:
-  Turner(const Graph& graph, ops::Filters filters, bool takes_any_filters)
+  LayoutPropagation(const Graph& graph, bool freezes, const Target& target)
       : rewriter_(graph),
-        filters_(filters),
-        takes_any_filters_(takes_any_filters),
+        freezes_(freezes),
+        target_(target),
         known_(find_known(graph)),
-        turned_(graph.value_count()) {
+        permuted_(graph.value_count()) {
     const std::vector<bool> is_image = find_images(graph, known_);
     for (const auto& node : graph.nodes()) {
       add(*node);
       for (const Value& value : node->values()) {
-        if (!is_image[value.id()] || turned_[value.id()]) continue;
+        if (!is_image[value.id()] || permuted_[value.id()]) continue;
         const Axes order = with_channels_last(value);
-        turned_[value.id()] = Turned{in_order(value, order), order};
+        permuted_[value.id()] = Permuted{in_order(value, order), order};
       }
     }
   }
@@ -94,18 +95,18 @@ class Turner {
  private:
   void add(const Node& node) {
     rewriter_.target().origin = node.origin;
-    const auto turned = node.is_step() ? std::nullopt : turn(node);
-    if (!turned) return rewriter_.clone(node);
-    rewriter_.replace(node.value(), ops::permute(turned->value, inverse_of(turned->order)));
-    if (!std::ranges::is_sorted(turned->order)) turned_[node.first_id] = turned;
+    const auto permuted = node.is_step() ? std::nullopt : permute_node(node);
+    if (!permuted) return rewriter_.clone(node);
+    rewriter_.replace(node.value(), ops::permute(permuted->value, inverse_of(permuted->order)));
+    if (!std::ranges::is_sorted(permuted->order)) permuted_[node.first_id] = permuted;
   }
 
-  std::optional<Turned> turn(const Node& node) {
-    if (node.op == Op::matmul) return convolution(node);
-    const auto leader =
-        std::ranges::find_if(node.operands, [&](Value it) { return turned_[it.id()].has_value(); });
+  std::optional<Permuted> permute_node(const Node& node) {
+    if (node.op == Op::convolution) return convolution(node);
+    const auto leader = std::ranges::find_if(
+        node.operands, [&](Value it) { return permuted_[it.id()].has_value(); });
     if (leader == node.operands.end()) return std::nullopt;
-    const Turned source = turned_[leader->id()].value_or(Turned{});
+    const Permuted source = permuted_[leader->id()].value_or(Permuted{});
     if (node.op == Op::reshape || node.op == Op::strided || node.op == Op::permute)
       return view(node, source);
 
@@ -126,20 +127,20 @@ class Turner {
     std::vector<Value> operands = node.operands;
     for (Value& operand : operands) operand = in_order(operand, source.order);
     const Type type{node.type().dtype, take(node.type().shape, source.order)};
-    return Turned{rewriter_.target().add(node.op, operands, attributes, type), source.order};
+    return Permuted{rewriter_.target().add(node.op, operands, attributes, type), source.order};
   }
 
   Value in_order(Value old, const Axes& order) const {
-    if (const auto& turned = turned_[old.id()]) {
-      return ops::permute(turned->value,
-                          evaluate(take(to_shape(inverse_of(turned->order)), order), {}));
+    if (const auto& permuted = permuted_[old.id()]) {
+      return ops::permute(permuted->value,
+                          evaluate(take(to_shape(inverse_of(permuted->order)), order), {}));
     }
     if (old.op() != Op::broadcast) return ops::permute(rewriter_[old], order);
     return ops::expand(in_order(old.node->operands[0], order), take(old.shape(), order));
   }
 
   /// The same elements, with their axes sorted as they lie in the source.
-  static std::optional<Turned> view(const Node& node, const Turned& source) {
+  static std::optional<Permuted> view(const Node& node, const Permuted& source) {
     const Shape& shape = node.type().shape;
     const Shape index = index_variables("v", shape);
     const Sym place = recombine(
@@ -158,60 +159,52 @@ class Turner {
     if (node.op != Op::strided) {
       // The order came from typical sizes, and must hold for all.
       if (place != flatten_index(take(index, order), take(shape, order))) return std::nullopt;
-      return Turned{ops::reshape(source.value, take(shape, order)), order};
+      return Permuted{ops::reshape(source.value, take(shape, order)), order};
     }
     const Sym offset = place - offset_at(index, strides);
-    return Turned{ops::strided(source.value, take(shape, order), take(strides, order), offset),
-                  order};
+    return Permuted{ops::strided(source.value, take(shape, order), take(strides, order), offset),
+                    order};
   }
 
-  /// Knows it by what ops::convolution() makes of one.
-  std::optional<Turned> convolution(const Node& product) const {
-    const Value windows = under_all(Op::reshape, product.operands[1]);
-    const Value weights = under_all(Op::broadcast, product.operands[0]);
-    const bool are_weights = known_[weights.id()] == Known::with_weights;
-    if (!is_windows(*windows.node) || !(are_weights || takes_any_filters_) ||
-        known_[windows.id()] != Known::at_call || weights.rank() != 4) {
-      return std::nullopt;
-    }
-    const Value padded = windows.node->operands[0];
-    const auto axes = std::ssize(windows.node->integers("steps"));
-    const Shape window(windows.shape().end() - 2 * axes, windows.shape().end() - axes);
-    const Shape places(windows.shape().end() - axes, windows.shape().end());
-    const Sym& batch = product.value().size(0);
-    const Sym& groups = product.value().size(1);
-    const Sym& outputs = weights.size(-2);
-    if (padded.rank() != axes + 2 || padded.size(0) != batch || weights.size(0) != 1 ||
-        weights.size(1) != groups || mod(padded.size(1), groups) != 0 ||
-        weights.size(-1) * groups != padded.size(1) * element_count(window) ||
-        product.value().size(-1) != element_count(places)) {
-      return std::nullopt;
-    }
-    const Value weight =
-        ops::reshape(rewriter_[weights],
-                     concatenated({groups, outputs, floor_div(padded.size(1), groups)}, window));
+  Permuted convolution(const Node& node) const {
+    const Value x = node.operands[0];
+    const Axes order = with_channels_last(x);
     const Value result = ops::channels_last_convolution(
-        in_order(padded, with_channels_last(padded)), weight, *windows.node, places, filters_);
-    return Turned{ops::reshape(result, {batch, element_count(places), groups, outputs}),
-                  {0, 3, 1, 2}};
+        node, in_order(x, order), rewriter_[node.operands[1]], filters_for(node));
+    return {ops::reshape(result, take(node.type().shape, order)), order};
+  }
+
+  ops::Filters filters_for(const Node& convolution) const {
+    if (!freezes_) return ops::Filters::as_given;
+    const bool transforms =
+        backend_of(target_).passes.uses_winograd && ops::winograd_pays(convolution, target_);
+    return transforms ? ops::Filters::transformed : ops::Filters::reordered;
   }
 
   Rewriter rewriter_;
-  ops::Filters filters_;
-  /// Those that are trained or given at the call too. A CPU does better to copy their windows.
-  bool takes_any_filters_;
+  bool freezes_;
+  const Target& target_;
   std::vector<Known> known_;
-  std::vector<std::optional<Turned>> turned_;  ///< By the old value's id.
+  std::vector<std::optional<Permuted>> permuted_;  ///< By the old value's id.
 };
 
 }  // namespace
 
+std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target) {
+  const std::vector<Known> known = find_known(graph);
+  std::vector<bool> found(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->op != Op::convolution || node->value().size(1) == node->get<Sym>("groups")) continue;
+    const Value weight = node->operands[1];
+    found[node->first_id] = known[node->operands[0].id()] == Known::at_call &&
+                            (known[weight.id()] == Known::with_weights ||
+                             backend_of(target).passes.convolves_any_filters);
+  }
+  return found;
+}
+
 Graph put_channels_last(const Graph& graph, bool freezes, const Target& target) {
-  const PassPolicy& policy = backend_of(target).passes;
-  const auto frozen = policy.uses_winograd ? ops::Filters::transformed : ops::Filters::reordered;
-  return simplify(
-      Turner(graph, freezes ? frozen : ops::Filters::as_given, policy.convolves_any_filters)
-          .finish());
+  return simplify(LayoutPropagation(graph, freezes, target).finish());
 }
 
 }  // namespace tilestitch::ir

@@ -23,13 +23,21 @@ Graph remove_dead_code(const Graph& graph);
 /// By id, whether a value is among `wanted` or feeds one without passing through a step.
 std::vector<bool> find_used(const Graph& graph, const std::vector<Value>& wanted);
 
-/// Turns attention that is spelled out into the primitive, which never stores its scores. Single
+/// Finds the whole operators that are spelled out: by a user, in a stored graph, by the C++ tracer
+/// or by sharding. No other pass knows their spellings.
+Graph recognize_whole_operators(const Graph& graph);
+
+/// Turns a softmax between two products into attention, which never stores its scores. Single
 /// queries that share their keys become the rows of one problem.
 Graph find_attention(const Graph& graph);
 
-/// Rewrites the convolutions with weights so that channels lie innermost, where vectors are always
-/// full. What follows a convolution takes its order. If the weights are to be frozen for a CPU,
-/// Winograd's algorithm does what it can.
+/// By id, the convolutions that should be products with their channels last. The others do better
+/// to copy their windows, or are depthwise.
+std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target);
+
+/// Rewrites the convolutions so that channels lie innermost, where vectors are always full. What
+/// follows a convolution takes its order. Frozen weights get Winograd's algorithm where that pays.
+/// The graph must have no other whole operators.
 Graph put_channels_last(const Graph& graph, bool freezes, const Target& target);
 
 /// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so

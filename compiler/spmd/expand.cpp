@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/whole.h"
 #include "compiler/passes/partition.h"
 #include "compiler/passes/passes.h"
 #include "compiler/spmd/local_nodes.h"
@@ -190,8 +191,8 @@ Graph prepared(const Graph& graph) {
     fail("a sharded program runs without its host, but {} operator(s) need it:\n  {}",
          breaks.size(), join(breaks, "\n  "));
   }
-  const Graph tidy =
-      ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(ir::inline_calls(graph))));
+  const Graph tidy = ir::remove_dead_code(
+      ir::merge_common_subexpressions(ir::simplify(ops::decompose(ir::inline_calls(graph)))));
   ir::Rewriter rewriter(tidy);
   for (const bool first : {true, false}) {
     for (const auto& node : tidy.nodes()) {

@@ -5,6 +5,7 @@
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/ops/whole.h"
 #include "compiler/passes/passes.h"
 #include "driver/frozen_weights.h"
 #include "runtime/backend.h"
@@ -34,7 +35,8 @@ Report check_compiled(const Graph& graph, const Settings& settings, double toler
 }
 
 fusion::Lowered lowered(const Graph& graph) {
-  const Graph clean = ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(graph)));
+  const Graph clean =
+      ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph))));
   return fusion::share_kernels(
       fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean)))));
 }

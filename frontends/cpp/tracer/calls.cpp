@@ -6,6 +6,7 @@
 #include "compiler/ir/conditions.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/sources.h"
+#include "compiler/ops/whole.h"
 #include "frontends/cpp/tracer/ties.h"
 
 namespace tilestitch::detail {
@@ -108,6 +109,8 @@ Expansion expand(const ir::Graph& scope, const Operation& operation,
   holder.attributes =
       ties.empty() ? operation.attributes : ir::substituted(operation.attributes, ties, scope);
   body->outputs = operation.formula({*body, values, holder});
+  // Users see the primitives, and their decompositions may replace them.
+  if (ops::has_whole_operators(*body)) *body = ops::decompose(*body);
   return body;
 }
 
