@@ -147,14 +147,14 @@ class Archive {
     std::visit([this](auto& it) { transfer(it); }, step);
   }
 
-  void transfer(Blueprint::Part& part) {
+  void transfer(SourceModule::Part& part) {
     auto& [plan, first_kernel, bodies, is_preparation] = part;
     auto& [buffers, steps, inputs, outputs, updates, kernels] = plan;
     (*this)(buffers, steps, inputs, outputs, updates, kernels, first_kernel, bodies,
             is_preparation);
   }
 
-  void transfer(Blueprint::Kernel& kernel) {
+  void transfer(SourceModule::Kernel& kernel) {
     auto& [described, division, flops, bytes] = kernel;
     auto& [summary, config, configs_measured, launches, source, origins] = described;
     auto& [tasks, grain, scratch_bytes, on_gpu] = division;
@@ -178,18 +178,18 @@ class Archive {
     (*this)(buffer, dtype, is_row_major, offset, line_stride, batch_stride);
   }
 
-  void transfer(Blueprint::Preparation& preparation) {
+  void transfer(SourceModule::Preparation& preparation) {
     auto& [weights, recipe, part] = preparation;
     (*this)(weights, recipe, part);
   }
 
-  void transfer(Blueprint& blueprint) {
-    auto& [kernels, parts, preparations] = blueprint;
+  void transfer(SourceModule& module) {
+    auto& [kernels, parts, preparations] = module;
     (*this)(kernels, parts, preparations);
   }
 
-  void transfer(Occasion& occasion) {
-    auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = occasion;
+  void transfer(PlanMetadata& metadata) {
+    auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = metadata;
     (*this)(target.triple, target.cpu, target.features, cpu, threads, level, sizes, is_warmed,
             needs_library);
     if (reads()) target = adopt_target(target);
@@ -203,24 +203,25 @@ class Archive {
 
 }  // namespace
 
-std::string archive(const Occasion& occasion, const Blueprint& blueprint,
+std::string archive(const PlanMetadata& metadata, const SourceModule& module,
                     const std::vector<Origin>& origins) {
   Archive out(origins, std::nullopt);
-  out(const_cast<Occasion&>(occasion), const_cast<Blueprint&>(blueprint));  // It only reads them.
+  out(const_cast<PlanMetadata&>(metadata),
+      const_cast<SourceModule&>(module));  // It only reads them.
   return std::move(out.written);
 }
 
-Occasion unarchive_occasion(std::string_view bytes) {
-  Occasion occasion;
-  Archive({}, bytes)(occasion);
-  return occasion;
+PlanMetadata unarchive_metadata(std::string_view bytes) {
+  PlanMetadata metadata;
+  Archive({}, bytes)(metadata);
+  return metadata;
 }
 
-Blueprint unarchive_blueprint(std::string_view bytes, const std::vector<Origin>& origins) {
-  Occasion occasion;
-  Blueprint blueprint;
-  Archive(origins, bytes)(occasion, blueprint);
-  return blueprint;
+SourceModule unarchive_module(std::string_view bytes, const std::vector<Origin>& origins) {
+  PlanMetadata metadata;
+  SourceModule module;
+  Archive(origins, bytes)(metadata, module);
+  return module;
 }
 
 }  // namespace tilestitch

@@ -4,18 +4,18 @@
 #include <string_view>
 #include <vector>
 
-#include "driver/blueprint.h"
-#include "driver/occasion.h"
+#include "driver/plan_metadata.h"
+#include "driver/source_module.h"
 
-// Blueprints as bytes. Only the build that wrote them can read them.
+// Source modules as bytes. Only the build that wrote them can read them.
 namespace tilestitch {
 
 /// Origins are kept as positions in `origins`, so that a reader can bring those of its own graph.
-std::string archive(const Occasion& occasion, const Blueprint& blueprint,
+std::string archive(const PlanMetadata& metadata, const SourceModule& module,
                     const std::vector<Origin>& origins);
 
 /// These throw Error if the bytes are no archive.
-Occasion unarchive_occasion(std::string_view bytes);
-Blueprint unarchive_blueprint(std::string_view bytes, const std::vector<Origin>& origins);
+PlanMetadata unarchive_metadata(std::string_view bytes);
+SourceModule unarchive_module(std::string_view bytes, const std::vector<Origin>& origins);
 
 }  // namespace tilestitch

@@ -16,36 +16,36 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
     : settings_(settings),
       warming_(warming),
       plans_(graph, settings),
-      occasion_(plans_.wanted()),
+      metadata_(plans_.wanted()),
       dump_(settings.dump) {
   if (!warming) runnable_target(settings.target);
   std::optional<PlanCache::Stored> stored;
   const bool watches_passes = dumper || dump_.enabled();
   if (!watches_passes) stored = chosen ? chosen : find_stored();
-  if (stored) occasion_ = stored->occasion;
+  if (stored) metadata_ = stored->metadata;
   // With compile="error" the configs are whatever could be found, and no result of tuning.
   should_store_plan_ =
-      stored ? warming && !occasion_.is_warmed : !dumper && settings.compile == Policy::allow;
-  occasion_.is_warmed |= warming.has_value();
-  store_.emplace(settings, occasion_.target);
+      stored ? warming && !metadata_.is_warmed : !dumper && settings.compile == Policy::allow;
+  metadata_.is_warmed |= warming.has_value();
+  store_.emplace(settings, metadata_.target);
   if (stored) {
-    blueprint_ = plans_.open(*stored);
+    module_ = plans_.open(*stored);
     return;
   }
-  Planned planned = run_pipeline(graph, settings.freeze, occasion_.target, dump_, dumper);
-  blueprint_ = std::move(planned.blueprint);
+  Planned planned = run_pipeline(graph, settings.freeze, metadata_.target, dump_, dumper);
+  module_ = std::move(planned.module);
   planned_ = std::move(planned.kernels);
   tuners_.resize(planned_.size());
   // A preparation may never run, if another program has done its work. It must not hold the plan
   // up.
   for (int part = 0; part < std::ssize(planned_); ++part) {
-    if (blueprint_.parts[part].is_preparation) choose_all(part);
+    if (module_.parts[part].is_preparation) choose_all(part);
   }
 }
 
 std::optional<PlanCache::Stored> Compilation::find_stored() const {
   for (const PlanCache::Stored& stored : warming_ ? plans_.exact() : plans_.usable()) {
-    if (!warming_ || stored.occasion.level >= plans_.wanted().level) return stored;
+    if (!warming_ || stored.metadata.level >= plans_.wanted().level) return stored;
   }
   return std::nullopt;
 }
@@ -58,7 +58,7 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
     write_log(LogLevel::info, fmt::format("{}: {}", label, text), settings_.log);
   };
   log(fmt::format("compiling {} kernel(s)", ids.size()));
-  const Blueprint::Kernel* kernels = &blueprint_.kernels[blueprint_.parts[part].first_kernel];
+  const SourceModule::Kernel* kernels = &module_.kernels[module_.parts[part].first_kernel];
   const auto tune = [&] {
     std::vector<codegen::Source> sources;
     sources.reserve(ids.size());
@@ -85,15 +85,15 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
 
 void Compilation::store_all(const Progress& progress) {
   const std::scoped_lock lock(turn_);
-  const bool tunes = !planned_.empty() && occasion_.level != Tune::off;
-  const double tuning = tunes ? (occasion_.level == Tune::full ? 0.9 : 0.5) : 0;
+  const bool tunes = !planned_.empty() && metadata_.level != Tune::off;
+  const double tuning = tunes ? (metadata_.level == Tune::full ? 0.9 : 0.5) : 0;
   double done = 0;
   for (int part = 0; part < std::ssize(planned_); ++part) {
     choose_all(part, [&](int id) {
       if (part == 0) progress(done += tuning * tuners_[0]->share_of(id));
     });
   }
-  const std::vector<Blueprint::Kernel>& kernels = blueprint_.kernels;
+  const std::vector<SourceModule::Kernel>& kernels = module_.kernels;
   std::vector<codegen::Source> batch;
   for (std::size_t i = 1; i <= kernels.size(); ++i) {
     batch.push_back(kernels[i - 1].source());
@@ -106,8 +106,8 @@ void Compilation::store_all(const Progress& progress) {
 
 autotune::Tuner& Compilation::tuner_for(int part) {
   if (tuners_[part]) return *tuners_[part];
-  const bool tunes = !blueprint_.parts[part].is_preparation && occasion_.target.runs_here;
-  const auto parts = std::ranges::count(blueprint_.parts, false, &Blueprint::Part::is_preparation);
+  const bool tunes = !module_.parts[part].is_preparation && metadata_.target.runs_here;
+  const auto parts = std::ranges::count(module_.parts, false, &SourceModule::Part::is_preparation);
   const autotune::TuningOptions options{
       tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
       warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
@@ -121,8 +121,8 @@ void Compilation::choose_all(int part, const std::function<void(int)>& done) {
 }
 
 void Compilation::choose(int part, std::vector<int> ids, const std::function<void(int)>& done) {
-  const int first = blueprint_.parts[part].first_kernel;
-  std::erase_if(ids, [&](int id) { return blueprint_.kernels[first + id].is_chosen(); });
+  const int first = module_.parts[part].first_kernel;
+  std::erase_if(ids, [&](int id) { return module_.kernels[first + id].is_chosen(); });
   if (!ids.empty()) tuner_for(part).avoid_spills(ids);
   for (const int id : ids) {
     poll_interruption();
@@ -132,12 +132,12 @@ void Compilation::choose(int part, std::vector<int> ids, const std::function<voi
 }
 
 void Compilation::choose_one(int part, int id) {
-  const Blueprint::Part& owner = blueprint_.parts[part];
-  Blueprint::Kernel& kernel = blueprint_.kernels[owner.first_kernel + id];
+  const SourceModule::Part& owner = module_.parts[part];
+  SourceModule::Kernel& kernel = module_.kernels[owner.first_kernel + id];
   const fusion::PlannedKernel& planned = planned_[part].all[id];
   const autotune::Choice choice = tuner_for(part).choose(id);
-  occasion_.needs_library |= choice.config.family->is_library;
-  if (choice.was_cut_short) occasion_.level = Tune(static_cast<int>(settings_.tune) - 1);
+  metadata_.needs_library |= choice.config.family->is_library;
+  if (choice.was_cut_short) metadata_.level = Tune(static_cast<int>(settings_.tune) - 1);
   auto [text, division] = choice.config.emit(planned.kernel, store_->target());
   const std::string stem =
       fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);
@@ -155,18 +155,18 @@ void Compilation::choose_one(int part, int id) {
 
 void Compilation::store_plan_if_complete() {
   if (!should_store_plan_ ||
-      !std::ranges::all_of(blueprint_.kernels, &Blueprint::Kernel::is_chosen))
+      !std::ranges::all_of(module_.kernels, &SourceModule::Kernel::is_chosen))
     return;
   should_store_plan_ = false;
   // This process may have found the weights packed, but the next one to use the plan may not.
   std::vector<codegen::Source> unused;
-  for (const auto& [plan, first, bodies, is_preparation] : blueprint_.parts) {
+  for (const auto& [plan, first, bodies, is_preparation] : module_.parts) {
     for (int id = first; is_preparation && id < first + plan.kernels; ++id) {
-      if (!store_->is_stored(blueprint_.kernels[id].source()))
-        unused.push_back(blueprint_.kernels[id].source());
+      if (!store_->is_stored(module_.kernels[id].source()))
+        unused.push_back(module_.kernels[id].source());
     }
   }
-  if (plans_.store(occasion_, blueprint_)) store_->store(unused);
+  if (plans_.store(metadata_, module_)) store_->store(unused);
 }
 
 }  // namespace tilestitch

@@ -12,7 +12,7 @@
 
 namespace tilestitch {
 
-/// Takes one graph to machine code: by a blueprint from the cache, or else through the pipeline
+/// Takes one graph to machine code: by a module from the cache, or else through the pipeline
 /// and the tuner. Kernels are tuned and compiled when they are first asked for.
 class Compilation {
  public:
@@ -28,8 +28,8 @@ class Compilation {
               std::optional<Warming> warming = std::nullopt,
               const std::optional<PlanCache::Stored>& chosen = std::nullopt);
 
-  const Blueprint& blueprint() const { return blueprint_; }
-  const Occasion& occasion() const { return occasion_; }
+  const SourceModule& module() const { return module_; }
+  const PlanMetadata& metadata() const { return metadata_; }
   const Digest& family() const { return plans_.family(); }
 
   /// The kernels of a part's plan that the subgraph with that label needs. It is thread-safe.
@@ -49,13 +49,13 @@ class Compilation {
   Settings settings_;
   std::optional<Warming> warming_;
   PlanCache plans_;
-  Occasion occasion_;
+  PlanMetadata metadata_;
   std::optional<codegen::KernelStore> store_;
   Dump dump_;
-  Blueprint blueprint_;
+  SourceModule module_;
   bool should_store_plan_ = false;
 
-  /// By part. These are empty if the blueprint came from the cache.
+  /// By part. These are empty if the module came from the cache.
   std::vector<Planned::Kernels> planned_;
   std::vector<std::optional<autotune::Tuner>> tuners_;
   Turn turn_;

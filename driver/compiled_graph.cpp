@@ -26,10 +26,10 @@ CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, c
   if (!settings.record.empty()) {
     recorder_ = std::make_unique<Recorder>(graph, compilation_->family(), settings);
   }
-  venue_ = {compilation_->occasion().target.device, settings.cuda_graphs};
+  launch_options_ = {compilation_->metadata().target.device, settings.cuda_graphs};
   main_ = executable_for(0);
   std::map<int, std::shared_ptr<const Executable>> shared;
-  for (const Blueprint::Preparation& it : compilation_->blueprint().preparations) {
+  for (const SourceModule::Preparation& it : compilation_->module().preparations) {
     if (!shared.contains(it.part)) shared[it.part] = executable_for(it.part);
     preparations_.push_back({it, shared[it.part]});
   }
@@ -40,14 +40,14 @@ CompiledGraph::CompiledGraph(const ir::Graph& graph, const Settings& settings, c
 CompiledGraph::~CompiledGraph() { release_idle_arenas(); }
 
 std::unique_ptr<Executable> CompiledGraph::executable_for(int part) const {
-  const Blueprint::Part& planned = compilation_->blueprint().parts[part];
+  const SourceModule::Part& planned = compilation_->module().parts[part];
   std::vector<std::unique_ptr<Executable>> bodies;
   bodies.reserve(planned.bodies.size());
   for (const int body : planned.bodies) bodies.push_back(executable_for(body));
   const auto loader = [this, part](const std::string& label, const std::vector<int>& ids) {
     return compilation_->load(part, label, ids);
   };
-  return std::make_unique<Executable>(planned.plan, loader, venue_, std::move(bodies));
+  return std::make_unique<Executable>(planned.plan, loader, launch_options_, std::move(bodies));
 }
 
 std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, int threads,
@@ -71,7 +71,7 @@ std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
 
 Report CompiledGraph::report() const {
   load_all();
-  Report report = report_on(compilation_->blueprint());
+  Report report = report_on(compilation_->module());
   report.breaks = breaks_;
   return report;
 }

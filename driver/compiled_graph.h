@@ -26,7 +26,7 @@ class CompiledGraph {
   CompiledGraph& operator=(const CompiledGraph&) = delete;
 
   /// It needs its program to be alive. Without the option `freeze` there is none.
-  struct Preparation : Blueprint::Preparation {
+  struct Preparation : SourceModule::Preparation {
     std::shared_ptr<const Executable> executable;
 
     /// The caller decides how long the result holds.
@@ -34,7 +34,7 @@ class CompiledGraph {
                             const std::vector<Tensor>& homes = {}) const;
   };
 
-  Device device() const { return venue_.device; }
+  Device device() const { return launch_options_.device; }
   const std::vector<Preparation>& preparations() const { return preparations_; }
 
   /// `prepared` has the results of all preparations, in order. The rest is as for Executable.
@@ -50,7 +50,7 @@ class CompiledGraph {
   std::unique_ptr<Executable> executable_for(int part) const;
 
   std::vector<ir::Break> breaks_;
-  Executable::Venue venue_;
+  Executable::LaunchOptions launch_options_;
   std::unique_ptr<Compilation> compilation_;
   std::unique_ptr<Recorder> recorder_;
   std::vector<Preparation> preparations_;

@@ -40,7 +40,7 @@ class Pipeline {
     for (const auto& [weights, graph] : split.preparations) {
       const Digest recipe = digest({to_string(graph)});
       if (!parts.contains(recipe)) parts[recipe] = plan(graph, true);
-      planned_.blueprint.preparations.push_back({weights, recipe, parts[recipe]});
+      planned_.module.preparations.push_back({weights, recipe, parts[recipe]});
     }
     return std::move(planned_);
   }
@@ -76,7 +76,7 @@ class Pipeline {
     fusion::Lowered lowered = pass("fuse.txt", fuse, graph);
     label_subgraphs(lowered, graph, is_preparation);
 
-    auto& [kernels, parts, preparations] = planned_.blueprint;
+    auto& [kernels, parts, preparations] = planned_.module;
     const auto part = static_cast<int>(parts.size());
     parts.push_back(
         {std::move(lowered.plan), static_cast<int>(kernels.size()), {}, is_preparation});

@@ -6,7 +6,7 @@
 
 #include "base/dump.h"
 #include "compiler/fusion/lower.h"
-#include "driver/blueprint.h"
+#include "driver/source_module.h"
 #include "runtime/target.h"
 
 namespace tilestitch {
@@ -21,7 +21,7 @@ struct Planned {
     std::int64_t input_bytes = 0;
   };
 
-  Blueprint blueprint;           ///< None of its kernels is chosen.
+  SourceModule module;           ///< None of its kernels is chosen.
   std::vector<Kernels> kernels;  ///< By part.
 };
 

@@ -40,17 +40,17 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
   origins_ = std::move(outline.origins);
 }
 
-Digest PlanCache::key_of(const Occasion& occasion) const {
+Digest PlanCache::key_of(const PlanMetadata& metadata) const {
   // Without the level, so that a better tuned one replaces it.
   return member_key(family_,
-                    fmt::format("{} {} {} {} {}", occasion.target, occasion.cpu, occasion.threads,
-                                sizes_text(occasion.sizes), occasion.is_warmed));
+                    fmt::format("{} {} {} {} {}", metadata.target, metadata.cpu, metadata.threads,
+                                sizes_text(metadata.sizes), metadata.is_warmed));
 }
 
 std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
   const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
   try {
-    Occasion it = unarchive_occasion(bytes.view);
+    PlanMetadata it = unarchive_metadata(bytes.view);
     // What is stored names no device.
     if (is_same_target(it, wanted_)) it.target = wanted_.target;
     return Stored{std::move(it), bytes};
@@ -69,15 +69,15 @@ std::vector<PlanCache::Stored> PlanCache::all() const {
 
 std::vector<PlanCache::Stored> PlanCache::exact() const {
   std::vector<Stored> found;
-  for (Occasion occasion = wanted_; const bool is_warmed : {true, false}) {
-    occasion.is_warmed = is_warmed;
-    const auto content = cache_.read(key_of(occasion), EntryKind::plan);
+  for (PlanMetadata metadata = wanted_; const bool is_warmed : {true, false}) {
+    metadata.is_warmed = is_warmed;
+    const auto content = cache_.read(key_of(metadata), EntryKind::plan);
     if (auto stored = content ? parse(*content) : std::nullopt) found.push_back(*std::move(stored));
   }
   return found;
 }
 
-bool PlanCache::accepts(const Occasion& it) const {
+bool PlanCache::accepts(const PlanMetadata& it) const {
   if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
     return false;
   if (it.needs_library && !backend_of(it.target).has_library()) return false;
@@ -90,16 +90,16 @@ bool PlanCache::accepts(const Occasion& it) const {
 
 std::vector<PlanCache::Stored> PlanCache::usable() const {
   std::vector<Stored> found = all();
-  std::erase_if(found, [&](const Stored& it) { return !accepts(it.occasion); });
+  std::erase_if(found, [&](const Stored& it) { return !accepts(it.metadata); });
   if (!may_compile() && found.size() > 1) drop_incomplete(found);
   std::ranges::stable_sort(found, std::greater{}, [&](const Stored& stored) {
-    const Occasion& it = stored.occasion;
+    const PlanMetadata& it = stored.metadata;
     return std::tuple(merit_of(it.target), -distance_between(it.sizes, wanted_.sizes),
                       it.cpu == wanted_.cpu, -std::abs(it.threads - wanted_.threads), it.level);
   });
   if (found.empty()) return found;
-  const Occasion best = found.front().occasion;
-  std::erase_if(found, [&](const Stored& it) { return !is_same_target(it.occasion, best); });
+  const PlanMetadata best = found.front().metadata;
+  std::erase_if(found, [&](const Stored& it) { return !is_same_target(it.metadata, best); });
   return found;
 }
 
@@ -108,9 +108,9 @@ void PlanCache::drop_incomplete(std::vector<Stored>& plans) const {
   std::map<std::string, codegen::KernelStore> stores;     // By target.
   std::set<std::pair<std::string, std::string>> present;  // Plans share most of their kernels.
   const auto is_whole = [&](const Stored& plan) {
-    const std::string target = to_string(plan.occasion.target);
-    const auto& store = stores.try_emplace(target, settings_, plan.occasion.target).first->second;
-    return std::ranges::all_of(open(plan).kernels, [&](const Blueprint::Kernel& kernel) {
+    const std::string target = to_string(plan.metadata.target);
+    const auto& store = stores.try_emplace(target, settings_, plan.metadata.target).first->second;
+    return std::ranges::all_of(open(plan).kernels, [&](const SourceModule::Kernel& kernel) {
       std::pair key(target, kernel.described.source);
       return present.contains(key) ||
              (store.is_stored(kernel.source()) && present.insert(std::move(key)).second);
@@ -121,26 +121,26 @@ void PlanCache::drop_incomplete(std::vector<Stored>& plans) const {
   if (!whole.empty()) plans = std::move(whole);
 }
 
-Blueprint PlanCache::open(const Stored& stored) const {
-  return unarchive_blueprint(stored.bytes.view, origins_);
+SourceModule PlanCache::open(const Stored& stored) const {
+  return unarchive_module(stored.bytes.view, origins_);
 }
 
 std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const {
-  const codegen::KernelStore store(settings_, stored.occasion.target);
+  const codegen::KernelStore store(settings_, stored.metadata.target);
   std::vector<std::string> summaries;
-  for (const Blueprint::Kernel& kernel : open(stored).kernels) {
+  for (const SourceModule::Kernel& kernel : open(stored).kernels) {
     if (!store.is_stored(kernel.source())) summaries.push_back(kernel.described.summary);
   }
   return summaries;
 }
 
-bool PlanCache::store(const Occasion& occasion, const Blueprint& blueprint) const {
+bool PlanCache::store(const PlanMetadata& metadata, const SourceModule& module) const {
   return cache_.write(
-      key_of(occasion), EntryKind::plan,
-      fmt::format("{}{}\n{}", kHeader, occasion, archive(occasion, blueprint, origins_)));
+      key_of(metadata), EntryKind::plan,
+      fmt::format("{}{}\n{}", kHeader, metadata, archive(metadata, module, origins_)));
 }
 
-bool is_same_target(const Occasion& a, const Occasion& b) {
+bool is_same_target(const PlanMetadata& a, const PlanMetadata& b) {
   return to_string(a.target) == to_string(b.target);
 }
 

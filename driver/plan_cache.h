@@ -4,17 +4,17 @@
 #include <vector>
 
 #include "compiler/ir/text.h"
-#include "driver/blueprint.h"
-#include "driver/occasion.h"
+#include "driver/plan_metadata.h"
+#include "driver/source_module.h"
 #include "runtime/cache/disk_cache.h"
 
 namespace tilestitch {
 
-/// The blueprints of one graph in the disk cache, each for another occasion.
+/// The source modules of one graph in the disk cache, each with other metadata.
 class PlanCache {
  public:
   struct Stored {
-    Occasion occasion;
+    PlanMetadata metadata;
     Bytes bytes;
   };
 
@@ -23,7 +23,7 @@ class PlanCache {
   /// The same for graphs that differ only in origins and typical sizes.
   const Digest& family() const { return family_; }
   /// What this process would compile the graph for.
-  const Occasion& wanted() const { return wanted_; }
+  const PlanMetadata& wanted() const { return wanted_; }
 
   std::vector<Stored> all() const;
   /// Those that this machine has made for just the wanted sizes, a warmed one first.
@@ -32,29 +32,29 @@ class PlanCache {
   /// best for the wanted sizes is first.
   std::vector<Stored> usable() const;
 
-  Blueprint open(const Stored& stored) const;
+  SourceModule open(const Stored& stored) const;
   /// The summaries of those that the cache has no machine code for.
   std::vector<std::string> missing_kernels(const Stored& stored) const;
   /// Returns whether the cache took it.
-  bool store(const Occasion& occasion, const Blueprint& blueprint) const;
+  bool store(const PlanMetadata& metadata, const SourceModule& module) const;
 
  private:
-  Digest key_of(const Occasion& occasion) const;
+  Digest key_of(const PlanMetadata& metadata) const;
   std::optional<Stored> parse(const Bytes& content) const;
   void drop_incomplete(std::vector<Stored>& plans) const;
-  bool accepts(const Occasion& it) const;
+  bool accepts(const PlanMetadata& it) const;
   bool may_compile() const { return settings_.compile == Policy::allow; }
 
   Settings settings_;
   DiskCache cache_;
-  Occasion wanted_;
+  PlanMetadata wanted_;
   Digest family_;
   std::vector<Origin> origins_;
 };
 
-bool is_same_target(const Occasion& a, const Occasion& b);
+bool is_same_target(const PlanMetadata& a, const PlanMetadata& b);
 
-/// The occasion that a plan entry names, as text. Any release can read it.
+/// The metadata that a plan entry names, as text. Any release can read it.
 std::string describe_plan_entry(std::string_view content);
 
 }  // namespace tilestitch

@@ -55,20 +55,22 @@ void CallBuffers::separate_inputs() {
     if (source == plan_.inputs[position]) written.push_back(tensors_[source]);
   }
   if (written.empty()) return;
-  const Reaches reaches(written);
+  const AddressRanges ranges(written);
   for (const int input : plan_.inputs) {
     Tensor& tensor = tensors_[input];
     const int itself = schedule_.use_of(input).is_written_in_place ? 1 : 0;
-    if (reaches.count_meeting(Reach(tensor)) > itself) tensor = relaid(input, tensor, device_);
+    if (ranges.count_meeting(AddressRange(tensor)) > itself)
+      tensor = relaid(input, tensor, device_);
   }
 }
 
 void CallBuffers::separate_outputs(const std::vector<Tensor>& updated) {
-  const Reaches reaches(updated);
+  const AddressRanges ranges(updated);
   for (const int output : plan_.outputs) {
     if (plan_.buffers[output].opaque || plan_.buffers[output].home == Home::host) continue;
     Tensor& tensor = tensors_[output];
-    if (reaches.count_meeting(Reach(tensor)) > 0) tensor = relaid(output, tensor, tensor.device());
+    if (ranges.count_meeting(AddressRange(tensor)) > 0)
+      tensor = relaid(output, tensor, tensor.device());
   }
 }
 

@@ -8,12 +8,12 @@
 
 namespace tilestitch {
 
-Executable::Executable(Plan plan, Loader loader, Venue venue,
+Executable::Executable(Plan plan, Loader loader, LaunchOptions options,
                        std::vector<std::unique_ptr<Executable>> bodies)
     : plan_(std::move(plan)),
       schedule_(plan_),
       loader_(std::move(loader)),
-      venue_(venue),
+      launch_options_(options),
       bodies_(std::move(bodies)),
       kernels_(plan_.kernels) {
   for (Plan::Buffer& buffer : plan_.buffers) {
@@ -63,7 +63,7 @@ void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Su
   }
   const auto can_fault = [](const auto& it) { return it.division.on_gpu.can_fault; };
   if (std::ranges::any_of(sized.launches, can_fault)) sized.scratch_bytes += sizeof(Fault);
-  if (venue_.replays) sized.replays = std::make_shared<cuda::Replays>();
+  if (launch_options_.replays) sized.replays = std::make_shared<cuda::Replays>();
   sized.is_ready = true;
 }
 

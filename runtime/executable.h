@@ -20,16 +20,16 @@ class Executable {
   using Loader = std::function<std::vector<ReadyKernel>(const std::string& label,
                                                         const std::vector<int>& kernels)>;
 
-  struct Venue {
+  struct LaunchOptions {
     Device device;
     bool replays = false;  ///< As CUDA graphs.
   };
 
-  Executable(Plan plan, Loader loader, Venue venue,
+  Executable(Plan plan, Loader loader, LaunchOptions options,
              std::vector<std::unique_ptr<Executable>> bodies = {});
 
   const Plan& plan() const { return plan_; }
-  Device device() const { return venue_.device; }
+  Device device() const { return launch_options_.device; }
 
   /// Loads every kernel now, those of the bodies too.
   void load_all() const;
@@ -52,7 +52,7 @@ class Executable {
   Plan plan_;
   Schedule schedule_;
   Loader loader_;
-  Venue venue_;
+  LaunchOptions launch_options_;
   std::vector<std::unique_ptr<Executable>> bodies_;
 
   mutable Turn loading_;

@@ -67,7 +67,7 @@ bool is_row_major(const Tensor& tensor) {
   return has_strides(tensor, evaluate(contiguous_strides(to_shape(tensor.shape())), {}));
 }
 
-Reach::Reach(const Tensor& tensor) {
+AddressRange::AddressRange(const Tensor& tensor) {
   if (tensor.numel() == 0) return;
   low_ = reinterpret_cast<std::intptr_t>(tensor.raw_data());
   high_ = low_ + bytes_of(tensor.dtype());
@@ -77,21 +77,21 @@ Reach::Reach(const Tensor& tensor) {
   }
 }
 
-Reaches::Reaches(const std::vector<Tensor>& tensors) {
+AddressRanges::AddressRanges(const std::vector<Tensor>& tensors) {
   for (const Tensor& tensor : tensors) {
-    const Reach reach(tensor);
-    if (reach.low_ == reach.high_) continue;
-    lows_.push_back(reach.low_);
-    highs_.push_back(reach.high_);
+    const AddressRange range(tensor);
+    if (range.low_ == range.high_) continue;
+    lows_.push_back(range.low_);
+    highs_.push_back(range.high_);
   }
   std::ranges::sort(lows_);
   std::ranges::sort(highs_);
 }
 
-std::int64_t Reaches::count_meeting(const Reach& reach) const {
-  if (reach.low_ == reach.high_) return 0;
-  const auto begun = std::ranges::lower_bound(lows_, reach.high_) - lows_.begin();
-  const auto ended = std::ranges::upper_bound(highs_, reach.low_) - highs_.begin();
+std::int64_t AddressRanges::count_meeting(const AddressRange& range) const {
+  if (range.low_ == range.high_) return 0;
+  const auto begun = std::ranges::lower_bound(lows_, range.high_) - lows_.begin();
+  const auto ended = std::ranges::upper_bound(highs_, range.low_) - highs_.begin();
   return begun - ended;
 }
 
@@ -99,19 +99,20 @@ bool any_overlap(const std::vector<Tensor>& tensors, const Sizes& positions) {
   std::vector<Tensor> chosen;
   chosen.reserve(positions.size());
   for (const std::int64_t position : positions) chosen.push_back(tensors.at(position));
-  const Reaches reaches(chosen);
+  const AddressRanges ranges(chosen);
   std::int64_t meetings = 0;
-  for (const Tensor& tensor : tensors) meetings += reaches.count_meeting(Reach(tensor));
-  return meetings > reaches.size();  // Each meets itself.
+  for (const Tensor& tensor : tensors) meetings += ranges.count_meeting(AddressRange(tensor));
+  return meetings > ranges.size();  // Each meets itself.
 }
 
 std::optional<std::int64_t> find_overlap(const std::vector<Tensor>& tensors,
                                          const Sizes& positions) {
   if (positions.empty()) return std::nullopt;
-  const auto all = any_overlap(tensors, positions) ? std::optional(Reaches(tensors)) : std::nullopt;
+  const auto all =
+      any_overlap(tensors, positions) ? std::optional(AddressRanges(tensors)) : std::nullopt;
   for (const std::int64_t position : positions) {
     const Tensor& tensor = tensors[position];
-    bool is_shared = all && all->count_meeting(Reach(tensor)) > 1;
+    bool is_shared = all && all->count_meeting(AddressRange(tensor)) > 1;
     for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
       is_shared |= tensor.shape()[axis] > 1 && tensor.strides()[axis] == 0 && tensor.numel() > 0;
     }

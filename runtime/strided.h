@@ -25,27 +25,27 @@ bool has_strides(const Tensor& tensor, const Sizes& strides);
 bool is_row_major(const Tensor& tensor);
 
 /// The memory from a tensor's lowest element to its highest.
-class Reach {
+class AddressRange {
  public:
-  explicit Reach(const Tensor& tensor);
+  explicit AddressRange(const Tensor& tensor);
 
-  bool meets(const Reach& other) const { return low_ < other.high_ && other.low_ < high_; }
+  bool meets(const AddressRange& other) const { return low_ < other.high_ && other.low_ < high_; }
 
  private:
-  friend class Reaches;
+  friend class AddressRanges;
 
   std::intptr_t low_ = 0;
   std::intptr_t high_ = 0;
 };
 
 /// Many of them, sorted, so that comparing all with all does not take quadratic time.
-class Reaches {
+class AddressRanges {
  public:
-  explicit Reaches(const std::vector<Tensor>& tensors);
+  explicit AddressRanges(const std::vector<Tensor>& tensors);
 
   /// Those that are not empty.
   std::int64_t size() const { return std::ssize(lows_); }
-  std::int64_t count_meeting(const Reach& reach) const;
+  std::int64_t count_meeting(const AddressRange& reach) const;
 
  private:
   std::vector<std::intptr_t> lows_;

@@ -37,9 +37,9 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
       fail("output {} overlaps itself or another", *shared);
     }
     // Kernels must not overwrite an input, so an output that overlaps one is copied to at the end.
-    const Reaches read(inputs);
+    const AddressRanges read(inputs);
     for (Tensor& it : destinations) {
-      if (read.count_meeting(Reach(it)) > 0) it = {};
+      if (read.count_meeting(AddressRange(it)) > 0) it = {};
     }
   }
   const Variant& variant = loaded(nearest_to(symbols));
@@ -71,7 +71,7 @@ std::list<EntryPoint::Variant>& EntryPoint::variants() const {
   std::map<Bindings, std::optional<PlanCache::Stored>> best;
   if (!graph().symbols.empty()) {
     for (const PlanCache::Stored& stored : PlanCache(graph(), settings_).usable()) {
-      best.try_emplace(stored.occasion.sizes, stored);
+      best.try_emplace(stored.metadata.sizes, stored);
     }
   }
   if (best.empty()) best.try_emplace(graph().symbols);

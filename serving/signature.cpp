@@ -4,7 +4,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/conditions.h"
-#include "driver/occasion.h"
+#include "driver/plan_metadata.h"
 #include "runtime/strided.h"
 
 namespace tilestitch {

@@ -32,10 +32,10 @@ class SavedTensors {
     std::vector<Tensor> tensors;
     tensors.reserve(all_.size());
     for (const auto& [key, it] : all_) tensors.push_back(it.tensor);
-    const Reaches reaches(tensors);
+    const AddressRanges reaches(tensors);
     for (auto& [key, it] : all_) {
       if (!it.is_state) continue;
-      if (reaches.count_meeting(Reach(it.tensor)) > 1) refuse_overlap(it);
+      if (reaches.count_meeting(AddressRange(it.tensor)) > 1) refuse_overlap(it);
       it.is_zeros =
           formats::bytes_of_elements(it.tensor).view.find_first_not_of('\0') == std::string::npos;
     }
@@ -69,7 +69,7 @@ class SavedTensors {
 
   void refuse_overlap(const Saved& state) const {
     for (const auto& [key, other] : all_) {
-      if (&other != &state && Reach(state.tensor).meets(Reach(other.tensor))) {
+      if (&other != &state && AddressRange(state.tensor).meets(AddressRange(other.tensor))) {
         fail("'{}' is updated in place, but overlaps '{}'", state.name, other.name);
       }
     }

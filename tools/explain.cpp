@@ -34,17 +34,17 @@ void explain(const EntryArguments& which, const MeshArguments& mesh, const std::
   compilation.store_all([](double /*part*/) {});
 
   std::FILE* console = stream_for_messages({picture});
-  fmt::print(console, "entry {}, for {}\n", visible(entry.name), compilation.occasion());
+  fmt::print(console, "entry {}, for {}\n", visible(entry.name), compilation.metadata());
   for (const ir::Value& it : graph.inputs()) {
     if (role_of(it) == Role::argument)
       fmt::print(console, "takes {}: {}\n", visible(name_of(it)), it.type());
   }
   for (const ir::Value& it : graph.outputs) fmt::print(console, "returns {}\n", it.type());
-  Report report = report_on(compilation.blueprint());
+  Report report = report_on(compilation.module());
   report.breaks = ir::breaks_of(graph);
   report.collectives = first_rank.messages;
   fmt::print(console, "{}", report);
-  if (!picture.empty()) draw(graph, compilation.blueprint(), picture);
+  if (!picture.empty()) draw(graph, compilation.module(), picture);
 }
 
 }  // namespace tilestitch::tools

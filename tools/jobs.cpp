@@ -6,7 +6,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
-#include "driver/occasion.h"
+#include "driver/plan_metadata.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
 #include "tools/manifest.h"

@@ -33,8 +33,8 @@ std::string label_of(const std::vector<std::string>& lines) {
 
 class Drawing {
  public:
-  Drawing(const ir::Graph& graph, const Blueprint& blueprint) : blueprint_(blueprint) {
-    const Plan& plan = blueprint.parts[0].plan;
+  Drawing(const ir::Graph& graph, const SourceModule& module) : module_(module) {
+    const Plan& plan = module.parts[0].plan;
     Producers producers;
     for (std::size_t i = 0; i < graph.inputs().size(); ++i) {
       const ir::Value input = graph.inputs()[i];
@@ -81,7 +81,7 @@ class Drawing {
   }
 
   void add_steps(int position, Producers& producers) {
-    const Blueprint::Part& part = blueprint_.parts[position];
+    const SourceModule::Part& part = module_.parts[position];
     for (const Plan::Step& step : part.plan.steps) {
       if (const auto* action = std::get_if<Plan::Action>(&step)) {
         add_action(part, *action, producers);
@@ -91,7 +91,7 @@ class Drawing {
       open_frame(label);
       for (const Plan::Launch& launch : launches) {
         const int id = part.first_kernel + launch.kernel;
-        const Report::Kernel& it = blueprint_.kernels[id].described;
+        const Report::Kernel& it = module_.kernels[id].described;
         const int node = add_node("style=filled fillcolor=lightblue",
                                   {fmt::format("kernel {}: {}", id, it.summary), it.config});
         connect(part.plan, launch.buffers, node, producers);
@@ -100,21 +100,22 @@ class Drawing {
     }
   }
 
-  void add_action(const Blueprint::Part& part, const Plan::Action& action, Producers& producers) {
+  void add_action(const SourceModule::Part& part, const Plan::Action& action,
+                  Producers& producers) {
     const int node =
         add_node("style=filled fillcolor=orange", {to_string(action.kind), action.text});
     connect(part.plan, action.operands, node, producers);
     connect(part.plan, action.results, node, producers);
     for (const int body : action.bodies) {
       Producers inner;
-      for (const int input : blueprint_.parts[part.bodies[body]].plan.inputs) inner[input] = node;
+      for (const int input : module_.parts[part.bodies[body]].plan.inputs) inner[input] = node;
       open_frame(fmt::format("body {}", body - action.bodies.front()));
       add_steps(part.bodies[body], inner);
       nodes_ += "}\n";
     }
   }
 
-  const Blueprint& blueprint_;
+  const SourceModule& module_;
   std::string nodes_;
   std::string edges_;
   int count_ = 0;
@@ -145,9 +146,9 @@ Bytes render(const std::string& text, const std::string& format) {
 
 }  // namespace
 
-void draw(const ir::Graph& graph, const Blueprint& blueprint, const std::string& path) {
+void draw(const ir::Graph& graph, const SourceModule& module, const std::string& path) {
   const std::string ending = std::filesystem::path(path).extension();
-  const std::string text = Drawing(graph, blueprint).text();
+  const std::string text = Drawing(graph, module).text();
   if (ending == ".svg" || ending == ".png" || ending == ".pdf")
     return save_file(path, render(text, ending.substr(1)).view);
   if (ending != ".dot" && !is_stream(path))

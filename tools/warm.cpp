@@ -63,7 +63,7 @@ Words missing_for(const Job& job, Listings& listings) {
   if (is_new) listing->second = plans.all();
   Words missing{"its plan"};
   for (const PlanCache::Stored& stored : listing->second) {
-    const Occasion& it = stored.occasion;
+    const PlanMetadata& it = stored.metadata;
     const auto is_asked_for = [&](const auto& size) {
       return !job.sizes.contains(size.first) || job.sizes.at(size.first) == size.second;
     };
@@ -119,15 +119,15 @@ Json warm_one(const Job& job, double seconds, Progress& progress) {
   const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
   Compilation compilation(graph, job.settings, nullptr, Compilation::Warming{seconds});
   compilation.store_all([&](double part) { progress.advance(part); });
-  const Occasion& occasion = compilation.occasion();
-  if (occasion.target.runs_here && is_host(occasion.target.device)) pack_weights(job, graph);
+  const PlanMetadata& metadata = compilation.metadata();
+  if (metadata.target.runs_here && is_host(metadata.target.device)) pack_weights(job, graph);
   Json row = json_of(job);
-  row["kernels"] = compilation.blueprint().kernels.size();
+  row["kernels"] = compilation.module().kernels.size();
   row["kernels_compiled"] = stats().kernels_compiled - before.kernels_compiled;
   row["configs_measured"] = stats().configs_measured - before.configs_measured;
-  row["tuned"] = occasion.target.runs_here && job.settings.tune != Tune::off;
-  row["note"] = !occasion.target.runs_here ? "untuned, as this machine cannot run the target"
-                : occasion.level >= job.settings.tune ? fmt::format("tune {}", occasion.level)
+  row["tuned"] = metadata.target.runs_here && job.settings.tune != Tune::off;
+  row["note"] = !metadata.target.runs_here ? "untuned, as this machine cannot run the target"
+                : metadata.level >= job.settings.tune ? fmt::format("tune {}", metadata.level)
                 : std::isinf(seconds)                 ? "tuned until the memory ran out"
                                                       : "tuned until the time ran out";
   if (row["kernels_compiled"] == 0) progress.discount();

@@ -19,8 +19,8 @@ void warm(const Graph& graph, const Options& options) {
   Compilation(graph, resolve(options), nullptr, Compilation::Warming{}).store_all([](double) {});
 }
 
-Occasion occasion_of(const Graph& graph, const Options& options) {
-  return Compilation(graph, resolve(options)).occasion();
+PlanMetadata metadata_of(const Graph& graph, const Options& options) {
+  return Compilation(graph, resolve(options)).metadata();
 }
 
 }  // namespace
@@ -33,9 +33,9 @@ TEST_CASE("a plan from the cache is the plan that was made") {
     Compilation made(graph, settings);
     made.store_all([](double) {});
     const Compilation found(graph, settings);
-    CHECK(std::ranges::all_of(found.blueprint().kernels, &Blueprint::Kernel::is_chosen));
-    CHECK(to_string(found.blueprint().parts[0].plan) == to_string(made.blueprint().parts[0].plan));
-    CHECK(to_string(report_on(found.blueprint())) == to_string(report_on(made.blueprint())));
+    CHECK(std::ranges::all_of(found.module().kernels, &SourceModule::Kernel::is_chosen));
+    CHECK(to_string(found.module().parts[0].plan) == to_string(made.module().parts[0].plan));
+    CHECK(to_string(report_on(found.module())) == to_string(report_on(made.module())));
     const auto inputs = random_inputs(graph, graph.symbols);
     Settings uncached = plain_settings();
     uncached.dump = cache.path() + "/dump";
@@ -50,7 +50,7 @@ TEST_CASE("a plan serves a copy of its source elsewhere, and blames that copy") 
   warm(lookup_graph("here.py:1"), options);
   options.compile = Policy::error;
   const Graph moved = lookup_graph("there.py:2", 3000);
-  CHECK(occasion_of(moved, options).is_warmed);
+  CHECK(metadata_of(moved, options).is_warmed);
   const CompiledGraph compiled(moved, resolve(options));
   check_throws<IndexError>([&] { run(compiled, {counting({5}), integers({7})}, {{"n", 1}}); },
                            {"there.py:2"});
@@ -68,12 +68,12 @@ TEST_CASE("a host takes the best warmed target that it can run, and the nearest 
     warm_for(target, 4);
     warm_for(target, 900);
     if (find_target(target).runs_here) best = target;
-    if (!best.empty()) CHECK(name_of(occasion_of(lookup_graph("a"), serving).target) == best);
+    if (!best.empty()) CHECK(name_of(metadata_of(lookup_graph("a"), serving).target) == best);
   }
-  CHECK(occasion_of(lookup_graph("a", 9), serving).sizes.at("n") == 4);
-  CHECK(occasion_of(lookup_graph("a", 200), serving).sizes.at("n") == 900);
+  CHECK(metadata_of(lookup_graph("a", 9), serving).sizes.at("n") == 4);
+  CHECK(metadata_of(lookup_graph("a", 200), serving).sizes.at("n") == 900);
   CHECK_FALSE(
-      occasion_of(lookup_graph("a"), {.tune = Tune::full, .cache_dir = cache.path()}).is_warmed);
+      metadata_of(lookup_graph("a"), {.tune = Tune::full, .cache_dir = cache.path()}).is_warmed);
 }
 
 TEST_CASE("a plan that a process made for a lesser target holds nobody back") {
@@ -81,9 +81,9 @@ TEST_CASE("a plan that a process made for a lesser target holds nobody back") {
   const Graph graph = lookup_graph("a");
   const std::string least = find_target("x86-64").runs_here ? "x86-64" : "armv8-a";
   CompiledGraph(graph, resolve({.target = least, .cache_dir = cache.path()})).report();
-  CHECK(to_string(occasion_of(graph, {.cache_dir = cache.path()}).target) ==
+  CHECK(to_string(metadata_of(graph, {.cache_dir = cache.path()}).target) ==
         to_string(find_target("host")));
-  CHECK(name_of(occasion_of(graph, {.compile = Policy::error, .cache_dir = cache.path()}).target) ==
+  CHECK(name_of(metadata_of(graph, {.compile = Policy::error, .cache_dir = cache.path()}).target) ==
         least);
 }
 

@@ -172,16 +172,16 @@ bool accepts_entry(std::string_view bytes) {
   const bool is_whole = content_of({}, {bytes, nullptr}).has_value();
   const bool is_record = autotune::parse_record(std::string(bytes)).has_value();
   const std::vector<Origin> origins{{"cast", "cast_1", "scope", "file:1"}};
-  return is_accepted<Error>([&] { unarchive_blueprint(bytes, origins); }) || is_whole || is_record;
+  return is_accepted<Error>([&] { unarchive_module(bytes, origins); }) || is_whole || is_record;
 }
 
 Files entries() {
-  const Occasion occasion{find_target("x86-64-v3"), "cpu", 2, Tune::quick, {{"n", 4}}};
+  const PlanMetadata metadata{find_target("x86-64-v3"), "cpu", 2, Tune::quick, {{"n", 4}}};
   const autotune::TuningRecord record{"cpu", 2, Tune::quick, "a", {{"a", 0.5}, {"b", 2}}};
   const Graph steps = std::move(ir::parse_entries(kSteps)[0].graph);
   return {header_for({}, "code") + "code", to_string(record),
-          archive(occasion, planned(steps).blueprint, ir::outline_of(steps).origins),
-          archive(occasion, planned(random_graph(3, true)).blueprint, {})};
+          archive(metadata, planned(steps).module, ir::outline_of(steps).origins),
+          archive(metadata, planned(random_graph(3, true)).module, {})};
 }
 
 bool accepts_bundle(std::string_view bytes) {

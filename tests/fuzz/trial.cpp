@@ -35,15 +35,15 @@ class RandomlyTuned {
         sources.back().division.grain = static_cast<std::int64_t>(1 + random() % 3);
         configs += fmt::format("\n{}: {}", summary_of(it.kernel), to_string(config));
       }
-      parts_.push_back(std::make_unique<Executable>(planned_.blueprint.parts[part].plan,
+      parts_.push_back(std::make_unique<Executable>(planned_.module.parts[part].plan,
                                                     loader_of(store.load(sources)),
-                                                    Executable::Venue{}));
+                                                    Executable::LaunchOptions{}));
     }
   }
 
   std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings sizes) const {
     Host host;
-    for (const auto& [positions, recipe, part] : planned_.blueprint.preparations) {
+    for (const auto& [positions, recipe, part] : planned_.module.preparations) {
       std::vector<Tensor> weights;
       weights.reserve(positions.size());
       for (const int position : positions) weights.push_back(inputs[position]);

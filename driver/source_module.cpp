@@ -1,13 +1,13 @@
-#include "driver/blueprint.h"
+#include "driver/source_module.h"
 
 namespace tilestitch {
 
-Report report_on(const Blueprint& blueprint) {
+Report report_on(const SourceModule& module) {
   Report report;
-  for (const auto& [plan, first_kernel, bodies, is_preparation] : blueprint.parts) {
+  for (const auto& [plan, first_kernel, bodies, is_preparation] : module.parts) {
     if (is_preparation) break;
     for (int id = 0; id < plan.kernels; ++id) {
-      report.kernels.push_back(blueprint.kernels[first_kernel + id].described);
+      report.kernels.push_back(module.kernels[first_kernel + id].described);
     }
     for (const Plan::Step& step : plan.steps) {
       const auto* subgraph = std::get_if<Plan::Subgraph>(&step);

@@ -9,7 +9,7 @@
 namespace tilestitch {
 
 /// What a graph was compiled for. Only the target decides whether the result can run.
-struct Occasion {
+struct PlanMetadata {
   Target target;
   std::string cpu;  ///< The model that did the tuning.
   int threads = 1;
@@ -22,7 +22,7 @@ struct Occasion {
 };
 
 /// "x86-64-v3, tune quick, 2 thread(s), batch=8, warmed"
-std::string to_string(const Occasion& occasion);
+std::string to_string(const PlanMetadata& metadata);
 /// "batch=8 length=64"
 std::string sizes_text(const Bindings& sizes);
 

@@ -1,4 +1,4 @@
-#include "driver/occasion.h"
+#include "driver/plan_metadata.h"
 
 #include <cmath>
 
@@ -6,8 +6,8 @@
 
 namespace tilestitch {
 
-std::string to_string(const Occasion& occasion) {
-  const auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = occasion;
+std::string to_string(const PlanMetadata& metadata) {
+  const auto& [target, cpu, threads, level, sizes, is_warmed, needs_library] = metadata;
   return fmt::format("{}, tune {}, {} thread(s){}{}{}", name_of(target), level, threads,
                      sizes.empty() ? "" : ", ", sizes_text(sizes), is_warmed ? ", warmed" : "");
 }

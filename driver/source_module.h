@@ -11,7 +11,7 @@
 namespace tilestitch {
 
 /// All that compiling makes of a graph, short of machine code.
-struct Blueprint {
+struct SourceModule {
   /// Its source is empty until its config has been chosen.
   struct Kernel {
     Report::Kernel described{};
@@ -44,6 +44,6 @@ struct Blueprint {
 };
 
 /// It leaves out the preparations, and the breaks.
-Report report_on(const Blueprint& blueprint);
+Report report_on(const SourceModule& module);
 
 }  // namespace tilestitch
