@@ -1,4 +1,7 @@
-"""Runs clang-tidy on all C++, less the files that have passed before with the same content.
+"""Runs clang-tidy on all C++, less what has passed before with the same content.
+
+Most of its time goes into the standard headers. So the files that the build compiles as one are
+checked as one, and are checked each by itself only to tell where the findings are.
 
 Usage: tidy.py BUILD_FOLDER CACHE_FOLDER
 """
@@ -6,66 +9,84 @@ Usage: tidy.py BUILD_FOLDER CACHE_FOLDER
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-#: The build only embeds the kernel headers. These include all the others for the CPU.
-KERNEL_HEADERS = [f"kernels/cpu/{name}.h" for name in ("few_queries", "matmul", "probes", "sort")]
 KERNEL_FLAGS = ["-xc++", "-std=c++20", f"-I{ROOT}", "-DTS_LANES=4", "-w"]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Files of one folder that compile together."""
+
+    files: list[Path]
+    flags: list[str]
 
 
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def sources(build: Path) -> dict[Path, list[str]]:
-    """Each file of ours, with its compiler flags."""
-    found = {ROOT / header: KERNEL_FLAGS for header in KERNEL_HEADERS}
+def units_in(build: Path) -> list[Unit]:
+    # The build only embeds the kernels' headers.
+    units = [Unit([it], KERNEL_FLAGS) for it in sorted(ROOT.glob("kernels/cpu/**/*.h"))]
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        path = Path(entry["file"]).resolve()
-        if path.is_relative_to(ROOT) and not path.is_relative_to(build):
+        files = [Path(entry["file"]).resolve()]
+        if files[0].parent.name == "Unity":
+            files = [Path(it) for it in re.findall(r'#include "(.*)"', files[0].read_text())]
+        if files[0].is_relative_to(ROOT) and not files[0].is_relative_to(ROOT / "build"):
             command = shlex.split(entry["command"])
-            found[path] = command[1 : command.index("-o")]
-    return found
+            units.append(Unit(files, command[1 : command.index("-o")]))
+    return units
 
 
-def fingerprint(path: Path, flags: list[str], version: str) -> str:
+def findings_in(path: Path, flags: list[str], config: str) -> str:
+    command = ["clang-tidy", "--quiet", f"--config={config}", str(path), "--", *flags]
+    result = subprocess.run(command, check=False, capture_output=True, text=True)
+    return f"{result.stdout}{result.stderr}clang-tidy fails on {path}" if result.returncode else ""
+
+
+def fingerprint(path: Path, flags: list[str], settings: str) -> str:
     rule = output_of("clang++", "-MM", *flags, path).replace("\\\n", " ")
-    files = [Path(name) for name in shlex.split(rule)[1:]]
-    configs = [folder / ".clang-tidy" for folder in path.parents if folder.is_relative_to(ROOT)]
-    digest = hashlib.sha256(f"{version}{flags}".replace(str(ROOT), "").encode())
-    for file in files + [config for config in configs if config.exists()]:
-        digest.update(file.read_bytes())
+    digest = hashlib.sha256(f"{settings}{flags}".replace(str(ROOT), "").encode())
+    for name in shlex.split(rule)[1:]:
+        digest.update(Path(name).read_bytes())
     return digest.hexdigest()
 
 
-def passes(path: Path, flags: list[str], mark: Path) -> bool:
-    if mark.exists():
-        return True
-    command = ["clang-tidy", "--quiet", str(path), "--", *flags]
-    result = subprocess.run(command, check=False, capture_output=True, text=True)
-    if result.returncode == 0:
+def passes(unit: Unit, cache: Path, version: str) -> bool:
+    config = output_of("clang-tidy", "--dump-config", unit.files[0], "--")
+    with tempfile.TemporaryDirectory() as folder:
+        whole = unit.files[0]
+        if len(unit.files) > 1:
+            # Some checks look at the main file alone, so the files are joined, and not included.
+            whole = Path(folder) / "whole.cpp"
+            whole.write_text("".join(it.read_text() for it in unit.files))
+        mark = cache / fingerprint(whole, unit.flags, version + config)
+        findings = "" if mark.exists() else findings_in(whole, unit.flags, config)
+    if not findings:
         mark.touch()
-    else:
-        print(result.stdout, result.stderr, flush=True)
-    return result.returncode == 0
+        return True
+    placed = [findings_in(it, unit.flags, config) for it in unit.files if it != whole]
+    print("\n".join(filter(None, placed)) or findings, flush=True)
+    return False
 
 
 def main(build: Path, cache: Path) -> int:
     cache.mkdir(parents=True, exist_ok=True)
     version = output_of("clang-tidy", "--version")
-    files = sources(build)
-
-    def check(path: Path) -> bool:
-        return passes(path, files[path], cache / fingerprint(path, files[path], version))
-
+    units = units_in(build)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failures = list(pool.map(check, files)).count(False)
-    print(f"clang-tidy: {failures} of {len(files)} files have findings")
+        failures = list(pool.map(lambda it: passes(it, cache, version), units)).count(False)
+    files = sum(len(it.files) for it in units)
+    print(f"clang-tidy: {failures} of {len(units)} units have findings ({files} files)")
     return 1 if failures else 0
 
 
