@@ -107,7 +107,7 @@ const Config& find_config(const std::vector<Estimate>& ranking, const std::strin
 
 TuningRecord search(const Problem& problem, const std::vector<Estimate>& ranking,
                     const Budget& budget, TuningRecord record, const codegen::KernelStore& store) {
-  static Turn at_stopwatch;  // Two searches at once would time each other.
+  static InterruptibleMutex at_stopwatch;  // Two searches at once would time each other.
   const std::scoped_lock lock(at_stopwatch);
   const Stopwatch stopwatch;
   Tune reached = budget.level;

@@ -46,7 +46,7 @@ bool ends_lines_in_bare_returns(std::string_view file) {
   return head.find('\r') != std::string::npos && head.find_first_of("\n\0"sv) == std::string::npos;
 }
 
-struct Known {
+struct FormatSignature {
   FileFormat format;
   bool (*matches)(std::string_view file);
   std::string_view name;
@@ -59,54 +59,66 @@ struct Known {
 /// The first that matches counts. A safetensors file starts with a length, which could spell any
 /// short signature, so it comes early.
 constexpr std::array kKnown{
-    Known{foreign, [](auto it) { return it.empty(); }, "empty",
-          "see whether whatever wrote it failed"},
-    Known{safetensors, [](auto it) { return has_at(it, 4, "\0\0\0\0{"sv); }, "a safetensors file",
-          "it holds only tensors, so give the .tsg file that tilestitch.export wrote with it",
-          graph},
-    Known{npy, [](auto it) { return it.starts_with("\x93NUMPY"); }, "a .npy file"},
-    Known{bundle, [](auto it) { return it.starts_with("tilestitch bundle"); }, "a cache bundle",
-          "give it to `tilestitch cache unpack`, or name it in cache_layers"},
-    Known{foreign, [](auto it) { return it.starts_with("tilestitch cache"); }, "a cache entry"},
-    Known{foreign, [](auto it) { return it.starts_with("version https://git-lfs"); },
-          "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
-    Known{foreign, [](auto it) { return is_zip_with(it, "archive_format"); },
-          "an exported PyTorch program (.pt2)",
-          R"(convert it with tilestitch.export(torch.export.load(path), "model.tsg"))", graph},
-    Known{foreign, [](auto it) { return is_zip_with(it, "constants.pkl"); }, "a TorchScript model"},
-    Known{foreign, [](auto it) { return is_zip_with(it, "data.pkl"); }, "a PyTorch checkpoint"},
-    Known{foreign, [](auto it) { return is_zip_with(it, ".npy"); }, "a NumPy .npz archive"},
-    Known{foreign, [](auto it) { return is_zip_with(it, ""); }, "a zip archive", "unpack it first"},
-    Known{foreign, [](auto it) { return has_at(it, 257, "ustar"); }, "a tar archive",
-          "unpack it first"},
-    Known{foreign, is_compressed, "compressed", "decompress it first"},
-    Known{foreign,
-          [](auto it) { return it.size() > 1 && it[0] == '\x80' && it[1] >= 2 && it[1] <= 5; },
-          "a Python pickle, such as an old PyTorch checkpoint"},
-    Known{foreign, [](auto it) { return it.starts_with("GGUF"); }, "a GGUF model"},
-    Known{foreign, [](auto it) { return it.starts_with("\x89HDF"); }, "an HDF5 file"},
-    Known{foreign, [](auto it) { return has_at(it, 4, "TFL3"); }, "a TensorFlow Lite model"},
-    Known{foreign, is_onnx, "an ONNX model"},
-    Known{foreign, [](auto it) { return it.starts_with("\xFF\xFE") || it.starts_with("\xFE\xFF"); },
-          "UTF-16 text", "graphs and manifests must be saved as UTF-8"},
-    Known{foreign, ends_lines_in_bare_returns, "text whose lines end in CR alone",
-          "save it with LF or CRLF"},
-    Known{foreign, [](auto it) { return it.starts_with("```"); }, "Markdown",
-          "remove the lines of backticks"},
-    Known{graph, [](auto it) { return has_line(it, "tilestitch graph"); }, "a Tilestitch graph"},
-    Known{manifest, [](auto it) { return has_line(it, "[[graph]]"); }, "a manifest",
-          "only `tilestitch warm` takes one, under a name that ends in .toml"},
-    Known{foreign, [](auto it) { return it.starts_with("<!") || it.starts_with("<html"); },
-          "a web page", "download the file itself, and not the page that shows it"},
-    Known{foreign, [](auto it) { return it.starts_with("{"); }, "JSON"}};
+    FormatSignature{foreign, [](auto it) { return it.empty(); }, "empty",
+                    "see whether whatever wrote it failed"},
+    FormatSignature{
+        safetensors, [](auto it) { return has_at(it, 4, "\0\0\0\0{"sv); }, "a safetensors file",
+        "it holds only tensors, so give the .tsg file that tilestitch.export wrote with it", graph},
+    FormatSignature{npy, [](auto it) { return it.starts_with("\x93NUMPY"); }, "a .npy file"},
+    FormatSignature{bundle, [](auto it) { return it.starts_with("tilestitch bundle"); },
+                    "a cache bundle",
+                    "give it to `tilestitch cache unpack`, or name it in cache_layers"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("tilestitch cache"); },
+                    "a cache entry"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("version https://git-lfs"); },
+                    "a Git LFS pointer", "fetch the real file with `git lfs pull`"},
+    FormatSignature{foreign, [](auto it) { return is_zip_with(it, "archive_format"); },
+                    "an exported PyTorch program (.pt2)",
+                    R"(convert it with tilestitch.export(torch.export.load(path), "model.tsg"))",
+                    graph},
+    FormatSignature{foreign, [](auto it) { return is_zip_with(it, "constants.pkl"); },
+                    "a TorchScript model"},
+    FormatSignature{foreign, [](auto it) { return is_zip_with(it, "data.pkl"); },
+                    "a PyTorch checkpoint"},
+    FormatSignature{foreign, [](auto it) { return is_zip_with(it, ".npy"); },
+                    "a NumPy .npz archive"},
+    FormatSignature{foreign, [](auto it) { return is_zip_with(it, ""); }, "a zip archive",
+                    "unpack it first"},
+    FormatSignature{foreign, [](auto it) { return has_at(it, 257, "ustar"); }, "a tar archive",
+                    "unpack it first"},
+    FormatSignature{foreign, is_compressed, "compressed", "decompress it first"},
+    FormatSignature{
+        foreign,
+        [](auto it) { return it.size() > 1 && it[0] == '\x80' && it[1] >= 2 && it[1] <= 5; },
+        "a Python pickle, such as an old PyTorch checkpoint"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("GGUF"); }, "a GGUF model"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("\x89HDF"); }, "an HDF5 file"},
+    FormatSignature{foreign, [](auto it) { return has_at(it, 4, "TFL3"); },
+                    "a TensorFlow Lite model"},
+    FormatSignature{foreign, is_onnx, "an ONNX model"},
+    FormatSignature{
+        foreign, [](auto it) { return it.starts_with("\xFF\xFE") || it.starts_with("\xFE\xFF"); },
+        "UTF-16 text", "graphs and manifests must be saved as UTF-8"},
+    FormatSignature{foreign, ends_lines_in_bare_returns, "text whose lines end in CR alone",
+                    "save it with LF or CRLF"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("```"); }, "Markdown",
+                    "remove the lines of backticks"},
+    FormatSignature{graph, [](auto it) { return has_line(it, "tilestitch graph"); },
+                    "a Tilestitch graph"},
+    FormatSignature{manifest, [](auto it) { return has_line(it, "[[graph]]"); }, "a manifest",
+                    "only `tilestitch warm` takes one, under a name that ends in .toml"},
+    FormatSignature{foreign,
+                    [](auto it) { return it.starts_with("<!") || it.starts_with("<html"); },
+                    "a web page", "download the file itself, and not the page that shows it"},
+    FormatSignature{foreign, [](auto it) { return it.starts_with("{"); }, "JSON"}};
 
-struct Wanted {
+struct ExpectedFormat {
   std::string_view name;
   std::string_view advice;
 };
 
 /// In the order of FileFormat.
-constexpr std::array<Wanted, 5> kWanted{{
+constexpr std::array<ExpectedFormat, 5> kWanted{{
     {"a Tilestitch graph",
      R"(load the model in PyTorch, and save it with tilestitch.export(model, examples, "model.tsg"))"},
     {"a safetensors file",
@@ -116,7 +128,7 @@ constexpr std::array<Wanted, 5> kWanted{{
     {"a bundle", "make one with `tilestitch cache pack`"},
 }};
 
-const Known* identify(std::string_view content) {
+const FormatSignature* identify(std::string_view content) {
   const auto* found = std::ranges::find_if(kKnown, [&](auto& it) { return it.matches(content); });
   return found != kKnown.end() ? found : nullptr;
 }
@@ -124,12 +136,12 @@ const Known* identify(std::string_view content) {
 }  // namespace
 
 bool looks_like(std::string_view content, FileFormat format) {
-  const Known* found = content.empty() ? nullptr : identify(content);
+  const FormatSignature* found = content.empty() ? nullptr : identify(content);
   return found != nullptr && found->format == format;
 }
 
 void refuse_other_format(const std::string& path, std::string_view content, FileFormat wanted) {
-  const Known* found = identify(content);
+  const FormatSignature* found = identify(content);
   if (found == nullptr || found->format == wanted) return;
   const auto& [name, usual_advice] = kWanted.at(static_cast<std::size_t>(wanted));
   const bool has_advice =

@@ -11,7 +11,7 @@ namespace {
 PartitionSpec spec_for(const Sizes& shape, const Sizes& mesh, const Placements& placements) {
   if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; }))
     fail("the shape {} has a negative size", bracketed(shape));
-  return arrange(placements, "a tensor", to_shape(shape), mesh).spec;
+  return resolve_placements(placements, "a tensor", to_shape(shape), mesh).spec;
 }
 
 /// Multiplies or divides each split dim by its ranks, and with it the strides of the dims around
@@ -86,10 +86,10 @@ StridedShape local_from_global(const StridedShape& global, const Sizes& mesh,
 
 PartitionSpec to_partition_spec(const Placements& placements, std::int64_t dims,
                                 const Sizes& mesh) {
-  const Arrangement arrangement = arrange(placements, dims, mesh);
-  if (!arrangement.partial_axes.empty())
+  const ResolvedPlacements resolved = resolve_placements(placements, dims, mesh);
+  if (!resolved.partial_axes.empty())
     fail("a partition spec cannot say Partial, as in {}", placements);
-  return arrangement.spec;
+  return resolved.spec;
 }
 
 Placements to_placements(const PartitionSpec& spec, const Sizes& mesh) {

@@ -34,7 +34,7 @@ void NoFork::end() {
   if (--nesting == 0) fork_gate.leave();
 }
 
-void Turn::lock() {
+void InterruptibleMutex::lock() {
   for (const Backoff backoff; holder_.exchange(generation) == generation; backoff.sleep()) {
     poll_interruption();
   }

@@ -37,7 +37,7 @@ class Mutex {
 
 /// For slow work that only one thread should do, such as compiling. A child takes it over from a
 /// thread that it has lost, so publish the work's result under a Mutex or a NoFork.
-class Turn {
+class InterruptibleMutex {
  public:
   /// The host may interrupt the wait.
   void lock();

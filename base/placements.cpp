@@ -82,13 +82,14 @@ Placements parse_placements(const std::string& text) {
   return placements;
 }
 
-Arrangement arrange(const Placements& placements, std::int64_t dims, const Sizes& mesh) {
+ResolvedPlacements resolve_placements(const Placements& placements, std::int64_t dims,
+                                      const Sizes& mesh) {
   expect_mesh_shape(mesh);
   if (placements.size() != mesh.size()) {
     fail("there are {} placement(s), but the mesh has {} axes", placements.size(), mesh.size());
   }
   if (dims < 0) fail("a tensor cannot have {} dims", dims);
-  Arrangement result{PartitionSpec(dims)};
+  ResolvedPlacements result{PartitionSpec(dims)};
   for (std::int64_t axis = 0; axis < std::ssize(mesh); ++axis) {
     if (const auto dim = split_dim(placements[axis], dims)) result.spec[*dim].push_back(axis);
     const auto* partial = std::get_if<Partial>(&placements[axis]);
@@ -103,22 +104,22 @@ Arrangement arrange(const Placements& placements, std::int64_t dims, const Sizes
   return result;
 }
 
-Arrangement arrange(const Placements& placements, const std::string& name, const Shape& shape,
-                    const Sizes& mesh) {
+ResolvedPlacements resolve_placements(const Placements& placements, const std::string& name,
+                                      const Shape& shape, const Sizes& mesh) {
   try {
-    return arrange(placements, std::ssize(shape), mesh);
+    return resolve_placements(placements, std::ssize(shape), mesh);
   } catch (const UserError& error) {
     fail("{} of shape {} cannot lie as {} on the mesh {}: {}", name, shape, placements,
          bracketed(mesh), error.what());
   }
 }
 
-std::optional<Placements> placements_of(const Arrangement& arrangement, const Sizes& mesh) {
+std::optional<Placements> placements_of(const ResolvedPlacements& resolved, const Sizes& mesh) {
   Placements placements(mesh.size());
-  for (const std::int64_t axis : arrangement.partial_axes)
-    placements[axis] = Partial{arrangement.reduction};
-  for (std::int64_t dim = 0; dim < std::ssize(arrangement.spec); ++dim) {
-    const Axes& order = arrangement.spec[dim];
+  for (const std::int64_t axis : resolved.partial_axes)
+    placements[axis] = Partial{resolved.reduction};
+  for (std::int64_t dim = 0; dim < std::ssize(resolved.spec); ++dim) {
+    const Axes& order = resolved.spec[dim];
     const auto last_plain = std::ranges::max_element(order);
     for (auto it = order.begin(); it != order.end(); ++it) {
       placements[*it] = it <= last_plain ? Placement(Shard{dim})
@@ -126,7 +127,7 @@ std::optional<Placements> placements_of(const Arrangement& arrangement, const Si
     }
   }
   try {
-    if (arrange(placements, std::ssize(arrangement.spec), mesh).spec == arrangement.spec)
+    if (resolve_placements(placements, std::ssize(resolved.spec), mesh).spec == resolved.spec)
       return placements;
   } catch (const UserError&) {
     return std::nullopt;

@@ -8,18 +8,19 @@
 namespace tilestitch {
 
 /// Placements that have been checked, by the dims of the tensor.
-struct Arrangement {
+struct ResolvedPlacements {
   PartitionSpec spec;
   Axes partial_axes{};
   Reduction reduction = Reduction::sum;
 };
 
-Arrangement arrange(const Placements& placements, std::int64_t dims, const Sizes& mesh);
+ResolvedPlacements resolve_placements(const Placements& placements, std::int64_t dims,
+                                      const Sizes& mesh);
 /// The same, with an error that names the tensor, its shape and the mesh.
-Arrangement arrange(const Placements& placements, const std::string& name, const Shape& shape,
-                    const Sizes& mesh);
+ResolvedPlacements resolve_placements(const Placements& placements, const std::string& name,
+                                      const Shape& shape, const Sizes& mesh);
 /// Nothing if no placements split a dim in that order.
-std::optional<Placements> placements_of(const Arrangement& arrangement, const Sizes& mesh);
+std::optional<Placements> placements_of(const ResolvedPlacements& resolved, const Sizes& mesh);
 
 struct Chunk {
   Sym start;

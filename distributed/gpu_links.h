@@ -30,7 +30,7 @@ class GpuLinks {
   Groups groups_for(std::size_t local, const Member& member, const Communicator& hosts);
   void abandon_all();
 
-  Turn running_;  ///< All ranks must start their collectives in one order.
+  InterruptibleMutex running_;  ///< All ranks must start their collectives in one order.
   std::mutex mutex_;
   std::vector<Groups> groups_;  ///< By member.
   bool has_failed_ = false;

@@ -47,7 +47,7 @@ class Lockstep {
   std::int64_t rank_;
   std::vector<std::shared_ptr<Group>> groups_;
   pid_t process_ = getpid();
-  Turn running_;
+  InterruptibleMutex running_;
   Mutex mutex_;
   std::string failure_;
 };

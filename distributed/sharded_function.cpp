@@ -94,7 +94,7 @@ class ShardedVersions::State {
   TraceOptions tracing_;
   std::shared_ptr<FrozenWeights> frozen_ = std::make_shared<FrozenWeights>();
   VersionCache<Key, Version> versions_;
-  Turn sharding_;
+  InterruptibleMutex sharding_;
   std::map<std::tuple<void*, DType, Sizes, Sizes, std::string>, std::pair<Tensor, ShardedTensor>>
       weights_;
 };

@@ -86,7 +86,7 @@ std::vector<ShardedTensor> ShardedGraph::run(const std::vector<AnyTensor>& input
   ranks.compute(settings_.timeout, [&](std::size_t i, const Communicator& communicator) {
     Host host;
     host.communicator = &communicator;
-    host.home = ranks.device_of(i);
+    host.result_device = ranks.device_of(i);
     Bindings own = symbols;
     results[i] =
         locals_[i].compiled->run(shards[i], locals_[i].prepared, own, host, settings_.threads);

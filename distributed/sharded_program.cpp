@@ -98,7 +98,7 @@ class LoadedShards {
   Placements placements_of(ir::Value input) const {
     const Placements placements =
         or_replicated(placements_named(distribution_.named, name_of(input)), mesh_.shape());
-    arrange(placements, sharding::describe_input(input), input.shape(), mesh_.shape());
+    resolve_placements(placements, sharding::describe_input(input), input.shape(), mesh_.shape());
     return placements;
   }
 
@@ -121,7 +121,7 @@ class LoadedShards {
   formats::NamedTensors file_;
   std::shared_ptr<FrozenWeights> frozen_;
   std::map<std::string, Callee> callees_;
-  Turn compiling_;
+  InterruptibleMutex compiling_;
 };
 
 }  // namespace detail

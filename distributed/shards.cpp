@@ -58,7 +58,7 @@ std::vector<Tensor> pieces_of_all(const Ranks& ranks, const std::vector<Tensor>&
 
 Tensor assemble(const std::vector<Tensor>& pieces, const std::vector<Block>& blocks,
                 const Sizes& shape, const Sizes& mesh, const Placements& placements) {
-  const Arrangement arrangement = arrange(placements, std::ssize(shape), mesh);
+  const ResolvedPlacements resolved = resolve_placements(placements, std::ssize(shape), mesh);
   std::map<Sizes, std::vector<Tensor>> terms;  // By offset.
   for (std::int64_t position = 0; position < std::ssize(pieces); ++position) {
     const Sizes coordinate = coordinate_of(position, mesh);
@@ -75,7 +75,7 @@ Tensor assemble(const std::vector<Tensor>& pieces, const std::vector<Block>& blo
     std::vector<const void*> addresses(all.size());
     std::ranges::transform(all, addresses.begin(), &Tensor::raw_data);
     if (all.size() > 1)
-      fold(kCombiners.at(static_cast<int>(arrangement.reduction)), addresses, all.front());
+      fold(kCombiners.at(static_cast<int>(resolved.reduction)), addresses, all.front());
     copy_elements(all.front(), part_of(whole, {all.front().shape(), offset}));
   }
   return whole;
@@ -156,15 +156,15 @@ std::vector<Tensor> views_for_ranks(const Tensor& whole, const Mesh& mesh,
                                     const Placements& placements) {
   if (whole.raw_data() == nullptr && std::ranges::count(whole.shape(), 0) == 0)
     fail("a tensor without memory cannot be distributed");
-  const Arrangement arrangement =
-      arrange(placements, "a tensor", to_shape(whole.shape()), mesh.shape());
+  const ResolvedPlacements resolved =
+      resolve_placements(placements, "a tensor", to_shape(whole.shape()), mesh.shape());
   std::vector<Tensor> views;
   for (const std::int64_t position : Ranks::of(mesh).local_positions()) {
     const Sizes coordinate = coordinate_of(position, mesh.shape());
     const Block block = local_block(whole.shape(), mesh.shape(), placements, coordinate);
     const auto is_later = [&](std::int64_t axis) { return coordinate[axis] > 0; };
-    const bool adds_nothing = arrangement.reduction == Reduction::sum &&
-                              std::ranges::any_of(arrangement.partial_axes, is_later);
+    const bool adds_nothing = resolved.reduction == Reduction::sum &&
+                              std::ranges::any_of(resolved.partial_axes, is_later);
     views.push_back(adds_nothing ? zeros(block.shape, whole.dtype()) : part_of(whole, block));
   }
   return views;
@@ -214,7 +214,8 @@ ShardedTensor ShardedTensor::from_local(const std::vector<Tensor>& locals, const
     const Tensor& first = locals.front();
     Sizes global;
     const std::vector<Block> blocks = blocks_from(
-        shapes, ranks, arrange(placements, "a tensor", to_shape(first.shape()), mesh.shape()).spec,
+        shapes, ranks,
+        resolve_placements(placements, "a tensor", to_shape(first.shape()), mesh.shape()).spec,
         global);
     ranks.agree(fmt::format("joins tensors to {}", bracketed(global)), timeout);
     if (std::ranges::equal(shapes, blocks_of(global, mesh.shape(), placements), {}, {},

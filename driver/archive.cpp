@@ -123,8 +123,8 @@ class Archive {
   }
 
   void transfer(Plan::Buffer& buffer) {
-    auto& [home, dtype, shape, strides, opaque, data] = buffer;
-    (*this)(home, dtype, shape, strides, opaque, data);
+    auto& [storage, dtype, shape, strides, opaque, data] = buffer;
+    (*this)(storage, dtype, shape, strides, opaque, data);
   }
 
   void transfer(Plan::Launch& launch) {

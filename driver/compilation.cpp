@@ -11,7 +11,7 @@
 namespace tilestitch {
 
 Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
-                         std::optional<Warming> warming,
+                         std::optional<AheadOfTime> warming,
                          const std::optional<PlanCache::Stored>& chosen)
     : settings_(settings),
       warming_(warming),
@@ -52,7 +52,7 @@ std::optional<PlanCache::Stored> Compilation::find_stored() const {
 
 std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
                                            const std::vector<int>& ids) {
-  const std::scoped_lock lock(turn_);
+  const std::scoped_lock lock(compiling_);
   const Stopwatch stopwatch;
   const auto log = [&](const std::string& text) {
     write_log(LogLevel::info, fmt::format("{}: {}", label, text), settings_.log);
@@ -84,7 +84,7 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
 }
 
 void Compilation::store_all(const Progress& progress) {
-  const std::scoped_lock lock(turn_);
+  const std::scoped_lock lock(compiling_);
   const bool tunes = !planned_.empty() && metadata_.level != Tune::off;
   const double tuning = tunes ? (metadata_.level == Tune::full ? 0.9 : 0.5) : 0;
   double done = 0;
@@ -110,7 +110,7 @@ autotune::Tuner& Compilation::tuner_for(int part) {
   const auto parts = std::ranges::count(module_.parts, false, &SourceModule::Part::is_preparation);
   const autotune::TuningOptions options{
       tunes ? settings_.tune : Tune::off, settings_.threads, planned_[part].input_bytes,
-      warming_.value_or(Warming{}).seconds / static_cast<double>(parts)};
+      warming_.value_or(AheadOfTime{}).seconds / static_cast<double>(parts)};
   return tuners_[part].emplace(planned_[part].all, options, *store_);
 }
 

@@ -17,7 +17,7 @@ namespace tilestitch {
 class Compilation {
  public:
   /// Compiling ahead of time, for exactly these settings. This CPU need not run the target.
-  struct Warming {
+  struct AheadOfTime {
     double seconds = std::numeric_limits<double>::infinity();  ///< For tuning.
   };
   /// Gets the part that is done, from 0 to 1.
@@ -25,7 +25,7 @@ class Compilation {
 
   /// A caller that has looked through the cache itself passes the plan that it has `chosen`.
   Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper = nullptr,
-              std::optional<Warming> warming = std::nullopt,
+              std::optional<AheadOfTime> warming = std::nullopt,
               const std::optional<PlanCache::Stored>& chosen = std::nullopt);
 
   const SourceModule& module() const { return module_; }
@@ -47,7 +47,7 @@ class Compilation {
   void store_plan_if_complete();
 
   Settings settings_;
-  std::optional<Warming> warming_;
+  std::optional<AheadOfTime> warming_;
   PlanCache plans_;
   PlanMetadata metadata_;
   std::optional<codegen::KernelStore> store_;
@@ -58,7 +58,7 @@ class Compilation {
   /// By part. These are empty if the module came from the cache.
   std::vector<Planned::Kernels> planned_;
   std::vector<std::optional<autotune::Tuner>> tuners_;
-  Turn turn_;
+  InterruptibleMutex compiling_;
 };
 
 }  // namespace tilestitch

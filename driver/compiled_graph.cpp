@@ -53,9 +53,9 @@ std::unique_ptr<Executable> CompiledGraph::executable_for(int part) const {
 std::vector<Tensor> CompiledGraph::Preparation::run(std::vector<Tensor> given, int threads,
                                                     const std::vector<Tensor>& homes) const {
   Host host;
-  host.home = executable->device();
+  host.result_device = executable->device();
   Bindings none;
-  return backend_of(host.home).for_any_caller(host.home, [&] {
+  return backend_of(host.result_device).for_any_caller(host.result_device, [&] {
     return executable->run(std::move(given), none, host, usable_threads(threads), homes);
   });
 }

@@ -8,7 +8,7 @@ namespace tilestitch {
 std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
                                                 const std::vector<Tensor>& inputs, int threads,
                                                 const Versions& versions) {
-  const std::scoped_lock lock(turn_);
+  const std::scoped_lock lock(preparing_);
   std::map<Key, std::weak_ptr<Part>> made;  // Others see them only once they are filled.
   std::vector<std::shared_ptr<Part>> parts;
   std::vector<Packing> missing;
@@ -44,7 +44,7 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
 }
 
 void FrozenWeights::forget() {
-  const std::scoped_lock lock(turn_);
+  const std::scoped_lock lock(preparing_);
   const NoFork publishing;
   parts_.clear();
 }

@@ -42,7 +42,7 @@ class FrozenWeights {
   };
 
   std::optional<DiskCache> cache_;
-  Turn turn_;
+  InterruptibleMutex preparing_;
   std::map<Key, std::weak_ptr<Part>> parts_;
 };
 

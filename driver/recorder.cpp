@@ -3,7 +3,7 @@
 #include <bit>
 #include <filesystem>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "base/logging.h"
 #include "base/text.h"
 #include "compiler/ir/text.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "base/file_formats.h"
 #include "base/limits.h"
 #include "base/number.h"
@@ -64,7 +64,7 @@ void write_npy(const std::string& path, const Tensor& tensor) {
   std::string header = print_npy_header(tensor.dtype(), tensor.shape());
   const auto length = static_cast<std::uint16_t>(round_up(std::ssize(header) + 11, 64) - 10);
   header.resize(length - 1, ' ');
-  Draft file(path);
+  AtomicFile file(path);
   file.write(kMagic);
   file.write({"\1\0", 2});
   file.write({reinterpret_cast<const char*>(&length), sizeof length});

@@ -89,7 +89,7 @@ NamedTensors read_safetensors(const std::string& path) {
   return parse_file(path, load_file(path), FileFormat::safetensors, parse_safetensors);
 }
 
-void write_safetensors(Draft& file, const NamedTensors& tensors) {
+void write_safetensors(AtomicFile& file, const NamedTensors& tensors) {
   // The format allows no padding. To keep tensors aligned, those whose size is a multiple of
   // kAlignment go first, and the others follow from the widest dtype down.
   std::vector<std::pair<std::string, Tensor>> order(tensors.begin(), tensors.end());

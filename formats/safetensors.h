@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "tilestitch/tensor.h"
 
 namespace tilestitch::formats {
@@ -14,6 +14,6 @@ using NamedTensors = std::map<std::string, Tensor>;
 /// are refused. Throws UserError with the path and the cause.
 NamedTensors read_safetensors(const std::string& path);
 
-void write_safetensors(Draft& file, const NamedTensors& tensors);
+void write_safetensors(AtomicFile& file, const NamedTensors& tensors);
 
 }  // namespace tilestitch::formats

@@ -14,7 +14,7 @@ namespace tilestitch {
 namespace {
 
 /// The parts of the arena that are free. The last one has no end.
-class Gaps {
+class FreeList {
  public:
   /// The lowest gap that fits keeps the arena, and so its footprint in the caches, small.
   std::int64_t take(std::int64_t bytes) {
@@ -45,7 +45,7 @@ ArenaLayout lay_out_arena(const std::vector<Lifetime>& lifetimes) {
   std::ranges::stable_sort(by_birth, {}, [&](std::size_t i) { return lifetimes[i].first_step; });
 
   ArenaLayout layout{std::vector<std::int64_t>(lifetimes.size()), 0};
-  Gaps gaps;
+  FreeList gaps;
   std::multimap<int, std::pair<std::int64_t, std::int64_t>> live;  // Ranges, by their last step.
   for (const std::size_t i : by_birth) {
     const std::int64_t bytes = round_up(lifetimes[i].bytes, kAlignment);

@@ -37,7 +37,7 @@ class Executable::Call {
     }
     buffers_.separate_inputs();
     for (std::size_t i = 0; i < homes.size(); ++i)
-      buffers_.offer_home(plan_.outputs.at(i), homes[i]);
+      buffers_.offer_destination(plan_.outputs.at(i), homes[i]);
     for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
       std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
     }

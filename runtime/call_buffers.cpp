@@ -9,7 +9,7 @@
 
 namespace tilestitch {
 
-using Home = Plan::Buffer::Home;
+using Storage = Plan::Buffer::Storage;
 
 Workspace::Workspace(std::int64_t bytes, Device device, Host& host)
     : on_host_(is_host(device) ? bytes : 0) {
@@ -67,27 +67,27 @@ void CallBuffers::separate_inputs() {
 void CallBuffers::separate_outputs(const std::vector<Tensor>& updated) {
   const AddressRanges ranges(updated);
   for (const int output : plan_.outputs) {
-    if (plan_.buffers[output].opaque || plan_.buffers[output].home == Home::host) continue;
+    if (plan_.buffers[output].opaque || plan_.buffers[output].storage == Storage::host) continue;
     Tensor& tensor = tensors_[output];
     if (ranges.count_meeting(AddressRange(tensor)) > 0)
       tensor = relaid(output, tensor, tensor.device());
   }
 }
 
-void CallBuffers::offer_home(int buffer, const Tensor& home) {
+void CallBuffers::offer_destination(int buffer, const Tensor& destination) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
-  if (planned.home != Home::host || schedule_.use_of(buffer).phase != 0) return;
+  if (planned.storage != Storage::host || schedule_.use_of(buffer).phase != 0) return;
   const auto& [shape, strides] = sizes_of(buffer);
-  if (is_within_reach(home) && home.dtype() == planned.dtype && home.shape() == shape &&
-      has_strides(home, strides)) {
-    tensors_[buffer] = home;
+  if (is_within_reach(destination) && destination.dtype() == planned.dtype &&
+      destination.shape() == shape && has_strides(destination, strides)) {
+    tensors_[buffer] = destination;
   }
 }
 
 void* CallBuffers::address_of(int buffer) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
-  if (planned.home == Home::constant) return planned.data.raw_data();
-  if (planned.home != Home::arena) {
+  if (planned.storage == Storage::constant) return planned.data.raw_data();
+  if (planned.storage != Storage::arena) {
     const Tensor& tensor = tensor_of(buffer);
     if (is_within_reach(tensor)) return tensor.raw_data();
     if (!moved_.contains(buffer)) moved_[buffer] = relaid(buffer, tensor, device_);
@@ -114,12 +114,12 @@ std::vector<Tensor> CallBuffers::tensors_of(const std::vector<int>& buffers) {
 
 std::vector<Tensor> CallBuffers::for_host(const std::vector<int>& buffers) {
   std::vector<Tensor> tensors = tensors_of(buffers);
-  if (host_.home == device_) return tensors;
+  if (host_.result_device == device_) return tensors;
   std::map<int, std::size_t> firsts;  // What was one tensor stays one.
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     if (tensors[i].device() != device_ || plan_.buffers[buffers[i]].opaque) continue;
     const std::size_t first = firsts.try_emplace(buffers[i], i).first->second;
-    tensors[i] = first < i ? tensors[first] : relaid(buffers[i], tensors[i], host_.home);
+    tensors[i] = first < i ? tensors[first] : relaid(buffers[i], tensors[i], host_.result_device);
   }
   return tensors;
 }
@@ -140,9 +140,9 @@ const Schedule::Layout::Buffer& CallBuffers::sizes_of(int buffer) const {
 const Tensor& CallBuffers::tensor_of(int buffer) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
   const bool is_there = tensors_[buffer].owner() || tensors_[buffer].raw_data() != nullptr;
-  if (!is_there && (planned.home == Home::host || planned.home == Home::arena)) {
+  if (!is_there && (planned.storage == Storage::host || planned.storage == Storage::arena)) {
     const auto& [shape, strides] = sizes_of(buffer);
-    tensors_[buffer] = planned.home == Home::host
+    tensors_[buffer] = planned.storage == Storage::host
                            ? host_.allocate(planned.dtype, shape, strides, device_)
                            : allocate_strided(planned.dtype, shape, strides, device_);
   }

@@ -42,8 +42,8 @@ class CallBuffers {
   void separate_inputs();
   /// An output may be an input under another name, and must keep its value when that is updated.
   void separate_outputs(const std::vector<Tensor>& updated);
-  /// The buffer is computed straight into `home`, if that fits.
-  void offer_home(int buffer, const Tensor& home);
+  /// The buffer is computed straight into `destination`, if that fits.
+  void offer_destination(int buffer, const Tensor& destination);
 
   void* address_of(int buffer);
   Tensor view_of(int buffer);

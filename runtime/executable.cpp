@@ -17,7 +17,8 @@ Executable::Executable(Plan plan, Loader loader, LaunchOptions options,
       bodies_(std::move(bodies)),
       kernels_(plan_.kernels) {
   for (Plan::Buffer& buffer : plan_.buffers) {
-    if (buffer.home == Plan::Buffer::Home::constant) buffer.data = kept_on(device(), buffer.data);
+    if (buffer.storage == Plan::Buffer::Storage::constant)
+      buffer.data = kept_on(device(), buffer.data);
   }
 }
 

@@ -55,7 +55,7 @@ class Executable {
   LaunchOptions launch_options_;
   std::vector<std::unique_ptr<Executable>> bodies_;
 
-  mutable Turn loading_;
+  mutable InterruptibleMutex loading_;
   mutable Mutex mutex_;  ///< For the kernels and the layouts, until they are ready.
   mutable std::vector<ReadyKernel> kernels_;
 };

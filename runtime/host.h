@@ -28,7 +28,7 @@ class Host {
   /// Only the rank of a sharded program has one.
   const Communicator* communicator = nullptr;
   /// Where it wants the tensors that kernels have made.
-  Device home;
+  Device result_device;
 };
 
 }  // namespace tilestitch

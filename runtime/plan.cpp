@@ -30,7 +30,7 @@ std::string to_string(Plan::Action::Kind kind) {
 }
 
 std::string to_string(const Plan& plan) {
-  constexpr std::array kHomes{"input", "constant", "arena", "host", "result"};
+  constexpr std::array kStorages{"input", "constant", "arena", "host", "result"};
   const auto names = [](const std::vector<int>& buffers) {
     return join(buffers, ", ", [](int buffer) { return fmt::format("b{}", buffer); });
   };
@@ -38,7 +38,7 @@ std::string to_string(const Plan& plan) {
   for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
     const Plan::Buffer& buffer = plan.buffers[i];
     text += fmt::format(
-        "b{}: {} {}\n", i, kHomes.at(static_cast<std::size_t>(buffer.home)),
+        "b{}: {} {}\n", i, kStorages.at(static_cast<std::size_t>(buffer.storage)),
         buffer.opaque ? "opaque"
                       : fmt::format("{}{} strides={}", buffer.dtype, buffer.shape, buffer.strides));
   }

@@ -15,7 +15,7 @@ namespace tilestitch {
 /// A program ready to run: buffers, and the steps that fill them. It holds no weights.
 struct Plan {
   struct Buffer {
-    enum class Home : std::uint8_t {
+    enum class Storage : std::uint8_t {
       input,     ///< The caller brings it.
       constant,  ///< Part of the program.
       arena,     ///< A temporary that only kernels see.
@@ -23,7 +23,7 @@ struct Plan {
       result,    ///< An action returns it.
     };
 
-    Home home = Home::arena;
+    Storage storage = Storage::arena;
     DType dtype = DType::f32;
     Shape shape{};
     Shape strides{};

@@ -69,8 +69,9 @@ std::shared_ptr<Schedule::Layout> Schedule::lay_out(const Phase& phase,
     if (std::ranges::any_of(shape, [](std::int64_t size) { return size < 0; })) {
       fail("the shape {} is {}, but no size can be negative", buffer.shape, bracketed(shape));
     }
-    const Sym elements =
-        buffer.home == Plan::Buffer::Home::arena ? span_of(to_shape(shape), to_shape(strides)) : 0;
+    const Sym elements = buffer.storage == Plan::Buffer::Storage::arena
+                             ? span_of(to_shape(shape), to_shape(strides))
+                             : 0;
     temporaries.push_back({(elements * bytes_of(buffer.dtype)).constant(), uses_[id].first_time,
                            uses_[id].last_time});
   }

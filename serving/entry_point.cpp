@@ -44,11 +44,11 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
   }
   const Variant& variant = loaded(nearest_to(symbols));
   Host host;
-  host.home = device_of(arguments);
-  if (is_host(host.home)) host.home = device_of(outputs);
-  if (!is_host(host.home) && host.home != variant.compiled->device()) {
+  host.result_device = device_of(arguments);
+  if (is_host(host.result_device)) host.result_device = device_of(outputs);
+  if (!is_host(host.result_device) && host.result_device != variant.compiled->device()) {
     fail("a tensor is on {0}, but the program runs on {1}: load it with the target '{0}'",
-         host.home, variant.compiled->device());
+         host.result_device, variant.compiled->device());
   }
   std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
                                                       host, settings_.threads, destinations);

@@ -35,7 +35,7 @@ class EntryPoint {
 
     Bindings sizes;
     std::optional<PlanCache::Stored> plan;  ///< Until it is loaded.
-    Turn loading;
+    InterruptibleMutex loading;
     std::atomic<bool> is_loaded{false};
     std::unique_ptr<CompiledGraph> compiled;
     std::vector<Tensor> prepared;
@@ -53,7 +53,7 @@ class EntryPoint {
   FrozenWeights& frozen_;
   std::vector<Tensor> weights_;  ///< By input, with placeholders for the others.
 
-  mutable Turn listing_;
+  mutable InterruptibleMutex listing_;
   mutable std::atomic<bool> is_listed_{false};
   mutable std::list<Variant> variants_;
   mutable Mutex mutex_;

@@ -161,10 +161,10 @@ void write_program(const std::filesystem::path& path, const std::vector<UnsavedE
   if (tensors.empty()) return save_file(path, text);
   expect_room_for_weights(path, weights_path);
   // Both are written in full before either replaces an old one. Hard links keep the old pair.
-  Draft graph_file(path, Draft::Kind::mapped);
+  AtomicFile graph_file(path, AtomicFile::Kind::mapped);
   graph_file.write(text);
   graph_file.flush();
-  Draft weights_file(weights_path, Draft::Kind::mapped);
+  AtomicFile weights_file(weights_path, AtomicFile::Kind::mapped);
   formats::write_safetensors(weights_file, tensors);
   weights_file.publish();
   graph_file.publish();

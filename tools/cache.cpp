@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "autotune/record.h"
+#include "base/atomic_file.h"
 #include "base/check.h"
-#include "base/draft.h"
 #include "base/file_formats.h"
 #include "driver/plan_cache.h"
 #include "runtime/cache/eviction.h"

@@ -30,7 +30,7 @@ void explain(const EntryArguments& which, const MeshArguments& mesh, const std::
   const Settings settings = detail::settings_for_loading(options);
   const bool runs_here = find_target(settings.target).runs_here;
   Compilation compilation(graph, settings, nullptr,
-                          runs_here ? std::nullopt : std::optional(Compilation::Warming{}));
+                          runs_here ? std::nullopt : std::optional(Compilation::AheadOfTime{}));
   compilation.store_all([](double /*part*/) {});
 
   std::FILE* console = stream_for_messages({picture});

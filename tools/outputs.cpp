@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "serving/program_file.h"
 
 namespace tilestitch::tools {

@@ -8,8 +8,8 @@
 #include <array>
 #include <filesystem>
 
+#include "base/atomic_file.h"
 #include "base/check.h"
-#include "base/draft.h"
 #include "serving/ports.h"
 #include "serving/signature.h"
 
@@ -70,8 +70,8 @@ class Drawing {
   void connect(const Plan& plan, const std::vector<int>& buffers, int node, Producers& producers) {
     for (const int id : buffers) {
       const Plan::Buffer& buffer = plan.buffers[id];
-      const bool is_given =
-          buffer.home == Plan::Buffer::Home::input || buffer.home == Plan::Buffer::Home::constant;
+      const bool is_given = buffer.storage == Plan::Buffer::Storage::input ||
+                            buffer.storage == Plan::Buffer::Storage::constant;
       if (!producers.contains(id) && !is_given) producers[id] = node;
       if (!producers.contains(id) || producers[id] == node) continue;
       edges_ +=

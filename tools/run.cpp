@@ -62,7 +62,7 @@ void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) 
   if (path.ends_with(".npy")) return formats::write_npy(path, outputs.front());
   formats::NamedTensors named;
   for (const Tensor& it : outputs) named.emplace(output_name(named.size()), it);
-  Draft file(path);
+  AtomicFile file(path);
   formats::write_safetensors(file, named);
   file.publish();
 }

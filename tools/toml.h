@@ -1,4 +1,5 @@
-// toml++, without the undefined behaviour that it has on bad input.
+// toml++, without the undefined behaviour that it has on bad input. The other reader that Debian
+// has, toml11 3.7, is no way out: it crashes on a table header that leads through an empty array.
 #pragma once
 
 #include <cstdint>

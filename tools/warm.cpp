@@ -23,7 +23,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 double parse_seconds(const std::string& text) {
-  if (text.empty()) return Compilation::Warming{}.seconds;
+  if (text.empty()) return Compilation::AheadOfTime{}.seconds;
   const std::map<std::string, double> units{{"", 1}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
   char* end = nullptr;
   const double count = std::strtod(text.c_str(), &end);
@@ -117,7 +117,7 @@ void pack_weights(const Job& job, const ir::Graph& graph) {
 Json warm_one(const Job& job, double seconds, Progress& progress) {
   const Stats before = stats();
   const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
-  Compilation compilation(graph, job.settings, nullptr, Compilation::Warming{seconds});
+  Compilation compilation(graph, job.settings, nullptr, Compilation::AheadOfTime{seconds});
   compilation.store_all([&](double part) { progress.advance(part); });
   const PlanMetadata& metadata = compilation.metadata();
   if (metadata.target.runs_here && is_host(metadata.target.device)) pack_weights(job, graph);

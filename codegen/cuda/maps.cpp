@@ -13,7 +13,7 @@ namespace {
 
 using fusion::Stage;
 using Kind = Instruction::Kind;
-using Storing = Point::Storing;
+using StoreMode = Point::StoreMode;
 
 struct MapTiling {
   int threads = 0;  ///< Of a block.
@@ -83,14 +83,14 @@ Shape loops_of_pass(const Kernel& kernel, const Stage& stage) {
 
 // --- Source ---
 
-void write_stage(ModuleWriter& module, const Stage& stage, const MapTiling& tiling, Storing storing,
-                 const std::string& winners = "") {
+void write_stage(ModuleWriter& module, const Stage& stage, const MapTiling& tiling,
+                 StoreMode storing, const std::string& winners = "") {
   const Kernel& kernel = module.kernel();
   const Shape loops = loops_of_pass(kernel, stage);
   Point point{.loop = loops.back(),
               .storing = storing,
               .position = flatten_index(stage.loops, fusion::extents_of(stage.loops))};
-  module.write_map(loops, tiling.threads, storing == Storing::plain ? tiling.vector : 1,
+  module.write_map(loops, tiling.threads, storing == StoreMode::plain ? tiling.vector : 1,
                    [&](int vector) {
                      if (!winners.empty()) module.out().line("Index* winners = {};", winners);
                      point.vector = vector;
@@ -107,10 +107,10 @@ void write_colliding(ModuleWriter& module, const Stage& stage, const Instruction
     alone.stages = {stage};
     return write_rows(module, alone, {.threads = tiling.threads}, target);
   }
-  if (combines) return write_stage(module, stage, tiling, Storing::atomic);
+  if (combines) return write_stage(module, stage, tiling, StoreMode::atomic);
   const Sym& places = module.kernel().buffers[store.buffer].elements;
   const std::string winners = module.reserve("Index", places * bytes_of(module.index_type()));
-  for (const Storing storing : {Storing::clear, Storing::bid, Storing::if_won})
+  for (const StoreMode storing : {StoreMode::clear, StoreMode::bid, StoreMode::if_won})
     write_stage(module, stage, tiling, storing, winners);
 }
 
@@ -122,7 +122,7 @@ Source source_of(const Kernel& kernel, const MapTiling& tiling, const Target& ta
     for (const Stage& stage : kernel.stages) {
       const Instruction* store = colliding_store(kernel, stage);
       store != nullptr ? write_colliding(module, stage, *store, tiling, target)
-                       : write_stage(module, stage, tiling, Storing::plain);
+                       : write_stage(module, stage, tiling, StoreMode::plain);
     }
   }
   return module.finish();

@@ -10,7 +10,7 @@ namespace {
 
 using ir::Op;
 using Kind = Instruction::Kind;
-using Storing = Point::Storing;
+using StoreMode = Point::StoreMode;
 
 constexpr int kNone = Instruction::kNone;
 
@@ -124,10 +124,10 @@ class PointWriter {
     const std::string winner = fmt::format("winners[{}]", index_text(it.index));
     const std::string position = index_text(point_.position);
     std::string value = value_name(it.operands[0]);
-    if (point_.storing == Storing::clear) return winner + " = 0";
-    if (point_.storing == Storing::bid)
+    if (point_.storing == StoreMode::clear) return winner + " = 0";
+    if (point_.storing == StoreMode::bid)
       return fmt::format("atomicMax(&{}, Index({}))", winner, position);
-    if (point_.storing == Storing::atomic) {
+    if (point_.storing == StoreMode::atomic) {
       if (it.op == Op::add && bytes_of(it.dtype) >= 4)
         return fmt::format("add_atomically(&{}, {})", place, value);
       return fmt::format("combine_atomically(&{}, {}, {})", place, value,
@@ -135,7 +135,7 @@ class PointWriter {
     }
     if (it.op != Op::copy) value = fmt::format("{}(widen({}), {})", it.op, place, value);
     const std::string condition =
-        point_.storing == Storing::if_won ? fmt::format("if ({} == {}) ", winner, position) : "";
+        point_.storing == StoreMode::if_won ? fmt::format("if ({} == {}) ", winner, position) : "";
     return fmt::format("{}{} = narrow<{}>({})", condition, place, it.dtype, value);
   }
 

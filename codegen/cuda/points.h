@@ -27,14 +27,14 @@ enum class MemorySpace : std::uint8_t { registers, shared, scratch };
 struct Point {
   /// What a store does, where points may collide. For the last one to win, the points clear their
   /// places in `winners`, then bid their `position` there, and then store if they have won.
-  enum class Storing : std::uint8_t { plain, atomic, clear, bid, if_won };
+  enum class StoreMode : std::uint8_t { plain, atomic, clear, bid, if_won };
 
   Sym loop{};
   int vector = 1;
   /// Whether idle threads take part too. Then the bool `is_active` tells them apart.
   bool is_predicated = false;
   std::vector<MemorySpace> spaces{};
-  Storing storing = Storing::plain;
+  StoreMode storing = StoreMode::plain;
   Sym position{};
 };
 

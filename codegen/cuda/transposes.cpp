@@ -15,7 +15,7 @@ struct Edge {
 };
 
 /// Each thread takes a vector along `fast`, until the square is done.
-void open_square(Writer& out, const Square& square, const Edge& slow, const Edge& fast) {
+void open_square(Writer& out, const TransposeTile& square, const Edge& slow, const Edge& fast) {
   const int lanes = square.side / square.vector;
   const int lines = square.threads / lanes;
   out.line("#pragma unroll");
@@ -32,7 +32,7 @@ void open_square(Writer& out, const Square& square, const Edge& slow, const Edge
 
 }  // namespace
 
-void write_transposing(ModuleWriter& module, const Square& square) {
+void write_transposing(ModuleWriter& module, const TransposeTile& square) {
   const Kernel& kernel = module.kernel();
   const auto [loop, loads] = find_transposition(kernel);
   const Edge down{loop, Sym::index("top", ceil_div(loop.extent(), square.side))};

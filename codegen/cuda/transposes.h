@@ -6,13 +6,13 @@ namespace tilestitch::codegen::cuda {
 
 /// A block of `threads` transposes a square of this `side`, and each thread takes a `vector` at
 /// once.
-struct Square {
+struct TransposeTile {
   int side = 0;
   int threads = 0;
   int vector = 1;
 };
 
 /// The pass of an elementwise kernel some of whose inputs lie across the threads.
-void write_transposing(ModuleWriter& module, const Square& square);
+void write_transposing(ModuleWriter& module, const TransposeTile& square);
 
 }  // namespace tilestitch::codegen::cuda

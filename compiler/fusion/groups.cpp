@@ -45,6 +45,7 @@ Member member_over(Value value, const Shape& domain, const Axes& inner) {
           without_units(inner, domain)};
 }
 
+/// The loops that a root would have in a kernel of its own.
 Member natural_member(const Node& node) {
   const Value value = node.value();
   if (node.op == Op::reduce) {
@@ -58,7 +59,8 @@ bool stands_alone(const Node& node) {
   return node.op == Op::scan || node.op == Op::scatter || node.op == Op::sort || is_assembled(node);
 }
 
-Candidate examine(const Node& node, const Roots& roots) {
+/// Inlines the node's operands into a throwaway kernel, to learn which roots it reads, and where.
+Candidate candidate_for(const Node& node, const Roots& roots) {
   const Member member = natural_member(node);
   Candidate candidate{member, index_variables("d", member.domain)};
   Kernel trial;
@@ -83,16 +85,17 @@ Sym row_at(const Member& member, const Shape& domain_index) {
 
 Sym row_count(const Member& member) { return element_count(take(member.domain, member.outer)); }
 
+/// Places the roots one by one, in graph order. Each joins a group that it reads, or starts one.
 class Grouper {
  public:
   Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
     for (const auto& node : graph.nodes()) {
       poll_interruption();
       if (node->is_step()) {
-        drafts_[add_draft(Form::closed)].group.step = node.get();
-        first_open_ = static_cast<int>(drafts_.size());
+        open_[add_group(Form::closed)].group.step = node.get();
+        first_after_step_ = static_cast<int>(open_.size());
       } else if (!is_given(node->op) && roots.contains(node->value())) {
-        place(examine(*node, roots));
+        place(candidate_for(*node, roots));
       }
     }
   }
@@ -102,17 +105,17 @@ class Grouper {
     for (const auto& [reader, root] : edges_) {
       if (group_of_[reader.id()] != group_of_[root.id()]) grouping.escapes[root.id()] = true;
     }
-    std::ranges::sort(drafts_, {}, &Draft::turn);
-    for (Draft& draft : drafts_) {
-      std::ranges::sort(draft.group.members, {}, [](const Member& m) { return m.value.id(); });
-      for (const Member& member : draft.group.members) {
+    std::ranges::sort(open_, {}, &OpenGroup::position);
+    for (OpenGroup& open : open_) {
+      std::ranges::sort(open.group.members, {}, [](const Member& m) { return m.value.id(); });
+      for (const Member& member : open.group.members) {
         if (member.value.op() == Op::copy) grouping.escapes[member.value.id()] = true;
       }
-      const Node* step = draft.group.step;
+      const Node* step = open.group.step;
       if (step != nullptr && step->op == Op::update)
         grouping.escapes[step->operands[1].id()] = true;
-      if (step != nullptr || !draft.group.members.empty()) {
-        grouping.groups.push_back(std::move(draft.group));
+      if (step != nullptr || !open.group.members.empty()) {
+        grouping.groups.push_back(std::move(open.group));
       }
     }
     return grouping;
@@ -123,26 +126,28 @@ class Grouper {
   /// What a candidate reads of each group, the latest first.
   using Sources = std::map<int, std::vector<Read>, std::greater<>>;
 
+  /// What a group's loops look like so far, which decides what can still join it.
   enum class Form : std::uint8_t {
     pointwise,  ///< The members line up element for element, so any axes can still become rows.
-    rows,
-    anchored,
-    closed,
+    rows,       ///< It has a reduction, which has fixed the axes that tell rows apart.
+    anchored,   ///< A product or attention. It takes pointwise members, as its epilogue.
+    closed,     ///< It takes nothing more.
   };
 
-  struct Draft {
+  struct OpenGroup {
     Group group{};
     Form form = Form::closed;
     std::size_t instructions = 0;
     bool is_read_by_others = false;
     int last_source = kNoGroup;  ///< The latest group that it reads.
-    /// When it runs: in its own place, or just ahead of an earlier group's.
-    std::pair<int, int> turn{};
+    /// The groups run in the order of this. It is {own id, max}, or {earlier id, own id} for one
+    /// that is hoisted to just before an earlier group which has come to read it.
+    std::pair<int, int> position{};
   };
 
-  int add_draft(Form form) {
-    const auto group = static_cast<int>(drafts_.size());
-    drafts_.push_back({.form = form, .turn = {group, std::numeric_limits<int>::max()}});
+  int add_group(Form form) {
+    const auto group = static_cast<int>(open_.size());
+    open_.push_back({.form = form, .position = {group, std::numeric_limits<int>::max()}});
     return group;
   }
 
@@ -156,72 +161,74 @@ class Grouper {
     Sources sources;
     for (const Read& read : candidate.reads) {
       edges_.emplace_back(candidate.member.value, read.root);
-      if (const int group = group_of_[read.root.id()]; group >= first_open_) {
+      if (const int group = group_of_[read.root.id()]; group >= first_after_step_) {
         sources[group].push_back(read);
       }
     }
     const Form form = form_of(*candidate.member.value.node);
-    const bool is_sociable = form == Form::pointwise || form == Form::rows;
-    int home = is_sociable ? find_home(candidate, sources) : kNoGroup;
-    if (home == kNoGroup) home = add_draft(form);
-    enrol(home, candidate.member);
-    drafts_[home].instructions += candidate.instructions;
+    const bool can_fuse = form == Form::pointwise || form == Form::rows;
+    int joined = can_fuse ? find_producer(candidate, sources) : kNoGroup;
+    if (joined == kNoGroup) joined = add_group(form);
+    add_member(joined, candidate.member);
+    open_[joined].instructions += candidate.instructions;
     for (const auto& [group, reads] : std::map(sources.begin(), sources.end())) {
-      Draft& source = drafts_[group];
-      if (group == home || (is_sociable && absorb(home, source, candidate, reads))) continue;
+      OpenGroup& source = open_[group];
+      if (group == joined || (can_fuse && absorb(joined, source, candidate, reads))) continue;
       source.is_read_by_others = true;
-      drafts_[home].last_source = std::max(drafts_[home].last_source, group);
-      if (group > home) {
-        source.turn = std::min(source.turn, {home, group});
+      open_[joined].last_source = std::max(open_[joined].last_source, group);
+      if (group > joined) {
+        source.position = std::min(source.position, {joined, group});
         source.form = Form::closed;
       }
     }
   }
 
-  /// The latest source that takes the candidate. Those after it must be able to run ahead of it,
-  /// as the statistics of a batch norm can run ahead of the convolution that they scale.
-  int find_home(Candidate& candidate, const Sources& sources) {
+  /// The latest group that the candidate reads and can join. Any later group that it reads must
+  /// then be hoisted above that one, and so must not depend on it. A batch norm joins its
+  /// convolution in this way, with the kernel that computes its scales hoisted.
+  int find_producer(Candidate& candidate, const Sources& sources) {
     int needed_first = kNoGroup;
     for (const auto& [group, reads] : sources) {
       if (group <= needed_first) break;
-      if (admit(drafts_[group], candidate, reads)) return group;
-      needed_first = std::max(needed_first, drafts_[group].last_source);
+      if (fuse_into(open_[group], candidate, reads)) return group;
+      needed_first = std::max(needed_first, open_[group].last_source);
     }
     return kNoGroup;
   }
 
-  void enrol(int group, Member member) {
+  void add_member(int group, Member member) {
     group_of_[member.value.id()] = group;
-    drafts_[group].group.members.push_back(std::move(member));
+    open_[group].group.members.push_back(std::move(member));
   }
 
   /// Adapts the group or the candidate so that they fit, if they can.
-  static bool admit(Draft& draft, Candidate& candidate, const std::vector<Read>& reads) {
-    if (draft.instructions + candidate.instructions > kMostInstructions) return false;
-    if (draft.form == Form::rows) return adopt_rows(draft.group, candidate, reads);
-    if (draft.form == Form::closed || !lines_up(candidate, reads)) return false;
+  static bool fuse_into(OpenGroup& open, Candidate& candidate, const std::vector<Read>& reads) {
+    if (open.instructions + candidate.instructions > kMostInstructions) return false;
+    if (open.form == Form::rows) return adopt_rows(open.group, candidate, reads);
+    if (open.form == Form::closed || !lines_up(candidate, reads)) return false;
     if (candidate.op() != Op::reduce) return true;
-    if (draft.form == Form::anchored) return false;
-    for (Member& member : draft.group.members) member = alongside(candidate, member.value);
-    draft.form = Form::rows;
+    if (open.form == Form::anchored) return false;
+    for (Member& member : open.group.members) member = in_domain_of(candidate, member.value);
+    open.form = Form::rows;
     return true;
   }
 
-  /// Pulls another pointwise group into `home`, if nothing in between needs it.
-  bool absorb(int home, Draft& other, const Candidate& candidate, const std::vector<Read>& reads) {
+  /// Pulls another pointwise group into `joined`, if nothing in between needs it.
+  bool absorb(int joined, OpenGroup& other, const Candidate& candidate,
+              const std::vector<Read>& reads) {
     if (other.form != Form::pointwise || other.is_read_by_others || !lines_up(candidate, reads) ||
-        drafts_[home].instructions + other.instructions > kMostInstructions) {
+        open_[joined].instructions + other.instructions > kMostInstructions) {
       return false;
     }
     for (const Member& member : other.group.members)
-      enrol(home, alongside(candidate, member.value));
-    drafts_[home].instructions += other.instructions;
-    drafts_[home].last_source = std::max(drafts_[home].last_source, other.last_source);
+      add_member(joined, in_domain_of(candidate, member.value));
+    open_[joined].instructions += other.instructions;
+    open_[joined].last_source = std::max(open_[joined].last_source, other.last_source);
     other = {};
     return true;
   }
 
-  static Member alongside(const Candidate& candidate, Value value) {
+  static Member in_domain_of(const Candidate& candidate, Value value) {
     Member member = candidate.member;
     member.value = value;
     return member;
@@ -259,8 +266,8 @@ class Grouper {
     return true;
   }
 
-  std::vector<Draft> drafts_;
-  int first_open_ = 0;
+  std::vector<OpenGroup> open_;
+  int first_after_step_ = 0;
   std::vector<int> group_of_;
   std::vector<std::pair<Value, Value>> edges_;  ///< A root, and one that it reads.
 };

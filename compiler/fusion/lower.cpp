@@ -15,14 +15,14 @@ namespace {
 using ir::Op;
 using ir::Value;
 using ActionKind = Plan::Action::Kind;
-using Home = Plan::Buffer::Home;
+using Storage = Plan::Buffer::Storage;
 
-Home home_of(Op op) {
+Storage storage_of(Op op) {
   switch (op) {
-    case Op::input: return Home::input;
-    case Op::constant: return Home::constant;
-    case Op::copy: return Home::host;
-    default: return is_given(op) ? Home::result : Home::arena;
+    case Op::input: return Storage::input;
+    case Op::constant: return Storage::constant;
+    case Op::copy: return Storage::host;
+    default: return is_given(op) ? Storage::result : Storage::arena;
   }
 }
 
@@ -165,7 +165,7 @@ class Planner {
       ids.push_back(entry->second);
       if (!is_new) continue;
       lowered_.plan.buffers.push_back(
-          {home_of(root.op()), root.dtype(), root.shape(), roots_.strides_of(root),
+          {storage_of(root.op()), root.dtype(), root.shape(), roots_.strides_of(root),
            root.type().opaque,
            root.op() == Op::constant ? root.node->get<Tensor>("data") : Tensor()});
     }

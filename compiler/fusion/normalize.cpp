@@ -122,8 +122,8 @@ void merge_neighbours(Kernel& kernel, Shape& loops) {
   }
 }
 
-/// A last loop that cannot fill a vector gives way to a long one, if possible one that a load
-/// walks.
+/// Loop interchange: an innermost loop that cannot fill a vector gives its place to a long one, if
+/// possible one along which some load is contiguous.
 void lengthen_last_loop(const Kernel& kernel, Shape& loops, const Bindings& typical_sizes) {
   constexpr std::int64_t kShort = 4;
   const auto merit = [&](const Sym& loop) {

@@ -19,12 +19,14 @@ constexpr int kTrivialCost = 8;
 constexpr int kCheapCost = 2;
 /// Bounds the recursion of the inliner.
 constexpr int kDeepestInlining = 200;
-/// Bounds the size of index expressions, which multiplies with each reshuffle.
+/// A reshape of a permuted or sliced view needs a division and a remainder for each axis, so each
+/// one multiplies the size of an index expression.
 constexpr int kMostReshuffles = 3;
 /// Clang's time grows faster than a kernel does, so these bound what is inlined into one root.
 constexpr int kLargestTree = 600;
 constexpr int kMostInlinedParts = 64;
-/// Equal parts of a concat share their work if they are computed together.
+/// A stack is a run of a concat's parts that have one shape. One kernel computes them all, so that
+/// they share their common subexpressions.
 constexpr std::ptrdiff_t kShortestStack = 6;
 constexpr std::ptrdiff_t kTallestStack = 40;
 
@@ -64,7 +66,9 @@ bool moves_last_axis(Value value) {
   return value.op() == Op::permute && value.node->integers("axes").back() != value.rank() - 1;
 }
 
-/// Windows read each element many times, and a concat's guarded loads cannot go by tiles.
+/// Whether a transposition should be done once, into memory, and not inlined into its reader.
+/// Sliding windows would transpose each element many times. A concat's loads are conditional, which
+/// keeps them from being transposed in registers, a tile at a time.
 bool wants_transposed_copy(const Node& reader, Value transposed) {
   constexpr std::int64_t kTile = 16;
   const Sym& down = transposed.node->operands[0].size(-1);
@@ -72,7 +76,9 @@ bool wants_transposed_copy(const Node& reader, Value transposed) {
          (reader.op == Op::concat && provably_at_most(kTile, min(transposed.size(-1), down)));
 }
 
-/// Each panel of a product pays for the steps from run to run, where a copy would pay once.
+/// Whether a product should read its left operand as an image's windows, with no im2col copy. It
+/// then steps between the windows' contiguous runs once for each panel of columns, so a copy is
+/// cheaper if the runs are short and the columns many.
 bool reads_windows(const Node& product, const Shape& batch, Value base, const Shape& strides) {
   constexpr std::int64_t kColumnsForEachElement = 16;
   const Value left = product.operands[0];
@@ -106,7 +112,8 @@ struct Chain {
   }
 };
 
-/// Who evaluates an inlined value. Uses from one site come at one index, and so share the work.
+/// How often an inlined value would be evaluated. A site is a place that picks an index to read it
+/// at. All uses through one site share an evaluation, and uses through several repeat it.
 struct Demand {
   const void* site = nullptr;  ///< A node, or a stack of a concat.
   bool from_many_sites = false;
@@ -199,7 +206,8 @@ void Roots::round_in_epilogues(const ir::Graph& graph) {
   }
 }
 
-/// A scatter can write into an input in place, if what it writes has been read from there before.
+/// A scatter into an input, in place, must not read that input while it writes. So updates that
+/// depend on the input become a root, which an earlier kernel computes.
 void Roots::separate_updates(Value input, const Node& scatter) {
   if (scatter.op != Op::scatter || scatter.operands[0] != input) return;
   std::set<int> seen;
@@ -214,6 +222,7 @@ void Roots::separate_updates(Value input, const Node& scatter) {
   }
 }
 
+/// Walks from the results to the inputs, and makes a root of what is too costly to evaluate twice.
 void Roots::avoid_repeated_work(const ir::Graph& graph) {
   const std::vector<Work> work = find_work(graph);
   std::vector<Demand> demands(graph.value_count());
@@ -251,7 +260,7 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
 }
 
 void Roots::break_large_trees(const ir::Graph& graph) {
-  // Of an inlined value, the part that each of its users answers for.
+  // The size of each inlined value's tree, divided among its users, so that it is counted once.
   std::vector<double> shares(graph.value_count());
   const auto share_of = [&](Value it) { return contains(it) ? 0 : shares[it.id()]; };
   for (const auto& node : graph.nodes()) {

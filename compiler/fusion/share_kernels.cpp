@@ -15,8 +15,8 @@ namespace {
 
 using Role = Kernel::Buffer::Role;
 
-/// Offsets cost next to nothing at run time. Up to three alike, as for queries, keys and values,
-/// are no sign of a loop.
+/// Offsets cost next to nothing as arguments. But three kernels that differ only in them are
+/// usually those of queries, keys and values. It takes more to suggest an unrolled loop.
 constexpr std::size_t kFewestForOffsets = 4;
 /// Sizes that are not constants cost some speed, so it takes this many different shapes.
 constexpr std::size_t kFewestForSizes = 8;
@@ -36,7 +36,7 @@ struct Redirection {
   std::vector<int> tables{};  ///< Buffers, which go before its own.
 };
 
-/// The doubling that each loop's extent lies in. One config suits kernels that agree in these.
+/// The power of two above each loop's extent. One config suits all kernels that agree in these.
 std::string magnitudes_of(const PlannedKernel& planned) {
   const Kernel& kernel = planned.kernel;
   Shape extents = extents_of(kernel.outer);
@@ -127,7 +127,7 @@ class Merger {
     }
     tables_.insert(tables_.begin(), static_cast<int>(plan.buffers.size()));
     plan.buffers.push_back(
-        {Plan::Buffer::Home::constant, dtype, {table.numel()}, {1}, false, table});
+        {Plan::Buffer::Storage::constant, dtype, {table.numel()}, {1}, false, table});
 
     Kernel& kernel = merged_.kernel;
     kernel.buffers.insert(kernel.buffers.begin(), {Role::input, dtype, table.numel()});

@@ -51,17 +51,17 @@ Value without_padding(Value value) {
 
 /// By id, the images to permute for the sake of pooling or a depthwise convolution. In training,
 /// the convolutions around them keep channels first, and so none is.
-std::vector<bool> find_images(const Graph& graph, const std::vector<Known>& known) {
+std::vector<bool> find_images(const Graph& graph, const std::vector<BindingTime>& known) {
   std::vector<bool> is_image(graph.value_count());
   const auto multiplies = [](const auto& node) {
     return node->op == Op::matmul || node->op == Op::convolution;
   };
-  if (std::ranges::count(known, Known::with_weights) == 0 &&
+  if (std::ranges::count(known, BindingTime::with_weights) == 0 &&
       std::ranges::any_of(graph.nodes(), multiplies)) {
     return is_image;
   }
   for (const auto& node : graph.nodes()) {
-    if (!slides_windows(*node) || known[node->first_id] != Known::at_call) continue;
+    if (!slides_windows(*node) || known[node->first_id] != BindingTime::at_call) continue;
     const Value image = without_padding(node->operands[0]);
     const bool has_channels = image.rank() == std::ssize(node->integers("steps")) + 2 &&
                               provably_at_most(kFewestChannels, image.size(1));
@@ -77,7 +77,7 @@ class LayoutPropagation {
       : rewriter_(graph),
         freezes_(freezes),
         target_(target),
-        known_(find_known(graph)),
+        known_(find_binding_times(graph)),
         permuted_(graph.value_count()) {
     const std::vector<bool> is_image = find_images(graph, known_);
     for (const auto& node : graph.nodes()) {
@@ -184,20 +184,20 @@ class LayoutPropagation {
   Rewriter rewriter_;
   bool freezes_;
   const Target& target_;
-  std::vector<Known> known_;
+  std::vector<BindingTime> known_;
   std::vector<std::optional<Permuted>> permuted_;  ///< By the old value's id.
 };
 
 }  // namespace
 
 std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target) {
-  const std::vector<Known> known = find_known(graph);
+  const std::vector<BindingTime> known = find_binding_times(graph);
   std::vector<bool> found(graph.value_count());
   for (const auto& node : graph.nodes()) {
     if (node->op != Op::convolution || node->value().size(1) == node->get<Sym>("groups")) continue;
     const Value weight = node->operands[1];
-    found[node->first_id] = known[node->operands[0].id()] == Known::at_call &&
-                            (known[weight.id()] == Known::with_weights ||
+    found[node->first_id] = known[node->operands[0].id()] == BindingTime::at_call &&
+                            (known[weight.id()] == BindingTime::with_weights ||
                              backend_of(target).passes.convolves_any_filters);
   }
   return found;

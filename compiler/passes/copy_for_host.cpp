@@ -7,9 +7,9 @@
 namespace tilestitch::ir {
 namespace {
 
-class Handover {
+class HostCopier {
  public:
-  explicit Handover(const Graph& graph) : rewriter_(graph) {
+  explicit HostCopier(const Graph& graph) : rewriter_(graph) {
     for (const auto& node : graph.nodes()) {
       std::vector<Value> operands = rewriter_[node->operands];
       if (node->op == Op::update) {
@@ -44,7 +44,7 @@ class Handover {
     return values;
   }
 
-  /// An input's new value may be computed straight into it, so that must be its only home.
+  /// An input's new value may be computed straight into the input, so nothing else may hold it.
   Value unshared(Value value, const Shape& strides) {
     const bool is_shared =
         is_held(value) || value.op() == Op::constant || !new_values_.insert(value.id()).second;
@@ -57,6 +57,6 @@ class Handover {
 
 }  // namespace
 
-Graph copy_for_host(const Graph& graph) { return Handover(graph).finish(); }
+Graph copy_for_host(const Graph& graph) { return HostCopier(graph).finish(); }
 
 }  // namespace tilestitch::ir

@@ -39,11 +39,11 @@ bool is_broadcast(Value value) {
 }
 
 Graph pack_weights(const Graph& graph, const Target& target) {
-  const std::vector<Known> known = find_known(graph);
+  const std::vector<BindingTime> known = find_binding_times(graph);
   const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||
-        known[node.first_id] != Known::at_call ||
-        known[node.operands[1].id()] != Known::with_weights) {
+        known[node.first_id] != BindingTime::at_call ||
+        known[node.operands[1].id()] != BindingTime::with_weights) {
       return std::optional<Value>();
     }
     const Engine& engine = *engines_for(target, operands[0].dtype(), operands[1].dtype()).front();
@@ -70,16 +70,16 @@ Value to_keep(Value value, bool is_read_by_vectors, bool is_right_factor) {
 }
 
 /// The values to compute once.
-std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& known) {
+std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTime>& known) {
   std::vector<Value> prepared;
   std::vector<bool> chosen(graph.value_count());
   const auto choose = [&](Value value) {
-    if (known[value.id()] != Known::with_weights || value.op() == Op::input) return;
+    if (known[value.id()] != BindingTime::with_weights || value.op() == Op::input) return;
     if (!chosen[value.id()]) prepared.push_back(value);
     chosen[value.id()] = true;
   };
   for (const auto& node : graph.nodes()) {
-    if (!node->is_step() && known[node->first_id] != Known::at_call) continue;
+    if (!node->is_step() && known[node->first_id] != BindingTime::at_call) continue;
     for (const Value& operand : node->operands) {
       const bool is_last = &operand == &node->operands.back();
       choose(is_last && node->op == Op::packed_matmul
@@ -93,7 +93,7 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<Known>& k
 
 /// Puts the values that share a weight together.
 std::map<int, std::vector<Value>> by_weights(const Graph& graph, const std::vector<Value>& prepared,
-                                             const std::vector<Known>& known) {
+                                             const std::vector<BindingTime>& known) {
   std::vector<int> leaders(graph.value_count());
   std::iota(leaders.begin(), leaders.end(), 0);
   const auto leader_of = [&](int id) {
@@ -104,7 +104,7 @@ std::map<int, std::vector<Value>> by_weights(const Graph& graph, const std::vect
   for (const auto& node : graph.nodes()) {
     if (node->is_step() || !needed[node->first_id]) continue;
     for (const Value& operand : node->operands) {
-      if (known[operand.id()] != Known::with_weights) continue;
+      if (known[operand.id()] != BindingTime::with_weights) continue;
       leaders[leader_of(operand.id())] = leader_of(node->first_id);
     }
   }
@@ -152,15 +152,15 @@ Graph main_graph(const Graph& graph, const std::vector<Value>& prepared) {
 
 }  // namespace
 
-std::vector<Known> find_known(const Graph& graph) {
-  std::vector<Known> known(graph.value_count(), Known::at_call);
+std::vector<BindingTime> find_binding_times(const Graph& graph) {
+  std::vector<BindingTime> known(graph.value_count(), BindingTime::at_call);
   for (const auto& node : graph.nodes()) {
     if (node->is_step() || node->op == Op::copy || !is_static(*node)) continue;
-    Known when = Known::always;
+    BindingTime when = BindingTime::always;
     if (node->op == Op::input) {
       const bool stays =
           node->has("weight") && !graph.updated_inputs().contains(graph.position_of(node->value()));
-      when = stays ? Known::with_weights : Known::at_call;
+      when = stays ? BindingTime::with_weights : BindingTime::at_call;
     }
     for (const Value& operand : node->operands) when = std::max(when, known[operand.id()]);
     known[node->first_id] = when;
@@ -171,7 +171,7 @@ std::vector<Known> find_known(const Graph& graph) {
 FrozenGraph freeze(const Graph& graph, const Target& target) {
   const Graph packed = backend_of(target).passes.packs_weights ? pack_weights(graph, target)
                                                                : remove_dead_code(graph);
-  const std::vector<Known> known = find_known(packed);
+  const std::vector<BindingTime> known = find_binding_times(packed);
   FrozenGraph frozen;
   std::vector<Value> prepared;
   for (const auto& [leader, values] : by_weights(packed, find_prepared(packed, known), known)) {

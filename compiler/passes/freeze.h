@@ -7,11 +7,11 @@
 
 namespace tilestitch::ir {
 
-/// When a value is known. Ordered, so that a node takes the latest of its operands'.
-enum class Known : std::uint8_t { always, with_weights, at_call };
+/// When a value becomes known. Ordered, so that a node takes the latest of its operands'.
+enum class BindingTime : std::uint8_t { always, with_weights, at_call };
 
 /// By value id.
-std::vector<Known> find_known(const Graph& graph);
+std::vector<BindingTime> find_binding_times(const Graph& graph);
 
 /// Folds some weights, and packs the ones that matrix products read into the target's panels.
 struct Preparation {

@@ -44,7 +44,8 @@ class Propagation {
   };
 
   Sharding placed(const Placements& placements, const std::string& name, Value value) const {
-    return sharding_of(arrange(placements, name, value.shape(), mesh_), value.type(), mesh_);
+    return sharding_of(resolve_placements(placements, name, value.shape(), mesh_), value.type(),
+                       mesh_);
   }
 
   void demand(Value value, const Sharding& sharding) {

@@ -67,28 +67,28 @@ Sharding replicated(const Shape& shape) {
   return sharding;
 }
 
-Sharding sharding_of(const Arrangement& arrangement, const ir::Type& type, const Sizes& mesh) {
+Sharding sharding_of(const ResolvedPlacements& resolved, const ir::Type& type, const Sizes& mesh) {
   Sharding sharding{
       {},
-      arrangement.partial_axes,
-      ops::for_dtype(kCombiners.at(static_cast<int>(arrangement.reduction)), type.dtype)};
+      resolved.partial_axes,
+      ops::for_dtype(kCombiners.at(static_cast<int>(resolved.reduction)), type.dtype)};
   for (std::size_t dim = 0; dim < type.shape.size(); ++dim) {
-    sharding.dims.push_back(canonical({{type.shape[dim], arrangement.spec[dim]}}, mesh));
+    sharding.dims.push_back(canonical({{type.shape[dim], resolved.spec[dim]}}, mesh));
   }
   return sharding;
 }
 
 Placements nearest_placements(const Sharding& sharding, const Sizes& mesh) {
-  Arrangement arrangement;
-  for (const Split& split : sharding.dims) arrangement.spec.push_back(axes_of(split));
+  ResolvedPlacements resolved;
+  for (const Split& split : sharding.dims) resolved.spec.push_back(axes_of(split));
   if (const auto position = std::ranges::find(kCombiners, sharding.combiner) - kCombiners.begin();
       position < kCombiners.size()) {
-    arrangement.partial_axes = sharding.partial_axes;
-    arrangement.reduction = static_cast<Reduction>(position);
+    resolved.partial_axes = sharding.partial_axes;
+    resolved.reduction = static_cast<Reduction>(position);
   }
-  if (const auto placements = placements_of(arrangement, mesh)) return *placements;
-  for (Axes& axes : arrangement.spec) std::ranges::sort(axes);
-  return placements_of(arrangement, mesh).value();
+  if (const auto placements = placements_of(resolved, mesh)) return *placements;
+  for (Axes& axes : resolved.spec) std::ranges::sort(axes);
+  return placements_of(resolved, mesh).value();
 }
 
 Axes axes_of(const Split& split) {

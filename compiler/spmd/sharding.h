@@ -34,7 +34,7 @@ struct Sharding {
 };
 
 Sharding replicated(const Shape& shape);
-Sharding sharding_of(const Arrangement& arrangement, const ir::Type& type, const Sizes& mesh);
+Sharding sharding_of(const ResolvedPlacements& resolved, const ir::Type& type, const Sizes& mesh);
 /// The nearest that placements can say.
 Placements nearest_placements(const Sharding& sharding, const Sizes& mesh);
 

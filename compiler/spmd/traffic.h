@@ -31,7 +31,7 @@ class Traffic {
   const std::vector<Message>& messages() const { return messages_; }
 
  private:
-  struct Parcel {
+  struct PendingMove {
     Move move;
     DType dtype;
     ir::Value blocks;
@@ -41,17 +41,17 @@ class Traffic {
   struct Bucket {
     Message message;
     ir::OriginRef origin;
-    std::vector<Ticket> parcels{};
+    std::vector<Ticket> tickets{};
     ir::Value started{};
     ir::Value arrived{};
   };
 
-  std::size_t bucket_for(const Parcel& parcel, std::int64_t bytes);
+  std::size_t bucket_for(const PendingMove& pending, std::int64_t bytes);
   void send(Bucket& bucket);
 
   ir::Graph& graph_;
   const Rank& rank_;
-  std::vector<Parcel> parcels_;
+  std::vector<PendingMove> moves_;
   std::vector<Bucket> buckets_;
   std::vector<std::size_t> open_;
   std::vector<Message> messages_;

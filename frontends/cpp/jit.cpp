@@ -43,7 +43,7 @@ class Version {
            tilestitch::describe(inputs[*shared]));
     }
     ProfiledHost host(recording_.externs, profiler_);
-    host.home = home_;
+    host.result_device = home_;
     auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
     return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
             recording_.skeleton};

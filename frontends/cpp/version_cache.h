@@ -32,8 +32,8 @@ class VersionCache {
   template <class Bind, class Make>
   Found find_or_make(const Key& key, const Data& arguments, const Bind& bind, const Make& make) {
     if (auto found = find(key, bind)) return *std::move(found);
-    const std::shared_ptr<Turn> turn = turn_for(key);
-    const std::scoped_lock lock(*turn);
+    const std::shared_ptr<InterruptibleMutex> compiling = mutex_for(key);
+    const std::scoped_lock lock(*compiling);
     if (auto found = find(key, bind)) return *std::move(found);
     const std::shared_ptr<const Version> version = make();
     auto symbols = bind(*version);
@@ -68,10 +68,10 @@ class VersionCache {
     return std::nullopt;
   }
 
-  std::shared_ptr<Turn> turn_for(const Key& key) {
+  std::shared_ptr<InterruptibleMutex> mutex_for(const Key& key) {
     const std::scoped_lock lock(mutex_);
-    std::erase_if(turns_, [](const auto& it) { return it.second.use_count() == 1; });
-    return turns_.try_emplace(key, std::make_shared<Turn>()).first->second;
+    std::erase_if(key_mutexes_, [](const auto& it) { return it.second.use_count() == 1; });
+    return key_mutexes_.try_emplace(key, std::make_shared<InterruptibleMutex>()).first->second;
   }
 
   /// Returns the version that makes way, so that it is destroyed outside the lock.
@@ -97,7 +97,7 @@ class VersionCache {
 
   Mutex mutex_;
   std::multimap<Key, Entry> entries_;
-  std::map<Key, std::shared_ptr<Turn>> turns_;
+  std::map<Key, std::shared_ptr<InterruptibleMutex>> key_mutexes_;
   std::int64_t uses_ = 0;
   RecompileMonitor recompiles_;
 };

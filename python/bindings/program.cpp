@@ -35,7 +35,7 @@ struct Allocator {
   int gpu = -1;
   nb::object gpu_function;
 
-  Device home() const { return gpu < 0 ? Device() : Device::cuda(gpu); }
+  Device device() const { return gpu < 0 ? Device() : Device::cuda(gpu); }
 };
 
 void* as_stream(std::uintptr_t handle) { return std::bit_cast<void*>(handle); }
@@ -47,11 +47,12 @@ class PythonHost : public Host {
  public:
   PythonHost(const Allocator& allocator, nb::handle delegate, bool is_profiled)
       : allocator_(allocator), delegate_(delegate), is_profiled_(is_profiled) {
-    home = allocator.home();
+    result_device = allocator.device();
   }
 
   Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) override {
-    if (device.is_cuda() && device != home) return Host::allocate(dtype, shape, strides, device);
+    if (device.is_cuda() && device != result_device)
+      return Host::allocate(dtype, shape, strides, device);
     const WithGil gil;
     const nb::object& function = device.is_cuda() ? allocator_.gpu_function : allocator_.function;
     return hold_tensor(

@@ -178,7 +178,7 @@ void bind_tensors(nb::module_& module) {
                                      const std::string& placements, const std::string& name) {
     const Tensor tensor = import_array(whole, false, name);
     const Placements parsed = parse_placements(placements);
-    if (!parsed.empty()) arrange(parsed, name, to_shape(tensor.shape()), mesh.shape());
+    if (!parsed.empty()) resolve_placements(parsed, name, to_shape(tensor.shape()), mesh.shape());
     return when_finished(mesh, distribute_tensor(tensor, mesh, parsed));
   });
 }

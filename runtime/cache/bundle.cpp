@@ -5,8 +5,8 @@
 #include <sstream>
 #include <tuple>
 
+#include "base/atomic_file.h"
 #include "base/check.h"
-#include "base/draft.h"
 #include "base/file_formats.h"
 #include "base/locks.h"
 #include "base/number.h"
@@ -79,15 +79,16 @@ std::shared_ptr<const Bundle> shared_bundle(const std::string& path) {
 }
 
 void write_bundle(const std::string& path, const Bundle& entries, bool is_private) {
-  Draft draft(path, Draft::Kind::mapped, is_private ? Draft::kPrivate : Draft::kReadableByAll);
-  draft.write(line_of(fmt::format("{} {} {}", kTitle, kBundleVersion, entries.size())));
+  AtomicFile out(path, AtomicFile::Kind::mapped,
+                 is_private ? AtomicFile::kPrivate : AtomicFile::kReadableByAll);
+  out.write(line_of(fmt::format("{} {} {}", kTitle, kBundleVersion, entries.size())));
   for (const auto& [name, file] : entries) {
     const auto bytes = std::ssize(file.view);
-    draft.write(line_of(fmt::format("{} {}", name, bytes)));
-    draft.write(file.view);
-    draft.write(std::string(round_up(bytes, kBlock) - bytes, '\0'));
+    out.write(line_of(fmt::format("{} {}", name, bytes)));
+    out.write(file.view);
+    out.write(std::string(round_up(bytes, kBlock) - bytes, '\0'));
   }
-  draft.publish();
+  out.publish();
 }
 
 }  // namespace tilestitch

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <set>
 
+#include "base/atomic_file.h"
 #include "base/check.h"
-#include "base/draft.h"
 #include "base/logging.h"
 #include "runtime/cache/eviction.h"
 #include "runtime/cache/trust.h"
@@ -121,11 +121,12 @@ bool DiskCache::write(const Digest& key, EntryKind kind, std::string_view conten
   if (most_bytes_ != 0) make_room(folder_, std::ssize(header) + std::ssize(content), most_bytes_);
   try {
     // The folder's own mode says who may read its code.
-    Draft draft(path_of(folder_, {key, kind}), Draft::Kind::cache_entry,
-                kind == EntryKind::weights ? mode_of_packed_weights() : Draft::kReadableByAll);
-    draft.write(header);
-    draft.write(content);
-    draft.publish();
+    AtomicFile out(
+        path_of(folder_, {key, kind}), AtomicFile::Kind::cache_entry,
+        kind == EntryKind::weights ? mode_of_packed_weights() : AtomicFile::kReadableByAll);
+    out.write(header);
+    out.write(content);
+    out.publish();
     return true;
   } catch (const UserError& error) {
     warn(error.what());

@@ -7,13 +7,13 @@
 #include <atomic>
 #include <cerrno>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "base/text.h"
 
 namespace tilestitch {
 namespace {
 
-std::atomic<mode_t> weights_mode{Draft::kPrivate};
+std::atomic<mode_t> weights_mode{AtomicFile::kPrivate};
 
 std::optional<std::string> who_else_can_write(const struct stat& status) {
   if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
@@ -57,7 +57,7 @@ Inspected load_if_trusted(const std::string& path) {
 void share_packed_weights_like(const std::string& source) {
   struct stat status{};
   const bool is_public = stat(source.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0;
-  weights_mode = is_public ? Draft::kReadableByAll : Draft::kPrivate;
+  weights_mode = is_public ? AtomicFile::kReadableByAll : AtomicFile::kPrivate;
 }
 
 mode_t mode_of_packed_weights() { return weights_mode; }

@@ -90,14 +90,14 @@ Owned layout_of(const Product& product, int which, std::int64_t rows, std::int64
 }
 
 /// What the library needs for products of one kind.
-struct Recipe {
+struct Descriptors {
   Owned operation;
   Owned left;
   Owned right;
   Owned result;
   Heuristic heuristic{};
 
-  Recipe(Handle handle, const Product& product, const void* bias)
+  Descriptors(Handle handle, const Product& product, const void* bias)
       : left(layout_of(product, 0, product.rows, product.depth)),
         right(layout_of(product, 1, product.depth, product.columns)),
         result(layout_of(product, 2, product.rows, product.columns)) {
@@ -136,7 +136,7 @@ Sizes kind_of(const Product& product) {
 struct Session {
   std::mutex mutex;
   Handle handle = nullptr;
-  std::map<Sizes, Recipe> recipes;
+  std::map<Sizes, Descriptors> descriptors;
 };
 
 }  // namespace
@@ -156,12 +156,13 @@ void multiply(Handle stream, Device device, const Product& product, std::span<vo
   }
   const auto [left, right, result, bias] = addresses;
 
-  auto& [mutex, handle, recipes] = state_of<Session>(device);
+  auto& [mutex, handle, descriptors] = state_of<Session>(device);
   const std::scoped_lock lock(mutex);
   if (handle == nullptr) create(&handle);
-  if (recipes.size() == kMostRecipes) recipes.clear();
-  const Recipe& recipe = recipes.try_emplace(kind_of(product), handle, product, bias).first->second;
-  if (bias != nullptr) set(set_in_operation, recipe.operation, kBiasPointer, bias);
+  if (descriptors.size() == kMostRecipes) descriptors.clear();
+  const Descriptors& described =
+      descriptors.try_emplace(kind_of(product), handle, product, bias).first->second;
+  if (bias != nullptr) set(set_in_operation, described.operation, kBiasPointer, bias);
 
   void* workspace = scratch;
   std::size_t room = Product::kWorkspaceBytes;
@@ -170,9 +171,10 @@ void multiply(Handle stream, Device device, const Product& product, std::span<vo
   const float single_one = 1;
   const double zero = 0;
   const bool is_double = product.matrices[0].dtype == DType::f64;
-  matmul(handle, recipe.operation.get(), is_double ? static_cast<const void*>(&one) : &single_one,
-         right, recipe.right.get(), left, recipe.left.get(), &zero, result, recipe.result.get(),
-         result, recipe.result.get(), &recipe.heuristic.algorithm, workspace, room, stream);
+  matmul(handle, described.operation.get(),
+         is_double ? static_cast<const void*>(&one) : &single_one, right, described.right.get(),
+         left, described.left.get(), &zero, result, described.result.get(), result,
+         described.result.get(), &described.heuristic.algorithm, workspace, room, stream);
 }
 
 }  // namespace tilestitch::cuda

@@ -31,7 +31,7 @@ Owned capture(Device device, const std::function<void(Handle)>& enqueue) {
 void Replays::run(const Queue& queue, const std::vector<void*>& addresses,
                   const std::function<void(Handle)>& enqueue) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find(known_, addresses, &Known::addresses);
+  const auto found = std::ranges::find(known_, addresses, &Captured::addresses);
   if (found == known_.end()) {
     if (known_.size() == kMostKnown) known_.pop_back();
     known_.push_front({addresses, nullptr});

@@ -18,13 +18,13 @@ class Replays {
            const std::function<void(Handle)>& enqueue);
 
  private:
-  struct Known {
+  struct Captured {
     std::vector<void*> addresses;
     Owned graph;
   };
 
   std::mutex mutex_;
-  std::list<Known> known_;  ///< The latest first.
+  std::list<Captured> known_;  ///< The latest first.
 };
 
 }  // namespace tilestitch::cuda

@@ -10,14 +10,14 @@
 namespace tilestitch::cuda {
 namespace {
 
-struct Typical {
+struct GpuModel {
   int architecture;
   int multiprocessors;
   int shared_kib;
   int l2_mib;
 };
 
-constexpr std::array<Typical, 9> kTypical{{
+constexpr std::array<GpuModel, 9> kTypical{{
     {80, 108, 163, 40},
     {86, 84, 99, 6},
     {87, 16, 163, 4},
@@ -64,8 +64,8 @@ std::optional<Target> find_target(std::string_view name) {
 }
 
 Target typical_gpu(const std::string& architecture, std::vector<std::string> features) {
-  Typical typical = kTypical.back();
-  for (const Typical& it : kTypical) {
+  GpuModel typical = kTypical.back();
+  for (const GpuModel& it : kTypical) {
     if (name_of(it.architecture) == architecture) typical = it;
   }
   Target target{std::string(kTriple), architecture, std::move(features), BackendId::kCuda};
@@ -78,7 +78,7 @@ Target typical_gpu(const std::string& architecture, std::vector<std::string> fea
 std::vector<std::string> architecture_names() {
   std::vector<std::string> names(kTypical.size());
   std::ranges::transform(kTypical, names.begin(),
-                         [](const Typical& it) { return name_of(it.architecture); });
+                         [](const GpuModel& it) { return name_of(it.architecture); });
   return names;
 }
 

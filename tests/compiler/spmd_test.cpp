@@ -18,7 +18,7 @@ using sharding::Expansion;
 using sharding::Request;
 
 Placements random_placements(std::int64_t dims, const Sizes& mesh, std::mt19937& random) {
-  Arrangement it{PartitionSpec(dims), {}, static_cast<Reduction>(random() % 3)};
+  ResolvedPlacements it{PartitionSpec(dims), {}, static_cast<Reduction>(random() % 3)};
   for (std::int64_t axis = 0; axis < std::ssize(mesh); ++axis) {
     const auto kind = random() % 8;
     if (kind == 0) it.partial_axes.push_back(axis);

@@ -16,7 +16,8 @@ Graph lookup_graph(const std::string& location, int typical = 8) {
 }
 
 void warm(const Graph& graph, const Options& options) {
-  Compilation(graph, resolve(options), nullptr, Compilation::Warming{}).store_all([](double) {});
+  Compilation(graph, resolve(options), nullptr, Compilation::AheadOfTime{}).store_all([](double) {
+  });
 }
 
 PlanMetadata metadata_of(const Graph& graph, const Options& options) {

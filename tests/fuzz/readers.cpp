@@ -123,7 +123,7 @@ bool accepts_safetensors(std::string_view bytes) {
 
 Files safetensors_files() {
   return {written_by([](const std::string& path) {
-    Draft file(path);
+    AtomicFile file(path);
     formats::write_safetensors(file, {{"a", counting({2, 3}, DType::bf16)},
                                       {"b", counting({}, DType::f64)},
                                       {"c", counting({0, 5}, DType::boolean)}});

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/draft.h"
+#include "base/atomic_file.h"
 #include "tests/fuzz/readers.h"
 
 namespace {

@@ -1,4 +1,4 @@
-#include "base/draft.h"
+#include "base/atomic_file.h"
 
 #include <fcntl.h>
 #include <linux/limits.h>
@@ -29,7 +29,7 @@ bool is_own_descriptor(const fs::path& path) {
 
 /// The file's own name may leave no room for the mark.
 std::string draft_path(const std::string& path) {
-  const std::string mark = fmt::format("{}{:08x}", Draft::kMark, std::random_device()());
+  const std::string mark = fmt::format("{}{:08x}", AtomicFile::kMark, std::random_device()());
   return path.substr(0, path.rfind('/') + 1 + NAME_MAX - mark.size()) + mark;
 }
 
@@ -81,14 +81,14 @@ bool is_same_file(const std::string& a, const std::string& b) {
   return !place_of(a).empty() && place_of(a) == place_of(b);
 }
 
-Draft::Draft(std::string path, Kind kind, mode_t mode)
+AtomicFile::AtomicFile(std::string path, Kind kind, mode_t mode)
     : path_(std::move(path)),
       target_(kind == Kind::cache_entry ? path_ : link_target(path_)),
       kind_(kind) {
   struct stat old{};
   if (kind == Kind::cache_entry || stat(path_.c_str(), &old) != 0) {
     expect(kind == Kind::cache_entry || errno == ENOENT);
-    open_aside(mode);
+    open_temporary(mode);
   } else if (S_ISREG(old.st_mode) && !is_own_descriptor(target_)) {
     open_successor(old);
   } else {
@@ -97,10 +97,10 @@ Draft::Draft(std::string path, Kind kind, mode_t mode)
   expect(file_.is_open());
 }
 
-Draft::~Draft() { discard_aside(); }
+AtomicFile::~AtomicFile() { discard_temporary(); }
 
-void Draft::open_stream() {
-  way_ = Way::stream;
+void AtomicFile::open_stream() {
+  method_ = Method::stream;
   if (is_own_descriptor(target_)) {
     // Opening it anew would lose its position, and `>> log` with it.
     std::fflush(stdout);
@@ -113,49 +113,49 @@ void Draft::open_stream() {
   }
 }
 
-void Draft::open_aside(mode_t mode) {
+void AtomicFile::open_temporary(mode_t mode) {
   const std::string aside = draft_path(target_);
   file_ = Descriptor(open(aside.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  if (file_.is_open()) aside_ = aside;
+  if (file_.is_open()) temporary_ = aside;
 }
 
-void Draft::open_successor(const struct stat& old) {
+void AtomicFile::open_successor(const struct stat& old) {
   expect(faccessat(AT_FDCWD, path_.c_str(), W_OK, AT_EACCESS) == 0);
-  open_aside(kPrivate);
+  open_temporary(kPrivate);
   if (kind_ == Kind::mapped) expect(file_.is_open());
   const bool keeps_group = fchown(file_.number(), -1, old.st_gid) == 0;
   copy_permissions(path_, keeps_group ? old.st_mode : old.st_mode & ~S_IRWXG, file_.number());
   const bool keeps_owner = fchown(file_.number(), old.st_uid, -1) == 0;
   if (kind_ == Kind::mapped || (keeps_group && keeps_owner && old.st_nlink == 1)) return;
-  discard_aside();
-  way_ = Way::overwrite;
+  discard_temporary();
+  method_ = Method::overwrite;
   file_ = Descriptor(memfd_create("draft", MFD_CLOEXEC));
 }
 
-void Draft::discard_aside() {
-  if (!aside_.empty()) unlink(std::exchange(aside_, "").c_str());
+void AtomicFile::discard_temporary() {
+  if (!temporary_.empty()) unlink(std::exchange(temporary_, "").c_str());
 }
 
-void Draft::write(std::string_view bytes) {
+void AtomicFile::write(std::string_view bytes) {
   size_ += bytes.size();
   expect(write_all(file_.number(), bytes));
 }
 
-void Draft::flush() const {
-  if (way_ == Way::rename && kind_ != Kind::cache_entry) expect(fsync(file_.number()) == 0);
+void AtomicFile::flush() const {
+  if (method_ == Method::rename && kind_ != Kind::cache_entry) expect(fsync(file_.number()) == 0);
 }
 
-void Draft::publish() {
+void AtomicFile::publish() {
   flush();
-  if (way_ == Way::stream) return;
-  if (way_ == Way::overwrite) return overwrite();
-  if (std::rename(aside_.c_str(), target_.c_str()) == 0) return aside_.clear();
+  if (method_ == Method::stream) return;
+  if (method_ == Method::overwrite) return overwrite();
+  if (std::rename(temporary_.c_str(), target_.c_str()) == 0) return temporary_.clear();
   expect(errno == EBUSY &&
          kind_ == Kind::document);  // A container may have mounted just this file.
   overwrite();
 }
 
-void Draft::overwrite() const {
+void AtomicFile::overwrite() const {
   const std::optional<Bytes> content = load_open_file(file_, size_);
   const Descriptor old(open(path_.c_str(), O_RDWR | O_CLOEXEC));  // posix_fallocate() may read.
   struct stat status{};
@@ -170,12 +170,12 @@ void Draft::overwrite() const {
          fsync(old.number()) == 0);
 }
 
-void Draft::expect(bool succeeded) const {
+void AtomicFile::expect(bool succeeded) const {
   if (!succeeded) fail("cannot write '{}': {}", path_, last_error());
 }
 
 void save_file(const std::string& path, std::string_view bytes) {
-  Draft draft(path);
+  AtomicFile draft(path);
   draft.write(bytes);
   draft.publish();
 }

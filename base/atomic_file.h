@@ -15,7 +15,7 @@ namespace tilestitch {
 ///
 /// Symbolic links are followed, and an old file's permissions and owner are kept. A stream gets
 /// the bytes as they come.
-class Draft {
+class AtomicFile {
  public:
   enum class Kind : std::uint8_t {
     /// Goes into the old file if a new one cannot take its place, as when it has hard links.
@@ -31,10 +31,10 @@ class Draft {
   static constexpr mode_t kReadableByAll = 0644;
 
   /// `mode` is for a new file, and the umask narrows it.
-  explicit Draft(std::string path, Kind kind = Kind::document, mode_t mode = kReadableByAll);
-  ~Draft();
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
+  explicit AtomicFile(std::string path, Kind kind = Kind::document, mode_t mode = kReadableByAll);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
 
   void write(std::string_view bytes);
   /// Makes sure that the disk has taken every byte. publish() does so too.
@@ -42,20 +42,20 @@ class Draft {
   void publish();
 
  private:
-  enum class Way : std::uint8_t { rename, overwrite, stream };
+  enum class Method : std::uint8_t { rename, overwrite, stream };
 
   void open_stream();
-  void open_aside(mode_t mode);
+  void open_temporary(mode_t mode);
   void open_successor(const struct stat& old);
-  void discard_aside();
+  void discard_temporary();
   void overwrite() const;
   void expect(bool succeeded) const;
 
   std::string path_;
   std::string target_;  ///< Where its symbolic links lead.
-  std::string aside_;
+  std::string temporary_;
   Kind kind_;
-  Way way_ = Way::rename;
+  Method method_ = Method::rename;
   Descriptor file_;
   std::size_t size_ = 0;
 };
