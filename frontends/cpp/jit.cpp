@@ -20,14 +20,14 @@ class Version {
           const Lowering& lowering, FrozenWeights& frozen)
       : recording_(std::move(recording)), threads_(settings.threads), profiler_(lowering.profiler) {
     for (const Capture& it : recording_.captures) inputs.push_back(it.tensor.value_or(Tensor()));
-    home_ = device_of(inputs);
+    device_ = device_of(inputs);
     ir::Graph graph =
         leave_to_interpreter(recording_.graph, lowering, settings.min_ops, recording_.externs);
     for (ir::Value& output : graph.outputs) {
       output = ops::copy(output, contiguous_strides(output.shape()));
     }
     compiled_ =
-        std::make_unique<CompiledGraph>(graph, for_device(settings, home_), lowering.dumper);
+        std::make_unique<CompiledGraph>(graph, for_device(settings, device_), lowering.dumper);
     prepared_ = frozen.prepared_for(*compiled_, inputs, threads_);
   }
 
@@ -43,7 +43,7 @@ class Version {
            tilestitch::describe(inputs[*shared]));
     }
     ProfiledHost host(recording_.externs, profiler_);
-    host.result_device = home_;
+    host.result_device = device_;
     auto outputs = compiled_->run(std::move(inputs), prepared_, symbols, host, threads_);
     return {{std::move(outputs), evaluate(recording_.integer_results, symbols), ""},
             recording_.skeleton};
@@ -71,7 +71,7 @@ class Version {
   Recording recording_;
   int threads_;
   Profiler profiler_;
-  Device home_;
+  Device device_;
   std::unique_ptr<CompiledGraph> compiled_;
   std::vector<Tensor> prepared_;
 };
