@@ -49,7 +49,7 @@ class Contest {
   Contest(const fusion::PlannedKernel& planned, const codegen::KernelStore& store)
       : problem_{planned, store.target(), usable_threads(0)},
         store_(store),
-        ranking_(rank_configs(problem_)),
+        ranking_(autotune::rank_configs(problem_)),
         bench_(problem_, build({ranking_.front().config}).front()) {}
 
   std::size_t size() const { return ranking_.size(); }
@@ -83,7 +83,7 @@ class Contest {
 
  private:
   std::vector<ReadyKernel> build(const std::vector<Config>& configs) const {
-    return build_variants(problem_, configs, store_);
+    return autotune::build_variants(problem_, configs, store_);
   }
 
   autotune::Problem problem_;
