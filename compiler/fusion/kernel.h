@@ -58,7 +58,8 @@ struct Stage {
 };
 
 /// A matrix product or attention at the head of a kernel. The last two outer loops are then the
-/// rows and columns of its result, and the one stage is its epilogue.
+/// rows and columns of its result, and the one stage is its epilogue. Several results lie side by
+/// side, as more columns, and the graph slices them apart. Attention's log-sum-exp is one such.
 struct Anchor {
   struct Matrix {
     int buffer = 0;

@@ -1,5 +1,6 @@
 import json
 import logging
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -295,3 +296,16 @@ def test_the_weights_of_something_else_are_not_replaced(path):
     with pytest.raises(tilestitch.UserError, match="belongs to something else"):
         tilestitch.export(nn.Linear(2, 2), (torch.ones(2),), path)
     assert [it.read_text() for it in path.parent.iterdir()] == ["precious"]
+
+
+def test_files_spell_whole_operators_in_primitives_that_every_release_reads(path):
+    model, x = nn.Sequential(nn.Conv2d(2, 5, 3), nn.Softmax(1)).eval(), torch.randn(1, 2, 6, 6)
+    tilestitch.export(model, (x,), path)
+    with torch.no_grad():
+        torch.compile(model, backend="tilestitch", options={"record": path.parent / "record"})(x)
+    (recorded,) = path.parent.glob("record/*.tsg")
+    for file in (path, recorded):
+        operators = set(re.findall(r"= (\w+)\(", file.read_text()))
+        assert {"matmul", "exp"} <= operators
+        assert not {"convolution", "softmax"} & operators
+    check_program(tilestitch.load(path), model, x)
