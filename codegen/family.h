@@ -54,8 +54,8 @@ concept Tiling = requires(const T& tiling, const Problem& problem) {
   { source_of(problem.kernel(), tiling, problem.target) } -> std::same_as<Source>;
 };
 
-/// Any family's tiling. It changes the speed of a kernel, and the order of its sums, but nothing
-/// else.
+/// Any family's tiling. It changes the speed of a kernel, and its result only as docs/numerics.md
+/// allows.
 class Config {
  public:
   template <Tiling T>

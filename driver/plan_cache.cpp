@@ -51,7 +51,7 @@ std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
   const Bytes bytes = content.part(content.view.find('\n', kHeader.size()) + 1);
   try {
     PlanMetadata it = unarchive_metadata(bytes.view);
-    // What is stored names no device.
+    // A stored target does not say which GPU it is, so the one at hand takes its place.
     if (is_same_target(it, wanted_)) it.target = wanted_.target;
     return Stored{std::move(it), bytes};
   } catch (const Error&) {

@@ -56,8 +56,10 @@ bool has_engine(const Target& target, DType left, DType right) {
 }
 
 int most_terms(DType left) {
-  int most = 1;
-  for (const Engine& it : all_engines()) most = it.left == left ? std::max(most, it.terms) : most;
+  int most = 0;
+  for (const Engine& it : all_engines()) {
+    if (it.backend == BackendId::kCpu && it.left == left) most = std::max(most, it.terms);
+  }
   return most;
 }
 

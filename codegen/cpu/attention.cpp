@@ -42,7 +42,8 @@ Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Targ
        ".mask = " + lines(attention.has_mask() ? block_keys : 0), ".output = " + lines(columns),
        ".upright = " + lines(stride), ".upright_stride = " + index_text(stride)});
 
-  const Engine& engine = *engines_for(target, attention.dtype, attention.dtype).front();
+  // Its operands are not packed, which only the plainest engine can read.
+  const Engine& engine = *engines_for(target, attention.dtype, attention.dtype).back();
   const Sym visible_keys =
       attention.causal || attention.has_mask() ? Sym::symbol("any") : attention.keys;
   writer.out().line("using Shape = AttentionRegisters<{}, {}>;",

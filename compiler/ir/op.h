@@ -31,8 +31,8 @@ enum class Family : std::uint8_t {
   view,         ///< Picks elements of its operand by index arithmetic alone.
   elementwise,  ///< Its operands have the shape of its result.
   other,
-  /// Stands for several primitives, until the passes that look for it have run. Stored graphs have
-  /// none.
+  /// Stands for several primitives, until the passes that look for it have run. Saved programs
+  /// and records have none.
   whole,
   /// Runs between kernels, and has any number of results. It may have effects, so no pass removes
   /// it, merges it, or moves it past another step.

@@ -212,6 +212,9 @@ class Rules {
     const Shape& shape = declared().shape;
     expect_reach(node_.get<Sym>("offset"), shape, expect_one_each("strides", shape),
                  element_count(x().shape()));
+    for (const char* note : {"steps", "dilation"}) {
+      if (node_.has(note)) node_.get<Shape>(note);
+    }
     return {x().dtype(), shape};
   }
 
@@ -299,14 +302,13 @@ class Rules {
       type.shape.back() = b.size(-1);
     } else {
       const Axes batch = all_axes(x().rank() - 2);
-      expect(terms >= 1 && terms <= most_terms(x().dtype()), "no engine reads panels of {} terms",
-             terms);
+      expect(terms >= 1 && terms <= most_terms(x().dtype()),
+             "no engine takes {} such term(s) at once", terms);
       expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
                  take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
                  mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
                  b.size(-3) == ceil_div(declared().shape.back() * terms, b.size(-1)),
              "the panels do not hold the columns of {}", declared());
-      expect(x().dtype() != DType::f16, "it cannot multiply these dtypes");
       type.shape.back() = declared().shape.back();
     }
     return type;

@@ -60,6 +60,30 @@ Shape operand_index(const Node& view, const Shape& index) {
   }
 }
 
+Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilation) {
+  const std::size_t leading = shape.size() - steps.size();
+  Shape strides = contiguous_strides(shape);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    strides.push_back(strides[leading + i] * steps[i]);
+    strides[leading + i] *= dilation[i];
+  }
+  return strides;
+}
+
+bool is_windows(const Node& node) {
+  if (node.op != Op::strided || !node.has("steps") || !node.has("dilation")) return false;
+  // Only the offset and the strides define the view, and graph text may note something else.
+  const Shape& whole = node.operands[0].shape();
+  const auto& steps = node.get<Shape>("steps");
+  const auto& dilation = node.get<Shape>("dilation");
+  const auto is_positive = [](const Sym& it) { return it.is_constant() && it.constant() > 0; };
+  return steps.size() <= whole.size() && dilation.size() == steps.size() &&
+         std::ranges::all_of(concatenated(steps, dilation), is_positive) &&
+         node.get<Sym>("offset") == 0 &&
+         node.get<Shape>("strides") == window_strides(whole, steps, dilation) &&
+         std::equal(whole.begin(), whole.end() - std::ssize(steps), node.type().shape.begin());
+}
+
 bool widens(Value value) {
   return value.op() == Op::cast && value.dtype() == DType::f32 &&
          is_half(value.node->operands[0].dtype());
@@ -85,7 +109,8 @@ std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value b
   }
   const Sym& length = matrices.node->operands[0].size(-1);
   if (!length.is_constant() || length.constant() < 2 || matrices.size(-1) == 0 ||
-      mod(matrices.size(-1), length) != 0 || mod(length, most_terms(matrices.dtype())) != 0) {
+      mod(matrices.size(-1), length) != 0 ||
+      mod(length, std::max(most_terms(matrices.dtype()), 1)) != 0) {
     return std::nullopt;
   }
   const Sym run = Sym::index("run", floor_div(matrices.size(-1), length));

@@ -12,6 +12,13 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to);
 /// Where in its operand a view finds the element at `index`.
 Shape operand_index(const Node& view, const Shape& index);
 
+/// The strides of windows that slide over the last axes of a tensor of this shape. They are for a
+/// view of [leading axes..., window..., places...].
+Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilation);
+
+/// Whether the node is such a view. It then notes its `steps` and its `dilation`.
+bool is_windows(const Node& node);
+
 /// Whether it casts a 16-bit float to f32, which a kernel can do as it reads.
 bool widens(Value value);
 

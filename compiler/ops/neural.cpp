@@ -7,6 +7,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/whole.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -16,12 +17,6 @@ template <class Formula>
 Value precisely(Value x, const Formula& formula) {
   x = to_float(x);
   return cast(formula(widen(x)), x.dtype());
-}
-
-/// Shifts each row so that its maximum is 0, where exp cannot overflow.
-Value below_peak(std::string_view op, Value x, std::int64_t axis) {
-  checked_axis(op, x, axis);
-  return element_count(x.shape()) == 0 ? x : x - reduce(Op::max, x, {axis}, true);
 }
 
 Axes last_axes(std::string_view op, Value x, std::int64_t count) {
@@ -87,7 +82,8 @@ Value softmax(Value x, std::int64_t axis) {
 
 Value log_softmax(Value x, std::int64_t axis) {
   return precisely(x, [&](Value v) {
-    const Value shifted = below_peak("log_softmax", v, axis);
+    checked_axis("log_softmax", v, axis);
+    const Value shifted = below_peak(v, axis);
     return shifted - unary(Op::log, reduce(Op::add, unary(Op::exp, shifted), {axis}, true));
   });
 }

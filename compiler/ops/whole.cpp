@@ -14,23 +14,25 @@ namespace tilestitch::ops {
 namespace {
 
 Value decompose_softmax(const ir::Node& node, Value x) {
-  const Axes axis{node.integer("axis")};
-  // With each row's maximum at 0, exp cannot overflow.
-  const Value weights =
-      unary(Op::exp, element_count(x.shape()) == 0 ? x : x - reduce(Op::max, x, axis, true));
-  const Value total = reduce(Op::add, weights, axis, true);
+  const std::int64_t axis = node.integer("axis");
+  const Value weights = unary(Op::exp, below_peak(x, axis));
+  const Value total = reduce(Op::add, weights, {axis}, true);
   return node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
 }
 
-Value decompose_convolution(const ir::Node& node, Value x, Value weight) {
-  const Shape& shape = node.type().shape;
+}  // namespace
+
+Value below_peak(Value x, std::int64_t axis) {
+  return element_count(x.shape()) == 0 ? x : x - reduce(Op::max, x, {axis}, true);
+}
+
+Value convolve(Value x, Value weight, const Shape& steps, const Shape& dilation, const Sym& groups,
+               const Shape& shape) {
   const Sym& batch = shape[0];
   const Sym& outputs = shape[1];
   const Shape places(shape.begin() + 2, shape.end());
   const Shape window(weight.shape().begin() + 2, weight.shape().end());
-  const auto& groups = node.get<Sym>("groups");
-  const Value patches =
-      windows_within(x, window, node.get<Shape>("steps"), node.get<Shape>("dilation"), places);
+  const Value patches = windows_within(x, window, steps, dilation, places);
   if (outputs == groups) {  // One output for each group makes no matrix to multiply by.
     const Shape taps = concatenated({groups, weight.size(1)}, window);
     const Value grouped = reshape(patches, concatenated(concatenated({batch}, taps), places));
@@ -43,12 +45,12 @@ Value decompose_convolution(const ir::Node& node, Value x, Value weight) {
                  shape);
 }
 
-}  // namespace
-
 Value decompose(const ir::Node& node, const std::vector<Value>& operands) {
   switch (node.op) {
     case Op::softmax: return decompose_softmax(node, operands[0]);
-    case Op::convolution: return decompose_convolution(node, operands[0], operands[1]);
+    case Op::convolution:
+      return convolve(operands[0], operands[1], node.get<Shape>("steps"),
+                      node.get<Shape>("dilation"), node.get<Sym>("groups"), node.type().shape);
     default: internal_error("a whole operator has no decomposition");
   }
 }

@@ -8,6 +8,13 @@
 // spelled.
 namespace tilestitch::ops {
 
+/// A convolution of an x that is already padded, in primitives. The result has this shape.
+Value convolve(Value x, Value weight, const Shape& steps, const Shape& dilation, const Sym& groups,
+               const Shape& shape);
+
+/// Shifts each row so that its maximum is 0, where exp cannot overflow.
+Value below_peak(Value x, std::int64_t axis);
+
 /// The primitives that compute a whole operator from these operands, in their graph.
 Value decompose(const ir::Node& node, const std::vector<Value>& operands);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/indexing.h"
@@ -135,11 +136,7 @@ Value windows(Value x, const Shape& window, const Sliding& sliding, Number fill)
 Value windows_within(Value x, const Shape& window, const Shape& steps, const Shape& dilation,
                      const Shape& places) {
   const std::int64_t leading = x.rank() - std::ssize(window);
-  Shape strides = contiguous_strides(x.shape());
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    strides.push_back(strides[leading + i] * steps[i]);
-    strides[leading + i] *= dilation[i];
-  }
+  const Shape strides = ir::window_strides(x.shape(), steps, dilation);
   const Shape shape = concatenated(take(x.shape(), all_axes(leading)), window);
   return x.graph().add(
       Op::strided, {x},
@@ -159,15 +156,14 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
   const ir::Attributes attributes{{"steps", to_shape(sliding.steps)},
                                   {"dilation", to_shape(sliding.dilation)},
                                   {"groups", Sym(groups)}};
-  ir::Node whole;
-  whole.op = Op::convolution;
-  whole.operands = {padded, widen(weight)};
-  whole.attributes = attributes;
-  whole.results = {{padded.dtype(), concatenated({x.size(0), outputs}, sliding.places)}};
+  const Value filters = widen(weight);
+  const Shape shape = concatenated({x.size(0), outputs}, sliding.places);
   // No pass has a fast path for integers, or for mixed dtypes.
-  const bool stays_whole = is_float(x.dtype()) && whole.operands[1].dtype() == padded.dtype();
-  Value result = stays_whole ? x.graph().add(whole.op, whole.operands, attributes, whole.type())
-                             : decompose(whole, whole.operands);
+  const bool stays_whole = is_float(x.dtype()) && filters.dtype() == padded.dtype();
+  Value result = stays_whole ? x.graph().add(Op::convolution, {padded, filters}, attributes,
+                                             {padded.dtype(), shape})
+                             : convolve(padded, filters, to_shape(sliding.steps),
+                                        to_shape(sliding.dilation), groups, shape);
   if (bias)
     result = result + reshape(widen(*bias), concatenated({outputs}, Shape(window.size(), 1)));
   return cast(result, x.dtype());

@@ -110,11 +110,14 @@ bool winograd_pays(const ir::Node& convolution, const Target& target) {
   constexpr double kCyclesPerWeight = 0.67;  // From memory, at 6 bytes a cycle.
   constexpr double kCyclesPerPoint = 0.65;   // To transform it, store it and load it again.
   constexpr double kWorthwhile = 0.8;        // It rounds more, so a small gain is not worth having.
+  // docs/numerics.md promises that narrower convolutions keep NaN and infinities to their windows.
+  constexpr std::int64_t kFewestChannels = 32;
 
   const Value weight = convolution.operands[1];
   const Shape ones{1, 1};
   if (weight.dtype() != DType::f32 || convolution.get<Sym>("groups") != 1 ||
       convolution.get<Shape>("steps") != ones || convolution.get<Shape>("dilation") != ones ||
+      !provably_at_most(kFewestChannels, min(weight.size(0), weight.size(1))) ||
       weight.size(2) != 3 || weight.size(3) != 3) {
     return false;
   }

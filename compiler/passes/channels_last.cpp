@@ -34,9 +34,7 @@ Axes with_channels_last(Value image) {
   return order;
 }
 
-bool slides_windows(const Node& node) {
-  return node.op == Op::convolution || (node.op == Op::strided && node.has("dilation"));
-}
+bool slides_windows(const Node& node) { return node.op == Op::convolution || is_windows(node); }
 
 /// The image that padding surrounds.
 Value without_padding(Value value) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 
@@ -43,27 +44,27 @@ std::optional<Value> as_softmax(const Node& node, const std::vector<Value>& oper
   if (axes.size() != 1 || axes_of_total(operand_of(shifted, Op::sub, 1), Op::max, x) != axes)
     return std::nullopt;
   Attributes attributes{{"axis", Sym(axes[0])}};
-  if (node.op == Op::div) attributes["divides"] = Sym(1);  // It rounds otherwise.
+  // A division rounds differently from a multiplication by the reciprocal.
+  if (node.op == Op::div) attributes["divides"] = Sym(1);
   return x.graph().add(Op::softmax, {x}, attributes);
 }
 
 /// A product of filters and windows, as ops::decompose() spells it.
 std::optional<Value> as_convolution(const Node& node, const std::vector<Value>& operands) {
-  if (node.op != Op::matmul) return std::nullopt;
   const Value filters = under_all(Op::broadcast, operands[0]);
   const Value windows = under_all(Op::reshape, operands[1]);
-  if (windows.op() != Op::strided || !windows.node->has("dilation") || filters.rank() != 4)
-    return std::nullopt;
+  if (!is_windows(*windows.node) || filters.rank() != 4) return std::nullopt;
 
   const Value x = windows.node->operands[0];
   const Shape& product = node.type().shape;
   const auto axes = std::ssize(windows.node->get<Shape>("steps"));
-  if (x.rank() != axes + 2 || windows.rank() != 2 * axes + 2) return std::nullopt;
+  if (x.rank() != axes + 2 || axes == 0) return std::nullopt;
   const Shape window(windows.shape().end() - 2 * axes, windows.shape().end() - axes);
   const Shape places(windows.shape().end() - axes, windows.shape().end());
   const Sym& groups = product[1];
   if (x.size(0) != product[0] || filters.size(0) != 1 || filters.size(1) != groups ||
-      !groups.is_constant() || groups == 0 || mod(x.size(1), groups) != 0 || product[2] == 1 ||
+      filters.size(2) != product[2] || is_half(x.dtype()) || !groups.is_constant() || groups == 0 ||
+      mod(x.size(1), groups) != 0 || product[2] == 1 ||
       filters.size(-1) * groups != x.size(1) * element_count(window) ||
       product[3] != element_count(places) || x.dtype() != node.type().dtype ||
       filters.dtype() != x.dtype()) {
@@ -81,10 +82,7 @@ std::optional<Value> as_convolution(const Node& node, const std::vector<Value>& 
 }
 
 std::optional<Value> as_whole(const Node& node, const std::vector<Value>& operands) {
-  for (const auto rule : {as_softmax, as_convolution}) {
-    if (auto whole = rule(node, operands)) return whole;
-  }
-  return std::nullopt;
+  return node.op == Op::matmul ? as_convolution(node, operands) : as_softmax(node, operands);
 }
 
 }  // namespace

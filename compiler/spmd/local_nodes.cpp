@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "compiler/spmd/rules.h"
@@ -47,14 +48,6 @@ Value add_indexing(const Node& node, const Choice& choice, std::vector<Value> op
   return result;
 }
 
-/// A window's own strides stay, as the dims that it slides along are whole.
-Shape window_strides(const Node& node, Value operand) {
-  Shape strides = node.get<Shape>("strides");
-  const auto leading = operand.rank() - std::ssize(node.integers("steps"));
-  std::copy_n(contiguous_strides(operand.shape()).begin(), leading, strides.begin());
-  return strides;
-}
-
 }  // namespace
 
 std::vector<Value> add_local(ir::Graph& graph, const Node& node, const Choice& choice,
@@ -70,7 +63,9 @@ std::vector<Value> add_local(ir::Graph& graph, const Node& node, const Choice& c
     case Op::gather:
     case Op::scatter: return {add_indexing(node, choice, std::move(operands), rank)};
     case Op::strided:
-      if (node.has("dilation")) attributes["strides"] = window_strides(node, operands[0]);
+      if (!ir::is_windows(node)) break;
+      attributes["strides"] = ir::window_strides(operands[0].shape(), node.get<Shape>("steps"),
+                                                 node.get<Shape>("dilation"));
       break;
     case Op::reduce:
     case Op::matmul:

@@ -53,7 +53,7 @@ Rule alike_except(const Node& node, const Pick& is_whole) {
 Rule strided(const Node& node) {
   Rule rule{{Labels(node.operands[0].rank(), kWhole)}, Labels(node.value().rank(), kWhole)};
   const auto sliding =
-      node.has("dilation") ? std::ssize(node.integers("steps")) : node.operands[0].rank();
+      ir::is_windows(node) ? std::ssize(node.integers("steps")) : node.operands[0].rank();
   for (int dim = 0; dim < node.operands[0].rank() - sliding; ++dim)
     rule.operands[0][dim] = rule.result[dim] = dim;
   return rule;

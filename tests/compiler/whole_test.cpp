@@ -70,6 +70,31 @@ TEST_CASE("a convolution gets the same kernels whether it comes whole or as prim
   }
 }
 
+TEST_CASE("a product that only resembles a convolution is left a product") {
+  const auto graph_with = [](std::string_view view, std::string_view filters) {
+    return ir::parse_graph(
+        fmt::format("tilestitch graph 1\n"
+                    "%0 = input() strides=[16, 8, 1] : f32[1, 2, 8]\n"
+                    "%1 = strided(%0) {} : f32[1, 2, 2, 3]\n"
+                    "%2 = reshape(%1) : f32[1, 1, 4, 3]\n"
+                    "%3 = input() strides=[12, 12, 4, 1] weight=1 : f32[1, 1, {}, 4]\n"
+                    "%4 = broadcast(%3) : f32[1, 1, 3, 4]\n"
+                    "%5 = matmul(%4, %2) : f32[1, 1, 3, 3]\n"
+                    "return(%5)\n",
+                    view, filters));
+  };
+  const auto check = [](const Graph& graph, bool is_convolution) {
+    CHECK(ops::has_whole_operators(ir::recognize_whole_operators(graph)) == is_convolution);
+    check_compiled(graph);
+  };
+  const char* const windows = "dilation=[1] offset=0 steps=[2] strides=[16, 8, 1, 2]";
+  check(graph_with(windows, "3"), true);
+  check(graph_with(windows, "1"), false);
+  check(graph_with("dilation=[1] offset=2 steps=[2] strides=[16, 8, 1, 2]", "3"), false);
+  check(graph_with("dilation=[1] offset=0 steps=[1] strides=[16, 8, 1, 2]", "3"), false);
+  check(graph_with("dilation=[1] offset=0 steps=[2] strides=[16, 4, 1, 2]", "3"), false);
+}
+
 TEST_CASE("Winograd's algorithm is used where its transforms and its larger weights pay") {
   const auto pays = [](std::int64_t batch, std::int64_t channels, std::int64_t side) {
     Graph graph;
@@ -81,7 +106,7 @@ TEST_CASE("Winograd's algorithm is used where its transforms and its larger weig
   CHECK(pays(1, 256, 14));
   CHECK_FALSE(pays(1, 512, 7));  // It would wait for four times the weights.
   CHECK(pays(16, 512, 7));
-  CHECK_FALSE(pays(1, 8, 112));    // The transforms cost more than the products.
+  CHECK_FALSE(pays(1, 24, 112));
   CHECK_FALSE(pays(256, 256, 1));  // Nearly all of each tile would be padding.
 }
 
