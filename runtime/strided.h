@@ -45,7 +45,7 @@ class AddressRanges {
 
   /// Those that are not empty.
   std::int64_t size() const { return std::ssize(lows_); }
-  std::int64_t count_meeting(const AddressRange& reach) const;
+  std::int64_t count_meeting(const AddressRange& range) const;
 
  private:
   std::vector<std::intptr_t> lows_;

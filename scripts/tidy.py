@@ -47,8 +47,8 @@ def units_in(build: Path) -> list[Unit]:
     return units
 
 
-def findings_in(path: Path, flags: list[str], config: str) -> str:
-    command = ["clang-tidy", "--quiet", f"--config={config}", str(path), "--", *flags]
+def findings_in(path: Path, flags: list[str]) -> str:
+    command = ["clang-tidy", "--quiet", str(path), "--", *flags]
     result = subprocess.run(command, check=False, capture_output=True, text=True)
     return f"{result.stdout}{result.stderr}clang-tidy fails on {path}" if result.returncode else ""
 
@@ -62,19 +62,23 @@ def fingerprint(path: Path, flags: list[str], settings: str) -> str:
 
 
 def passes(unit: Unit, cache: Path, version: str) -> bool:
-    config = output_of("clang-tidy", "--dump-config", unit.files[0], "--")
+    whole = unit.files[0]
+    above = [it / ".clang-tidy" for it in whole.parents if it.is_relative_to(ROOT)]
+    configs = {it.relative_to(ROOT): it.read_text() for it in above if it.exists()}
     with tempfile.TemporaryDirectory() as folder:
-        whole = unit.files[0]
         if len(unit.files) > 1:
             # Some checks look at the main file alone, so the files are joined, and not included.
-            whole = Path(folder) / "whole.cpp"
+            whole = folder / whole.relative_to(ROOT)
+            whole.parent.mkdir(parents=True)
+            for name, text in configs.items():
+                (folder / name).write_text(text)
             whole.write_text("".join(it.read_text() for it in unit.files))
-        mark = cache / fingerprint(whole, unit.flags, version + config)
-        findings = "" if mark.exists() else findings_in(whole, unit.flags, config)
+        mark = cache / fingerprint(whole, unit.flags, f"{version}{configs}")
+        findings = "" if mark.exists() else findings_in(whole, unit.flags)
     if not findings:
         mark.touch()
         return True
-    placed = [findings_in(it, unit.flags, config) for it in unit.files if it != whole]
+    placed = [findings_in(it, unit.flags) for it in unit.files if it != whole]
     print("\n".join(filter(None, placed)) or findings, flush=True)
     return False
 

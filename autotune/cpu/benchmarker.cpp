@@ -75,10 +75,10 @@ double measure_bandwidth(const codegen::KernelStore& store, int threads) {
 
 }  // namespace
 
-constinit const Benchmarker kCpu{.time = time_launches,
-                                 .most_launches = std::numeric_limits<int>::max(),
-                                 .most_rounds = 31,
-                                 .peak_flops = measure_peak_flops,
-                                 .bandwidth = measure_bandwidth};
+constexpr Benchmarker kCpu{.time = time_launches,
+                           .most_launches = std::numeric_limits<int>::max(),
+                           .most_rounds = 31,
+                           .peak_flops = measure_peak_flops,
+                           .bandwidth = measure_bandwidth};
 
 }  // namespace tilestitch::autotune

@@ -68,10 +68,10 @@ double copy_bandwidth(const codegen::KernelStore& store, int /*threads*/) {
 
 }  // namespace
 
-constinit const Benchmarker kCuda{.time = time_launches,
-                                  .most_launches = 8,
-                                  .most_rounds = 5,
-                                  .peak_flops = tensor_core_flops,
-                                  .bandwidth = copy_bandwidth};
+constexpr Benchmarker kCuda{.time = time_launches,
+                            .most_launches = 8,
+                            .most_rounds = 5,
+                            .peak_flops = tensor_core_flops,
+                            .bandwidth = copy_bandwidth};
 
 }  // namespace tilestitch::autotune

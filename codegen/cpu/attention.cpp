@@ -89,7 +89,7 @@ std::vector<Config> attention_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kAttention{
+extern constexpr Family kAttention{
     [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::attention); },
     attention_space};
 

@@ -98,6 +98,6 @@ std::vector<Config> few_queries_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kFewQueries{has_few_queries, few_queries_space};
+extern constexpr Family kFewQueries{has_few_queries, few_queries_space};
 
 }  // namespace tilestitch::codegen::cpu

@@ -32,7 +32,7 @@ std::vector<std::string> flags_for(const Target& target) {
 
 }  // namespace tilestitch::codegen::cpu
 
-constinit const tilestitch::codegen::Generator tilestitch::codegen::kCpu{
+constexpr tilestitch::codegen::Generator tilestitch::codegen::kCpu{
     .families = cpu::kFamilies,
     .compile = cpu::compile_object,
     .compiler_identity =

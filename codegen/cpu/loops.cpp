@@ -211,6 +211,6 @@ std::vector<Config> loop_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kLoops{[](const Problem& it) { return !it.kernel().anchor; }, loop_space};
+extern constexpr Family kLoops{[](const Problem& it) { return !it.kernel().anchor; }, loop_space};
 
 }  // namespace tilestitch::codegen::cpu

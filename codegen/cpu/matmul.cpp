@@ -334,6 +334,6 @@ bool is_product(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kMatmul{is_product, matmul_space};
+extern constexpr Family kMatmul{is_product, matmul_space};
 
 }  // namespace tilestitch::codegen::cpu

@@ -50,7 +50,7 @@ double cycles_of(const Problem& problem, const QueryWarps& tiling) {
 
 }  // namespace
 
-extern const Family kAttentionByRows{
+extern constexpr Family kAttentionByRows{
     [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::attention); },
     [](const Problem&) { return std::vector{Config(QueryWarps{})}; }};
 

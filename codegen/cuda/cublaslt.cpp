@@ -126,7 +126,7 @@ bool suits_library(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kCublasLt{
+extern constexpr Family kCublasLt{
     .accepts = suits_library,
     .space = [](const Problem&) { return std::vector{Config(LibraryCall{})}; },
     .is_library = true};

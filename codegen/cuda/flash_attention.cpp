@@ -162,6 +162,6 @@ std::vector<Config> flash_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kFlashAttention{can_flash, flash_space};
+extern constexpr Family kFlashAttention{can_flash, flash_space};
 
 }  // namespace tilestitch::codegen::cuda

@@ -11,7 +11,7 @@ constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CUDA_FAMIL
 
 }  // namespace tilestitch::codegen::cuda
 
-constinit const tilestitch::codegen::Generator tilestitch::codegen::kCuda{
+constexpr tilestitch::codegen::Generator tilestitch::codegen::kCuda{
     .families = cuda::kFamilies,
     .compile = cuda::compile_cubin,
     .compiler_identity = [](const Target& it) { return to_string(cuda::nvrtc_digest(it)); },

@@ -200,7 +200,7 @@ std::vector<Config> map_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kMaps{
+extern constexpr Family kMaps{
     [](const Problem& it) { return !it.kernel().anchor && !has_shared_rows(it.kernel()); },
     map_space};
 

@@ -182,7 +182,7 @@ std::vector<Config> matmul_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kMatmul{
+extern constexpr Family kMatmul{
     [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::matmul); }, matmul_space};
 
 }  // namespace tilestitch::codegen::cuda

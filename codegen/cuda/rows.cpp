@@ -72,7 +72,7 @@ std::vector<Config> row_space(const Problem& problem) {
 
 }  // namespace
 
-extern const Family kRows{
+extern constexpr Family kRows{
     [](const Problem& it) { return !it.kernel().anchor && has_shared_rows(it.kernel()); },
     row_space};
 

@@ -24,7 +24,7 @@ std::int64_t parts_for_threads(std::int64_t results, std::int64_t terms, bool si
 
 }  // namespace
 
-constinit const Backend kCpu{
+constexpr Backend kCpu{
     .name = "host",
     .passes = {.packs_weights = true,
                .uses_winograd = true,

@@ -51,7 +51,7 @@ void fill_on_gpu(const Tensor& dense, std::int64_t bytes, unsigned char byte) {
 
 }  // namespace
 
-constinit const Backend kCuda{
+constexpr Backend kCuda{
     .name = "cuda",
     .passes = {.convolves_any_filters = true,
                .narrows_attention = true,

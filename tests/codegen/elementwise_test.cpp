@@ -39,28 +39,30 @@ double of_first(double x, double /*unused*/) {
   return Function(x);
 }
 
-const std::vector<MathFunction> kMathFunctions{{Op::exp, of_first<std::exp>, 1.5},
-                                               {Op::log, of_first<std::log>, 1.5},
-                                               {Op::sin, of_first<std::sin>, 2},
-                                               {Op::cos, of_first<std::cos>, 2},
-                                               {Op::tanh, of_first<std::tanh>, 7},
-                                               {Op::erf, of_first<std::erf>, 7},
-                                               {Op::expm1, of_first<std::expm1>, 2},
-                                               {Op::log1p, of_first<std::log1p>, 2},
-                                               {Op::log2, of_first<std::log2>, 2},
-                                               {Op::log10, of_first<std::log10>, 1.5},
-                                               {Op::tan, of_first<std::tan>, 1},
-                                               {Op::asin, of_first<std::asin>, 2.5},
-                                               {Op::acos, of_first<std::acos>, 1.5},
-                                               {Op::atan, of_first<std::atan>, 2},
-                                               {Op::sinh, of_first<std::sinh>, 2.5},
-                                               {Op::cosh, of_first<std::cosh>, 2},
-                                               {Op::asinh, of_first<std::asinh>, 2.5},
-                                               {Op::acosh, of_first<std::acosh>, 2.5},
-                                               {Op::atanh, of_first<std::atanh>, 2.5},
-                                               {Op::pow, std::pow, 0.51},
-                                               {Op::atan2, std::atan2, 2},
-                                               {Op::rem, std::fmod, 0}};
+constexpr auto kMathFunctions = std::to_array<MathFunction>({
+    {Op::exp, of_first<std::exp>, 1.5},
+    {Op::log, of_first<std::log>, 1.5},
+    {Op::sin, of_first<std::sin>, 2},
+    {Op::cos, of_first<std::cos>, 2},
+    {Op::tanh, of_first<std::tanh>, 7},
+    {Op::erf, of_first<std::erf>, 7},
+    {Op::expm1, of_first<std::expm1>, 2},
+    {Op::log1p, of_first<std::log1p>, 2},
+    {Op::log2, of_first<std::log2>, 2},
+    {Op::log10, of_first<std::log10>, 1.5},
+    {Op::tan, of_first<std::tan>, 1},
+    {Op::asin, of_first<std::asin>, 2.5},
+    {Op::acos, of_first<std::acos>, 1.5},
+    {Op::atan, of_first<std::atan>, 2},
+    {Op::sinh, of_first<std::sinh>, 2.5},
+    {Op::cosh, of_first<std::cosh>, 2},
+    {Op::asinh, of_first<std::asinh>, 2.5},
+    {Op::acosh, of_first<std::acosh>, 2.5},
+    {Op::atanh, of_first<std::atanh>, 2.5},
+    {Op::pow, std::pow, 0.51},
+    {Op::atan2, std::atan2, 2},
+    {Op::rem, std::fmod, 0},
+});
 
 /// The error, in ulps, that a function may have at two operands with this exact result.
 using Allowance = double (*)(const MathFunction&, float a, float b, double exact);
