@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <ranges>
 
 #include "autotune/benchmarker.h"
 #include "base/interruption.h"
@@ -18,16 +19,18 @@ using Role = fusion::Kernel::Buffer::Role;
 
 std::int64_t byte_count(const Tensor& tensor) { return tensor.numel() * bytes_of(tensor.dtype()); }
 
-/// Floats between -1 and 1; otherwise 0 and 1, which suit indices and masks.
-void fill_with_noise(const Tensor& tensor, unsigned seed) {
+/// Floats between -1 and 1. A product's integers span their range, so that saturation would show.
+/// Others are 0 and 1, which suit indices and masks.
+void fill_with_noise(const Tensor& tensor, unsigned seed, bool is_factor) {
   constexpr std::int64_t kPeriod = 4099;  // A prime, so that no two rows are likely to be equal.
   std::minstd_rand random(seed);
   std::uniform_real_distribution<double> uniform(-1, 1);
   const std::int64_t period = std::min(kPeriod, tensor.numel());
   for (std::int64_t i = 0; i < period; ++i) {
     const double noise = uniform(random);
+    const auto whole = static_cast<std::int64_t>(is_factor ? noise * (1 << 15) : std::ceil(noise));
     write_element(tensor.raw_data(), tensor.dtype(), i,
-                  is_float(tensor.dtype()) ? noise : std::ceil(noise));
+                  is_float(tensor.dtype()) ? Number(noise) : Number(whole));
   }
   auto* bytes = static_cast<char*>(tensor.raw_data());
   const std::int64_t step = period * bytes_of(tensor.dtype());
@@ -69,6 +72,14 @@ bool agree(const Tensor& actual, const Tensor& expected, double single_tolerance
          });
 }
 
+/// Where sums differ in their last bits, what is quantised from them may round the other way.
+bool are_neighbours(const Tensor& actual, const Tensor& expected) {
+  return std::ranges::all_of(std::views::iota(std::int64_t{0}, actual.numel()), [&](auto i) {
+    return std::fabs(as_double(read_element(actual.raw_data(), actual.dtype(), i)) -
+                     as_double(read_element(expected.raw_data(), expected.dtype(), i))) <= 1;
+  });
+}
+
 double quartile(std::vector<double> samples, std::size_t which) {
   std::ranges::sort(samples);
   return samples[samples.size() * which / 4];
@@ -90,7 +101,10 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     const Tensor tensor =
         Tensor::empty({std::max<std::int64_t>(problem.typical(elements), 0)}, dtype);
     if (role == Role::output) outputs_.push_back(i);
-    if (role == Role::input) fill_with_noise(tensor, i + 1);
+    const auto& anchor = problem.kernel().anchor;
+    const bool is_factor =
+        anchor && std::ranges::count(anchor->operands, i, &fusion::Anchor::Matrix::buffer) > 0;
+    if (role == Role::input) fill_with_noise(tensor, i + 1, is_factor);
     buffers_.push_back({tensor.to(problem.target.device)});
     if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
       cold.push_back(i);
@@ -131,7 +145,10 @@ bool TestBench::gives_right_answer(const ReadyKernel& variant) {
                                                  : problem_.target.has("+tf32"));
   const double tolerance = rounds ? 1e-2 : 1e-4;
   return std::ranges::equal(outputs_, expected_, [&](std::size_t i, const Tensor& expected) {
-    return agree(buffers_[i][0].to({}), expected, tolerance);
+    const Tensor actual = buffers_[i][0].to({});
+    return agree(actual, expected, tolerance) ||
+           (problem_.kernel().has(fusion::Instruction::Kind::hadamard) &&
+            !is_float(actual.dtype()) && are_neighbours(actual, expected));
   });
 }
 

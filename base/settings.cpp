@@ -19,6 +19,7 @@ void for_each_option(Visit visit) {
   using S = Settings;
   visit("tune", &O::tune, &S::tune, "off, quick or full");
   visit("freeze", &O::freeze, &S::freeze, "true or false: fold and pack the weights once");
+  visit("precision", &O::precision, &S::precision, "full or int8, for products with weights");
   visit("fallback", &O::fallback, &S::fallback, "allow or error, for operators not lowered");
   visit("compile", &O::compile, &S::compile, "allow or error, for kernels not in the cache");
   visit("min_ops", &O::min_ops, &S::min_ops, "the fewest operators in a traced subgraph");
@@ -55,6 +56,10 @@ T choose(std::string_view source, std::string_view text,
 void parse(std::string_view source, std::string_view text, Tune& out) {
   out = choose<Tune>(source, text,
                      {{"off", Tune::off}, {"quick", Tune::quick}, {"full", Tune::full}});
+}
+
+void parse(std::string_view source, std::string_view text, Precision& out) {
+  out = choose<Precision>(source, text, {{"full", Precision::full}, {"int8", Precision::int8}});
 }
 
 void parse(std::string_view source, std::string_view text, Policy& out) {
@@ -95,6 +100,10 @@ std::string to_string(Tune level) {
   return level == Tune::full ? "full" : level == Tune::quick ? "quick" : "off";
 }
 
+std::string to_string(Precision precision) {
+  return precision == Precision::int8 ? "int8" : "full";
+}
+
 std::vector<OptionHelp> describe_options() {
   std::vector<OptionHelp> all;
   for_each_option([&](const char* name, auto /*option*/, auto /*setting*/, const char* meaning) {
@@ -130,6 +139,11 @@ Settings resolve(const Options& options) {
     if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
   }
   if (settings.timeout < 1) fail("option 'timeout' is {}, but must be 1 or more", settings.timeout);
+  if (settings.precision == Precision::int8) {
+    if (options.freeze == false)
+      fail("precision 'int8' quantises the weights once, so 'freeze' cannot be false");
+    settings.freeze = true;
+  }
   if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir();
   settings.log = options.log;
   return settings;

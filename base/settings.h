@@ -12,6 +12,7 @@ namespace tilestitch {
 struct Settings {
   Tune tune = Tune::quick;
   bool freeze = false;
+  Precision precision = Precision::full;
   Policy fallback = Policy::allow;
   Policy compile = Policy::allow;
   int min_ops = 1;

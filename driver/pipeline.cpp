@@ -4,12 +4,13 @@
 
 #include "base/check.h"
 #include "base/interruption.h"
+#include "base/logging.h"
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 #include "compiler/ops/whole.h"
 #include "compiler/passes/freeze.h"
-#include "compiler/passes/passes.h"
+#include "runtime/engine.h"
 
 namespace tilestitch {
 namespace {
@@ -22,15 +23,15 @@ Graph tidy(const Graph& graph) {
 
 class Pipeline {
  public:
-  Pipeline(bool freezes, const Target& target, Dump& dump, const Dumper& dumper)
-      : freezes_(freezes), target_(target), dump_(dump), dumper_(dumper) {}
+  Pipeline(ir::Weights weights, const Target& target, Dump& dump, const Dumper& dumper)
+      : weights_(weights), target_(target), dump_(dump), dumper_(dumper) {}
 
   Planned run(const Graph& input) {
     dump_.stage(
         "input.tsg", [&] { return ir::verify(input), &input; },
         [](const Graph* graph) { return to_string(*graph); });
     ir::FrozenGraph split{.main = optimize(pass("inline-calls.tsg", ir::inline_calls, input))};
-    if (freezes_) {
+    if (weights_ != ir::Weights::as_given) {
       split = dump_.stage(
           "freeze.tsg", [&] { return ir::freeze(split.main, target_); },
           [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
@@ -51,7 +52,7 @@ class Pipeline {
       return ops::decompose(it, ir::find_channels_last_products(it, target_));
     };
     const auto lay_out = [&](const Graph& it) {
-      return ir::put_channels_last(it, freezes_, target_);
+      return ir::put_channels_last(it, weights_, target_);
     };
     const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
@@ -61,6 +62,10 @@ class Pipeline {
     graph = pass("attention.tsg", ir::find_attention, graph);
     graph = pass("decompose.tsg", decompose, graph);
     graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
+    if (weights_ == ir::Weights::quantized) {
+      const auto quantize = [&](const Graph& it) { return ir::quantize_products(it, target_); };
+      graph = pass("quantize.tsg", quantize, graph);
+    }
     graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
     return pass("tidy.tsg", tidy, graph);
@@ -116,7 +121,7 @@ class Pipeline {
     return dump_.stage(file, run, [](const Result& result) { return to_string(result); });
   }
 
-  bool freezes_;
+  ir::Weights weights_;
   const Target& target_;
   Dump& dump_;
   const Dumper& dumper_;
@@ -126,9 +131,21 @@ class Pipeline {
 
 }  // namespace
 
-Planned run_pipeline(const Graph& graph, bool freezes, const Target& target, Dump& dump,
+ir::Weights weights_for(const Settings& settings, const Target& target) {
+  if (settings.precision == Precision::int8) {
+    if (int8_engine(target)) return ir::Weights::quantized;
+    warn_once(
+        "int8 on " + target.cpu,
+        fmt::format("the target '{}' has no engine for int8, so it computes in full precision",
+                    name_of(target)),
+        settings.log);
+  }
+  return settings.freeze ? ir::Weights::frozen : ir::Weights::as_given;
+}
+
+Planned run_pipeline(const Graph& graph, ir::Weights weights, const Target& target, Dump& dump,
                      const Dumper& dumper) {
-  return Pipeline(freezes, target, dump, dumper).run(graph);
+  return Pipeline(weights, target, dump, dumper).run(graph);
 }
 
 }  // namespace tilestitch

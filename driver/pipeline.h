@@ -6,6 +6,7 @@
 
 #include "base/dump.h"
 #include "compiler/fusion/lower.h"
+#include "compiler/passes/passes.h"
 #include "driver/source_module.h"
 #include "runtime/target.h"
 
@@ -25,8 +26,11 @@ struct Planned {
   std::vector<Kernels> kernels;  ///< By part.
 };
 
+/// It warns if the target has no engine for the precision that the settings ask for.
+ir::Weights weights_for(const Settings& settings, const Target& target);
+
 /// Runs the passes in order.
-Planned run_pipeline(const ir::Graph& graph, bool freezes, const Target& target, Dump& dump,
+Planned run_pipeline(const ir::Graph& graph, ir::Weights weights, const Target& target, Dump& dump,
                      const Dumper& dumper);
 
 }  // namespace tilestitch

@@ -20,8 +20,10 @@ constexpr std::string_view kHeader = "tilestitch plan 1\n";
 /// The highest is the fastest.
 auto merit_of(const Target& target) {
   const auto is_on = [](const std::string& feature) { return feature[0] == '+'; };
+  const Engine* const int8 = int8_engine(target);
   return std::tuple(target.vector_bytes, has_engine(target, DType::bf16, DType::bf16),
-                    target.cpu == host_cpu_name(), std::ranges::count_if(target.features, is_on));
+                    int8 ? int8->rate : 0, target.cpu == host_cpu_name(),
+                    std::ranges::count_if(target.features, is_on));
 }
 
 }  // namespace
@@ -36,7 +38,8 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
   // A graph and its record, which has primitives alone, must find the same plans.
   ir::Outline outline = ops::has_whole_operators(graph) ? ir::outline_of(ops::decompose(graph))
                                                         : ir::outline_of(graph);
-  family_ = digest({source_digest(), settings.freeze ? "frozen" : "", outline.text});
+  family_ = digest({source_digest(), settings.freeze ? "frozen" : "", to_string(settings.precision),
+                    outline.text});
   origins_ = std::move(outline.origins);
 }
 

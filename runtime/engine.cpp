@@ -16,6 +16,10 @@ const auto& all_engines() {
       {"Fma", "engines/fma", kCpu, "", f32, f32, f32, 1, 2},
       {"Fma", "engines/fma", kCpu, "", f64, f64, f64, 1, 2},
       {"Avx512Bf16", "engines/avx512_bf16", kCpu, "+avx512bf16", bf16, bf16, f32, 2, 4},
+      {"Vnni", "engines/vnni", kCpu, "+avx512vnni", u8, i8, i32, 4, 8},
+      {"Vnni", "engines/vnni", kCpu, "+avxvnni", u8, i8, i32, 4, 8},
+      {"Madd", "engines/madd", kCpu, "+avx512bw", i16, i8, i32, 2, 2},
+      {"Madd", "engines/madd", kCpu, "+avx2", i16, i8, i32, 2, 3},
       {"OnThreads", "matmul", kCuda, "", f32, f32, f32, 1, 64},
       {"OnThreads", "matmul", kCuda, "", f64, f64, f64, 1, 32},
       {"OnTensorCores", "matmul", kCuda, "+tf32", f32, f32, f32, 1, 512, true},
@@ -46,6 +50,8 @@ std::vector<const Engine*> engines_for(const Target& target, DType left, DType r
     if (it.takes(left, right) && (has_some ? it.runs_on(target) : it.backend == target.backend))
       found.push_back(&it);
   }
+  // An engine that two features give has two rows.
+  found.erase(std::ranges::unique(found, {}, &Engine::name).begin(), found.end());
   std::ranges::stable_sort(found, std::greater{}, &Engine::rate);
   return found;
 }
@@ -53,6 +59,14 @@ std::vector<const Engine*> engines_for(const Target& target, DType left, DType r
 bool has_engine(const Target& target, DType left, DType right) {
   return std::ranges::any_of(
       all_engines(), [&](const Engine& it) { return it.runs_on(target) && it.takes(left, right); });
+}
+
+const Engine* int8_engine(const Target& target) {
+  const Engine* best = nullptr;
+  for (const Engine& it : all_engines()) {
+    if (it.right == DType::i8 && it.runs_on(target) && (!best || it.rate > best->rate)) best = &it;
+  }
+  return best;
 }
 
 int most_terms(DType left) {

@@ -73,6 +73,7 @@ class JobBuilder {
     Options options = options_;
     options.tune = options.tune ? options.tune : request.options.tune;
     options.freeze = options.freeze ? options.freeze : request.options.freeze;
+    options.precision = options.precision ? options.precision : request.options.precision;
     Job job{request.path,
             entries,
             nullptr,

@@ -62,14 +62,15 @@ void read_field(std::string_view key, const toml::node& value, GraphRequest& req
   } else if (key == "targets") {
     for_each_word(
         value, [&](const std::string& name) { find_target(request.targets.emplace_back(name)); });
-  } else if (key == "tune" || key == "freeze") {
+  } else if (key == "tune" || key == "freeze" || key == "precision") {
     if (value.is_array()) fail("'{}' takes one value", key);
     for_each_word(value, [&](const std::string& word) { set_option(request.options, key, word); });
   } else if (key == "recorded") {
     if (!value.is_boolean()) fail("'recorded' must be true or false");
     request.is_recorded = value.ref<bool>();
   } else {
-    fail("unknown key '{}'; the keys are: path, dims, targets, tune, freeze, recorded", key);
+    fail("unknown key '{}'; the keys are: path, dims, targets, tune, freeze, precision, recorded",
+         key);
   }
 }
 

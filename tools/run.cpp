@@ -21,11 +21,12 @@ constexpr int kDefaultRepeat = 9;
 /// Runs with other sizes or options are other benchmarks.
 std::string benchmark_name(const EntryArguments& which, const EntryPoint& entry,
                            const std::vector<Tensor>& inputs, const Settings& settings) {
-  return fmt::format("{}/{}/{}/{},threads={},tune={}{}{}{}",
-                     std::filesystem::path(which.path).stem().string(), entry.name(),
-                     join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
-                     settings.tune, settings.freeze ? "" : ",unfrozen",
-                     settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
+  return fmt::format(
+      "{}/{}/{}/{},threads={},tune={}{}{}{}{}", std::filesystem::path(which.path).stem().string(),
+      entry.name(), join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
+      settings.tune, settings.freeze ? "" : ",unfrozen",
+      settings.precision == Precision::full ? "" : "," + to_string(settings.precision),
+      settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
 }
 
 std::string first_elements(const Tensor& tensor) {

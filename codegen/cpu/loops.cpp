@@ -106,10 +106,10 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
 Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& target) {
   const Kernel rows = tiling.streams == 1 ? kernel : interleave_rows(kernel, tiling.streams);
   const int lanes = lanes_of(kernel, target) * tiling.unroll;
-  const char* header = tiling.strip > 0                    ? "tile"
-                       : rows.has(Instruction::Kind::sort) ? "sort"
-                                                           : "loops";
-  FunctionWriter function(rows, name_of(tiling), {header}, lanes, tiling.across_rows ? lanes : 1);
+  std::vector<std::string_view> headers{tiling.strip > 0 ? "tile" : "loops"};
+  if (rows.has(Instruction::Kind::sort)) headers.emplace_back("sort");
+  if (rows.has(Instruction::Kind::hadamard)) headers.emplace_back("hadamard");
+  FunctionWriter function(rows, name_of(tiling), headers, lanes, tiling.across_rows ? lanes : 1);
   tiling.strip > 0 ? write_transposing(function, tiling) : write_plain(function, tiling);
   return function.finish();
 }
@@ -186,7 +186,7 @@ double cycles_of(const Problem& problem, const LoopTiling& tiling) {
 
 std::vector<Config> loop_space(const Problem& problem) {
   const Kernel& kernel = problem.kernel();
-  const bool can_run_across = !kernel.has(Instruction::Kind::sort);
+  const bool can_run_across = !kernel.transforms_rows();
   const bool can_run_along = has_inner_loops(kernel) && !has_running_product(kernel);
   std::vector<Config> space;
   for (const bool across_rows : {true, false}) {

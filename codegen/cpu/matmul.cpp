@@ -28,7 +28,9 @@ struct MatmulTiling {
 std::string name_of(const MatmulTiling& it) {
   return fmt::format("tile={}x{},block={}x{}x{}{}{}", it.tile.rows, it.tile.vectors, it.block_rows,
                      it.block_columns, it.block_depth, it.packs_left ? ",packed" : "",
-                     it.choice == 0 ? "" : fmt::format(",engine={}", it.engine->name));
+                     it.choice == 0 && is_float(it.engine->left)
+                         ? ""
+                         : fmt::format(",engine={}", it.engine->name));
 }
 
 Knobs knobs_of(const MatmulTiling& it) {

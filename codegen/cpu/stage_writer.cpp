@@ -122,7 +122,8 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
 void StageWriter::write(int id) {
   written_[id] = true;
   const Instruction& it = kernel_.instructions[id];
-  if (it.kind == Kind::store || it.kind == Kind::total || it.kind == Kind::sort) {
+  if (it.kind == Kind::store || it.kind == Kind::total || it.kind == Kind::sort ||
+      it.kind == Kind::hadamard) {
     out_.line("{};", expression(id));
   } else if (it.kind != Kind::lookup) {
     out_.line("const {} {} = {};", value_type(it.dtype), value_name(id), expression(id));
@@ -155,6 +156,9 @@ std::string StageWriter::expression(int id) const {
     case Kind::sort:
       return fmt::format("sort({}, {}, {})", buffer_name(kernel_, it.buffer), index_text(it.extent),
                          index_text(it.index));
+    case Kind::hadamard:
+      return fmt::format("hadamard<{}>({}, {})", ir::kHadamardBlock,
+                         buffer_name(kernel_, it.buffer), index_text(it.extent));
     case Kind::total:
     case Kind::running: break;
   }

@@ -51,9 +51,13 @@ Member natural_member(const Node& node) {
   if (node.op == Op::reduce) {
     return member_over(value, node.operands[0].shape(), node.integers("axes"));
   }
+  if (node.op == Op::hadamard) return member_over(value, value.shape(), {value.rank() - 1});
   return member_over(value, value.shape(),
                      node.op == Op::scan ? Axes{node.integer("axis")} : Axes{});
 }
+
+/// Whether the operator itself says which axes run within a row.
+bool fixes_rows(Op op) { return op == Op::reduce || op == Op::hadamard; }
 
 bool stands_alone(const Node& node) {
   return node.op == Op::scan || node.op == Op::scatter || node.op == Op::sort || is_assembled(node);
@@ -68,7 +72,7 @@ Candidate candidate_for(const Node& node, const Roots& roots) {
     candidate.reads.push_back({root, index});
     return trial.add({.kind = Instruction::Kind::load});
   });
-  if (is_anchor(node.op) || node.op == Op::reduce || stands_alone(node)) {
+  if (is_anchor(node.op) || fixes_rows(node.op) || stands_alone(node)) {
     for (const Value& operand : node.operands) {
       inliner.read(operand, index_variables("d", operand.shape()));
     }
@@ -154,7 +158,7 @@ class Grouper {
   static Form form_of(const Node& node) {
     if (is_anchor(node.op)) return Form::anchored;
     if (stands_alone(node)) return Form::closed;
-    return node.op == Op::reduce ? Form::rows : Form::pointwise;
+    return fixes_rows(node.op) ? Form::rows : Form::pointwise;
   }
 
   void place(Candidate candidate) {
@@ -206,7 +210,7 @@ class Grouper {
     if (open.instructions + candidate.instructions > kMostInstructions) return false;
     if (open.form == Form::rows) return adopt_rows(open.group, candidate, reads);
     if (open.form == Form::closed || !lines_up(candidate, reads)) return false;
-    if (candidate.op() != Op::reduce) return true;
+    if (!fixes_rows(candidate.op())) return true;
     if (open.form == Form::anchored) return false;
     for (Member& member : open.group.members) member = in_domain_of(candidate, member.value);
     open.form = Form::rows;
@@ -258,7 +262,7 @@ class Grouper {
     const Member& first = group.members.front();
     if (std::ranges::count(rows, row_at(member, candidate.variables)) != std::ssize(rows) ||
         row_count(member) != row_count(first) ||
-        (candidate.op() == Op::reduce && member.inner != candidate.member.inner) ||
+        (fixes_rows(candidate.op()) && member.inner != candidate.member.inner) ||
         provably_at_most(kMostGrowth * element_count(first.domain), element_count(domain))) {
       return false;
     }

@@ -8,12 +8,9 @@ using Kind = Instruction::Kind;
 
 bool can_interleave_rows(const Kernel& kernel, int streams) {
   constexpr std::size_t kMostInstructions = 40;
-  const auto is_plain = [](const Instruction& it) {
-    return it.kind != Kind::lookup && it.kind != Kind::sort;
-  };
   return !kernel.anchor && mod(kernel.outer.front().extent(), streams) == 0 &&
-         kernel.instructions.size() <= kMostInstructions &&
-         std::ranges::all_of(kernel.instructions, is_plain);
+         kernel.instructions.size() <= kMostInstructions && !kernel.has(Kind::lookup) &&
+         !kernel.transforms_rows();
 }
 
 Kernel interleave_rows(const Kernel& kernel, int streams) {

@@ -32,6 +32,7 @@ std::string text_of(const Instruction& it) {
     case Kind::running: return fmt::format("running {}({})", it.op, operands);
     case Kind::anchored: return "anchored";
     case Kind::sort: return fmt::format("sort {} of {} in b{}", it.index, it.extent, it.buffer);
+    case Kind::hadamard: return fmt::format("hadamard of {} in b{}", it.extent, it.buffer);
     case Kind::store: break;
   }
   return fmt::format("{} {} into b{}[{}]", it.op, name_of(it.operands[0]), it.buffer, it.index);

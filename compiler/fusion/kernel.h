@@ -26,6 +26,8 @@ struct Instruction {
     /// Sorts the first `extent` keys of a local buffer, which is kSortSpace times that long, and
     /// leaves there the old positions of the lowest `index` of them.
     sort,
+    /// Transforms the `extent` elements of a local buffer in place, as Op::hadamard does.
+    hadamard,
   };
 
   static constexpr int kNone = -1;
@@ -118,6 +120,11 @@ struct Kernel {
   const Sym& column() const { return outer.back(); }
 
   bool has(Instruction::Kind kind) const;
+  /// Whether an instruction works on a whole row at once, so that rows cannot share vectors or
+  /// loops.
+  bool transforms_rows() const {
+    return has(Instruction::Kind::sort) || has(Instruction::Kind::hadamard);
+  }
   int add(Instruction instruction);
   /// Calls `visit` on every expression, loops included.
   void for_each_sym(const std::function<void(Sym&)>& visit);

@@ -98,7 +98,13 @@ class KernelBuilder {
       result = compute(member, index);
     }
     add_checks();
-    computed_.emplace(member.value.id(), Computed{&member, result, current_stage()});
+    int local = kNone;
+    if (member.value.op() == Op::hadamard) {
+      local = add_hadamard(result, extents[0]);
+      index = point_in(member);
+      result = load(local, index.back(), kNone);
+    }
+    computed_.emplace(member.value.id(), Computed{&member, result, current_stage(), local});
     if (member.value.op() == Op::reduce) {
       add_effect(result);
       if (!escapes_[member.value.id()]) return;
@@ -108,6 +114,17 @@ class KernelBuilder {
       index = ir::reshape_index(index, member.domain, member.value.shape());
     }
     if (escapes_[member.value.id()]) add_effect(store(member.value, index, result));
+  }
+
+  /// Collects the row in a local buffer, transforms it there, and opens a stage to read it back.
+  int add_hadamard(int element, const Sym& extent) {
+    const int local = add_buffer({Role::local, DType::f32, extent}, {});
+    add_effect(inliner_.add(store_to(local, kernel_.stages.back().loops[0], element)));
+    open_stage({});
+    add_effect(kernel_.add(
+        {.kind = Kind::hadamard, .op = Op::hadamard, .buffer = local, .extent = extent}));
+    open_stage({extent});
+    return local;
   }
 
   /// The index in a member's domain that the outer loops and the current stage's loops are at.
@@ -124,6 +141,7 @@ class KernelBuilder {
     const Node& node = *member.value.node;
     const DType dtype = member.value.dtype();
     if (is_anchor(node.op)) return kernel_.add({.kind = Kind::anchored, .dtype = dtype});
+    if (node.op == Op::hadamard) return inliner_.read(node.operands[0], index);
     if (node.op != Op::reduce && node.op != Op::scan) {
       return inliner_.compute(node, ir::reshape_index(index, member.domain, member.value.shape()));
     }

@@ -178,7 +178,7 @@ class Evaluation {
     return result_;
   }
 
-  double matmul(const Sizes& index) const {
+  Number matmul(const Sizes& index) const {
     const Tensor& b = operands_[1];
     const std::int64_t column = index.back();
     const std::int64_t terms = node_.panel_terms();
@@ -192,7 +192,7 @@ class Evaluation {
                   ? matrix_at(b, index, k, column)
                   : matrix_at(b, panel, k / terms, column % width * terms + k % terms));
     }
-    return sum;
+    return is_float(result_.dtype()) ? Number(sum) : Number(static_cast<std::int64_t>(sum));
   }
 
   /// The softmax of one query's scores, and their log-sum-exp. A query that may see no key gets

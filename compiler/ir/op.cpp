@@ -86,10 +86,11 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::scan, "scan", Family::other, 1, kAny, 1},
     {Op::sort, "sort", Family::other, 1, kIntegers, 0},
     {Op::matmul, "matmul", Family::other, 2, kFloats, 0},
-    {Op::packed_matmul, "packed_matmul", Family::other, 2, kFloats, 0},
+    {Op::packed_matmul, "packed_matmul", Family::other, 2, kNumbers, 0},
     {Op::attention, "attention", Family::other, OpInfo::kVariadic, kFloats, 0},
     {Op::softmax, "softmax", Family::whole, 1, kFloats, 0},
     {Op::convolution, "convolution", Family::whole, 2, kFloats, 0},
+    {Op::hadamard, "hadamard", Family::whole, 1, kFloats, 0},
 
     {Op::call, "call", Family::step, OpInfo::kVariadic, kAny, 0},
     {Op::cond, "cond", Family::step, OpInfo::kVariadic, kAny, 0},

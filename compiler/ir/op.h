@@ -21,10 +21,13 @@ enum class Op : std::uint8_t {
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
   copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention,
-  softmax, convolution,
+  softmax, convolution, hadamard,
   call, cond, while_loop, measure, check, update, collective, wait, external,
 };
 // clang-format on
+
+/// The elements that `hadamard` mixes. A larger block spreads an outlier further, and takes longer.
+constexpr std::int64_t kHadamardBlock = 64;
 
 enum class Family : std::uint8_t {
   source,       ///< Has no operands.

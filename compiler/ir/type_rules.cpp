@@ -62,6 +62,7 @@ class Rules {
       case Op::attention: return attention();
       case Op::softmax: return softmax();
       case Op::convolution: return convolution();
+      case Op::hadamard: return hadamard();
       default: return elementwise();
     }
   }
@@ -291,9 +292,12 @@ class Rules {
 
   Type matmul() const {
     const Value& b = operands_[1];
-    Type type{math_type(b.dtype()), x().shape()};
+    const bool is_quantized = b.dtype() == DType::i8;
+    Type type{is_quantized ? DType::i32 : math_type(b.dtype()), x().shape()};
     const std::int64_t terms = node_.panel_terms();
-    expect(x().dtype() == b.dtype() || x().dtype() == type.dtype,
+    expect(is_quantized
+               ? x().dtype() == DType::u8 || x().dtype() == DType::i16
+               : is_float(b.dtype()) && (x().dtype() == b.dtype() || x().dtype() == type.dtype),
            "it cannot multiply these dtypes");
     if (node_.op == Op::matmul) {
       expect_matrices();
@@ -302,8 +306,9 @@ class Rules {
       type.shape.back() = b.size(-1);
     } else {
       const Axes batch = all_axes(x().rank() - 2);
-      expect(terms >= 1 && terms <= most_terms(x().dtype()),
-             "no engine takes {} such term(s) at once", terms);
+      expect(
+          terms >= (is_quantized ? most_terms(x().dtype()) : 1) && terms <= most_terms(x().dtype()),
+          "no engine takes {} such term(s) at once", terms);
       expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
                  take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
                  mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
@@ -335,6 +340,12 @@ class Rules {
   Type softmax() const {
     expect(!is_half(x().dtype()), "it must be in f32 or f64");
     expect_axis(node_.integer("axis"));
+    return x().type();
+  }
+
+  Type hadamard() const {
+    expect(x().dtype() == DType::f32 && x().rank() > 0 && mod(x().size(-1), kHadamardBlock) == 0,
+           "it takes rows of f32, in whole blocks of {}", kHadamardBlock);
     return x().type();
   }
 

@@ -1,19 +1,24 @@
 #include "compiler/ops/channels_last.h"
 
+#include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
+#include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/winograd.h"
 
 namespace tilestitch::ops {
 namespace {
 
+Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
+
 /// [groups, batch, places..., window..., channels], or with the channels before the window.
-Value windows_of(Value x, Value weight, const ir::Node& convolution, const Shape& places,
-                 bool has_channels_first) {
-  const Sym& channels = weight.size(2);
+Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) {
+  const auto& groups = convolution.get<Sym>("groups");
+  const Sym channels = floor_div(x.size(-1), groups);
+  const Shape places = spatial(convolution.type().shape);
   const Shape dense = contiguous_strides(x.shape());
-  Shape shape = concatenated({weight.size(0), x.size(0)}, places);
-  shape.insert(shape.end(), weight.shape().begin() + 3, weight.shape().end());
+  Shape shape = concatenated(concatenated({groups, x.size(0)}, places),
+                             spatial(convolution.operands[1].shape()));
   Shape strides{channels, dense[0]};
   for (const char* name : {"steps", "dilation"}) {
     const auto& factors = convolution.get<Shape>(name);
@@ -30,18 +35,42 @@ Value windows_of(Value x, Value weight, const ir::Node& convolution, const Shape
   return strided(x, shape, strides, 0);
 }
 
+/// A window spans many pixels, so all those of an image share a scale.
+Value quantized_convolution(const ir::Node& convolution, Value x, Value weight,
+                            const Target& target) {
+  const auto [integers, scales] = quantize(x, int8_engine(target)->left);
+  const Sym places = element_count(spatial(convolution.type().shape));
+  const Sym depth = element_count(spatial(weight.shape())) * integers.size(-1);
+  const Value windows =
+      reshape(windows_of(integers, convolution, false), {x.size(0) * places, depth});
+  Axes order = all_axes(weight.rank(), {1});
+  order.push_back(1);
+  const Value product = quantized_matmul(windows, permute(weight, order), target);
+  return reshape(product, {x.size(0), places, weight.size(0)}) * reshape(scales, {x.size(0), 1, 1});
+}
+
 }  // namespace
 
-Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight,
-                                Filters filters) {
+bool quantizing_pays(const ir::Node& convolution) {
+  const Value weight = convolution.operands[1];
+  const Sym window = element_count(spatial(weight.shape()));
+  return weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
+         provably_at_most(element_count(convolution.get<Shape>("steps")) + 1, window) &&
+         provably_at_most(ir::kHadamardBlock, weight.size(1)) &&
+         quantizing_pays(window * weight.size(1), weight.size(0));
+}
+
+Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight, Filters filters,
+                                const Target& target) {
+  if (filters == Filters::quantized) return quantized_convolution(convolution, x, weight, target);
   if (filters == Filters::transformed)
     return winograd_convolution(x, permute(weight, {2, 3, 1, 0}));
   const auto& groups = convolution.get<Sym>("groups");
   const auto& steps = convolution.get<Shape>("steps");
   const Sym outputs = floor_div(weight.size(0), groups);
   const Sym channels = weight.size(1);
-  const Shape window(weight.shape().begin() + 2, weight.shape().end());
-  const Shape places(convolution.type().shape.begin() + 2, convolution.type().shape.end());
+  const Shape window = spatial(weight.shape());
+  const Shape places = spatial(convolution.type().shape);
   const Sym rows = x.size(0) * element_count(places);
   const auto typical = [&](const Sym& size) { return size.evaluate(x.graph().symbols); };
   weight = reshape(weight, concatenated({groups, outputs, channels}, window));
@@ -52,7 +81,7 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&
                             element_count(x.shape()) == rows * channels;
-  if (!is_pointwise) x = windows_of(x, weight, convolution, places, follows_weights);
+  if (!is_pointwise) x = windows_of(x, convolution, follows_weights);
   Axes order = all_axes(weight.rank(), {1, 2});
   order.insert(follows_weights ? order.begin() + 1 : order.end(), 2);
   order.push_back(1);

@@ -1,16 +1,26 @@
 #pragma once
 
 #include "compiler/ops/sources.h"
+#include "runtime/target.h"
 
 namespace tilestitch::ops {
 
 /// The most that is worth doing to a convolution's weights, which depends on whether it is done
 /// once.
-enum class Filters : std::uint8_t { as_given, reordered, transformed /* for Winograd */ };
+enum class Filters : std::uint8_t {
+  as_given,
+  reordered,
+  transformed /* for Winograd */,
+  quantized
+};
+
+/// Whether to quantise a convolution's whole image. One whose windows do not overlap is a plain
+/// product, which can have a scale for each window.
+bool quantizing_pays(const ir::Node& convolution);
 
 /// Computes `convolution` from an `x` that is [batch, ..., channels]. The result has the elements
 /// of [batch, places..., outputs].
-Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight,
-                                Filters filters);
+Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight, Filters filters,
+                                const Target& target);
 
 }  // namespace tilestitch::ops

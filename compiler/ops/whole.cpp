@@ -1,6 +1,7 @@
 #include "compiler/ops/whole.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
@@ -18,6 +19,20 @@ Value decompose_softmax(const ir::Node& node, Value x) {
   const Value weights = unary(Op::exp, below_peak(x, axis));
   const Value total = reduce(Op::add, weights, {axis}, true);
   return node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
+}
+
+/// Sylvester's matrix spreads an outlier over its block, but it would gather a block of equal elements
+/// into one. So some rows are negated, by a bent function, whose own transform is flat.
+Value decompose_hadamard(Value x) {
+  constexpr std::int64_t kBlock = ir::kHadamardBlock;
+  const auto sign = [](unsigned bits) { return std::popcount(bits) % 2 == 0 ? 1.0F : -1.0F; };
+  const Tensor signs = Tensor::empty({kBlock, kBlock}, DType::f32);
+  for (unsigned row = 0; row < kBlock; ++row) {
+    for (unsigned column = 0; column < kBlock; ++column)
+      signs.data()[row * kBlock + column] = sign(row & column) * sign(row / 8 & row % 8);
+  }
+  const Value blocks = reshape(x, {floor_div(element_count(x.shape()), kBlock), kBlock});
+  return reshape(matmul(blocks, constant(x.graph(), signs)), x.shape());
 }
 
 }  // namespace
@@ -51,6 +66,7 @@ Value decompose(const ir::Node& node, const std::vector<Value>& operands) {
     case Op::convolution:
       return convolve(operands[0], operands[1], node.get<Shape>("steps"),
                       node.get<Shape>("dilation"), node.get<Sym>("groups"), node.type().shape);
+    case Op::hadamard: return decompose_hadamard(operands[0]);
     default: internal_error("a whole operator has no decomposition");
   }
 }

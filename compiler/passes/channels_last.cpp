@@ -71,9 +71,9 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<BindingTime>
 /// Gives each convolution its channels last, and lets what follows it take that order.
 class LayoutPropagation {
  public:
-  LayoutPropagation(const Graph& graph, bool freezes, const Target& target)
+  LayoutPropagation(const Graph& graph, Weights weights, const Target& target)
       : rewriter_(graph),
-        freezes_(freezes),
+        weights_(weights),
         target_(target),
         known_(find_binding_times(graph)),
         permuted_(graph.value_count()) {
@@ -168,19 +168,21 @@ class LayoutPropagation {
     const Value x = node.operands[0];
     const Axes order = with_channels_last(x);
     const Value result = ops::channels_last_convolution(
-        node, in_order(x, order), rewriter_[node.operands[1]], filters_for(node));
+        node, in_order(x, order), rewriter_[node.operands[1]], filters_for(node), target_);
     return {ops::reshape(result, take(node.type().shape, order)), order};
   }
 
   ops::Filters filters_for(const Node& convolution) const {
-    if (!freezes_) return ops::Filters::as_given;
+    if (weights_ == Weights::as_given) return ops::Filters::as_given;
+    if (weights_ == Weights::quantized && ops::quantizing_pays(convolution))
+      return ops::Filters::quantized;
     const bool transforms =
         backend_of(target_).passes.uses_winograd && ops::winograd_pays(convolution, target_);
     return transforms ? ops::Filters::transformed : ops::Filters::reordered;
   }
 
   Rewriter rewriter_;
-  bool freezes_;
+  Weights weights_;
   const Target& target_;
   std::vector<BindingTime> known_;
   std::vector<std::optional<Permuted>> permuted_;  ///< By the old value's id.
@@ -201,8 +203,8 @@ std::vector<bool> find_channels_last_products(const Graph& graph, const Target& 
   return found;
 }
 
-Graph put_channels_last(const Graph& graph, bool freezes, const Target& target) {
-  return simplify(LayoutPropagation(graph, freezes, target).finish());
+Graph put_channels_last(const Graph& graph, Weights weights, const Target& target) {
+  return simplify(LayoutPropagation(graph, weights, target).finish());
 }
 
 }  // namespace tilestitch::ir

@@ -6,10 +6,10 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
-#include "runtime/engine.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -18,20 +18,6 @@ bool is_static(const Node& node) {
   bool is_constant = !node.type().opaque;
   node.for_each_size([&](const Sym& size) { is_constant &= size.is_constant(); });
   return is_constant;
-}
-
-/// [..., depth, columns] becomes [..., panels, depth, width], the order in which a product reads
-/// it. Then each `terms` rows are interleaved into one.
-Value into_panels(Value matrices, std::int64_t width, int terms) {
-  const Sym panels = ceil_div(matrices.size(-1), width);
-  const Sym steps = floor_div(matrices.size(-2), terms);
-  const Shape batch = take(matrices.shape(), all_axes(matrices.rank() - 2));
-  Shape after(matrices.rank(), 0);
-  after.back() = panels * width - matrices.size(-1);
-  const Value padded = ops::pad(matrices, Shape(matrices.rank(), 0), after, 0.0);
-  const Value parts = ops::reshape(padded, {element_count(batch), steps, terms, panels, width});
-  return ops::reshape(ops::permute(parts, {0, 3, 1, 4, 2}),
-                      concatenated(batch, {panels, steps, width * terms}));
 }
 
 bool is_broadcast(Value value) {
@@ -46,10 +32,7 @@ Graph pack_weights(const Graph& graph, const Target& target) {
         known[node.operands[1].id()] != BindingTime::with_weights) {
       return std::optional<Value>();
     }
-    const Engine& engine = *engines_for(target, operands[0].dtype(), operands[1].dtype()).front();
-    const Value panels = into_panels(operands[1], engine.panel_columns(target), engine.terms);
-    return std::optional(panels.graph().add(Op::packed_matmul, {operands[0], panels},
-                                            {{"terms", Sym(engine.terms)}}, node.type()));
+    return std::optional(ops::packed_matmul(operands[0], operands[1], target));
   };
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }

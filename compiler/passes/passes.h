@@ -3,10 +3,13 @@
 #include "compiler/ir/graph.h"
 #include "runtime/target.h"
 
-// Passes from graph to graph. None changes a result, except by the order of a sum or by Winograd's
-// rounding, and all keep the inputs in order. Only the first looks into bodies, which are compiled
-// as graphs of their own.
+// Passes from graph to graph. None changes a result, except by the order of a sum, by Winograd's
+// rounding or by quantising, and all keep the inputs in order. Only the first looks into bodies,
+// which are compiled as graphs of their own.
 namespace tilestitch::ir {
+
+/// What may be done to the weights, once and for all.
+enum class Weights : std::uint8_t { as_given, frozen, quantized };
 
 /// Replaces each call with the primitives in its body. The other passes expect no calls.
 Graph inline_calls(const Graph& graph);
@@ -36,9 +39,13 @@ Graph find_attention(const Graph& graph);
 std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target);
 
 /// Rewrites the convolutions so that channels lie innermost, where vectors are always full. What
-/// follows a convolution takes its order. Frozen weights get Winograd's algorithm where that pays.
-/// The graph must have no other whole operators.
-Graph put_channels_last(const Graph& graph, bool freezes, const Target& target);
+/// follows a convolution takes its order. Weights are quantised, or get Winograd's algorithm, where
+/// that pays. The graph must have no other whole operators.
+Graph put_channels_last(const Graph& graph, Weights weights, const Target& target);
+
+/// Has products with weights compute in 8-bit integers, where that pays. The target must have an
+/// engine for them.
+Graph quantize_products(const Graph& graph, const Target& target);
 
 /// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so
 /// that threads can share it.

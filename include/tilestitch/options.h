@@ -17,6 +17,14 @@ enum class Tune : std::uint8_t {
 /// "off", "quick" or "full".
 std::string to_string(Tune level);
 
+enum class Precision : std::uint8_t {
+  full,  ///< That of the program's own dtypes.
+  int8,  ///< Weights and the activations that they multiply are rounded to 8-bit integers.
+};
+
+/// "full" or "int8".
+std::string to_string(Precision precision);
+
 enum class Policy : std::uint8_t { allow, error };
 
 /// A field left empty takes the variable TILESTITCH_<NAME>, or else the default named here.
@@ -55,6 +63,9 @@ struct Options {
   std::optional<std::string> record{};
   /// Gets this program's messages, in place of the process's sink. It has no variable.
   LogSink log{};
+  /// The least precision that products and convolutions may compute in. int8 turns `freeze` on.
+  /// Default: full.
+  std::optional<Precision> precision{};
 };
 
 }  // namespace tilestitch

@@ -1,4 +1,4 @@
-// Stands in for detect.cpp. It knows only the features that target.cpp asks about.
+// Stands in for detect.cpp. It knows only the features that targets and engines ask about.
 #include <sys/utsname.h>
 
 #include <array>
@@ -13,13 +13,15 @@ namespace {
 using Spellings = std::pair<std::string_view, std::string_view>;
 
 /// As Linux and as LLVM spell them, in the order of the second.
-constexpr std::array<Spellings, 10> kFeatures{{
+constexpr std::array<Spellings, 12> kFeatures{{
     {" avx2 ", "+avx2"},
     {" avx512_bf16 ", "+avx512bf16"},
     {" avx512bw ", "+avx512bw"},
     {" avx512dq ", "+avx512dq"},
     {" avx512f ", "+avx512f"},
     {" avx512vl ", "+avx512vl"},
+    {" avx512_vnni ", "+avx512vnni"},
+    {" avx_vnni ", "+avxvnni"},
     {" bmi2 ", "+bmi2"},
     {" f16c ", "+f16c"},
     {" fma ", "+fma"},

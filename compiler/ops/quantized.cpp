@@ -1,0 +1,62 @@
+#include "compiler/ops/quantized.h"
+
+#include <limits>
+
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/linear_algebra.h"
+#include "compiler/ops/reductions.h"
+#include "compiler/ops/views.h"
+
+namespace tilestitch::ops {
+namespace {
+
+constexpr std::int64_t kHighest = 127;
+/// What makes the integers unsigned.
+constexpr std::int64_t kZeroPoint = 128;
+
+Value integer(Value beside, std::int64_t number) {
+  return literal(beside.graph(), number, DType::i32);
+}
+
+}  // namespace
+
+bool quantizing_pays(const Sym& depth, const Sym& columns) {
+  // Quantising a vector takes about 25 instructions, and each column saves less than one.
+  constexpr std::int64_t kFewestColumns = 48;
+  // With room for padding. Only the final sum must fit, since integers wrap.
+  constexpr std::int64_t kDeepest =
+      std::numeric_limits<std::int32_t>::max() / (2 * kHighest * kHighest);
+  return provably_at_most(ir::kHadamardBlock, depth) && provably_at_most(depth, kDeepest) &&
+         provably_at_most(kFewestColumns, columns);
+}
+
+Quantized quantize(Value x, DType dtype) {
+  // The inverse of a smaller peak could overflow.
+  constexpr double kLeastPeak = 1e-36;
+  Shape after(x.rank(), 0);
+  after.back() = mod(-x.size(-1), ir::kHadamardBlock);
+  const Value rotated = x.graph().add(Op::hadamard, {pad(x, Shape(x.rank(), 0), after, 0.0)});
+  // Row by row first, so that it joins the kernel that rotates.
+  Value peak = reduce(Op::max, unary(Op::abs, rotated), {-1}, true);
+  if (x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
+  // NaN and infinities pass through the scale, so the integers need not hold them.
+  peak = with_number(Op::max, peak, kLeastPeak);
+  const Value highest = like(x, static_cast<double>(kHighest));
+  Value whole = cast(unary(Op::round, rotated * (highest / peak)), DType::i32);
+  if (dtype == DType::u8) whole = whole + integer(x, kZeroPoint);
+  return {cast(whole, dtype), peak / highest};
+}
+
+Value quantized_matmul(Value left, Value weight, const Target& target) {
+  const Sym& columns = weight.size(0);
+  const auto [integers, scales] = quantize(weight, DType::i8);
+  const Value rows = reshape(integers, {columns, left.size(1)});
+  Value sums = packed_matmul(left, transpose(rows, 0, 1), target);
+  if (left.dtype() == DType::u8)
+    sums = sums - cast(reduce(Op::add, rows, {1}, false), DType::i32) * integer(left, kZeroPoint);
+  // Each rotation has lengthened its operand by the square root of the block.
+  const Value block = like(scales, static_cast<double>(ir::kHadamardBlock));
+  return cast(sums, DType::f32) * reshape(scales / block, {columns});
+}
+
+}  // namespace tilestitch::ops

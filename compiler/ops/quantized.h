@@ -1,0 +1,27 @@
+#pragma once
+
+#include "compiler/ops/sources.h"
+#include "runtime/engine.h"
+
+// Products in 8-bit integers that need no calibration. docs/precision.md gives the method.
+namespace tilestitch::ops {
+
+/// Integers from -127 to 127, or in u8 those plus 128, and what to multiply them by.
+struct Quantized {
+  Value integers;
+  Value scales;  ///< One for each index of the first axis. Its other axes have size 1.
+};
+
+/// Whether a product of this depth, with this many columns, saves more than it takes to quantise
+/// its left operand. It is false too if the sums could overflow.
+bool quantizing_pays(const Sym& depth, const Sym& columns);
+
+/// Pads the last axis to whole blocks, rotates each block, and rounds the result.
+Quantized quantize(Value x, DType dtype);
+
+/// `left` is [rows, depth], and holds what quantize() has made for the engine of `target`. `weight`
+/// is [columns, ...] in f32, with the axes that the depth was made of. The result is in f32, and
+/// has yet to be multiplied by the left operand's scales.
+Value quantized_matmul(Value left, Value weight, const Target& target);
+
+}  // namespace tilestitch::ops
