@@ -112,6 +112,12 @@ void StageWriter::declare_accumulator(int id, const Stage& stage) {
     out_.line("LongSum sum{};", id);
     return;
   }
+  const Instruction& term = kernel_.instructions[it.operands[0]];
+  if (it.kind == Kind::total && it.op == Op::max && it.dtype == DType::f32 &&
+      term.kind == Kind::apply && term.op == Op::abs && provably_at_most(1, terms)) {
+    out_.line("HighestMagnitude sum{};", id);
+    return;
+  }
   if (it.kind == Kind::total && (it.op == Op::max || it.op == Op::min) && is_float(it.dtype)) {
     out_.line("Extreme<{}, {}> sum{};", it.op == Op::max, value_type(it.dtype), id);
     return;

@@ -56,7 +56,6 @@ bool quantizing_pays(const ir::Node& convolution) {
   const Sym window = element_count(spatial(weight.shape()));
   return weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
          provably_at_most(element_count(convolution.get<Shape>("steps")) + 1, window) &&
-         provably_at_most(ir::kHadamardBlock, weight.size(1)) &&
          quantizing_pays(window * weight.size(1), weight.size(0));
 }
 

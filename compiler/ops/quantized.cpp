@@ -1,5 +1,6 @@
 #include "compiler/ops/quantized.h"
 
+#include <cmath>
 #include <limits>
 
 #include "compiler/ops/elementwise.h"
@@ -33,18 +34,24 @@ bool quantizing_pays(const Sym& depth, const Sym& columns) {
 Quantized quantize(Value x, DType dtype) {
   // The inverse of a smaller peak could overflow.
   constexpr double kLeastPeak = 1e-36;
+  const bool rotates = provably_at_most(ir::kHadamardBlock, x.size(-1));
   Shape after(x.rank(), 0);
-  after.back() = mod(-x.size(-1), ir::kHadamardBlock);
-  const Value rotated = x.graph().add(Op::hadamard, {pad(x, Shape(x.rank(), 0), after, 0.0)});
-  // Row by row first, so that it joins the kernel that rotates.
-  Value peak = reduce(Op::max, unary(Op::abs, rotated), {-1}, true);
-  if (x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
+  after.back() = mod(-x.size(-1), rotates ? ir::kHadamardBlock : most_terms(DType::u8));
+  Value padded = pad(x, Shape(x.rank(), 0), after, 0.0);
+  Value peak = unary(Op::abs, x);
+  if (rotates) {
+    padded = x.graph().add(Op::hadamard, {padded});
+    // Row by row first, so that it joins the kernel that rotates.
+    peak = reduce(Op::max, unary(Op::abs, padded), {-1}, true);
+  }
+  if (!rotates || x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
   // NaN and infinities pass through the scale, so the integers need not hold them.
   peak = with_number(Op::max, peak, kLeastPeak);
-  const Value highest = like(x, static_cast<double>(kHighest));
-  Value whole = cast(unary(Op::round, rotated * (highest / peak)), DType::i32);
-  if (dtype == DType::u8) whole = whole + integer(x, kZeroPoint);
-  return {cast(whole, dtype), peak / highest};
+  // Above zero, adding a half and truncating is rounding.
+  Value whole = cast(padded * (like(x, kHighest) / peak) + (kZeroPoint + 0.5), DType::i32);
+  if (dtype != DType::u8) whole = whole - integer(x, kZeroPoint);
+  const double lengthening = rotates ? std::sqrt(ir::kHadamardBlock) : 1;
+  return {cast(whole, dtype), peak * (1 / (kHighest * lengthening))};
 }
 
 Value quantized_matmul(Value left, Value weight, const Target& target) {
@@ -54,9 +61,7 @@ Value quantized_matmul(Value left, Value weight, const Target& target) {
   Value sums = packed_matmul(left, transpose(rows, 0, 1), target);
   if (left.dtype() == DType::u8)
     sums = sums - cast(reduce(Op::add, rows, {1}, false), DType::i32) * integer(left, kZeroPoint);
-  // Each rotation has lengthened its operand by the square root of the block.
-  const Value block = like(scales, static_cast<double>(ir::kHadamardBlock));
-  return cast(sums, DType::f32) * reshape(scales / block, {columns});
+  return cast(sums, DType::f32) * reshape(scales, {columns});
 }
 
 }  // namespace tilestitch::ops

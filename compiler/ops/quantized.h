@@ -16,7 +16,7 @@ struct Quantized {
 /// its left operand. It is false too if the sums could overflow.
 bool quantizing_pays(const Sym& depth, const Sym& columns);
 
-/// Pads the last axis to whole blocks, rotates each block, and rounds the result.
+/// Pads the last axis with zeros, rotates it if it fills a block, and rounds the result.
 Quantized quantize(Value x, DType dtype);
 
 /// `left` is [rows, depth], and holds what quantize() has made for the engine of `target`. `weight`

@@ -21,8 +21,8 @@ Value decompose_softmax(const ir::Node& node, Value x) {
   return node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
 }
 
-/// Sylvester's matrix spreads an outlier over its block, but it would gather a block of equal elements
-/// into one. So some rows are negated, by a bent function, whose own transform is flat.
+/// Sylvester's matrix spreads an outlier over its block, but it would gather a block of equal
+/// elements into one. So some rows are negated, by a bent function, whose own transform is flat.
 Value decompose_hadamard(Value x) {
   constexpr std::int64_t kBlock = ir::kHadamardBlock;
   const auto sign = [](unsigned bits) { return std::popcount(bits) % 2 == 0 ? 1.0F : -1.0F; };

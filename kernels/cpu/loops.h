@@ -103,6 +103,23 @@ class Extreme {
   V spoiler_ = 0;
 };
 
+/// The highest of f32 numbers that are not negative. Their bits sort as they do, with NaN on top.
+class HighestMagnitude {
+ public:
+  template <class Lanes>
+  TS_INLINE void add(Vec<f32> v, Lanes lanes) {
+    best_ = __builtin_elementwise_max(best_, reinterpret<i32>(v) & lanes.mask());
+  }
+
+  TS_INLINE Vec<f32> by_lane() const { return reinterpret<f32>(best_); }
+  TS_INLINE Vec<f32> overall() const {
+    return reinterpret<f32>(splat(__builtin_reduce_max(best_)));
+  }
+
+ private:
+  Vec<i32> best_ = 0;
+};
+
 /// A sum of so many f32 terms that it would lose digits. A few at a time, they move on to f64.
 class LongSum {
  public:

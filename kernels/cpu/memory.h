@@ -43,6 +43,23 @@ TS_INLINE Vec<f32> load_masked(const f32* from, Mask mask) {
   return v.whole;
 }
 
+/// Out of range, the instruction gives the lowest integer by itself.
+TS_INLINE Vec<i32> truncate(Vec<f32> values) {
+  const Pieces<f32> v{values};
+  Pieces<i32> whole{};
+#pragma unroll
+  for (int i = 0; i < v.kCount; ++i) {
+#if TS_NATIVE_LANES == 16
+    constexpr int kCurrentRounding = 4;
+    whole.at[i] =
+        __builtin_ia32_cvttps2dq512_mask(v.at[i], Native<i32>{}, 0xFFFF, kCurrentRounding);
+#else
+    whole.at[i] = __builtin_ia32_cvttps2dq256(v.at[i]);
+#endif
+  }
+  return whole.whole;
+}
+
 TS_INLINE void store_masked(f32* to, Vec<f32> values, Mask mask) {
   const Pieces<i32> masks{mask};
   const Pieces<f32> v{values};

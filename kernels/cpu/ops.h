@@ -43,6 +43,9 @@ TS_INLINE Vec<T> min(Vec<T> a, Vec<T> b) {
 /// Out of range, a float becomes the lowest integer, where the bare conversion is undefined.
 template <class To, class From>
 TS_INLINE Vec<To> cast(Vec<From> x) {
+#if TS_NATIVE_LANES
+  if constexpr (__is_same(From, f32) && __is_same(To, i32)) return truncate(x);
+#endif
   if constexpr (kIsFloat<From> && !kIsFloat<To>) {
     using Whole = typename IntegerOf<sizeof(To) == 4 ? 4 : 8>::Type;
     constexpr auto kLimit = From(u64{1} << (8 * sizeof(Whole) - 1));

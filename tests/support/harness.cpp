@@ -35,8 +35,12 @@ Report check_compiled(const Graph& graph, const Settings& settings, double toler
 }
 
 fusion::Lowered lowered(const Graph& graph) {
-  const Graph clean =
-      ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph))));
+  std::vector<bool> kept(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (node->op == Op::hadamard) kept[node->first_id] = true;
+  }
+  const Graph clean = ir::remove_dead_code(
+      ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph, kept))));
   return fusion::share_kernels(
       fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean)))));
 }

@@ -1,0 +1,195 @@
+"""The option precision: that products run in integers, how wrong they are, and what they keep."""
+
+import logging
+import subprocess
+
+import pytest
+import torch
+import transformers
+from helpers import assert_close, compiled, launched
+from torch import nn
+
+import tilestitch
+
+pytestmark = pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="this CPU has no engine for int8",
+)
+
+
+@pytest.fixture(autouse=True)
+def _inference():
+    with torch.no_grad():
+        yield
+
+
+def error_of(actual, expected):
+    return float((actual.float() - expected.float()).norm() / expected.float().norm())
+
+
+def integer_products(kernels):
+    return [it for it in kernels.splitlines() if "engine=Vnni" in it or "engine=Madd" in it]
+
+
+def check_quantized(model, x, most_error=0.015, **options):
+    """Rounding both operands of random data costs about 0.9%."""
+    fast = compiled(model, precision="int8", **options)
+    assert 1e-3 < error_of(fast(x), model(x)) < most_error
+    return launched(fast, x)
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
+@pytest.mark.parametrize("shape", [(1, 64), (3, 7, 200), (70, 1024)])
+def test_a_linear_layer(shape, target):
+    kernels = check_quantized(nn.Linear(shape[-1], 75), torch.randn(shape), target=target)
+    assert len(integer_products(kernels)) == 1
+
+
+def test_sixteen_bit_models_keep_their_dtype():
+    layer, x = nn.Linear(128, 64).bfloat16(), torch.randn(9, 128).bfloat16()
+    assert integer_products(check_quantized(layer, x))
+    assert compiled(layer, precision="int8")(x).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x: x + 30, lambda x: x.index_fill(1, torch.tensor(7), 300)],
+    ids=["mean", "outlier"],
+)
+def test_the_rotation_tames_a_mean_and_an_outlier(spoil):
+    check_quantized(nn.Linear(256, 96, bias=False), spoil(torch.randn(20, 256)))
+
+
+@pytest.mark.parametrize(
+    "make_layer",
+    [
+        lambda: nn.Conv2d(64, 50, 3, padding=1),
+        lambda: nn.Conv2d(80, 48, (3, 2), stride=(2, 1), dilation=(1, 2)),
+        lambda: nn.Conv2d(3, 64, 7, stride=2, padding=3),
+        lambda: nn.Conv2d(64, 64, 1, stride=2),
+        lambda: nn.Conv2d(5, 64, 4, stride=4),
+    ],
+    ids=["plain", "padded channels", "few channels", "pointwise", "patches"],
+)
+def test_convolutions(make_layer):
+    layer = make_layer()
+    fast = compiled(layer, precision="int8")
+    for shape in [(2, 12, 13), (3, 17, 9)]:  # The second compiles for symbolic sizes.
+        x = torch.randn(shape[0], layer.in_channels, *shape[1:])
+        assert error_of(fast(x), layer(x)) < 0.02
+        assert len(integer_products(launched(fast, x))) == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [(nn.Linear(96, 50), (4, 96)), (nn.Conv1d(64, 50, 3), (4, 64, 9))],
+    ids=["rows", "images"],
+)
+def test_an_answer_does_not_depend_on_the_rest_of_its_batch(layer, shape):
+    fast, x = compiled(layer, precision="int8"), torch.randn(shape)
+    alone = fast(x)[0]
+    for spoiler in (1e30, torch.inf, -torch.inf, torch.nan):
+        x[1].view(-1)[40] = spoiler
+        result = fast(x)
+        assert torch.equal(result[0], alone)
+        # What is not finite in eager's result is not in ours.
+        assert not (result.isfinite() & ~layer(x).isfinite()).any()
+
+
+def test_a_weight_that_is_not_finite_spoils_only_its_column():
+    layer = nn.Linear(64, 48)
+    layer.weight[3, 9], layer.weight[5, 0] = torch.nan, torch.inf
+    x = torch.randn(6, 64)
+    assert torch.equal(compiled(layer, precision="int8")(x).isfinite(), layer(x).isfinite())
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e15])
+def test_rows_of_any_magnitude(scale):
+    layer, x = nn.Linear(64, 48, bias=False), torch.randn(5, 64)
+    result = compiled(layer, precision="int8")(x * scale)
+    assert error_of(result / scale, layer(x)) < 0.015 if scale else not result.any()
+
+
+def test_what_would_not_gain_stays_in_full_precision():
+    def fn(x, y):
+        return narrow(x), shallow(x[:, :40]), wide(x.double()), x @ y
+
+    narrow, shallow, wide = nn.Linear(64, 10), nn.Linear(40, 64), nn.Linear(64, 64).double()
+    x, y = torch.randn(8, 64), torch.randn(64, 64)
+    assert_close(compiled(fn, precision="int8")(x, y), fn(x, y))
+
+
+def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
+    config = transformers.BertConfig(
+        hidden_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        intermediate_size=128,
+        vocab_size=99,
+    )
+    model = transformers.BertModel(config, add_pooling_layer=False).eval()
+    ids = torch.randint(99, (2, 11))
+    fast = compiled(model, precision="int8")
+    assert error_of(fast(ids)[0], model(ids)[0]) < 0.01
+    with tilestitch.Profile() as profile:
+        fast(ids)
+
+    def launches(word):
+        return sum(it.launches for it in profile.kernels if word in it.name)
+
+    assert launches("matmul") == launches("engine=") == 12
+    # Queries, keys and values share one operand, and only attention's result has a kernel to itself.
+    assert (launches("hadamard"), launches(", hadamard")) == (8, 2)
+
+
+def test_changed_weights_are_quantised_again():
+    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    fast = compiled(layer, precision="int8")
+    fast(x)
+    layer.weight.mul_(-3)
+    assert error_of(fast(x), layer(x)) < 0.015
+
+
+def test_tuning_keeps_the_answer():
+    model = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 512))
+    before = tilestitch.stats()["configs_measured"]
+    check_quantized(model, torch.randn(256, 512), tune="quick")
+    assert tilestitch.stats()["configs_measured"] > before
+
+
+def test_precisions_do_not_share_plans_or_packed_weights(tmp_path):
+    layer, x, path = nn.Linear(64, 64), torch.randn(4, 64), tmp_path / "layer.tsg"
+    tilestitch.export(layer, (x,), path)
+    errors = [
+        error_of(torch.from_numpy(tilestitch.load(path, precision=it)(x)[0]), layer(x))
+        for it in ("full", "int8", "full", "int8")
+    ]
+    assert errors[0] == errors[2] < 1e-6 < errors[1] == errors[3] < 0.015
+
+
+def test_a_record_is_warmed_at_its_precision(tmp_path):
+    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    expected = compiled(layer, precision="int8", record=tmp_path / "record")(x)
+    cache = tmp_path / "cache"
+    subprocess.run(["tilestitch", "warm", tmp_path / "record", "--cache-dir", cache], check=True)
+    torch._dynamo.reset()
+    warmed = compiled(layer, precision="int8", cache_dir=cache, compile="error")
+    assert_close(warmed(x), expected)
+
+
+def test_bad_options_are_refused():
+    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    with pytest.raises(Exception, match="'int3', but must be one of: full, int8"):
+        compiled(layer, precision="int3")(x)
+    with pytest.raises(Exception, match="'freeze' cannot be false"):
+        compiled(layer, precision="int8", freeze=False)(x)
+
+
+@pytest.mark.parametrize("cause", ["no_grad", "inference mode", "no engine"])
+def test_a_warning_tells_why_nothing_is_quantised(cause, caplog):
+    with torch.inference_mode(cause == "inference mode"):
+        layer = nn.Linear(64, 64)
+    x, target = torch.randn(4, 64), "x86-64" if cause == "no engine" else "host"
+    with torch.set_grad_enabled(cause == "no_grad"), caplog.at_level(logging.WARNING):
+        assert_close(compiled(layer, precision="int8", target=target)(x), layer(x))
+    assert cause in caplog.text
