@@ -14,8 +14,12 @@ double seconds_of(LaunchLog::Clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
+bool is_int8(const Profile::Kernel& it) { return it.name.find(" in int8") != std::string::npos; }
+
 double floor_of(const Profile::Kernel& it, const Limits& limits) {
-  return std::max(it.flops / limits.flops_per_second, it.bytes / limits.bytes_per_second);
+  const double peak = is_int8(it) && limits.int8_ops_per_second > 0 ? limits.int8_ops_per_second
+                                                                    : limits.flops_per_second;
+  return std::max(it.flops / peak, it.bytes / limits.bytes_per_second);
 }
 
 std::string row_of(const Profile::Kernel& it, double floor) {
@@ -33,7 +37,9 @@ Limits measure_limits(const Options& options) {
   const codegen::KernelStore store(settings, runnable_target(settings.target));
   const int threads = usable_threads(settings.threads);
   const autotune::Benchmarker& benchmarker = autotune::benchmarker_of(store.target());
-  return {benchmarker.peak_flops(store, threads), benchmarker.bandwidth(store, threads)};
+  const Engine* const int8 = int8_engine(store.target());
+  return {benchmarker.peak_flops(store, threads), benchmarker.bandwidth(store, threads),
+          int8 ? benchmarker.peak_ops(store, threads, *int8) : 0};
 }
 
 Profile::Profile() : log_(std::make_shared<LaunchLog>()) {}
@@ -61,6 +67,8 @@ std::string Profile::table(const Limits& limits) const {
   std::string text = "        ms launches  GFLOP/s    GB/s  floor  kernel\n";
   Kernel total{fmt::format("in all; the limits are {:.0f} GFLOP/s and {:.1f} GB/s",
                            limits.flops_per_second / 1e9, limits.bytes_per_second / 1e9)};
+  if (std::ranges::any_of(kernels(), is_int8))
+    total.name += fmt::format(", and {:.0f} GOP/s in int8", limits.int8_ops_per_second / 1e9);
   double floor = 0;
   for (const Kernel& it : kernels()) {
     text += row_of(it, floor_of(it, limits));

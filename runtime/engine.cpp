@@ -8,7 +8,8 @@
 namespace tilestitch {
 namespace {
 
-/// A CPU's rates are those of a core with two vector units, and a GPU's are an A100's.
+/// A CPU's rates are those of a core with two vector units, and a GPU's are an A100's. Of those for
+/// integers, the first that a target has is its best.
 const auto& all_engines() {
   using enum DType;
   using enum BackendId;
@@ -62,11 +63,10 @@ bool has_engine(const Target& target, DType left, DType right) {
 }
 
 const Engine* int8_engine(const Target& target) {
-  const Engine* best = nullptr;
   for (const Engine& it : all_engines()) {
-    if (it.right == DType::i8 && it.runs_on(target) && (!best || it.rate > best->rate)) best = &it;
+    if (it.right == DType::i8 && it.runs_on(target)) return &it;
   }
-  return best;
+  return nullptr;
 }
 
 int most_terms(DType left) {

@@ -43,7 +43,7 @@ std::vector<const Engine*> engines_for(const Target& target, DType left, DType r
 /// Whether the target has instructions for such operands.
 bool has_engine(const Target& target, DType left, DType right);
 
-/// The target's engine with the highest rate for weights of i8, or null if it has none.
+/// The target's best engine for weights of i8, or null if it has none.
 const Engine* int8_engine(const Target& target);
 
 /// What a contiguous run of a left operand must be a multiple of, to suit any of a CPU's engines.

@@ -27,13 +27,15 @@ constexpr std::int64_t kTasksPerThread = 16;
 
 /// Each task calls `probe` on its own `elements` floats.
 double fastest_seconds(const codegen::KernelStore& store, int threads, const std::string& probe,
-                       std::int64_t argument, std::int64_t elements) {
+                       std::int64_t argument, std::int64_t elements,
+                       std::string_view header = "engines/fma") {
   const std::string source = fmt::format(
-      "// {0}\n#define TS_LANES {1}\n#include \"kernels/cpu/probes.h\"\nusing ts::i64;\n"
+      "// {0}\n#define TS_LANES {1}\n#include \"kernels/cpu/probes.h\"\n#include "
+      "\"kernels/cpu/{3}.h\"\nusing ts::i64;\n"
       "extern \"C\" void {2}(float* const* data, const i64* sizes, i64 first, i64 last) {{\n"
       "  for (i64 task = first; task < last; ++task) ts::{0}(*data + task * sizes[0], sizes[1]);\n"
       "}}\n",
-      probe, store.target().lanes(sizeof(float)), kKernelSymbol);
+      probe, store.target().lanes(sizeof(float)), kKernelSymbol, header);
   const ReadyKernel kernel = store.load({{source, Division<Sym>()}}).front();
   const std::int64_t tasks = kTasksPerThread * threads;
   const std::int64_t bytes = tasks * elements * std::int64_t{sizeof(float)};
@@ -52,12 +54,20 @@ double fastest_seconds(const codegen::KernelStore& store, int threads, const std
   return fastest / static_cast<double>(tasks);
 }
 
-double measure_peak_flops(const codegen::KernelStore& store, int threads) {
+double measure_peak(const codegen::KernelStore& store, int threads, const Engine& engine) {
   constexpr std::int64_t kSteps = 200'000;
   const int chains = store.target().vector_registers * 3 / 4;
-  const auto flops = static_cast<double>(2 * kSteps * chains * store.target().lanes(sizeof(float)));
-  return flops /
-         fastest_seconds(store, threads, fmt::format("multiply_add<{}>", chains), kSteps, 1024);
+  const auto operations =
+      static_cast<double>(2 * kSteps * chains * engine.terms * store.target().lanes(sizeof(float)));
+  const std::string probe =
+      is_float(engine.accumulator)
+          ? fmt::format("multiply_add<{}>", chains)
+          : fmt::format("multiply_add_integers<ts::{}, {}>", engine.name, chains);
+  return operations / fastest_seconds(store, threads, probe, kSteps, 1024, engine.header);
+}
+
+double measure_peak_flops(const codegen::KernelStore& store, int threads) {
+  return measure_peak(store, threads, *engines_for(store.target(), DType::f32, DType::f32).back());
 }
 
 double measure_bandwidth(const codegen::KernelStore& store, int threads) {
@@ -79,6 +89,7 @@ constexpr Benchmarker kCpu{.time = time_launches,
                            .most_launches = std::numeric_limits<int>::max(),
                            .most_rounds = 31,
                            .peak_flops = measure_peak_flops,
+                           .peak_ops = measure_peak,
                            .bandwidth = measure_bandwidth};
 
 }  // namespace tilestitch::autotune

@@ -198,6 +198,7 @@ std::string summary_of(const Kernel& kernel) {
   std::string text = to_string(extents_of(kernel.outer));
   if (kernel.anchor) {
     text = fmt::format("{} {} depth {}", kernel.anchor->op, text, kernel.anchor->depth);
+    if (!is_float(kernel.anchor->dtype)) text += " in int8";
   } else if (kernel.stages.front().loops.empty()) {
     text = "elementwise " + text;
   } else {

@@ -21,6 +21,27 @@ TS_INLINE void multiply_add(f32* data, i64 steps) {
   store(data, sums[0]);
 }
 
+/// The same with an engine for integers.
+template <class Engine, int Chains>
+TS_INLINE void multiply_add_integers(f32* data, i64 steps) {
+  Vec<i32> sums[Chains];
+#pragma unroll
+  for (int i = 0; i < Chains; ++i) sums[i] = reinterpret<i32>(load(data + i));
+  Vec<i32> factor = sums[0];
+  for (i64 step = 0; step < steps; ++step) {
+#pragma unroll
+    for (Vec<i32>& sum : sums) {
+#ifdef __x86_64__
+      asm volatile("" : "+x"(factor));  // Or else the product would be computed only once.
+#endif
+      sum = Engine::multiply_add(sum, factor, factor);
+    }
+  }
+#pragma unroll
+  for (int i = 1; i < Chains; ++i) sums[0] += sums[i];
+  store(data, reinterpret<f32>(sums[0]));
+}
+
 /// Reads `count` elements, at `Streams` places at once.
 template <int Streams>
 TS_INLINE void read_through(f32* data, i64 count) {

@@ -19,7 +19,7 @@ class KernelTime:
 
 
 def measure_limits() -> _core.Limits:
-    """This machine's float32 ``flops_per_second`` and its memory's ``bytes_per_second``."""
+    """This machine's ``flops_per_second``, ``int8_ops_per_second`` and ``bytes_per_second``."""
     torch = sys.modules.get("torch")
     return _core.measure_limits(torch.get_num_threads() if torch else 0)
 

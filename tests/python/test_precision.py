@@ -1,6 +1,7 @@
 """The option precision: that products run in integers, how wrong they are, and what they keep."""
 
 import logging
+import re
 import subprocess
 
 import pytest
@@ -28,7 +29,7 @@ def error_of(actual, expected):
 
 
 def integer_products(kernels):
-    return [it for it in kernels.splitlines() if "engine=Vnni" in it or "engine=Madd" in it]
+    return [it for it in kernels.splitlines() if " in int8" in it]
 
 
 def check_quantized(model, x, most_error=0.015, **options):
@@ -137,9 +138,16 @@ def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
     def launches(word):
         return sum(it.launches for it in profile.kernels if word in it.name)
 
-    assert launches("matmul") == launches("engine=") == 12
+    assert launches("matmul") == launches(" in int8") == 12
     # Queries, keys and values share one operand, and only attention's result has a kernel to itself.
     assert (launches("hadamard"), launches(", hadamard")) == (8, 2)
+
+
+def test_the_profile_holds_integer_products_against_their_own_peak():
+    fast, x = compiled(nn.Linear(64, 64), precision="int8"), torch.randn(4, 64)
+    with tilestitch.Profile() as profile:
+        fast(x)
+    assert re.search(r"and [1-9]\d* GOP/s in int8", str(profile))
 
 
 def test_changed_weights_are_quantised_again():

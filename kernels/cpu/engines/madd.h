@@ -27,14 +27,18 @@ struct Madd {
     return __builtin_bit_cast(Vec<i32>, __builtin_convertvector(bytes, Pairs<i16>));
   }
 
+  /// The empty statements keep the compiler from regrouping the additions, which makes it spill.
   TS_INLINE static Vec<i32> multiply_add(Vec<i32> sum, Vec<i32> a, Vec<i32> b) {
 #if defined(__AVX512BW__) && TS_LANES == 16
-    return sum + Vec<i32>(__builtin_ia32_pmaddwd512(a, b));
+    sum += Vec<i32>(__builtin_ia32_pmaddwd512(a, b));
+    asm("" : "+v"(sum));
 #elif defined(__AVX2__) && TS_LANES == 8
-    return sum + Vec<i32>(__builtin_ia32_pmaddwd256(a, b));
+    sum += Vec<i32>(__builtin_ia32_pmaddwd256(a, b));
+    asm("" : "+x"(sum));
 #else
-    return sum + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+    sum += (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
 #endif
+    return sum;
   }
 };
 
