@@ -16,6 +16,12 @@ namespace {
 constexpr std::size_t kFewestBytesToMap = 1 << 16;
 constexpr std::align_val_t kCacheLine{64};
 
+struct Unmap {
+  std::size_t size;
+
+  void operator()(void* start) const { munmap(start, size); }
+};
+
 }  // namespace
 
 std::string last_error() { return std::generic_category().message(errno); }
@@ -32,8 +38,7 @@ std::optional<Bytes> load_open_file(const Descriptor& file, std::size_t size) {
   if (size >= kFewestBytesToMap) {
     void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0);
     if (start == MAP_FAILED) return std::nullopt;
-    return Bytes{{static_cast<char*>(start), size},
-                 {start, [size](void* mapped) { munmap(mapped, size); }}};
+    return Bytes{{static_cast<char*>(start), size}, {start, Unmap{size}}};
   }
   const std::shared_ptr<void> owner(operator new(size, kCacheLine),
                                     [](void* block) { operator delete(block, kCacheLine); });
@@ -44,6 +49,12 @@ std::optional<Bytes> load_open_file(const Descriptor& file, std::size_t size) {
     if (got < 0 && errno != EINTR) return std::nullopt;
   }
   return Bytes{{start, done}, owner};
+}
+
+void release_pages(const Bytes& bytes) {
+  if (std::get_deleter<Unmap>(bytes.owner) == nullptr) return;
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(bytes.view.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.view.data()) - lead, lead + bytes.view.size(), MADV_DONTNEED);
 }
 
 Bytes load_file(const std::string& path) {

@@ -43,6 +43,10 @@ class Descriptor {
 /// Throws UserError with the path and the cause.
 Bytes load_file(const std::string& path);
 
+/// If the bytes are a part of a mapped file, they no longer count as this process's memory, until
+/// it reads them again.
+void release_pages(const Bytes& bytes);
+
 /// The steps of load_file(), which leave the cause of a failure in errno.
 Descriptor open_to_read(const std::string& path);
 std::optional<Bytes> load_open_file(const Descriptor& file, std::size_t size);

@@ -45,7 +45,9 @@ std::vector<Tensor> results_in(const Bytes& file, const Plan& plan) {
 
 void try_to_map(const Packing& packing, const Digest& key, const DiskCache& cache) {
   const auto file = cache.read(key, EntryKind::weights);
-  if (file) packing.results = results_in(*file, packing.preparation.executable->plan());
+  if (!file) return;
+  packing.results = results_in(*file, packing.preparation.executable->plan());
+  for (const Tensor& it : packing.weights) release_pages(formats::bytes_of_elements(it));
 }
 
 void pack_and_map(const Packing& packing, const Digest& key, const DiskCache& cache) {

@@ -10,7 +10,11 @@ from pathlib import Path
 
 #: Outside headers that slow a build or must not be needed for one, and who may include them.
 CONFINED = {
-    ("llvm/", "clang/"): {"runtime/cpu/linker.cpp", "runtime/cpu/detect.cpp", "codegen/cpu/clang.cpp"},
+    ("llvm/", "clang/"): {
+        "runtime/cpu/linker.cpp",
+        "runtime/cpu/detect.cpp",
+        "codegen/cpu/clang.cpp",
+    },
     ("oneapi/", "tbb/"): {"runtime/cpu/threads.cpp"},
     ("cuda", "nvrtc", "nccl", "cublas", "mpi."): set(),
 }

@@ -20,7 +20,7 @@ from racing.record import Record
 from racing.referee import Referee, Schedule
 from racing.terms import Result, Rules
 
-_DTYPES = ("float32", "bfloat16", "float16")
+_DTYPES = ("float32", "bfloat16", "float16", "int8")
 _DEFAULT_DTYPES = {"cpu": ["float32"], "cuda": ["bfloat16", "float32"]}
 _DEFAULT_CONTENDERS = {
     "cpu": ["inductor", "onnxruntime", "openvino", "tilestitch", "tilestitch-tuned"],

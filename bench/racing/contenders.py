@@ -1,7 +1,6 @@
 """Who can race, and how each is handed a workload."""
 
 import importlib.util
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from racing import quantizers
 from racing.terms import Rules
 from racing.workload import Function, Tensors, Workload
 
@@ -20,6 +20,8 @@ class Task:
     rules: Rules
     #: Where the workload is as ONNX, for those that need it.
     onnx: Path
+    #: If it is to run in int8, a batch to calibrate with.
+    calibration: Tensors | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Contender:
     enter: Callable[[Task], Function]
     packages: tuple[str, ...] = ()
     reads_onnx: bool = False
+    #: What more it needs for int8, or None if it has no int8 for a model as it is.
+    int8_packages: tuple[str, ...] | None = ()
 
 
 def is_ours(contender: str) -> bool:
@@ -40,6 +44,8 @@ def our_options(contender: str, task: Task) -> dict[str, Any]:
         options["tune"] = "off"
     if contender == "tilestitch-tuned":
         options |= {"tune": "full", "freeze": not task.work.trains}
+    if task.calibration is not None:
+        options |= {"precision": "int8", "freeze": True}
     if task.rules.device == "cuda":
         options |= {"tf32": task.rules.tf32, "cuda_graphs": contender == "tilestitch-tuned"}
         if task.work.trains:  # Its attention is PyTorch's there, as Inductor's is.
@@ -71,7 +77,10 @@ def _onnxruntime(task: Task) -> Function:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(task.onnx, options, ["CPUExecutionProvider"])
+    path = task.onnx
+    if task.calibration is not None:
+        path = quantizers.for_onnxruntime(path, task.calibration)
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [it.name for it in session.get_inputs()]
     wanted = [session.get_outputs()[0].name]
 
@@ -83,13 +92,14 @@ def _onnxruntime(task: Task) -> Function:
 
 
 def _openvino(task: Task) -> Function:
-    # Where this cannot be imported, OpenVINO sends no statistics.
-    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-    import openvino  # noqa: PLC0415 (optional)
-
-    # It would otherwise round to bfloat16 on CPUs that have it.
-    config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    request = openvino.Core().compile_model(task.onnx, "CPU", config).create_infer_request()
+    core = quantizers.import_openvino().Core()
+    config: dict[str, Any] = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    if task.calibration is None:
+        # It would otherwise round to bfloat16 on CPUs that have it.
+        model, config["INFERENCE_PRECISION_HINT"] = task.onnx, "f32"
+    else:
+        model = quantizers.for_openvino(task.onnx, task.calibration)
+    request = core.compile_model(model, "CPU", config).create_infer_request()
 
     def run(*inputs: Tensor) -> Tensor:
         arrays = [it.numpy() for it in inputs]
@@ -100,10 +110,12 @@ def _openvino(task: Task) -> Function:
 
 CONTENDERS = {
     "eager": Contender(lambda task: task.work.module),
-    "inductor": Contender(_inductor),
-    "inductor-tuned": Contender(lambda task: _inductor(task, tuned=True)),
+    "inductor": Contender(_inductor, int8_packages=None),
+    "inductor-tuned": Contender(lambda task: _inductor(task, tuned=True), int8_packages=None),
     "onnxruntime": Contender(_onnxruntime, ("onnxruntime", "onnxscript"), reads_onnx=True),
-    "openvino": Contender(_openvino, ("openvino", "onnxscript"), reads_onnx=True),
+    "openvino": Contender(
+        _openvino, ("openvino", "onnxscript"), reads_onnx=True, int8_packages=("nncf",)
+    ),
     **{name: _ours(name) for name in ("tilestitch", "tilestitch-tuned", "tilestitch-untuned")},
 }
 
@@ -116,9 +128,16 @@ def export_onnx(task: Task, inputs: Tensors) -> None:
 def excuse(name: str, device: str, dtype: str, trains: bool) -> str | None:
     """Why a contender cannot take part, if it cannot."""
     contender = CONTENDERS[name]
-    if contender.reads_onnx and (device, dtype) != ("cpu", "float32"):
-        return "it races only in float32 on the CPU"
+    packages = contender.packages
+    if dtype == "int8":
+        if trains or device != "cpu":
+            return "int8 is for inference on a CPU"
+        if contender.int8_packages is None:
+            return "it has no int8 for a model as it is"
+        packages += contender.int8_packages
+    elif contender.reads_onnx and (device, dtype) != ("cpu", "float32"):
+        return "it races only in float32 and int8 on the CPU"
     if contender.reads_onnx and trains:
         return "it does not train"
-    missing = [it for it in contender.packages if importlib.util.find_spec(it) is None]
+    missing = [it for it in packages if importlib.util.find_spec(it) is None]
     return f"not installed: pip install {' '.join(missing)}" if missing else None

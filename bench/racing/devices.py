@@ -67,8 +67,11 @@ def library_limits(device: str, dtypes: list[str], side: int = 8192) -> Limits:
 
 def limits(device: str, dtypes: list[str]) -> Limits:
     if device == "cuda":
-        return library_limits(device, dtypes)
+        return library_limits(device, [it for it in dtypes if it != "int8"])
     import tilestitch  # noqa: PLC0415 (the peers can race without it)
 
     measured = tilestitch.measure_limits()
-    return Limits(measured.bytes_per_second, {"float32": measured.flops_per_second})
+    peaks = {"float32": measured.flops_per_second}
+    if "int8" in dtypes and measured.int8_ops_per_second:
+        peaks["int8"] = measured.int8_ops_per_second
+    return Limits(measured.bytes_per_second, peaks)

@@ -3,7 +3,7 @@
 import gc
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,7 +17,7 @@ from racing.workload import Function, Tensors, Workload, cast
 @dataclass
 class _Entered:
     task: contenders.Task
-    dtype: str
+    heat: Heat
     function: Function
     inputs: Tensors
     #: The tuning records that earlier heats left.
@@ -59,9 +59,12 @@ class Runner:
 
     def check(self) -> Check:
         it = self._entered
-        uses_tf32 = self._rules.tf32 and it.dtype == "float32"
-        unseen = self._draw(it.task.work, it.dtype)
-        return checking.check(it.task.work, it.function, unseen, "tf32" if uses_tf32 else it.dtype)
+        precision = "tf32" if self._rules.tf32 and it.heat.dtype == "float32" else it.heat.dtype
+        unseen = self._draw(it.task.work, it.heat.given_dtype)
+        check = checking.check(it.task.work, it.function, unseen, precision)
+        # The peers promise no accuracy in int8, so their error is shown and hardly judged.
+        is_excused = it.heat.is_quantized and not contenders.is_ours(self._contender)
+        return replace(check, allowed=1.0) if is_excused else check
 
     def lap(self, seconds: float) -> Lap:
         it, device = self._entered, self._rules.device
@@ -99,15 +102,16 @@ class Runner:
     def _start(self, work: Workload, heat: Heat) -> float:
         contender = contenders.CONTENDERS[self._contender]
         torch.set_grad_enabled(work.trains)
-        work.module.to(getattr(torch, heat.dtype))
-        inputs = self._draw(work, heat.dtype)
-        task = contenders.Task(work, self._rules, self._rules.scratch / f"{heat.workload}.onnx")
+        work.module.to(getattr(torch, heat.given_dtype))
+        inputs = self._draw(work, heat.given_dtype)
+        onnx = self._rules.scratch / f"{heat.workload}.onnx"
+        task = contenders.Task(work, self._rules, onnx, inputs if heat.is_quantized else None)
         if contender.reads_onnx:
             contenders.export_onnx(task, inputs)
         old_records = _tuning_records()
         devices.wait(self._rules.device)
         start = time.perf_counter()
-        self._entered = _Entered(task, heat.dtype, contender.enter(task), inputs, old_records)
+        self._entered = _Entered(task, heat, contender.enter(task), inputs, old_records)
         self._entered.call()
         devices.wait(self._rules.device)
         return time.perf_counter() - start

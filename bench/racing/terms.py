@@ -23,6 +23,15 @@ class Heat:
     workload: str
     dtype: str
 
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype == "int8"
+
+    @property
+    def given_dtype(self) -> str:
+        """Of the model and the inputs that contenders get. Each does its own quantising."""
+        return "float32" if self.is_quantized else self.dtype
+
     def __str__(self) -> str:
         return f"{self.workload}/{self.dtype}"
 

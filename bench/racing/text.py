@@ -20,6 +20,8 @@ def _row(record: Record, result: Result, eager: Result | None) -> str:
     cells = [f"{1e3 * seconds:10.4f} ms +-{(high - low) / 2 / seconds:4.0%}"]
     if eager:
         cells.append(f"{median_seconds(eager) / seconds:5.2f}x eager")
+    if result.check:
+        cells.append(f"error {result.check.error:7.1e}")
     cells.append(f"cold {result.cold_seconds:5.1f} s")
     if share := record.share_of_copy(result):
         cells.append(f"{share:4.0%} of copy")

@@ -39,6 +39,7 @@ class Benchmark:
     label: str
     cold_seconds: float | None
     warm_seconds: float | None
+    relative_error: float
     kernels: list[Kernel]
     landscapes: list[Landscape]
 
@@ -112,6 +113,9 @@ def _benchmark(name: str, rows: list[Fields], extras: Fields) -> Benchmark:
         label=middle.text("label", ""),
         cold_seconds=middle.optional_amount("cold_seconds"),
         warm_seconds=middle.optional_amount("warm_seconds"),
+        relative_error=middle.amount("relative_error", may_be_zero=True)
+        if middle.has("relative_error")
+        else 0,
         kernels=kernels,
         landscapes=[_landscape(it) for it in about("tuning")],
     )

@@ -25,7 +25,7 @@ def results(commit=1, hardware="one box", times=STEADY, ours=1.0, peer=2.0, heat
     rows = [
         {"name": f"{heat}/{contender}", "run_type": "iteration", "heat": heat}
         | {"contender": contender, "real_time": factor * it, "time_unit": "us"}
-        | {"cold_seconds": 3, "warm_seconds": 0.5}
+        | {"cold_seconds": 3, "warm_seconds": 0.5, "relative_error": 1e-6 * factor}
         for contender, factor in (("inductor", peer), ("tilestitch", ours))
         for it in times
     ]
@@ -199,6 +199,7 @@ def page(tmp_path_factory):
 def test_the_page_draws_every_chart(page):
     assert "inductor (geometric mean 2.00x)" in page.texts["speed"]
     assert (page.marks("roofline"), page.marks("bandwidth"), page.marks("starts")) == (2, 1, 4)
+    assert page.marks("error") == 2
     assert "400 GFLOP/s" in page.texts["roofline"]
     assert {"100 µs, chosen", "200 µs", "rejected"} <= set(page.texts["tuning"])
 

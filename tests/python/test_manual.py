@@ -67,6 +67,7 @@ GIVEN = {
         "w": torch.ones(6, 4),
         "model": mlp(),
     },
+    "precision": dict,
     "python": for_python,
     "saved": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert(), Dim=Dim),
 }

@@ -3,6 +3,7 @@
 import logging
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -173,6 +174,16 @@ def test_precisions_do_not_share_plans_or_packed_weights(tmp_path):
         for it in ("full", "int8", "full", "int8")
     ]
     assert errors[0] == errors[2] < 1e-6 < errors[1] == errors[3] < 0.015
+
+
+def test_a_loaded_program_lets_go_of_the_original_weights(tmp_path):
+    layer, x, path = nn.Linear(1024, 2048), torch.randn(4, 1024), tmp_path / "layer.tsg"
+    tilestitch.export(layer, (x,), path)
+    program = tilestitch.load(path, precision="int8")
+    assert error_of(torch.from_numpy(program(x)[0]), layer(x)) < 0.015
+    mapping = re.escape(str(path.with_suffix(".safetensors")))
+    found = re.search(rf"{mapping}\n.*?Rss: +(\d+) kB", Path("/proc/self/smaps").read_text(), re.S)
+    assert 1024 * int(found[1]) < layer.weight.nbytes / 3
 
 
 def test_a_record_is_warmed_at_its_precision(tmp_path):

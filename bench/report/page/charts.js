@@ -36,6 +36,34 @@ function drawSpeed(machine, contender) {
   });
 }
 
+const workloadOf = (benchmark) => benchmark.heat.split("/")[0];
+const withError = (machine) => machine.latest.filter((it) => it.heat && it.relative_error > 0);
+
+function drawError(machine, workload) {
+  const raced = withError(machine).filter((it) => workloadOf(it) === workload);
+  if (raced.length === 0) return say("error", "No race has measured an error.");
+  const traces = contendersIn(raced).map((name) => {
+    const own = raced.filter((it) => it.contender === name);
+    return {
+      name: plain(name),
+      mode: "markers+text",
+      x: own.map((it) => it.relative_error),
+      y: own.map((it) => 1 / it.seconds),
+      text: own.map((it) => plain(dtypeOf(it))),
+      textposition: "top center",
+      hovertext: own.map((it) =>
+        tooltip(it.name, duration(it.seconds), `error ${it.relative_error.toPrecision(2)}`),
+      ),
+      marker: { color: colourOf(name), size: 10 },
+    };
+  });
+  draw("error", traces, {
+    height: 420,
+    xaxis: { type: "log", title: { text: "relative error" }, exponentformat: "power" },
+    yaxis: { title: { text: "calls a second" }, rangemode: "tozero" },
+  });
+}
+
 function kernelsOf(machine, dtype) {
   return machine.latest
     .filter((it) => dtypeOf(it) === dtype)

@@ -43,6 +43,8 @@ function showMachine(machine) {
     `${count(files, "file")} from ${count(commits.length, "commit")}, up to ${commits.at(-1)}.`;
   const ours = contendersIn(latest.filter((it) => it.ours && it.heat)).toSorted();
   menu("ours", ours, String, (contender) => drawSpeed(machine, contender));
+  const workloads = distinct(withError(machine).map(workloadOf));
+  menu("workload", workloads, String, (workload) => drawError(machine, workload));
   const dtypes = distinct(latest.filter((it) => it.kernels.length > 0).map(dtypeOf));
   menu("dtype", dtypes, String, (dtype) => drawRoofline(machine, dtype));
   drawStarts(machine);
