@@ -54,6 +54,9 @@ class Pipeline {
     const auto lay_out = [&](const Graph& it) {
       return ir::put_channels_last(it, weights_, target_);
     };
+    const auto integers = [&](const Graph& it) {
+      return ir::find_integer_products(it, weights_, target_);
+    };
     const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
@@ -66,6 +69,7 @@ class Pipeline {
       const auto quantize = [&](const Graph& it) { return ir::quantize_products(it, target_); };
       graph = pass("quantize.tsg", quantize, graph);
     }
+    graph = pass("integer-products.tsg", integers, graph);
     graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
     return pass("tidy.tsg", tidy, graph);

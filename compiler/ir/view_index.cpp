@@ -86,7 +86,7 @@ bool is_windows(const Node& node) {
 
 bool widens(Value value) {
   return value.op() == Op::cast && value.dtype() == DType::f32 &&
-         is_half(value.node->operands[0].dtype());
+         (is_half(value.node->operands[0].dtype()) || value.node->operands[0].dtype() == DType::i8);
 }
 
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,

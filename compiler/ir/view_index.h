@@ -19,7 +19,7 @@ Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilati
 /// Whether the node is such a view. It then notes its `steps` and its `dilation`.
 bool is_windows(const Node& node);
 
-/// Whether it casts a 16-bit float to f32, which a kernel can do as it reads.
+/// Whether it casts a 16-bit float or an i8 to f32, which a kernel can do as it reads.
 bool widens(Value value);
 
 /// A batch of matrices as plain strides into memory.

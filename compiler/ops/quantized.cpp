@@ -19,16 +19,34 @@ Value integer(Value beside, std::int64_t number) {
   return literal(beside.graph(), number, DType::i32);
 }
 
+/// What each row of a product gains if kZeroPoint is added to its left operand.
+Value share_of_zero_point(Value right) {
+  return cast(reduce(Op::add, right, {0}, false), DType::i32) * integer(right, kZeroPoint);
+}
+
 }  // namespace
+
+bool fits_an_engine(const Sym& depth, const Sym& columns) {
+  constexpr std::int64_t kDeepest = std::numeric_limits<std::int32_t>::max() / (256 * kZeroPoint);
+  return depth.is_constant() && columns.is_constant() && depth != 0 && depth.constant() <= kDeepest;
+}
+
+Value byte_matmul(Value left, Value right, const Target& target) {
+  const Engine& engine = *int8_engine(target);
+  const Sym padding = mod(-left.size(1), engine.terms);
+  left = pad(left, {0, 0}, {0, padding}, 0.0);
+  right = pad(right, {0, 0}, {padding, 0}, 0.0);
+  if (left.dtype() == DType::u8 || engine.left != DType::u8)
+    return packed_matmul(cast(left, engine.left), right, target);
+  const Value shifted = cast(cast(left, DType::i32) + integer(left, kZeroPoint), DType::u8);
+  return packed_matmul(shifted, right, target) - share_of_zero_point(right);
+}
 
 bool quantizing_pays(const Sym& depth, const Sym& columns) {
   // Quantising a vector takes about 25 instructions, and each column saves less than one.
   constexpr std::int64_t kFewestColumns = 48;
-  // With room for padding. Only the final sum must fit, since integers wrap.
-  constexpr std::int64_t kDeepest =
-      std::numeric_limits<std::int32_t>::max() / (2 * kHighest * kHighest);
-  return provably_at_most(ir::kHadamardBlock, depth) && provably_at_most(depth, kDeepest) &&
-         provably_at_most(kFewestColumns, columns);
+  return fits_an_engine(depth, columns) && depth.constant() >= ir::kHadamardBlock &&
+         columns.constant() >= kFewestColumns;
 }
 
 Quantized quantize(Value x, DType dtype) {
@@ -57,10 +75,9 @@ Quantized quantize(Value x, DType dtype) {
 Value quantized_matmul(Value left, Value weight, const Target& target) {
   const Sym& columns = weight.size(0);
   const auto [integers, scales] = quantize(weight, DType::i8);
-  const Value rows = reshape(integers, {columns, left.size(1)});
-  Value sums = packed_matmul(left, transpose(rows, 0, 1), target);
-  if (left.dtype() == DType::u8)
-    sums = sums - cast(reduce(Op::add, rows, {1}, false), DType::i32) * integer(left, kZeroPoint);
+  const Value right = transpose(reshape(integers, {columns, left.size(1)}), 0, 1);
+  Value sums = packed_matmul(left, right, target);
+  if (left.dtype() == DType::u8) sums = sums - share_of_zero_point(right);
   return cast(sums, DType::f32) * reshape(scales, {columns});
 }
 

@@ -12,8 +12,14 @@ struct Quantized {
   Value scales;  ///< One for each index of the first axis. Its other axes have size 1.
 };
 
+/// Whether an engine can multiply bytes of these sizes. Its sums have 32 bits.
+bool fits_an_engine(const Sym& depth, const Sym& columns);
+
+/// The exact product, in i32, of a matrix of u8 or i8 and one of i8, on the engine of `target`.
+Value byte_matmul(Value left, Value right, const Target& target);
+
 /// Whether a product of this depth, with this many columns, saves more than it takes to quantise
-/// its left operand. It is false too if the sums could overflow.
+/// its left operand.
 bool quantizing_pays(const Sym& depth, const Sym& columns);
 
 /// Pads the last axis with zeros, rotates it if it fills a block, and rounds the result.

@@ -47,6 +47,8 @@ Value to_keep(Value value, bool is_read_by_vectors, bool is_right_factor) {
         value.rank() < value.node->operands[0].rank() && !is_broadcast(value))
       break;
     if (is_read_by_vectors && value.op() == Op::permute) break;
+    // No product widens bytes as it reads them.
+    if (!is_read_by_vectors && value.node->operands[0].dtype() == DType::i8 && widens(value)) break;
     value = value.node->operands[0];
   }
   return value;

@@ -47,6 +47,9 @@ Graph put_channels_last(const Graph& graph, Weights weights, const Target& targe
 /// engine for them.
 Graph quantize_products(const Graph& graph, const Target& target);
 
+/// Gives the products of bytes that a program comes with to the target's engine, if it has one.
+Graph find_integer_products(const Graph& graph, Weights weights, const Target& target);
+
 /// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so
 /// that threads can share it.
 Graph split_reductions(const Graph& graph, const Target& target);

@@ -68,7 +68,7 @@ std::optional<Value> widening_of_view(const Node& node, const std::vector<Value>
     source = source.node->operands[0];
   }
   if (views.empty()) return std::nullopt;
-  Value wide = ops::widen(source);
+  Value wide = ops::cast(source, DType::f32);
   for (; !views.empty(); views.pop_back()) {
     const Node& view = *views.back();
     wide = wide.graph().add(view.op, {wide}, view.attributes, {DType::f32, view.type().shape});

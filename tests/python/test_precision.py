@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import assert_close, compiled, launched
+from helpers import assert_close, compiled, launched, whole_numbers
 from torch import nn
 
 import tilestitch
@@ -140,7 +140,7 @@ def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
         return sum(it.launches for it in profile.kernels if word in it.name)
 
     assert launches("matmul") == launches(" in int8") == 12
-    # Queries, keys and values share one operand, and only attention's result has a kernel to itself.
+    # Queries, keys and values share one operand. Only attention's result has a kernel to itself.
     assert (launches("hadamard"), launches(", hadamard")) == (8, 2)
 
 
@@ -194,6 +194,47 @@ def test_a_record_is_warmed_at_its_precision(tmp_path):
     torch._dynamo.reset()
     warmed = compiled(layer, precision="int8", cache_dir=cache, compile="error")
     assert_close(warmed(x), expected)
+
+
+class Bytes(nn.Module):
+    def __init__(self, depth, columns):
+        super().__init__()
+        self.weight = nn.Buffer(torch.randint(-128, 128, (columns, depth), dtype=torch.int8))
+
+    def forward(self, x):
+        return (
+            x @ self.weight.t().float()
+            if x.is_floating_point()
+            else torch._int_mm(x, self.weight.t())
+        )
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v3", "x86-64"])
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_products_of_bytes_are_exact_and_run_on_the_engine(dtype, freeze, target):
+    layer = Bytes(67, 21)
+    fast = compiled(layer, freeze=freeze, target=target)
+    for rows in (1, 19, 30):
+        x = torch.randint(256, (rows, 67)).to(dtype)
+        assert torch.equal(fast(x), x.int() @ layer.weight.t().int())
+        has_engine = target != "x86-64" and (freeze or rows > 1)
+        assert bool(integer_products(launched(fast, x))) == has_engine
+
+
+def test_a_saved_product_of_bytes_runs_on_the_engine(tmp_path):
+    layer, x = Bytes(64, 32), torch.randint(256, (5, 64)).to(torch.int8)
+    tilestitch.export(layer, (x,), tmp_path / "bytes.tsg")
+    program = tilestitch.load(tmp_path / "bytes.tsg")
+    assert torch.equal(torch.from_numpy(program(x)[0]), layer(x))
+    assert integer_products(launched(program, x))
+
+
+def test_one_row_reads_frozen_bytes_as_they_are():
+    layer, x = Bytes(256, 64), whole_numbers(1, 256)
+    with tilestitch.Profile() as profile:
+        assert torch.equal(compiled(layer, freeze=True)(x), layer(x))
+    assert sum(it.bytes for it in profile.kernels) < 2 * layer.weight.nbytes
 
 
 def test_bad_options_are_refused():

@@ -18,6 +18,13 @@ def _matmul(_: Call, a: Value, b: Value) -> Value:
     return _core.matmul(a, b)
 
 
+@rule(aten._int_mm.default)
+def _integer_matmul(call: Call, a: Value, b: Value) -> Value:
+    if not call.examples[0].is_cpu:
+        raise CannotLowerError("a GPU has no engine for integers yet")
+    return _core.matmul(_core.cast(a, call.dtype), _core.cast(b, call.dtype))
+
+
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def _add_matmul(
     call: Call, bias: Value, a: Value, b: Value, *, beta: Operand = 1, alpha: Operand = 1
