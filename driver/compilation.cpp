@@ -28,7 +28,7 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
       stored ? warming && !metadata_.is_warmed : !dumper && settings.compile == Policy::allow;
   metadata_.is_warmed |= warming.has_value();
   store_.emplace(settings, metadata_.target);
-  const ir::Weights weights = weights_for(settings, metadata_.target);
+  const ir::Weights weights = weights_for(graph, settings, metadata_.target);
   if (stored) {
     module_ = plans_.open(*stored);
     return;

@@ -1,5 +1,6 @@
 #include "driver/pipeline.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/check.h"
@@ -135,16 +136,31 @@ class Pipeline {
 
 }  // namespace
 
-ir::Weights weights_for(const Settings& settings, const Target& target) {
-  if (settings.precision == Precision::int8) {
-    if (int8_engine(target)) return ir::Weights::quantized;
+ir::Weights weights_for(const Graph& graph, const Settings& settings, const Target& target) {
+  if (settings.precision == Precision::full)
+    return settings.freeze ? ir::Weights::frozen : ir::Weights::as_given;
+  if (int8_engine(target) == nullptr) {
     warn_once(
         "int8 on " + target.cpu,
         fmt::format("the target '{}' has no engine for int8, so it computes in full precision",
                     name_of(target)),
         settings.log);
+    return ir::Weights::frozen;
   }
-  return settings.freeze ? ir::Weights::frozen : ir::Weights::as_given;
+  const auto multiplies = [](const auto& it) {
+    return it->op == ir::Op::matmul || it->op == ir::Op::convolution;
+  };
+  const auto is_weight = [](ir::Value it) { return it.node->has("weight"); };
+  if (std::ranges::any_of(graph.nodes(), multiplies) &&
+      std::ranges::none_of(graph.inputs(), is_weight)) {
+    write_log(
+        LogLevel::warning,
+        "a graph has products but no weights to quantise, so it computes in full precision. In "
+        "PyTorch, weights are the parameters of a model that was made outside inference mode, in a "
+        "call that records no gradients, as under torch.no_grad()",
+        settings.log);
+  }
+  return ir::Weights::quantized;
 }
 
 Planned run_pipeline(const Graph& graph, ir::Weights weights, const Target& target, Dump& dump,

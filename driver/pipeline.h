@@ -26,8 +26,8 @@ struct Planned {
   std::vector<Kernels> kernels;  ///< By part.
 };
 
-/// It warns if the target has no engine for the precision that the settings ask for.
-ir::Weights weights_for(const Settings& settings, const Target& target);
+/// It warns if the target or the graph does not allow the precision that the settings ask for.
+ir::Weights weights_for(const ir::Graph& graph, const Settings& settings, const Target& target);
 
 /// Runs the passes in order.
 Planned run_pipeline(const ir::Graph& graph, ir::Weights weights, const Target& target, Dump& dump,

@@ -54,7 +54,13 @@ Value quantized_convolution(const ir::Node& convolution, Value x, Value weight,
 bool quantizing_pays(const ir::Node& convolution) {
   const Value weight = convolution.operands[1];
   const Sym window = element_count(spatial(weight.shape()));
-  return weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
+  // One scale for all pixels needs the rotation, unless they are the colours of a picture. And it
+  // would let the end of a sequence change its start.
+  constexpr std::int64_t kMostColours = 4;
+  const bool is_image =
+      weight.rank() > 3 && (provably_at_most(ir::kHadamardBlock, weight.size(1)) ||
+                            provably_at_most(weight.size(1), kMostColours));
+  return is_image && weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
          provably_at_most(element_count(convolution.get<Shape>("steps")) + 1, window) &&
          quantizing_pays(window * weight.size(1), weight.size(0));
 }

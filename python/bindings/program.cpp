@@ -207,7 +207,6 @@ void bind_program(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::new_([](const OptionTexts& texts) { return resolve(options_from(texts)); }))
       .def_ro("freeze", &Settings::freeze)
-      .def_prop_ro("quantizes", [](const Settings& it) { return it.precision == Precision::int8; })
       .def_prop_ro("allows_fallback",
                    [](const Settings& it) { return it.fallback == Policy::allow; })
       .def("for_gpu", [](const Settings& it, int gpu) { return for_device(it, Device::cuda(gpu)); })

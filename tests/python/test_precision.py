@@ -47,6 +47,36 @@ def test_a_linear_layer(shape, target):
     assert len(integer_products(kernels)) == 1
 
 
+@pytest.mark.parametrize(
+    "multiply",
+    [
+        lambda layer, x: layer(x.transpose(1, 2)),
+        lambda layer, x: layer(x[:, 1:, None].expand(-1, -1, 3, -1)),
+        lambda layer, x: torch.einsum("bsd,ed->bse", x, layer.weight),
+        lambda layer, x: layer.weight @ x,
+        lambda layer, x: layer.weight[8:] @ x[0],
+    ],
+    ids=["transposed", "expanded", "einsum", "weights on the left", "sliced weights"],
+)
+def test_products_in_other_spellings(multiply):
+    layer = nn.Linear(64, 80).requires_grad_(False)
+    fast = compiled(lambda x: multiply(layer, x), precision="int8")
+    for batch in (2, 3):
+        x = torch.randn(batch, 64, 64)
+        assert error_of(fast(x), multiply(layer, x)) < 0.015
+        assert len(integer_products(launched(fast, x))) == 1
+
+
+@pytest.mark.parametrize("channels", [1, 32, 64])
+def test_the_end_of_a_sequence_does_not_change_its_start(channels):
+    layer, x = nn.Conv1d(channels, 64, 64 // channels + 2), torch.randn(1, channels, 200)
+    assert integer_products(check_quantized(layer, x))
+    fast = compiled(layer, precision="int8")
+    before = fast(x)
+    x[..., -1] *= 1000
+    assert torch.equal(fast(x)[..., :-1], before[..., :-1])
+
+
 def test_sixteen_bit_models_keep_their_dtype():
     layer, x = nn.Linear(128, 64).bfloat16(), torch.randn(9, 128).bfloat16()
     assert integer_products(check_quantized(layer, x))
@@ -84,7 +114,7 @@ def test_convolutions(make_layer):
 
 @pytest.mark.parametrize(
     ("layer", "shape"),
-    [(nn.Linear(96, 50), (4, 96)), (nn.Conv1d(64, 50, 3), (4, 64, 9))],
+    [(nn.Linear(96, 50), (4, 96)), (nn.Conv2d(64, 50, 3), (4, 64, 5, 5))],
     ids=["rows", "images"],
 )
 def test_an_answer_does_not_depend_on_the_rest_of_its_batch(layer, shape):
@@ -235,6 +265,19 @@ def test_one_row_reads_frozen_bytes_as_they_are():
     with tilestitch.Profile() as profile:
         assert torch.equal(compiled(layer, freeze=True)(x), layer(x))
     assert sum(it.bytes for it in profile.kernels) < 2 * layer.weight.nbytes
+
+
+def test_a_flag_for_int8_beats_a_manifest_that_does_not_freeze(tmp_path):
+    tilestitch.export(nn.Linear(64, 64), (torch.randn(4, 64),), tmp_path / "layer.tsg")
+    manifest = tmp_path / "layer.toml"
+    manifest.write_text('version = 1\n[[graph]]\npath = "layer.tsg"\nfreeze = false\n')
+    cache = tmp_path / "cache"
+    command = ["tilestitch", "warm", manifest, "--precision", "int8", "--cache-dir", cache]
+    subprocess.run(command, check=True)
+    program = tilestitch.load(
+        tmp_path / "layer.tsg", precision="int8", cache_dir=cache, compile="error"
+    )
+    assert integer_products(launched(program, torch.randn(4, 64)))
 
 
 def test_bad_options_are_refused():

@@ -1,7 +1,6 @@
 """The entry point that ``torch.compile(backend="tilestitch")`` finds."""
 
 import functools
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,18 +43,6 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.S
     return _core.Settings(option_texts(given)), lowering
 
 
-def _warn_of_unfrozen_weights(arguments: Sequence[Any]) -> None:
-    weights = [it for it in arguments if isinstance(it, torch.nn.Parameter)]
-    tensors = [it for it in arguments if isinstance(it, torch.Tensor)]
-    if weights and torch.is_grad_enabled() and any(it.requires_grad for it in tensors):
-        cause = "gradients are recorded; call the model under torch.no_grad()"
-    elif any(map(is_unversioned, weights)):
-        cause = "they were made in inference mode; load the model outside it"
-    else:
-        return
-    logging.getLogger("tilestitch").warning("weights are not quantised, because %s", cause)
-
-
 def _boxed(call: direct.Call) -> direct.Call:
     """Tells AOTAutograd to pass one list."""
     boxed = functools.partial(call)
@@ -87,8 +74,6 @@ class _Compilation:
         self.programs: list[Program] = []
 
     def run(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
-        if self._settings.quantizes:
-            _warn_of_unfrozen_weights(arguments)
         return with_real_zeros(self._compile(module, arguments), arguments)
 
     def _compile(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
