@@ -60,9 +60,11 @@ bool quantizing_pays(const ir::Node& convolution) {
   const bool is_image =
       weight.rank() > 3 && (provably_at_most(ir::kHadamardBlock, weight.size(1)) ||
                             provably_at_most(weight.size(1), kMostColours));
+  const Sym step = element_count(convolution.get<Shape>("steps"));
   return is_image && weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
-         provably_at_most(element_count(convolution.get<Shape>("steps")) + 1, window) &&
-         quantizing_pays(window * weight.size(1), weight.size(0));
+         window.is_constant() && window.constant() > step.constant() &&
+         quantizing_pays(window * weight.size(1), weight.size(0),
+                         window.constant() / step.constant());
 }
 
 Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight, Filters filters,

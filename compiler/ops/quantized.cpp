@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/number.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
@@ -42,11 +43,17 @@ Value byte_matmul(Value left, Value right, const Target& target) {
   return packed_matmul(shifted, right, target) - share_of_zero_point(right);
 }
 
-bool quantizing_pays(const Sym& depth, const Sym& columns) {
-  // Quantising a vector takes about 25 instructions, and each column saves less than one.
-  constexpr std::int64_t kFewestColumns = 48;
-  return fits_an_engine(depth, columns) && depth.constant() >= ir::kHadamardBlock &&
-         columns.constant() >= kFewestColumns;
+bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses) {
+  // For one row, in multiply-adds of f32, as measured with VNNI. They do not follow the target, so
+  // that every CPU quantises the same products.
+  constexpr std::int64_t kSpeedUp = 4;
+  constexpr std::int64_t kPerRow = 1600;
+  constexpr std::int64_t kPerElement = 32;
+  constexpr std::int64_t kPerResult = 8;
+  if (!fits_an_engine(depth, columns) || depth.constant() < ir::kHadamardBlock) return false;
+  const std::int64_t padded = round_up(depth.constant(), ir::kHadamardBlock);
+  const std::int64_t saved = depth.constant() - padded / kSpeedUp - kPerResult;
+  return columns.constant() > (kPerRow + kPerElement * padded) / uses / saved;
 }
 
 Quantized quantize(Value x, DType dtype) {

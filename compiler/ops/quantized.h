@@ -19,8 +19,8 @@ bool fits_an_engine(const Sym& depth, const Sym& columns);
 Value byte_matmul(Value left, Value right, const Target& target);
 
 /// Whether a product of this depth, with this many columns, saves more than it takes to quantise
-/// its left operand.
-bool quantizing_pays(const Sym& depth, const Sym& columns);
+/// its left operand. Each element that is quantised is in `uses` of its rows.
+bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses = 1);
 
 /// Pads the last axis with zeros, rotates it if it fills a block, and rounds the result.
 Quantized quantize(Value x, DType dtype);

@@ -43,7 +43,7 @@ def check_quantized(model, x, most_error=0.015, **options):
 @pytest.mark.parametrize("target", ["host", "x86-64-v3"])
 @pytest.mark.parametrize("shape", [(1, 64), (3, 7, 200), (70, 1024)])
 def test_a_linear_layer(shape, target):
-    kernels = check_quantized(nn.Linear(shape[-1], 75), torch.randn(shape), target=target)
+    kernels = check_quantized(nn.Linear(shape[-1], 105), torch.randn(shape), target=target)
     assert len(integer_products(kernels)) == 1
 
 
@@ -59,7 +59,7 @@ def test_a_linear_layer(shape, target):
     ids=["transposed", "expanded", "einsum", "weights on the left", "sliced weights"],
 )
 def test_products_in_other_spellings(multiply):
-    layer = nn.Linear(64, 80).requires_grad_(False)
+    layer = nn.Linear(64, 112).requires_grad_(False)
     fast = compiled(lambda x: multiply(layer, x), precision="int8")
     for batch in (2, 3):
         x = torch.randn(batch, 64, 64)
@@ -69,7 +69,7 @@ def test_products_in_other_spellings(multiply):
 
 @pytest.mark.parametrize("channels", [1, 32, 64])
 def test_the_end_of_a_sequence_does_not_change_its_start(channels):
-    layer, x = nn.Conv1d(channels, 64, 64 // channels + 2), torch.randn(1, channels, 200)
+    layer, x = nn.Conv1d(channels, 160, 64 // channels + 2), torch.randn(1, channels, 200)
     assert integer_products(check_quantized(layer, x))
     fast = compiled(layer, precision="int8")
     before = fast(x)
@@ -78,7 +78,7 @@ def test_the_end_of_a_sequence_does_not_change_its_start(channels):
 
 
 def test_sixteen_bit_models_keep_their_dtype():
-    layer, x = nn.Linear(128, 64).bfloat16(), torch.randn(9, 128).bfloat16()
+    layer, x = nn.Linear(128, 96).bfloat16(), torch.randn(9, 128).bfloat16()
     assert integer_products(check_quantized(layer, x))
     assert compiled(layer, precision="int8")(x).dtype == torch.bfloat16
 
@@ -98,8 +98,8 @@ def test_the_rotation_tames_a_mean_and_an_outlier(spoil):
         lambda: nn.Conv2d(64, 50, 3, padding=1),
         lambda: nn.Conv2d(80, 48, (3, 2), stride=(2, 1), dilation=(1, 2)),
         lambda: nn.Conv2d(3, 64, 7, stride=2, padding=3),
-        lambda: nn.Conv2d(64, 64, 1, stride=2),
-        lambda: nn.Conv2d(5, 64, 4, stride=4),
+        lambda: nn.Conv2d(64, 128, 1, stride=2),
+        lambda: nn.Conv2d(5, 160, 4, stride=4),
     ],
     ids=["plain", "padded channels", "few channels", "pointwise", "patches"],
 )
@@ -114,12 +114,13 @@ def test_convolutions(make_layer):
 
 @pytest.mark.parametrize(
     ("layer", "shape"),
-    [(nn.Linear(96, 50), (4, 96)), (nn.Conv2d(64, 50, 3), (4, 64, 5, 5))],
+    [(nn.Linear(96, 150), (4, 96)), (nn.Conv2d(64, 50, 3), (4, 64, 5, 5))],
     ids=["rows", "images"],
 )
 def test_an_answer_does_not_depend_on_the_rest_of_its_batch(layer, shape):
     fast, x = compiled(layer, precision="int8"), torch.randn(shape)
     alone = fast(x)[0]
+    assert integer_products(launched(fast, x))
     for spoiler in (1e30, torch.inf, -torch.inf, torch.nan):
         x[1].view(-1)[40] = spoiler
         result = fast(x)
@@ -129,34 +130,36 @@ def test_an_answer_does_not_depend_on_the_rest_of_its_batch(layer, shape):
 
 
 def test_a_weight_that_is_not_finite_spoils_only_its_column():
-    layer = nn.Linear(64, 48)
+    layer = nn.Linear(64, 100)
     layer.weight[3, 9], layer.weight[5, 0] = torch.nan, torch.inf
     x = torch.randn(6, 64)
-    assert torch.equal(compiled(layer, precision="int8")(x).isfinite(), layer(x).isfinite())
+    fast = compiled(layer, precision="int8")
+    assert torch.equal(fast(x).isfinite(), layer(x).isfinite())
+    assert integer_products(launched(fast, x))
 
 
 @pytest.mark.parametrize("scale", [0, 1e-30, 1e15])
 def test_rows_of_any_magnitude(scale):
-    layer, x = nn.Linear(64, 48, bias=False), torch.randn(5, 64)
+    layer, x = nn.Linear(64, 100, bias=False), torch.randn(5, 64)
     result = compiled(layer, precision="int8")(x * scale)
-    assert error_of(result / scale, layer(x)) < 0.015 if scale else not result.any()
+    assert 1e-3 < error_of(result / scale, layer(x)) < 0.015 if scale else not result.any()
 
 
 def test_what_would_not_gain_stays_in_full_precision():
     def fn(x, y):
         return narrow(x), shallow(x[:, :40]), wide(x.double()), x @ y
 
-    narrow, shallow, wide = nn.Linear(64, 10), nn.Linear(40, 64), nn.Linear(64, 64).double()
+    narrow, shallow, wide = nn.Linear(64, 10), nn.Linear(40, 400), nn.Linear(64, 128).double()
     x, y = torch.randn(8, 64), torch.randn(64, 64)
     assert_close(compiled(fn, precision="int8")(x, y), fn(x, y))
 
 
 def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
     config = transformers.BertConfig(
-        hidden_size=64,
+        hidden_size=128,
         num_hidden_layers=2,
         num_attention_heads=2,
-        intermediate_size=128,
+        intermediate_size=256,
         vocab_size=99,
     )
     model = transformers.BertModel(config, add_pooling_layer=False).eval()
@@ -175,18 +178,18 @@ def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
 
 
 def test_the_profile_holds_integer_products_against_their_own_peak():
-    fast, x = compiled(nn.Linear(64, 64), precision="int8"), torch.randn(4, 64)
+    fast, x = compiled(nn.Linear(64, 128), precision="int8"), torch.randn(4, 64)
     with tilestitch.Profile() as profile:
         fast(x)
     assert re.search(r"and [1-9]\d* GOP/s in int8", str(profile))
 
 
 def test_changed_weights_are_quantised_again():
-    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    layer, x = nn.Linear(64, 128), torch.randn(4, 64)
     fast = compiled(layer, precision="int8")
     fast(x)
     layer.weight.mul_(-3)
-    assert error_of(fast(x), layer(x)) < 0.015
+    assert 1e-3 < error_of(fast(x), layer(x)) < 0.015
 
 
 def test_tuning_keeps_the_answer():
@@ -197,7 +200,7 @@ def test_tuning_keeps_the_answer():
 
 
 def test_precisions_do_not_share_plans_or_packed_weights(tmp_path):
-    layer, x, path = nn.Linear(64, 64), torch.randn(4, 64), tmp_path / "layer.tsg"
+    layer, x, path = nn.Linear(64, 128), torch.randn(4, 64), tmp_path / "layer.tsg"
     tilestitch.export(layer, (x,), path)
     errors = [
         error_of(torch.from_numpy(tilestitch.load(path, precision=it)(x)[0]), layer(x))
@@ -217,7 +220,7 @@ def test_a_loaded_program_lets_go_of_the_original_weights(tmp_path):
 
 
 def test_a_record_is_warmed_at_its_precision(tmp_path):
-    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    layer, x = nn.Linear(64, 128), torch.randn(4, 64)
     expected = compiled(layer, precision="int8", record=tmp_path / "record")(x)
     cache = tmp_path / "cache"
     subprocess.run(["tilestitch", "warm", tmp_path / "record", "--cache-dir", cache], check=True)
@@ -268,7 +271,7 @@ def test_one_row_reads_frozen_bytes_as_they_are():
 
 
 def test_a_flag_for_int8_beats_a_manifest_that_does_not_freeze(tmp_path):
-    tilestitch.export(nn.Linear(64, 64), (torch.randn(4, 64),), tmp_path / "layer.tsg")
+    tilestitch.export(nn.Linear(64, 128), (torch.randn(4, 64),), tmp_path / "layer.tsg")
     manifest = tmp_path / "layer.toml"
     manifest.write_text('version = 1\n[[graph]]\npath = "layer.tsg"\nfreeze = false\n')
     cache = tmp_path / "cache"
@@ -281,7 +284,7 @@ def test_a_flag_for_int8_beats_a_manifest_that_does_not_freeze(tmp_path):
 
 
 def test_bad_options_are_refused():
-    layer, x = nn.Linear(64, 64), torch.randn(4, 64)
+    layer, x = nn.Linear(64, 128), torch.randn(4, 64)
     with pytest.raises(Exception, match="'int3', but must be one of: full, int8"):
         compiled(layer, precision="int3")(x)
     with pytest.raises(Exception, match="'freeze' cannot be false"):
@@ -291,7 +294,7 @@ def test_bad_options_are_refused():
 @pytest.mark.parametrize("cause", ["no_grad", "inference mode", "no engine"])
 def test_a_warning_tells_why_nothing_is_quantised(cause, caplog):
     with torch.inference_mode(cause == "inference mode"):
-        layer = nn.Linear(64, 64)
+        layer = nn.Linear(64, 128)
     x, target = torch.randn(4, 64), "x86-64" if cause == "no engine" else "host"
     with torch.set_grad_enabled(cause == "no_grad"), caplog.at_level(logging.WARNING):
         assert_close(compiled(layer, precision="int8", target=target)(x), layer(x))

@@ -122,7 +122,7 @@ def test_memory_bound_kernels_for_a_gpu_move_far_more_than_its_cache(tmp_path):
 
 
 def test_in_int8_ours_is_quantised_and_held_to_a_bound(rules, monkeypatch):
-    layer = torch.nn.Linear(64, 64).eval()
+    layer = torch.nn.Linear(64, 128).eval()
     entry = replace(catalog.CATALOG["matmul"], make=lambda *_: Workload(layer, normal((5, 64))))
     monkeypatch.setitem(catalog.CATALOG, "matmul", entry)
     ours, eager = Runner("tilestitch", rules), Runner("eager", rules)
