@@ -134,7 +134,12 @@ void lengthen_last_loop(const Kernel& kernel, Shape& loops, const Bindings& typi
     return std::tuple(extent >= 4 * kShort, std::ranges::any_of(kernel.instructions, walks),
                       extent);
   };
-  if (loops.size() < 2 || !provably_at_most(loops.back().extent(), kShort - 1)) return;
+  // Bytes have no masked loads and stores, which makes even kShort of them too few.
+  const bool stores_bytes = std::ranges::any_of(kernel.instructions, [](const Instruction& it) {
+    return it.kind == Kind::store && bytes_of(it.dtype) == 1;
+  });
+  if (loops.size() < 2 || !provably_at_most(loops.back().extent(), kShort - (stores_bytes ? 0 : 1)))
+    return;
   const auto best = std::ranges::max_element(loops, {}, merit);
   if (std::get<0>(merit(*best))) std::rotate(best, best + 1, loops.end());
 }

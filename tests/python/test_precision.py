@@ -69,7 +69,7 @@ def test_products_in_other_spellings(multiply):
 
 @pytest.mark.parametrize("channels", [1, 32, 64])
 def test_the_end_of_a_sequence_does_not_change_its_start(channels):
-    layer, x = nn.Conv1d(channels, 160, 64 // channels + 2), torch.randn(1, channels, 200)
+    layer, x = nn.Conv1d(channels, 160, 128 // channels), torch.randn(1, channels, 200)
     assert integer_products(check_quantized(layer, x))
     fast = compiled(layer, precision="int8")
     before = fast(x)
