@@ -72,12 +72,13 @@ std::shared_ptr<void> allocate(std::int64_t bytes) {
 
 Arena::Arena(std::int64_t bytes) {
   if (bytes == 0) return;
-  block_ = guard_pages() == GuardPages::off ? pool().take(bytes) : Block{allocate(bytes), bytes};
+  is_pooled_ = guard_pages() == GuardPages::off;
+  block_ = is_pooled_ ? pool().take(bytes) : Block{allocate(bytes), bytes};
   if (!block_.memory) block_ = new_block(bytes);
 }
 
 Arena::~Arena() {
-  if (block_.memory && guard_pages() == GuardPages::off) pool().give_back(std::move(block_));
+  if (block_.memory && is_pooled_) pool().give_back(std::move(block_));
 }
 
 void release_idle_arenas() { pool().clear(); }

@@ -37,6 +37,7 @@ class Arena {
 
  private:
   Block block_;
+  bool is_pooled_ = false;
 };
 
 /// Gives all of the pool that no call is using back to the system. Large blocks also go by
