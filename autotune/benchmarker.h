@@ -29,7 +29,7 @@ struct Benchmarker {
   int most_rounds;
   /// The best of several short runs, in operations a second: f32 on a CPU, and bf16 on a GPU.
   double (*peak_flops)(const codegen::KernelStore& store, int threads);
-  /// The same for an engine of integers. Null if the back end has none.
+  /// The same for any one engine. Null if the back end cannot tell.
   double (*peak_ops)(const codegen::KernelStore& store, int threads,
                      const Engine& engine) = nullptr;
   /// The best of several ways to read memory that no cache can hold, in bytes a second.

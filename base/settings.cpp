@@ -4,7 +4,6 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
-#include <initializer_list>
 #include <utility>
 
 #include "base/check.h"
@@ -19,7 +18,7 @@ void for_each_option(Visit visit) {
   using S = Settings;
   visit("tune", &O::tune, &S::tune, "off, quick or full");
   visit("freeze", &O::freeze, &S::freeze, "true or false: fold and pack the weights once");
-  visit("precision", &O::precision, &S::precision, "full or int8, for products with weights");
+  visit("precision", &O::precision, &S::precision, "full, high, bf16, int8 or int4, for products");
   visit("fallback", &O::fallback, &S::fallback, "allow or error, for operators not lowered");
   visit("compile", &O::compile, &S::compile, "allow or error, for kernels not in the cache");
   visit("min_ops", &O::min_ops, &S::min_ops, "the fewest operators in a traced subgraph");
@@ -43,9 +42,15 @@ std::string uppercase(std::string_view text) {
   return upper;
 }
 
-template <class T>
+constexpr std::pair<std::string_view, Precision> kPrecisions[]{{"full", Precision::full},
+                                                               {"high", Precision::high},
+                                                               {"bf16", Precision::bf16},
+                                                               {"int8", Precision::int8},
+                                                               {"int4", Precision::int4}};
+
+template <class T, std::size_t Count>
 T choose(std::string_view source, std::string_view text,
-         std::initializer_list<std::pair<std::string_view, T>> choices) {
+         const std::pair<std::string_view, T> (&choices)[Count]) {
   for (const auto& [spelling, value] : choices) {
     if (uppercase(spelling) == uppercase(text)) return value;
   }
@@ -59,7 +64,7 @@ void parse(std::string_view source, std::string_view text, Tune& out) {
 }
 
 void parse(std::string_view source, std::string_view text, Precision& out) {
-  out = choose<Precision>(source, text, {{"full", Precision::full}, {"int8", Precision::int8}});
+  out = choose<Precision>(source, text, kPrecisions);
 }
 
 void parse(std::string_view source, std::string_view text, Policy& out) {
@@ -101,7 +106,7 @@ std::string to_string(Tune level) {
 }
 
 std::string to_string(Precision precision) {
-  return precision == Precision::int8 ? "int8" : "full";
+  return std::string(kPrecisions[static_cast<int>(precision)].first);
 }
 
 std::vector<OptionHelp> describe_options() {
@@ -139,9 +144,10 @@ Settings resolve(const Options& options) {
     if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
   }
   if (settings.timeout < 1) fail("option 'timeout' is {}, but must be 1 or more", settings.timeout);
-  if (settings.precision == Precision::int8) {
+  if (quantizes(settings.precision)) {
     if (options.freeze == false)
-      fail("precision 'int8' quantises the weights once, so 'freeze' cannot be false");
+      fail("precision '{}' quantises the weights once, so 'freeze' cannot be false",
+           settings.precision);
     settings.freeze = true;
   }
   if (settings.cache_dir.empty()) settings.cache_dir = default_cache_dir();

@@ -30,6 +30,8 @@ struct Settings {
   LogSink log;
 };
 
+inline bool quantizes(Precision precision) { return precision >= Precision::int8; }
+
 struct OptionHelp {
   std::string name;
   std::string meaning;

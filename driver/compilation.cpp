@@ -28,12 +28,12 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
       stored ? warming && !metadata_.is_warmed : !dumper && settings.compile == Policy::allow;
   metadata_.is_warmed |= warming.has_value();
   store_.emplace(settings, metadata_.target);
-  const ir::Weights weights = weights_for(graph, settings, metadata_.target);
+  const ir::PassOptions options = pass_options_for(graph, settings, metadata_.target);
   if (stored) {
     module_ = plans_.open(*stored);
     return;
   }
-  Planned planned = run_pipeline(graph, weights, metadata_.target, dump_, dumper);
+  Planned planned = run_pipeline(graph, options, metadata_.target, dump_, dumper);
   module_ = std::move(planned.module);
   planned_ = std::move(planned.kernels);
   tuners_.resize(planned_.size());

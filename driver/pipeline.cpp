@@ -22,17 +22,21 @@ Graph tidy(const Graph& graph) {
   return ir::remove_dead_code(ir::merge_common_subexpressions(ir::simplify(graph)));
 }
 
+bool has(const Graph& graph, ir::Op op) {
+  return contains(graph, [op](const ir::Node& it) { return it.op == op; });
+}
+
 class Pipeline {
  public:
-  Pipeline(ir::Weights weights, const Target& target, Dump& dump, const Dumper& dumper)
-      : weights_(weights), target_(target), dump_(dump), dumper_(dumper) {}
+  Pipeline(const ir::PassOptions& options, const Target& target, Dump& dump, const Dumper& dumper)
+      : options_(options), target_(target), dump_(dump), dumper_(dumper) {}
 
   Planned run(const Graph& input) {
     dump_.stage(
         "input.tsg", [&] { return ir::verify(input), &input; },
         [](const Graph* graph) { return to_string(*graph); });
     ir::FrozenGraph split{.main = optimize(pass("inline-calls.tsg", ir::inline_calls, input))};
-    if (weights_ != ir::Weights::as_given) {
+    if (options_.freezes) {
       split = dump_.stage(
           "freeze.tsg", [&] { return ir::freeze(split.main, target_); },
           [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
@@ -53,10 +57,10 @@ class Pipeline {
       return ops::decompose(it, ir::find_channels_last_products(it, target_));
     };
     const auto lay_out = [&](const Graph& it) {
-      return ir::put_channels_last(it, weights_, target_);
+      return ir::put_channels_last(it, options_, target_);
     };
     const auto integers = [&](const Graph& it) {
-      return ir::find_integer_products(it, weights_, target_);
+      return ir::find_integer_products(it, options_, target_);
     };
     const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
@@ -66,11 +70,17 @@ class Pipeline {
     graph = pass("attention.tsg", ir::find_attention, graph);
     graph = pass("decompose.tsg", decompose, graph);
     graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
-    if (weights_ == ir::Weights::quantized) {
-      const auto quantize = [&](const Graph& it) { return ir::quantize_products(it, target_); };
+    if (quantizes(options_.precision) || has(graph, ir::Op::dequantize)) {
+      const auto quantize = [&](const Graph& it) {
+        return ir::quantize_weights(it, options_.precision, target_);
+      };
       graph = pass("quantize.tsg", quantize, graph);
     }
     graph = pass("integer-products.tsg", integers, graph);
+    if (options_.precision != Precision::full) {
+      const auto round = [&](const Graph& it) { return ir::round_products(it, options_, target_); };
+      graph = pass("round-products.tsg", round, graph);
+    }
     graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
     return pass("tidy.tsg", tidy, graph);
@@ -126,7 +136,7 @@ class Pipeline {
     return dump_.stage(file, run, [](const Result& result) { return to_string(result); });
   }
 
-  ir::Weights weights_;
+  ir::PassOptions options_;
   const Target& target_;
   Dump& dump_;
   const Dumper& dumper_;
@@ -136,36 +146,33 @@ class Pipeline {
 
 }  // namespace
 
-ir::Weights weights_for(const Graph& graph, const Settings& settings, const Target& target) {
-  if (settings.precision == Precision::full)
-    return settings.freeze ? ir::Weights::frozen : ir::Weights::as_given;
-  if (int8_engine(target) == nullptr) {
-    warn_once(
-        "int8 on " + target.cpu,
-        fmt::format("the target '{}' has no engine for int8, so it computes in full precision",
-                    name_of(target)),
-        settings.log);
-    return ir::Weights::frozen;
-  }
-  const auto multiplies = [](const auto& it) {
-    return it->op == ir::Op::matmul || it->op == ir::Op::convolution;
-  };
+ir::PassOptions pass_options_for(const Graph& graph, const Settings& settings,
+                                 const Target& target) {
+  ir::PassOptions options{settings.freeze, settings.precision};
+  const bool has_stored_integers = has(graph, ir::Op::dequantize);
+  if (!quantizes(settings.precision) && !has_stored_integers) return options;
   const auto is_weight = [](ir::Value it) { return it.node->has("weight"); };
-  if (std::ranges::any_of(graph.nodes(), multiplies) &&
-      std::ranges::none_of(graph.inputs(), is_weight)) {
+  if (int8_engine(target) == nullptr) {
+    warn_once("int8 on " + target.cpu,
+              fmt::format("the target '{}' has no engine for int8, so it computes in floats",
+                          name_of(target)),
+              settings.log);
+    options.precision = std::min(options.precision, Precision::bf16);
+  } else if ((has(graph, ir::Op::matmul) || has(graph, ir::Op::convolution)) &&
+             std::ranges::none_of(graph.inputs(), is_weight)) {
     write_log(
         LogLevel::warning,
-        "a graph has products but no weights to quantise, so it computes in full precision. In "
+        "a graph has products but no weights to quantise, so it computes in floats. In "
         "PyTorch, weights are the parameters of a model that was made outside inference mode, in a "
         "call that records no gradients, as under torch.no_grad()",
         settings.log);
   }
-  return ir::Weights::quantized;
+  return options;
 }
 
-Planned run_pipeline(const Graph& graph, ir::Weights weights, const Target& target, Dump& dump,
-                     const Dumper& dumper) {
-  return Pipeline(weights, target, dump, dumper).run(graph);
+Planned run_pipeline(const Graph& graph, const ir::PassOptions& options, const Target& target,
+                     Dump& dump, const Dumper& dumper) {
+  return Pipeline(options, target, dump, dumper).run(graph);
 }
 
 }  // namespace tilestitch

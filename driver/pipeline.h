@@ -27,10 +27,11 @@ struct Planned {
 };
 
 /// It warns if the target or the graph does not allow the precision that the settings ask for.
-ir::Weights weights_for(const ir::Graph& graph, const Settings& settings, const Target& target);
+ir::PassOptions pass_options_for(const ir::Graph& graph, const Settings& settings,
+                                 const Target& target);
 
 /// Runs the passes in order.
-Planned run_pipeline(const ir::Graph& graph, ir::Weights weights, const Target& target, Dump& dump,
-                     const Dumper& dumper);
+Planned run_pipeline(const ir::Graph& graph, const ir::PassOptions& options, const Target& target,
+                     Dump& dump, const Dumper& dumper);
 
 }  // namespace tilestitch

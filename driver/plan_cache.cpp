@@ -20,10 +20,10 @@ constexpr std::string_view kHeader = "tilestitch plan 1\n";
 /// The highest is the fastest.
 auto merit_of(const Target& target) {
   const auto is_on = [](const std::string& feature) { return feature[0] == '+'; };
+  const Engine* const bf16 = faster_than_f32(target, DType::bf16);
   const Engine* const int8 = int8_engine(target);
-  return std::tuple(target.vector_bytes, has_engine(target, DType::bf16, DType::bf16),
-                    int8 ? int8->rate : 0, target.cpu == host_cpu_name(),
-                    std::ranges::count_if(target.features, is_on));
+  return std::tuple(target.vector_bytes, bf16 ? bf16->rate : 0, int8 ? int8->rate : 0,
+                    target.cpu == host_cpu_name(), std::ranges::count_if(target.features, is_on));
 }
 
 }  // namespace

@@ -14,11 +14,25 @@ double seconds_of(LaunchLog::Clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
-bool is_int8(const Profile::Kernel& it) { return it.name.find(" in int8") != std::string::npos; }
+bool is_in(Precision precision, const Profile::Kernel& it) {
+  return it.name.find(" in " + to_string(precision)) != std::string::npos;
+}
+
+/// 0 if it is that of f32.
+double peak_of(Precision precision, const Limits& limits) {
+  constexpr double kProductsOfParts = 3;
+  if (quantizes(precision)) return limits.int8_ops_per_second;
+  return limits.bf16_flops_per_second / (precision == Precision::high ? kProductsOfParts : 1);
+}
+
+constexpr Precision kLowPrecisions[]{Precision::high, Precision::bf16, Precision::int8,
+                                     Precision::int4};
 
 double floor_of(const Profile::Kernel& it, const Limits& limits) {
-  const double peak = is_int8(it) && limits.int8_ops_per_second > 0 ? limits.int8_ops_per_second
-                                                                    : limits.flops_per_second;
+  double peak = limits.flops_per_second;
+  for (const Precision precision : kLowPrecisions) {
+    if (is_in(precision, it)) peak = std::max(peak, peak_of(precision, limits));
+  }
   return std::max(it.flops / peak, it.bytes / limits.bytes_per_second);
 }
 
@@ -37,9 +51,12 @@ Limits measure_limits(const Options& options) {
   const codegen::KernelStore store(settings, runnable_target(settings.target));
   const int threads = usable_threads(settings.threads);
   const autotune::Benchmarker& benchmarker = autotune::benchmarker_of(store.target());
-  const Engine* const int8 = int8_engine(store.target());
+  const auto peak_on = [&](const Engine* engine) {
+    return engine && benchmarker.peak_ops ? benchmarker.peak_ops(store, threads, *engine) : 0;
+  };
   return {benchmarker.peak_flops(store, threads), benchmarker.bandwidth(store, threads),
-          int8 ? benchmarker.peak_ops(store, threads, *int8) : 0};
+          peak_on(int8_engine(store.target())),
+          peak_on(faster_than_f32(store.target(), DType::bf16))};
 }
 
 Profile::Profile() : log_(std::make_shared<LaunchLog>()) {}
@@ -67,8 +84,12 @@ std::string Profile::table(const Limits& limits) const {
   std::string text = "        ms launches  GFLOP/s    GB/s  floor  kernel\n";
   Kernel total{fmt::format("in all; the limits are {:.0f} GFLOP/s and {:.1f} GB/s",
                            limits.flops_per_second / 1e9, limits.bytes_per_second / 1e9)};
-  if (std::ranges::any_of(kernels(), is_int8))
-    total.name += fmt::format(", and {:.0f} GOP/s in int8", limits.int8_ops_per_second / 1e9);
+  for (const Precision precision : kLowPrecisions) {
+    const double peak = peak_of(precision, limits);
+    if (peak > 0 &&
+        std::ranges::any_of(kernels(), [&](const Kernel& it) { return is_in(precision, it); }))
+      total.name += fmt::format(", and {:.0f} GOP/s in {}", peak / 1e9, precision);
+  }
   double floor = 0;
   for (const Kernel& it : kernels()) {
     text += row_of(it, floor_of(it, limits));

@@ -8,7 +8,9 @@
 namespace tilestitch {
 
 bool Target::has(std::string_view feature) const {
-  return std::ranges::find(features, feature) != features.end();
+  return std::ranges::any_of(features, [&](std::string_view it) {
+    return it == feature || (it[0] == kModelled && it.substr(1) == feature.substr(1));
+  });
 }
 
 Target find_target(std::string_view name) {

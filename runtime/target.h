@@ -10,6 +10,10 @@
 
 namespace tilestitch {
 
+/// It marks a feature whose engine is chosen, but compiled without its instructions. So any CPU can
+/// test that engine, with a target such as "host~amx-bf16".
+constexpr char kModelled = '~';
+
 /// A CPU or a GPU to generate code for. Tile sizes follow from these facts alone.
 struct Target {
   std::string triple;

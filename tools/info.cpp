@@ -50,14 +50,15 @@ std::string gpus() {
 
 void info(const Options& options) {
   const Target host = find_target("host");
+  const Engine* const bf16 = faster_than_f32(host, DType::bf16);
   const Engine* const int8 = int8_engine(host);
   Words runnable = target_names();
   std::erase_if(runnable, [](const std::string& it) { return !find_target(it).runs_here; });
   show("tilestitch", TILESTITCH_VERSION);
-  show("CPU", fmt::format("{}, {} thread(s), {}-bit vectors{}{}", host.cpu, usable_threads(0),
-                          8 * host.vector_bytes,
-                          has_engine(host, DType::bf16, DType::bf16) ? ", bf16 dot products" : "",
-                          int8 ? fmt::format(", int8 by {}", int8->name) : ""));
+  show("CPU",
+       fmt::format("{}, {} thread(s), {}-bit vectors{}{}", host.cpu, usable_threads(0),
+                   8 * host.vector_bytes, bf16 ? fmt::format(", bf16 by {}", bf16->name) : "",
+                   int8 ? fmt::format(", int8 by {}", int8->name) : ""));
   show("CPU caches", fmt::format("L1 {} KiB, L2 {} KiB, L3 {} KiB", host.l1_bytes >> 10,
                                  host.l2_bytes >> 10, host.l3_bytes >> 10));
   show("targets", "host, " + join(runnable));

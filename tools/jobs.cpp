@@ -72,7 +72,7 @@ class JobBuilder {
     for (const auto& [name, sizes] : dims_) request.dims[name] = sizes;
     Options options = options_;
     options.tune = options.tune ? options.tune : request.options.tune;
-    if (options.precision != Precision::int8)
+    if (!quantizes(options.precision.value_or(Precision::full)))
       options.freeze = options.freeze ? options.freeze : request.options.freeze;
     options.precision = options.precision ? options.precision : request.options.precision;
     Job job{request.path,

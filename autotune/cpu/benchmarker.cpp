@@ -55,15 +55,15 @@ double fastest_seconds(const codegen::KernelStore& store, int threads, const std
 }
 
 double measure_peak(const codegen::KernelStore& store, int threads, const Engine& engine) {
-  constexpr std::int64_t kSteps = 200'000;
-  const int chains = store.target().vector_registers * 3 / 4;
+  // The multiply-adds of one vector in each step.
+  const int sums = engine.has_tiles ? kTilesAcross * kTilesAcross * kTileSide * kTileSide
+                                    : store.target().vector_registers * 3 / 4;
+  const std::int64_t steps = 4'800'000 / sums;
   const auto operations =
-      static_cast<double>(2 * kSteps * chains * engine.terms * store.target().lanes(sizeof(float)));
+      static_cast<double>(2 * steps * sums * engine.terms * store.target().lanes(sizeof(float)));
   const std::string probe =
-      is_float(engine.accumulator)
-          ? fmt::format("multiply_add<{}>", chains)
-          : fmt::format("multiply_add_integers<ts::{}, {}>", engine.name, chains);
-  return operations / fastest_seconds(store, threads, probe, kSteps, 1024, engine.header);
+      fmt::format("multiply_add_with<ts::{}, ts::{}, {}>", engine.name, engine.accumulator, sums);
+  return operations / fastest_seconds(store, threads, probe, steps, 1024, engine.header);
 }
 
 double measure_peak_flops(const codegen::KernelStore& store, int threads) {

@@ -36,4 +36,7 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
 /// cycle.
 double panel_cycles(double rows, double depth, int tile_rows, int vectors, double issued = kPorts);
 
+/// The same with tile registers, which take as long for one row as for a tile's.
+double tile_panel_cycles(double rows, double depth, double issued);
+
 }  // namespace tilestitch::codegen::cpu

@@ -25,7 +25,7 @@ std::vector<std::string> flags_for(const Target& target) {
       "-mprefer-vector-width=" + std::to_string(8 * target.vector_bytes)};
   // clang-format on
   for (const std::string& feature : target.features) {
-    flags.insert(flags.end(), {"-target-feature", feature});
+    if (feature[0] != kModelled) flags.insert(flags.end(), {"-target-feature", feature});
   }
   return flags;
 }

@@ -28,7 +28,7 @@ struct MatmulTiling {
 std::string name_of(const MatmulTiling& it) {
   return fmt::format("tile={}x{},block={}x{}x{}{}{}", it.tile.rows, it.tile.vectors, it.block_rows,
                      it.block_columns, it.block_depth, it.packs_left ? ",packed" : "",
-                     it.choice == 0 && is_float(it.engine->left)
+                     it.choice == 0 && is_float(it.engine->left) && !it.engine->has_tiles
                          ? ""
                          : fmt::format(",engine={}", it.engine->name));
 }
@@ -44,6 +44,15 @@ std::int64_t packed_width_of(const fusion::Anchor& product) {
   return product.op == ir::Op::packed_matmul ? product.operands[1].row_stride.constant() : 0;
 }
 
+/// Of that many elements of the right operand, in memory.
+double right_bytes(const Kernel& kernel, double count) {
+  const ir::ProductFormat& format = kernel.anchor.value().format;
+  const double each = packed_width_of(kernel.anchor.value()) > 0
+                          ? real(format.elements()) / real(format.rows())
+                          : 1;
+  return count * each * real(bytes_of(operand_dtype(kernel, 1)));
+}
+
 // --- Source ---
 
 std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tiling) {
@@ -57,8 +66,10 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
       ceil_div(height.is_constant() ? height.constant() : tiling.block_rows, tiling.tile.rows);
   // A row that is not packed may straddle one more line of the cache.
   const std::int64_t row_bytes =
-      width * bytes_of(operand_dtype(writer.kernel(), 1)) + (packed_width > 0 ? 0 : kAlignment);
-  const std::int64_t step_bytes = row_bytes * tiling.tile.unroll() * tiling.engine->terms;
+      static_cast<std::int64_t>(right_bytes(writer.kernel(), real(width))) +
+      (packed_width > 0 ? 0 : kAlignment);
+  const std::int64_t step_bytes =
+      row_bytes * tiling.tile.unroll(*tiling.engine) * tiling.engine->terms;
   // The CPU follows the streams of several panels by itself.
   const bool spans_panels = packed_width > 0 && width > packed_width;
   const std::int64_t prefetches =
@@ -94,9 +105,10 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
   writer.write_scratch(
       fmt::format("MatmulScratch<{}, {}>", product.dtype, engine.left),
       {".sums = " + writer.reserve(product.dtype, rows * tiling.block_columns),
-       ".panel = " + writer.reserve(DType::u8, packed_width_of(product) > 0
-                                                   ? 0
-                                                   : panel * bytes_of(engine.right)),
+       ".panel = " +
+           writer.reserve(DType::u8, packed_width_of(product) > 0 && !product.format.has_nibbles
+                                         ? 0
+                                         : panel * bytes_of(engine.right)),
        ".left.copy = " + writer.reserve(engine.left, tiling.packs_left ? rows * stride : 0),
        fmt::format(".left.stride = {}", stride),
        ".left.offsets = " + writer.reserve(DType::i64, product.windows ? rows : 0)});
@@ -167,6 +179,7 @@ double share_of_bandwidth(const Problem& problem, const MatmulTiling& tiling) {
 }
 
 double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
+  constexpr double kUsableL1 = 0.75;
   constexpr double kUsableL2 = 0.75;
   constexpr double kPanelsInL2 = 3;  // The last, this one and the prefetched one.
   const Kernel& kernel = problem.kernel();
@@ -187,11 +200,13 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
 
   // The arithmetic. A last panel that is partly empty saves half of what it could.
   const double filled = (blocks(n, problem.lanes()) / vectors + panels) / 2;
-  const double pieces =
-      anchor.windows ? blocks(depth * terms, real(anchor.windows->run_length.constant())) : 1;
+  const double pieces = anchor.windows && !tiling.packs_left
+                            ? blocks(depth * terms, real(anchor.windows->run_length.constant()))
+                            : 1;
   const auto panel = [&](double height) {
-    return pieces *
-           panel_cycles(height, depth / pieces, tile_rows, vectors, tiling.engine->rate / terms);
+    const double issued = tiling.engine->rate / terms;
+    if (tiling.engine->has_tiles) return tile_panel_cycles(height, depth, issued);
+    return pieces * panel_cycles(height, depth / pieces, tile_rows, vectors, issued);
   };
   double cycles =
       filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
@@ -204,11 +219,14 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   }
   if (anchor.op == ir::Op::matmul)
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector;
+  if (anchor.format.has_nibbles) {
+    const bool stays_in_l1 = depth * width * terms <= kUsableL1 * real(problem.target.l1_bytes);
+    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / (stays_in_l1 ? 2 : 1);
+  }
 
   // Each block of rows fetches the whole right operand, beside the arithmetic.
   const double rate = problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle;
-  const double fetching =
-      row_blocks * n * k * real(terms * bytes_of(operand_dtype(kernel, 1))) / rate;
+  const double fetching = right_bytes(kernel, row_blocks * n * k * terms) / rate;
   cycles = std::max(cycles, fetching / share_of_bandwidth(problem, tiling)) + kExposed * fetching;
 
   // The left operand is read again for each panel, from L2 if it has stayed there. The arithmetic
@@ -242,7 +260,8 @@ std::vector<RegisterTile> tiles_over_panels(const Problem& problem, std::int64_t
   return tiles;
 }
 
-std::vector<RegisterTile> matmul_tiles(const Problem& problem) {
+std::vector<RegisterTile> matmul_tiles(const Problem& problem, const Engine& engine) {
+  if (engine.has_tiles) return {{kTilesAcross * kTileSide, kTilesAcross}};
   std::vector<RegisterTile> tiles = register_tiles(problem.target, problem.outer_extent(-2));
   const Sym& rows = problem.kernel().row().extent();
   // Only whole tiles are unrolled, so none is taller than the product.
@@ -253,10 +272,13 @@ std::vector<RegisterTile> matmul_tiles(const Problem& problem) {
   tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
   const std::int64_t panel_width = packed_width_of(problem.anchor());
   if (panel_width == 0) return tiles;
+  // Nibbles are decoded a whole panel at a time.
+  const bool has_nibbles = problem.anchor().format.has_nibbles;
   std::erase_if(tiles, [&](RegisterTile it) {
-    return panel_width % (std::int64_t{it.vectors} * problem.lanes()) != 0;
+    const std::int64_t width = std::int64_t{it.vectors} * problem.lanes();
+    return has_nibbles ? width != panel_width : panel_width % width != 0;
   });
-  if (rows.is_constant()) {
+  if (rows.is_constant() && !has_nibbles) {
     std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
   }
   return tiles;
@@ -282,8 +304,10 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
   constexpr std::int64_t kFewestPanelsToPackFor = 4;
   const fusion::Anchor& anchor = problem.anchor();
   const std::int64_t width = std::int64_t{tile.vectors} * problem.lanes();
-  // The copy widens the left operand, or puts the terms of a lane side by side.
-  const bool must_pack = engine.left != operand_dtype(problem.kernel(), 0) ||
+  // The copy widens the left operand, or splits it, or puts the terms of a lane side by side, or
+  // spaces the rows of a tile evenly.
+  const bool must_pack = engine.left != operand_dtype(problem.kernel(), 0) || engine.parts > 1 ||
+                         (engine.has_tiles && anchor.windows) ||
                          (engine.terms > 1 && anchor.operands[0].column_stride != 1);
   const std::set<std::int64_t> steps = block_steps(problem, engine);
   std::set<std::int64_t> widths{width};
@@ -309,20 +333,30 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
 std::vector<const Engine*> engines_of(const Problem& problem) {
   const fusion::Anchor& anchor = problem.anchor();
   const DType left = operand_dtype(problem.kernel(), 0);
-  const DType right = operand_dtype(problem.kernel(), 1);
-  std::vector<const Engine*> engines = engines_for(problem.target, left, right);
+  const auto [terms, parts, has_nibbles] = anchor.format;
+  const DType right = has_nibbles ? DType::i8
+                      : parts > 1 ? left
+                                  : operand_dtype(problem.kernel(), 1);
+  std::vector<const Engine*> engines =
+      engines_for(problem.target, left, right, static_cast<int>(parts));
+  if (parts > 1)
+    std::ranges::copy(engines_for(problem.target, left, right), std::back_inserter(engines));
   if (is_half(left) && !anchor.windows)
     std::ranges::copy(engines_for(problem.target, math_type(left), right),
                       std::back_inserter(engines));
-  if (anchor.op == ir::Op::packed_matmul)
-    std::erase_if(engines, [&](const Engine* it) { return it->terms != anchor.panel_terms; });
+  if (anchor.op == ir::Op::packed_matmul) {
+    std::erase_if(engines, [&](const Engine* it) {
+      return it->terms != anchor.format.terms ||
+             (it->has_tiles && packed_width_of(anchor) % it->panel_columns(problem.target) != 0);
+    });
+  }
   return engines;
 }
 
 std::vector<Config> matmul_space(const Problem& problem) {
   std::vector<Config> space;
   for (int choice = 0; const Engine* engine : engines_of(problem)) {
-    for (const RegisterTile tile : matmul_tiles(problem))
+    for (const RegisterTile tile : matmul_tiles(problem, *engine))
       add_tilings(problem, *engine, choice, tile, space);
     ++choice;
   }

@@ -22,7 +22,8 @@ int remainders(const Sym& total, std::int64_t block, int tile_rows) {
 
 }  // namespace
 
-int RegisterTile::unroll() const {
+int RegisterTile::unroll(const Engine& engine) const {
+  if (engine.has_tiles) return kTileSide;
   // With this many multiply-adds in a step, two steps hide the loop's own instructions.
   constexpr int kLargeStep = 17;
   return rows * vectors >= kLargeStep ? 2 : 4;
@@ -31,9 +32,10 @@ int RegisterTile::unroll() const {
 std::string RegisterTile::type(const Engine& engine, const Sym& total, std::int64_t block,
                                const Sym& depth) const {
   // A block's depth is a multiple of any unrolling, so only the whole depth can leave some over.
-  const int step = unroll() * engine.terms;
+  const int step = unroll(engine) * engine.terms;
   return fmt::format("Registers<{}, {}, {}, {:#b}, {}, {}>", engine.name, rows, vectors,
-                     remainders(total, block, rows), step, mod(depth, step) != 0);
+                     engine.has_tiles ? 0 : remainders(total, block, rows), step,
+                     mod(depth, step) != 0);
 }
 
 std::vector<RegisterTile> register_tiles(const Target& target, std::int64_t rows) {

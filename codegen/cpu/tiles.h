@@ -15,7 +15,7 @@ struct RegisterTile {
   int vectors = 1;
 
   /// The steps along the depth in one turn of its loop.
-  int unroll() const;
+  int unroll(const Engine& engine) const;
   /// Its type in kernels/cpu/tile.h, for `total` rows that are taken `block` at a time.
   std::string type(const Engine& engine, const Sym& total, std::int64_t block,
                    const Sym& depth) const;

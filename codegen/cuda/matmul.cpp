@@ -24,7 +24,7 @@ struct MatmulTiling {
 
   int threads() const {
     return block_rows / worker_rows * (block_columns / worker_columns) *
-           (engine->is_warp_wide ? kWarp : 1);
+           (engine->has_tiles ? kWarp : 1);
   }
 
   std::int64_t shared_bytes() const {
@@ -37,7 +37,7 @@ struct MatmulTiling {
     constexpr int kStepsAtOnce = 4;  // A thread loads this much of the depth in one access.
     const int sums = worker_rows * worker_columns;
     const int operands = worker_rows + worker_columns;
-    if (engine->is_warp_wide) return sums / kWarp + operands / 2;
+    if (engine->has_tiles) return sums / kWarp + operands / 2;
     return sums * (engine->accumulator == DType::f64 ? 2 : 1) + kStepsAtOnce * operands;
   }
 };
@@ -114,7 +114,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   // Without tensor cores, threads that read the same element get it at once, which halves the
   // reads.
   const double reads = results * (1.0 / tiling.worker_rows + 1.0 / tiling.worker_columns) *
-                       element / (engine.is_warp_wide ? 1 : 2);
+                       element / (engine.has_tiles ? 1 : 2);
   const MainLoop loop{
       .tiles = tiles_of(problem, tiling),
       .splits = tiling.splits,
@@ -134,7 +134,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
 
 /// The rows and columns of a block, and those of each of its workers.
 std::vector<std::array<int, 4>> block_shapes(const Engine& engine) {
-  if (engine.is_warp_wide) {
+  if (engine.has_tiles) {
     return {{128, 256, 64, 64}, {256, 128, 64, 64}, {128, 128, 64, 64}, {128, 128, 64, 32},
             {128, 64, 64, 32},  {64, 128, 32, 64},  {128, 64, 32, 32},  {64, 64, 32, 32},
             {128, 32, 32, 32},  {32, 128, 32, 32},  {64, 32, 16, 32},   {32, 64, 16, 32},
@@ -171,7 +171,7 @@ std::vector<Config> matmul_space(const Problem& problem) {
       engines_for(problem.target, operand_dtype(kernel, 0), operand_dtype(kernel, 1)).front();
   std::vector<Config> space;
   for (const auto [rows, columns, worker_rows, worker_columns] : block_shapes(*engine)) {
-    for (const int depth_bytes : {64, engine->is_warp_wide ? 128 : 32}) {
+    for (const int depth_bytes : {64, engine->has_tiles ? 128 : 32}) {
       const int depth = depth_bytes / static_cast<int>(bytes_of(engine->left));
       const MatmulTiling tiling{engine, rows, columns, depth, worker_rows, worker_columns};
       if (tiling.registers() <= kMostRegisters) add_pipelines(problem, tiling, space);

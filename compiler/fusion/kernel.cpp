@@ -45,7 +45,8 @@ std::string text_of(const Anchor& anchor) {
         fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
                     anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
-  if (anchor.panel_terms > 1) text += fmt::format(" terms={}", anchor.panel_terms);
+  if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
+  if (anchor.format.parts > 1) text += " split";
   if (const auto& windows = anchor.windows) {
     text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
                         windows->run_offset);
@@ -124,6 +125,13 @@ DType operand_dtype(const Kernel& kernel, int operand) {
   return kernel.buffers[kernel.anchor.value().operands[operand].buffer].dtype;
 }
 
+Precision precision_of(const Kernel& kernel) {
+  const Anchor& anchor = kernel.anchor.value();
+  if (!is_float(anchor.dtype)) return anchor.format.has_nibbles ? Precision::int4 : Precision::int8;
+  if (anchor.format.parts > 1) return Precision::high;
+  return operand_dtype(kernel, 0) == DType::bf16 ? Precision::bf16 : Precision::full;
+}
+
 Sym value_width_of(const Kernel& kernel) {
   return kernel.column().extent() - (kernel.anchor.value().lse ? 1 : 0);
 }
@@ -157,7 +165,8 @@ Sym traffic_of(const Kernel& kernel) {
     const Sym& keys = anchor->keys;
     const Shape sizes = anchor->op == ir::Op::attention
                             ? Shape{rows * depth, keys * depth, keys * outer.back(), rows * keys}
-                            : Shape{rows * depth, depth * outer.back()};
+                            : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
+                                                      anchor->format.elements() * outer.back()};
     for (std::size_t i = 0; i < anchor->operands.size(); ++i) {
       touched[anchor->operands[i].buffer] += batch * sizes[i];
     }
@@ -198,7 +207,8 @@ std::string summary_of(const Kernel& kernel) {
   std::string text = to_string(extents_of(kernel.outer));
   if (kernel.anchor) {
     text = fmt::format("{} {} depth {}", kernel.anchor->op, text, kernel.anchor->depth);
-    if (!is_float(kernel.anchor->dtype)) text += " in int8";
+    if (const Precision it = precision_of(kernel); it != Precision::full)
+      text += " in " + to_string(it);
   } else if (kernel.stages.front().loops.empty()) {
     text = "elementwise " + text;
   } else {

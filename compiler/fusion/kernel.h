@@ -7,6 +7,7 @@
 
 #include "base/shape.h"
 #include "compiler/ir/view_index.h"
+#include "tilestitch/options.h"
 
 namespace tilestitch::fusion {
 
@@ -73,8 +74,8 @@ struct Anchor {
   ir::Op op = ir::Op::matmul;
   DType dtype = DType::f32;
   std::vector<Matrix> operands{};
-  Sym depth{};                   ///< The columns of the first operand.
-  std::int64_t panel_terms = 1;  ///< The rows that packed weights interleave.
+  Sym depth{};  ///< The columns of the first operand.
+  ir::ProductFormat format{};
   /// If a product has these, they say where the rows of its left operand lie.
   std::optional<ir::WindowsLayout> windows{};
   Sym keys{};  ///< This and the rest are for attention.
@@ -143,6 +144,8 @@ inline bool is_anchored_on(const Kernel& kernel, ir::Op op) {
 }
 /// Of one of the anchor's operands, in memory.
 DType operand_dtype(const Kernel& kernel, int operand);
+/// What the anchor computes in.
+Precision precision_of(const Kernel& kernel);
 /// Of attention's values, which is its result without the column for `lse`.
 Sym value_width_of(const Kernel& kernel);
 

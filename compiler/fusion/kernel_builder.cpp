@@ -189,7 +189,7 @@ class KernelBuilder {
     row_index_ = take(concatenated(batch, place), member.outer);
 
     Anchor anchor{.op = node.op, .dtype = result.dtype(), .depth = node.operands[0].size(-1)};
-    anchor.panel_terms = node.panel_terms();
+    anchor.format = node.product_format();
     for (const Value& operand : node.operands) {
       const Value base = roots_.under(operand);
       const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
@@ -204,7 +204,7 @@ class KernelBuilder {
       }
       anchor.operands.push_back(
           {buffer_of(base, Role::input), layout->offset,
-           is_panels ? floor_div(operand.size(-1), anchor.panel_terms) : layout->row_stride,
+           is_panels ? floor_div(operand.size(-1), anchor.format.elements()) : layout->row_stride,
            layout->column_stride});
     }
     if (node.op == Op::attention) {

@@ -26,6 +26,15 @@ double matrix_at(const Tensor& tensor, Sizes index, std::int64_t row, std::int64
   return as_double(at(tensor, index));
 }
 
+constexpr std::int64_t kHalfGroup = nibbles::kGroup / 2;
+
+/// Weight number `k` of a row, from its byte and from its group's step and lowest integer.
+double from_nibbles(double byte, std::int64_t k, double step, double lowest) {
+  const int half = static_cast<int>(byte) >> (k % nibbles::kGroup < kHalfGroup ? 0 : 4) & 0xF;
+  return static_cast<std::int8_t>(
+      static_cast<int>(lowest + std::min<double>(step, nibbles::kLargestStep) * half));
+}
+
 /// Computes one node. Its operands and its result are row-major.
 class Evaluation {
  public:
@@ -55,6 +64,7 @@ class Evaluation {
       case Op::matmul:
       case Op::packed_matmul: return fill([&](const Sizes& index) { return matmul(index); });
       case Op::attention: return attention();
+      case Op::dequantize: return fill([&](const Sizes& index) { return dequantize(index); });
       default: return fill([&](const Sizes& index) { return elementwise(index); });
     }
   }
@@ -178,21 +188,52 @@ class Evaluation {
     return result_;
   }
 
+  /// The element in row `k` of the column that `index` is in, from a packed_matmul's panels.
+  double from_panels(Sizes index, std::int64_t k) const {
+    const ProductFormat format = node_.product_format();
+    const auto [terms, parts, has_nibbles] = format;
+    const std::int64_t width = operands_[1].shape().back() / format.elements();
+    const std::int64_t column = index.back() % width;
+    index.insert(index.end() - 2, index.back() / width);
+    const auto element = [&](std::int64_t place) {
+      return matrix_at(operands_[1], index, k / format.rows(), place);
+    };
+    const auto place_of = [&](std::int64_t row) {
+      return (row / format.terms * width + column) * format.terms + row % format.terms;
+    };
+    if (!has_nibbles)
+      return element(place_of(k % terms)) + (parts > 1 ? element(place_of(k % terms + terms)) : 0);
+    const std::int64_t step = kHalfGroup * width + 2 * column;
+    return from_nibbles(element(place_of(k % kHalfGroup)), k, element(step), element(step + 1));
+  }
+
   Number matmul(const Sizes& index) const {
-    const Tensor& b = operands_[1];
-    const std::int64_t column = index.back();
-    const std::int64_t terms = node_.panel_terms();
-    const std::int64_t width = b.shape().back() / terms;
-    Sizes panel = index;
-    panel.insert(panel.end() - 2, column / width);
     double sum = 0;
     for (std::int64_t k = 0; k < x().shape().back(); ++k) {
       sum += matrix_at(x(), index, index.end()[-2], k) *
-             (node_.op == Op::matmul
-                  ? matrix_at(b, index, k, column)
-                  : matrix_at(b, panel, k / terms, column % width * terms + k % terms));
+             (node_.op == Op::matmul ? matrix_at(operands_[1], index, k, index.back())
+                                     : from_panels(index, k));
     }
     return is_float(result_.dtype()) ? Number(sum) : Number(static_cast<std::int64_t>(sum));
+  }
+
+  Number dequantize(const Sizes& index) const {
+    const auto code = [&](std::int64_t place) {
+      return matrix_at(x(), index, index.end()[-2], place);
+    };
+    const auto integer = [&](std::int64_t k) {
+      if (x().dtype() == DType::i8) return code(k);
+      const std::int64_t group = k / nibbles::kGroup * nibbles::kGroupBytes;
+      return from_nibbles(code(group + k % kHalfGroup), k, code(group + kHalfGroup),
+                          code(group + kHalfGroup + 1));
+    };
+    const double scale = operands_[1].data()[index[0]];
+    if (result_.shape().back() < kHadamardBlock) return scale * integer(index.back());
+    const std::int64_t within = index.back() % kHadamardBlock;
+    double sum = 0;
+    for (std::int64_t k = 0; k < kHadamardBlock; ++k)
+      sum += hadamard_sign(within, k) * integer(index.back() - within + k);
+    return scale * sum / std::sqrt(kHadamardBlock);
   }
 
   /// The softmax of one query's scores, and their log-sum-exp. A query that may see no key gets

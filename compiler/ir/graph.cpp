@@ -45,10 +45,11 @@ Op Node::combiner() const {
   return *found;
 }
 
-std::int64_t Node::panel_terms() const {
-  if (op != Op::packed_matmul) return 1;
-  if (has("terms")) return integer("terms");
-  return operands[0].dtype() == DType::bf16 ? 2 : 1;  // As files without the attribute mean it.
+ProductFormat Node::product_format() const {
+  const std::int64_t parts = has("split") ? 2 : 1;
+  if (op != Op::packed_matmul) return {.parts = parts};
+  const std::int64_t unless_given = operands[0].dtype() == DType::bf16 ? 2 : 1;
+  return {has("terms") ? integer("terms") : unless_given, parts, operands[1].dtype() == DType::u8};
 }
 
 Exchange Node::exchange() const {
@@ -122,6 +123,16 @@ bool Graph::depends_on_data(const Sym& size) const {
     size.for_each_atom([&](const Atom& atom) { found |= measured.contains(atom.name); });
   }
   return found;
+}
+
+bool contains(const Graph& graph, const std::function<bool(const Node&)>& test) {
+  const auto is_such_body = [&](const auto& attribute) {
+    const auto* body = std::get_if<Body>(&attribute.second);
+    return body != nullptr && contains(**body, test);
+  };
+  return std::ranges::any_of(graph.nodes(), [&](const auto& node) {
+    return test(*node) || std::ranges::any_of(node->attributes, is_such_body);
+  });
 }
 
 std::vector<Type> types_of(const std::vector<Value>& values) {

@@ -59,6 +59,19 @@ struct Value {
   bool operator==(const Value&) const = default;
 };
 
+/// How a product's right operand is encoded.
+struct ProductFormat {
+  std::int64_t terms = 1;  ///< The rows that a panel interleaves.
+  /// With 2, an f32 may count as the sum of two bf16 numbers. Panels hold those side by side.
+  std::int64_t parts = 1;
+  bool has_nibbles = false;  ///< Whether panels hold groups of four-bit weights.
+
+  /// The rows of the operand that one row of a panel holds.
+  std::int64_t rows() const { return has_nibbles ? nibbles::kGroup : terms; }
+  /// The elements that each column takes there.
+  std::int64_t elements() const { return has_nibbles ? nibbles::kGroupBytes : terms * parts; }
+};
+
 struct Node {
   Op op = Op::input;
   std::vector<Value> operands;
@@ -83,8 +96,8 @@ struct Node {
   Axes integers(std::string_view name) const;
   /// The elementwise operator that a reduce, scan or scatter combines with.
   Op combiner() const;
-  /// The rows that a packed_matmul's panels interleave.
-  std::int64_t panel_terms() const;
+  /// Of a matmul or a packed_matmul.
+  ProductFormat product_format() const;
   /// What a collective does.
   Exchange exchange() const;
   /// The measured symbols that get their values when this step runs.
@@ -138,6 +151,9 @@ class Graph {
   std::set<int> updated_inputs_;
   int value_count_ = 0;
 };
+
+/// Whether `test` holds for a node of the graph, or of its bodies.
+bool contains(const Graph& graph, const std::function<bool(const Node&)>& test);
 
 inline const Type& Value::type() const { return node->results[result]; }
 inline int Value::id() const { return node->first_id + result; }

@@ -88,6 +88,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::matmul, "matmul", Family::other, 2, kFloats, 0},
     {Op::packed_matmul, "packed_matmul", Family::other, 2, kNumbers, 0},
     {Op::attention, "attention", Family::other, OpInfo::kVariadic, kFloats, 0},
+    {Op::dequantize, "dequantize", Family::other, 2, kNumbers, 0},
     {Op::softmax, "softmax", Family::whole, 1, kFloats, 0},
     {Op::convolution, "convolution", Family::whole, 2, kFloats, 0},
     {Op::hadamard, "hadamard", Family::whole, 1, kFloats, 0},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -20,7 +21,7 @@ enum class Op : std::uint8_t {
   expm1, log1p, log2, log10, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, erfc, lgamma,
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
-  copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention,
+  copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention, dequantize,
   softmax, convolution, hadamard,
   call, cond, while_loop, measure, check, update, collective, wait, external,
 };
@@ -28,6 +29,22 @@ enum class Op : std::uint8_t {
 
 /// The elements that `hadamard` mixes. A larger block spreads an outlier further, and takes longer.
 constexpr std::int64_t kHadamardBlock = 64;
+
+/// An element of the matrix that `hadamard` multiplies by. Sylvester's spreads an outlier over its
+/// block, but it would gather a block of equal elements into one. So some rows are negated, by a
+/// bent function, whose own transform is flat.
+constexpr float hadamard_sign(std::uint64_t row, std::uint64_t column) {
+  return (std::popcount(row & column) + std::popcount(row / 8 & row % 8)) % 2 == 0 ? 1 : -1;
+}
+
+/// Four-bit weights come in groups. Byte n has weight n in its low half, and weight n + 16 in its
+/// high half. Then come a step and a lowest integer: a weight is lowest + step * half, as an i8.
+namespace nibbles {
+constexpr std::int64_t kGroup = 32;
+constexpr std::int64_t kGroupBytes = kGroup / 2 + 2;
+/// A larger step counts as this one, with which 15 steps span a byte.
+constexpr std::int64_t kLargestStep = 17;
+}  // namespace nibbles
 
 enum class Family : std::uint8_t {
   source,       ///< Has no operands.

@@ -15,8 +15,8 @@ void read_header(Scanner& in) {
     in.error("expected 'tilestitch graph' and a version");
   }
   const std::size_t start = in.mark();
-  if (const std::int64_t version = in.integer(); version != kTextVersion) {
-    in.error_at(start, fmt::format("the format version is {}, but this release reads only {}",
+  if (const std::int64_t version = in.integer(); version < 1 || version > kTextVersion) {
+    in.error_at(start, fmt::format("the format version is {}, but this release reads only 1 to {}",
                                    version, kTextVersion));
   }
 }

@@ -95,7 +95,11 @@ class Printer {
   std::unordered_map<std::string, std::size_t> numbers_;
 };
 
-std::string header() { return fmt::format("tilestitch graph {}\n", kTextVersion); }
+int version_of(const Graph& graph) {
+  return contains(graph, [](const Node& it) { return it.op == Op::dequantize; }) ? 2 : 1;
+}
+
+std::string header(int version) { return fmt::format("tilestitch graph {}\n", version); }
 
 }  // namespace
 
@@ -108,15 +112,19 @@ std::string float_text(double value) {
 
 std::string definition_of(const Node& node) { return Printer().definition(node); }
 
-std::string to_string(const Graph& graph) { return header() + Printer().statements(graph); }
+std::string to_string(const Graph& graph) {
+  return header(version_of(graph)) + Printer().statements(graph);
+}
 
 std::string print_entries(const std::vector<Entry>& entries) {
   if (entries.size() == 1 && entries[0].name == kMainEntry) return to_string(entries[0].graph);
-  std::string text = header();
+  std::string text;
+  int version = 1;
   for (const auto& [name, graph] : entries) {
     text += fmt::format("\nentry {}\n{}", text_of(name), Printer().statements(graph));
+    version = std::max(version, version_of(graph));
   }
-  return text;
+  return header(version) + text;
 }
 
 Outline outline_of(const Graph& graph) {

@@ -60,6 +60,7 @@ class Rules {
       case Op::matmul:
       case Op::packed_matmul: return matmul();
       case Op::attention: return attention();
+      case Op::dequantize: return dequantize();
       case Op::softmax: return softmax();
       case Op::convolution: return convolution();
       case Op::hadamard: return hadamard();
@@ -290,32 +291,56 @@ class Rules {
     return type;
   }
 
+  bool can_multiply(DType left, DType right, const ProductFormat& format) const {
+    const bool is_packed = node_.op == Op::packed_matmul;
+    if (format.parts > 1) return left == DType::f32 && right == (is_packed ? DType::bf16 : left);
+    if (is_float(right)) return left == right || left == math_type(right);
+    if (left == DType::f32) return right == DType::i8;
+    return bytes_of(right) == 1 && (left == DType::u8 || left == DType::i8 || left == DType::i16);
+  }
+
   Type matmul() const {
     const Value& b = operands_[1];
-    const bool is_quantized = b.dtype() == DType::i8;
-    Type type{is_quantized ? DType::i32 : math_type(b.dtype()), x().shape()};
-    const std::int64_t terms = node_.panel_terms();
-    expect(is_quantized
-               ? x().dtype() == DType::u8 || x().dtype() == DType::i16
-               : is_float(b.dtype()) && (x().dtype() == b.dtype() || x().dtype() == type.dtype),
-           "it cannot multiply these dtypes");
+    const ProductFormat format = node_.product_format();
+    expect(can_multiply(x().dtype(), b.dtype(), format), "it cannot multiply these dtypes");
+    Type type{is_float(x().dtype()) ? math_type(x().dtype()) : DType::i32, x().shape()};
     if (node_.op == Op::matmul) {
       expect_matrices();
       expect(x().size(-1) == b.size(-2), "the inner sizes {} and {} differ", x().size(-1),
              b.size(-2));
       type.shape.back() = b.size(-1);
-    } else {
-      const Axes batch = all_axes(x().rank() - 2);
-      expect(
-          terms >= (is_quantized ? most_terms(x().dtype()) : 1) && terms <= most_terms(x().dtype()),
-          "no engine takes {} such term(s) at once", terms);
-      expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
-                 take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
-                 mod(b.size(-1), terms) == 0 && b.size(-2) * terms == x().size(-1) &&
-                 b.size(-3) == ceil_div(declared().shape.back() * terms, b.size(-1)),
-             "the panels do not hold the columns of {}", declared());
-      type.shape.back() = declared().shape.back();
+      return type;
     }
+    const Axes batch = all_axes(x().rank() - 2);
+    const bool may_be_plain = is_float(x().dtype()) && format.parts == 1;
+    expect(format.terms == most_terms(format.parts > 1 ? b.dtype() : x().dtype()) ||
+               (format.terms == 1 && may_be_plain && most_terms(x().dtype()) > 0),
+           "no engine takes {} such term(s) at once", format.terms);
+    expect(x().rank() >= 2 && b.rank() == x().rank() + 1 && !declared().shape.empty() &&
+               take(b.shape(), batch) == take(x().shape(), batch) && b.size(-1).is_constant() &&
+               mod(b.size(-1), format.elements()) == 0 &&
+               b.size(-2) * format.rows() == x().size(-1) &&
+               b.size(-3) == ceil_div(declared().shape.back() * format.elements(), b.size(-1)),
+           "the panels do not hold the columns of {}", declared());
+    type.shape.back() = declared().shape.back();
+    return type;
+  }
+
+  Type dequantize() const {
+    expect(!is_float(x().dtype()) && bytes_of(x().dtype()) == 1 && x().rank() >= 2 &&
+               std::ranges::all_of(x().shape(), &Sym::is_constant),
+           "it takes i8 or u8, with two or more axes of constant sizes");
+    Type scales{DType::f32, Shape(x().rank(), 1)};
+    scales.shape[0] = x().size(0);
+    expect(operands_[1].type() == scales, "the scales must be {}", scales);
+    Type type{DType::f32, x().shape()};
+    Sym& last = type.shape.back();
+    if (x().dtype() == DType::u8) {
+      expect(mod(last, nibbles::kGroupBytes) == 0, "a group has {} bytes", nibbles::kGroupBytes);
+      last = floor_div(last, nibbles::kGroupBytes) * nibbles::kGroup;
+    }
+    expect(last.constant() < kHadamardBlock || mod(last, kHadamardBlock) == 0,
+           "rows of {} or more weights must be whole blocks of that many", kHadamardBlock);
     return type;
   }
 

@@ -6,7 +6,6 @@
 #include "runtime/engine.h"
 
 namespace tilestitch::ir {
-namespace {
 
 Sym offset_in(Value base, const Shape& strides, Value view, Shape index) {
   for (; view != base; view = view.node->operands[0]) {
@@ -14,8 +13,6 @@ Sym offset_in(Value base, const Shape& strides, Value view, Shape index) {
   }
   return offset_at(index, strides);
 }
-
-}  // namespace
 
 Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
   // Axes that the shapes share at either end keep their index, which spares the simplifier.

@@ -12,6 +12,9 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to);
 /// Where in its operand a view finds the element at `index`.
 Shape operand_index(const Node& view, const Shape& index);
 
+/// Follows views and casts from `value` down to `base`, which lies in memory with `strides`.
+Sym offset_in(Value base, const Shape& strides, Value value, Shape index);
+
 /// The strides of windows that slide over the last axes of a tensor of this shape. They are for a
 /// view of [leading axes..., window..., places...].
 Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilation);
@@ -29,8 +32,7 @@ struct MatrixLayout {
   Sym column_stride;
 };
 
-/// Follows views and casts from `matrices` down to `base`, which lies in memory with `strides`.
-/// Gives nothing if rows or columns are not evenly spaced there.
+/// By offset_in(). It gives nothing if rows or columns are not evenly spaced there.
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides);
 

@@ -1,8 +1,8 @@
 #include "compiler/ops/channels_last.h"
 
+#include "compiler/ops/byte_products.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
-#include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/winograd.h"
 
@@ -36,7 +36,7 @@ Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) 
 }
 
 /// A window spans many pixels, so all those of an image share a scale.
-Value quantized_convolution(const ir::Node& convolution, Value x, Value weight,
+Value quantized_convolution(const ir::Node& convolution, Value x, Value weight, Precision precision,
                             const Target& target) {
   const auto [integers, scales] = quantize(x, int8_engine(target)->left);
   const Sym places = element_count(spatial(convolution.type().shape));
@@ -45,7 +45,8 @@ Value quantized_convolution(const ir::Node& convolution, Value x, Value weight,
       reshape(windows_of(integers, convolution, false), {x.size(0) * places, depth});
   Axes order = all_axes(weight.rank(), {1});
   order.push_back(1);
-  const Value product = quantized_matmul(windows, permute(weight, order), target);
+  const Value product =
+      quantized_matmul(windows, weights_as_integers(permute(weight, order), precision), target);
   return reshape(product, {x.size(0), places, weight.size(0)}) * reshape(scales, {x.size(0), 1, 1});
 }
 
@@ -69,7 +70,10 @@ bool quantizing_pays(const ir::Node& convolution) {
 
 Value channels_last_convolution(const ir::Node& convolution, Value x, Value weight, Filters filters,
                                 const Target& target) {
-  if (filters == Filters::quantized) return quantized_convolution(convolution, x, weight, target);
+  if (filters >= Filters::int8) {
+    const Precision precision = filters == Filters::int8 ? Precision::int8 : Precision::int4;
+    return quantized_convolution(convolution, x, weight, precision, target);
+  }
   if (filters == Filters::transformed)
     return winograd_convolution(x, permute(weight, {2, 3, 1, 0}));
   const auto& groups = convolution.get<Sym>("groups");

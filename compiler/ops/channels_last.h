@@ -11,7 +11,8 @@ enum class Filters : std::uint8_t {
   as_given,
   reordered,
   transformed /* for Winograd */,
-  quantized
+  int8,
+  int4
 };
 
 /// Whether to quantise a convolution's whole image. One whose windows do not overlap is a plain

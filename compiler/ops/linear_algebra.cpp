@@ -6,7 +6,6 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
-#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -32,20 +31,6 @@ Value multiply_matrices(Value a, Value b) {
   const Value rows = reshape(a, concatenated(a.shape(), {1}));
   const Value columns = reshape(b, concatenated(batch_of(b), {1, b.size(-2), b.size(-1)}));
   return cast(reduce(Op::add, rows * columns, {-2}, false), a.dtype());
-}
-
-/// [..., depth, columns] becomes [..., panels, depth, width], the order in which a product reads
-/// it. Then each `terms` rows are interleaved into one.
-Value into_panels(Value matrices, std::int64_t width, int terms) {
-  const Sym panels = ceil_div(matrices.size(-1), width);
-  const Sym steps = floor_div(matrices.size(-2), terms);
-  const Shape batch = take(matrices.shape(), all_axes(matrices.rank() - 2));
-  Shape after(matrices.rank(), 0);
-  after.back() = panels * width - matrices.size(-1);
-  const Value padded = pad(matrices, Shape(matrices.rank(), 0), after, 0.0);
-  const Value parts = reshape(padded, {element_count(batch), steps, terms, panels, width});
-  return reshape(permute(parts, {0, 3, 1, 4, 2}),
-                 concatenated(batch, {panels, steps, width * terms}));
 }
 
 Value repeat_heads(Value x, Value query) {
@@ -98,15 +83,6 @@ Value add_attention(Value query, Value key, Value value, std::optional<Value> ma
 }
 
 }  // namespace
-
-Value packed_matmul(Value a, Value b, const Target& target) {
-  const Engine& engine = *engines_for(target, a.dtype(), b.dtype()).front();
-  Shape shape = a.shape();
-  shape.back() = b.size(-1);
-  return a.graph().add(Op::packed_matmul,
-                       {a, into_panels(b, engine.panel_columns(target), engine.terms)},
-                       {{"terms", Sym(engine.terms)}}, {engine.accumulator, shape});
-}
 
 Value matmul(Value a, Value b) {
   const auto refuse = [&](std::string_view reason) {

@@ -4,14 +4,11 @@
 #include <utility>
 
 #include "compiler/ops/sources.h"
-#include "runtime/target.h"
 
 namespace tilestitch::ops {
 
 /// torch.matmul: vectors, matrices, and batches of matrices that broadcast.
 Value matmul(Value a, Value b);
-/// The product of equal batches of matrices, with b in panels for the target's fastest engine.
-Value packed_matmul(Value a, Value b, const Target& target);
 
 /// softmax(scale * query keyᵀ + mask) value, over the last two axes.
 ///

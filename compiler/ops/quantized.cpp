@@ -1,91 +1,160 @@
 #include "compiler/ops/quantized.h"
 
 #include <cmath>
-#include <limits>
 
-#include "base/number.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 namespace {
 
-constexpr std::int64_t kHighest = 127;
-/// What makes the integers unsigned.
-constexpr std::int64_t kZeroPoint = 128;
+using ir::kHadamardBlock;
+using ir::nibbles::kGroup;
+using ir::nibbles::kGroupBytes;
+using ir::nibbles::kLargestStep;
 
-Value integer(Value beside, std::int64_t number) {
-  return literal(beside.graph(), number, DType::i32);
+constexpr std::int64_t kHighest = 127;
+constexpr std::int64_t kHighestNibble = 15;
+
+bool is_rotated(Value x) { return provably_at_most(kHadamardBlock, x.size(-1)); }
+
+Sym padded_length(Value x) {
+  return x.size(-1) + mod(-x.size(-1), is_rotated(x) ? kHadamardBlock : most_terms(DType::u8));
 }
 
-/// What each row of a product gains if kZeroPoint is added to its left operand.
-Value share_of_zero_point(Value right) {
-  return cast(reduce(Op::add, right, {0}, false), DType::i32) * integer(right, kZeroPoint);
+/// The codes are floats from -127 to 127, which have yet to be rounded.
+Quantized scaled(Value x) {
+  // The inverse of a smaller peak could overflow.
+  constexpr double kLeastPeak = 1e-36;
+  const Value rotated = rotate(x);
+  // Row by row first, so that it joins the kernel that rotates.
+  Value peak =
+      is_rotated(x) ? reduce(Op::max, unary(Op::abs, rotated), {-1}, true) : unary(Op::abs, x);
+  if (!is_rotated(x) || x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
+  // NaN and infinities pass through the scale, so the integers need not hold them.
+  peak = with_number(Op::max, peak, kLeastPeak);
+  const double lengthening = is_rotated(x) ? std::sqrt(kHadamardBlock) : 1;
+  return {rotated * (like(x, kHighest) / peak), peak * (1 / (kHighest * lengthening))};
+}
+
+Value with_last_axes(Value x, std::int64_t replaced, const Shape& sizes) {
+  return reshape(x, concatenated(take(x.shape(), all_axes(x.rank() - replaced)), sizes));
+}
+
+Value into_nibbles(Value numbers) {
+  // Clipping a group's extremes a little costs less than it gains for the others.
+  constexpr double kSpanned = 0.96;
+  const Sym count = floor_div(numbers.size(-1), kGroup);
+  const Value groups = with_last_axes(numbers, 1, {count, kGroup});
+  const Value top = reduce(Op::max, groups, {-1}, true);
+  const Value bottom = reduce(Op::min, groups, {-1}, true);
+  const auto rounded = [](Value x, Value low, Value high) {
+    return clamp(unary(Op::round, x), low, high);
+  };
+  const Value step = rounded((top - bottom) * (kSpanned / kHighestNibble), like(top, 1.0),
+                             like(top, kLargestStep));
+  const Value span = step * kHighestNibble;
+  const Value lowest =
+      rounded((top + bottom - span) * 0.5, like(top, -kZeroPoint), like(top, kHighest) - span);
+  const Value halves = rounded((groups - lowest) / step, like(top, 0.0), like(top, kHighestNibble));
+  const Value bytes = slice(halves, -1, 0, kGroup / 2) +
+                      slice(halves, -1, kGroup / 2, kGroup / 2) * (kHighestNibble + 1);
+  const Value codes = cast(cast(concat({bytes, step, lowest}, -1), DType::i32), DType::u8);
+  return with_last_axes(codes, 2, {count * kGroupBytes});
+}
+
+Value under_casts(Value value) {
+  value = base_of(value);
+  while (value.op() == Op::cast && is_float(value.dtype()))
+    value = base_of(value.node->operands[0]);
+  return value;
+}
+
+/// The stored rows that are just these weights.
+std::optional<Quantized> stored_rows(Value weights) {
+  if (!is_stored_quantized(weights)) return std::nullopt;
+  const Value whole = under_casts(weights);
+  Shape row = weights.shape();
+  row[0] = whole.size(0);
+  row.back() = padded_length(weights);
+  if (row != whole.shape()) return std::nullopt;
+  const Shape wanted = index_variables("w", weights.shape());
+  const Sym offset = recombine(ir::offset_in(whole, contiguous_strides(row), weights, wanted)) -
+                     flatten_index(wanted, row);
+  const Sym first = floor_div(offset, contiguous_strides(row)[0]);
+  if (!offset.is_constant() || first * contiguous_strides(row)[0] != offset) return std::nullopt;
+  const auto rows_of = [&](Value all) { return slice(all, 0, first, weights.size(0)); };
+  return Quantized{rows_of(whole.node->operands[0]), rows_of(whole.node->operands[1])};
 }
 
 }  // namespace
 
-bool fits_an_engine(const Sym& depth, const Sym& columns) {
-  constexpr std::int64_t kDeepest = std::numeric_limits<std::int32_t>::max() / (256 * kZeroPoint);
-  return depth.is_constant() && columns.is_constant() && depth != 0 && depth.constant() <= kDeepest;
-}
-
-Value byte_matmul(Value left, Value right, const Target& target) {
-  const Engine& engine = *int8_engine(target);
-  const Sym padding = mod(-left.size(1), engine.terms);
-  left = pad(left, {0, 0}, {0, padding}, 0.0);
-  right = pad(right, {0, 0}, {padding, 0}, 0.0);
-  if (left.dtype() == DType::u8 || engine.left != DType::u8)
-    return packed_matmul(cast(left, engine.left), right, target);
-  const Value shifted = cast(cast(left, DType::i32) + integer(left, kZeroPoint), DType::u8);
-  return packed_matmul(shifted, right, target) - share_of_zero_point(right);
-}
-
-bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses) {
-  // For one row, in multiply-adds of f32, as measured with VNNI. They do not follow the target, so
-  // that every CPU quantises the same products.
-  constexpr std::int64_t kSpeedUp = 4;
-  constexpr std::int64_t kPerRow = 1600;
-  constexpr std::int64_t kPerElement = 32;
-  constexpr std::int64_t kPerResult = 8;
-  if (!fits_an_engine(depth, columns) || depth.constant() < ir::kHadamardBlock) return false;
-  const std::int64_t padded = round_up(depth.constant(), ir::kHadamardBlock);
-  const std::int64_t saved = depth.constant() - padded / kSpeedUp - kPerResult;
-  return columns.constant() > (kPerRow + kPerElement * padded) / uses / saved;
+Value rotate(Value x) {
+  Shape after(x.rank(), 0);
+  after.back() = padded_length(x) - x.size(-1);
+  const Value padded = pad(x, Shape(x.rank(), 0), after, 0.0);
+  return is_rotated(x) ? x.graph().add(Op::hadamard, {padded}) : padded;
 }
 
 Quantized quantize(Value x, DType dtype) {
-  // The inverse of a smaller peak could overflow.
-  constexpr double kLeastPeak = 1e-36;
-  const bool rotates = provably_at_most(ir::kHadamardBlock, x.size(-1));
-  Shape after(x.rank(), 0);
-  after.back() = mod(-x.size(-1), rotates ? ir::kHadamardBlock : most_terms(DType::u8));
-  Value padded = pad(x, Shape(x.rank(), 0), after, 0.0);
-  Value peak = unary(Op::abs, x);
-  if (rotates) {
-    padded = x.graph().add(Op::hadamard, {padded});
-    // Row by row first, so that it joins the kernel that rotates.
-    peak = reduce(Op::max, unary(Op::abs, padded), {-1}, true);
-  }
-  if (!rotates || x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
-  // NaN and infinities pass through the scale, so the integers need not hold them.
-  peak = with_number(Op::max, peak, kLeastPeak);
+  const auto [numbers, scales] = scaled(x);
   // Above zero, adding a half and truncating is rounding.
-  Value whole = cast(padded * (like(x, kHighest) / peak) + (kZeroPoint + 0.5), DType::i32);
-  if (dtype != DType::u8) whole = whole - integer(x, kZeroPoint);
-  const double lengthening = rotates ? std::sqrt(ir::kHadamardBlock) : 1;
-  return {cast(whole, dtype), peak * (1 / (kHighest * lengthening))};
+  Value whole = cast(numbers + (kZeroPoint + 0.5), DType::i32);
+  if (dtype != DType::u8) whole = whole - like(whole, kZeroPoint);
+  return {cast(whole, dtype), scales};
 }
 
-Value quantized_matmul(Value left, Value weight, const Target& target) {
-  const Sym& columns = weight.size(0);
-  const auto [integers, scales] = quantize(weight, DType::i8);
-  const Value right = transpose(reshape(integers, {columns, left.size(1)}), 0, 1);
-  Value sums = packed_matmul(left, right, target);
-  if (left.dtype() == DType::u8) sums = sums - share_of_zero_point(right);
-  return cast(sums, DType::f32) * reshape(scales, {columns});
+Quantized quantize_weights(Value weights, Precision precision) {
+  // No later layer evens out the errors in a vocabulary's scores, or in its embeddings.
+  constexpr std::int64_t kSmallestVocabulary = 30'000;
+  if (precision != Precision::int4 || !is_rotated(weights) ||
+      provably_at_most(kSmallestVocabulary, weights.size(0)))
+    return quantize(weights, DType::i8);
+  const auto [numbers, scales] = scaled(weights);
+  return {into_nibbles(numbers), scales};
+}
+
+Quantized weights_as_integers(Value weights, Precision precision) {
+  if (const auto stored = stored_rows(weights)) return *stored;
+  return quantize_weights(weights, is_stored_quantized(weights) ? Precision::int8 : precision);
+}
+
+bool quantizing_table_pays(const Type& table) {
+  constexpr std::int64_t kFewestRows = 4096;
+  return math_type(table.dtype) == DType::f32 && provably_at_most(kFewestRows, table.shape[0]) &&
+         provably_at_most(kHadamardBlock, table.shape[1]);
+}
+
+bool is_stored_quantized(Value weights) { return under_casts(weights).op() == Op::dequantize; }
+
+Value integers_of(Value codes) {
+  if (codes.dtype() == DType::i8) return codes;
+  const Sym count = floor_div(codes.size(-1), kGroupBytes);
+  const Value groups = with_last_axes(codes, 1, {count, 1, kGroupBytes});
+  const auto bytes = [&](std::int64_t first, std::int64_t length) {
+    return cast(slice(groups, -1, first, length), DType::i32);
+  };
+  const Value both = bytes(0, kGroup / 2);
+  const Value shifts =
+      cast(iota(codes.graph(), {2, 1}, 0), DType::i32) * like(both, std::int64_t{4});
+  const Value halves = elementwise(Op::shift_right, {both, shifts}) & like(both, kHighestNibble);
+  const Value step = with_number(Op::min, bytes(kGroup / 2, 1), kLargestStep);
+  return with_last_axes(cast(bytes(kGroup / 2 + 1, 1) + step * halves, DType::i8), 3,
+                        {count * kGroup});
+}
+
+Value dequantize(const Quantized& weights) {
+  const Value integers = cast(integers_of(weights.codes), DType::f32);
+  if (!is_rotated(integers)) return integers * weights.scales;
+  // Without the flipped signs, the matrix is its own inverse.
+  std::vector<float> flips(integers.size(-1).constant());
+  for (std::size_t i = 0; i < flips.size(); ++i)
+    flips[i] = ir::hadamard_sign(i % kHadamardBlock, 0);
+  const Value signs = constant(integers.graph(), Tensor::from({std::ssize(flips)}, flips));
+  return rotate(integers * signs) * signs * (weights.scales * (1 / std::sqrt(kHadamardBlock)));
 }
 
 }  // namespace tilestitch::ops

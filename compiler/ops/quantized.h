@@ -1,33 +1,45 @@
 #pragma once
 
-#include "compiler/ops/sources.h"
-#include "runtime/engine.h"
+#include <optional>
 
-// Products in 8-bit integers that need no calibration. docs/precision.md gives the method.
+#include "compiler/ops/sources.h"
+#include "tilestitch/options.h"
+
+// Tensors as integers with scales, which need no calibration. docs/precision.md gives the method.
 namespace tilestitch::ops {
 
-/// Integers from -127 to 127, or in u8 those plus 128, and what to multiply them by.
+/// What makes the integers of activations unsigned.
+constexpr std::int64_t kZeroPoint = 128;
+
 struct Quantized {
-  Value integers;
+  /// Integers from -127 to 127. In u8, activations are those plus kZeroPoint, and weights are
+  /// groups of nibbles.
+  Value codes;
   Value scales;  ///< One for each index of the first axis. Its other axes have size 1.
 };
 
-/// Whether an engine can multiply bytes of these sizes. Its sums have 32 bits.
-bool fits_an_engine(const Sym& depth, const Sym& columns);
+/// Pads the last axis with zeros, and rotates it if it fills a block.
+Value rotate(Value x);
 
-/// The exact product, in i32, of a matrix of u8 or i8 and one of i8, on the engine of `target`.
-Value byte_matmul(Value left, Value right, const Target& target);
-
-/// Whether a product of this depth, with this many columns, saves more than it takes to quantise
-/// its left operand. Each element that is quantised is in `uses` of its rows.
-bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses = 1);
-
-/// Pads the last axis with zeros, rotates it if it fills a block, and rounds the result.
+/// Rounds what rotate() gives to integers of that dtype.
 Quantized quantize(Value x, DType dtype);
 
-/// `left` is [rows, depth], and holds what quantize() has made for the engine of `target`. `weight`
-/// is [columns, ...] in f32, with the axes that the depth was made of. The result is in f32, and
-/// has yet to be multiplied by the left operand's scales.
-Value quantized_matmul(Value left, Value weight, const Target& target);
+/// The weights of a product, as [columns, ...] in f32, in int8 or int4.
+Quantized quantize_weights(Value weights, Precision precision);
+
+/// The same, unless they are made of stored integers already. Then those are used.
+Quantized weights_as_integers(Value weights, Precision precision);
+
+/// Whether an embedding table is so large that its memory matters.
+bool quantizing_table_pays(const Type& table);
+
+/// Whether a value is a view or a cast of what Op::dequantize gives.
+bool is_stored_quantized(Value weights);
+
+/// Of weights, in i8.
+Value integers_of(Value codes);
+
+/// What Op::dequantize gives, in other operators. The last axis keeps its padding.
+Value dequantize(const Quantized& weights);
 
 }  // namespace tilestitch::ops

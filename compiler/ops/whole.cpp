@@ -1,8 +1,5 @@
 #include "compiler/ops/whole.h"
 
-#include <algorithm>
-#include <bit>
-
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/elementwise.h"
@@ -21,15 +18,12 @@ Value decompose_softmax(const ir::Node& node, Value x) {
   return node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
 }
 
-/// Sylvester's matrix spreads an outlier over its block, but it would gather a block of equal
-/// elements into one. So some rows are negated, by a bent function, whose own transform is flat.
 Value decompose_hadamard(Value x) {
   constexpr std::int64_t kBlock = ir::kHadamardBlock;
-  const auto sign = [](unsigned bits) { return std::popcount(bits) % 2 == 0 ? 1.0F : -1.0F; };
   const Tensor signs = Tensor::empty({kBlock, kBlock}, DType::f32);
   for (unsigned row = 0; row < kBlock; ++row) {
     for (unsigned column = 0; column < kBlock; ++column)
-      signs.data()[row * kBlock + column] = sign(row & column) * sign(row / 8 & row % 8);
+      signs.data()[row * kBlock + column] = ir::hadamard_sign(row, column);
   }
   const Value blocks = reshape(x, {floor_div(element_count(x.shape()), kBlock), kBlock});
   return reshape(matmul(blocks, constant(x.graph(), signs)), x.shape());
@@ -72,14 +66,7 @@ Value decompose(const ir::Node& node, const std::vector<Value>& operands) {
 }
 
 bool has_whole_operators(const Graph& graph) {
-  const auto is_such_body = [](const auto& attribute) {
-    const auto* body = std::get_if<ir::Body>(&attribute.second);
-    return body != nullptr && has_whole_operators(**body);
-  };
-  return std::ranges::any_of(graph.nodes(), [&](const auto& node) {
-    return node->family() == ir::Family::whole ||
-           std::ranges::any_of(node->attributes, is_such_body);
-  });
+  return contains(graph, [](const ir::Node& it) { return it.family() == ir::Family::whole; });
 }
 
 Graph decompose(const Graph& graph, const std::vector<bool>& kept) {

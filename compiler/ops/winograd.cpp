@@ -6,7 +6,6 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
-#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -93,7 +92,9 @@ Value winograd_convolution(Value x, Value weight) {
   });
   const Value matrices =
       transpose(reshape(points, {batch * down * across, kPoints * kPoints, channels}), 0, 1);
-  const Value products = transpose(matmul(matrices, weights_at_points(weight)), 0, 1);
+  // The transforms would magnify the errors of a lower precision.
+  const Value products = transpose(
+      x.graph().add(Op::matmul, {matrices, weights_at_points(weight)}, {{"exact", Sym(1)}}), 0, 1);
   const Value tiles = along_both(from_points, [&](std::int64_t row, std::int64_t column) {
     return slice(products, 1, row * kPoints + column, 1);
   });
@@ -104,7 +105,7 @@ Value winograd_convolution(Value x, Value weight) {
   return slice(slice(whole, 1, 0, height), 2, 0, width);
 }
 
-bool winograd_pays(const ir::Node& convolution, const Target& target) {
+bool winograd_pays(const ir::Node& convolution, const Target& target, const Engine* faster) {
   constexpr double kWindow = 3 * 3;
   constexpr double kPoints = (kWinogradTile + 2) * (kWinogradTile + 2);  // Of a transformed tile.
   constexpr double kCyclesPerWeight = 0.67;  // From memory, at 6 bytes a cycle.
@@ -132,7 +133,9 @@ bool winograd_pays(const ir::Node& convolution, const Target& target) {
   const double rate =
       engines_for(target, DType::f32, DType::f32).front()->rate * target.lanes(sizeof(float));
 
-  const double direct = kWindow * pairs * (places / rate + kCyclesPerWeight);
+  const double direct_rate = faster ? faster->rate * target.lanes(sizeof(float)) : rate;
+  const double direct_weight = faster ? kCyclesPerWeight * faster->parts / 2 : kCyclesPerWeight;
+  const double direct = kWindow * pairs * (places / direct_rate + direct_weight);
   const double transforms =
       kPoints * tiles * typical(weight.size(0) + weight.size(1)) * kCyclesPerPoint;
   return kPoints * pairs * (tiles / rate + kCyclesPerWeight) + transforms < kWorthwhile * direct;

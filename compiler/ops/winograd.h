@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/ops/sources.h"
-#include "runtime/target.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 
@@ -13,6 +13,7 @@ constexpr std::int64_t kWinogradTile = 4;
 Value winograd_convolution(Value x, Value weight);
 
 /// Whether that can compute the convolution, and by an estimate of both ways saves enough time.
-bool winograd_pays(const ir::Node& convolution, const Target& target);
+/// The direct way would run on the `faster` engine, if that is not null.
+bool winograd_pays(const ir::Node& convolution, const Target& target, const Engine* faster);
 
 }  // namespace tilestitch::ops

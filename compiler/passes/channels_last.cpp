@@ -4,6 +4,7 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/channels_last.h"
+#include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/winograd.h"
 #include "compiler/passes/freeze.h"
@@ -71,9 +72,9 @@ std::vector<bool> find_images(const Graph& graph, const std::vector<BindingTime>
 /// Gives each convolution its channels last, and lets what follows it take that order.
 class LayoutPropagation {
  public:
-  LayoutPropagation(const Graph& graph, Weights weights, const Target& target)
+  LayoutPropagation(const Graph& graph, const PassOptions& options, const Target& target)
       : rewriter_(graph),
-        weights_(weights),
+        options_(options),
         target_(target),
         known_(find_binding_times(graph)),
         permuted_(graph.value_count()) {
@@ -173,16 +174,19 @@ class LayoutPropagation {
   }
 
   ops::Filters filters_for(const Node& convolution) const {
-    if (weights_ == Weights::as_given) return ops::Filters::as_given;
-    if (weights_ == Weights::quantized && ops::quantizing_pays(convolution))
-      return ops::Filters::quantized;
+    const bool wants_integers =
+        quantizes(options_.precision) || ops::is_stored_quantized(convolution.operands[1]);
+    if (wants_integers && int8_engine(target_) && ops::quantizing_pays(convolution))
+      return options_.precision == Precision::int4 ? ops::Filters::int4 : ops::Filters::int8;
+    if (!options_.freezes) return ops::Filters::as_given;
     const bool transforms =
-        backend_of(target_).passes.uses_winograd && ops::winograd_pays(convolution, target_);
+        backend_of(target_).passes.uses_winograd &&
+        ops::winograd_pays(convolution, target_, float_engine(target_, options_.precision));
     return transforms ? ops::Filters::transformed : ops::Filters::reordered;
   }
 
   Rewriter rewriter_;
-  Weights weights_;
+  PassOptions options_;
   const Target& target_;
   std::vector<BindingTime> known_;
   std::vector<std::optional<Permuted>> permuted_;  ///< By the old value's id.
@@ -203,8 +207,8 @@ std::vector<bool> find_channels_last_products(const Graph& graph, const Target& 
   return found;
 }
 
-Graph put_channels_last(const Graph& graph, Weights weights, const Target& target) {
-  return simplify(LayoutPropagation(graph, weights, target).finish());
+Graph put_channels_last(const Graph& graph, const PassOptions& options, const Target& target) {
+  return simplify(LayoutPropagation(graph, options, target).finish());
 }
 
 }  // namespace tilestitch::ir

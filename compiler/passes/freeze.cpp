@@ -6,7 +6,7 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
-#include "compiler/ops/linear_algebra.h"
+#include "compiler/ops/panels.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
@@ -32,7 +32,8 @@ Graph pack_weights(const Graph& graph, const Target& target) {
         known[node.operands[1].id()] != BindingTime::with_weights) {
       return std::optional<Value>();
     }
-    return std::optional(ops::packed_matmul(operands[0], operands[1], target));
+    const auto parts = static_cast<int>(node.product_format().parts);
+    return std::optional(ops::packed_matmul(operands[0], operands[1], target, parts));
   };
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }

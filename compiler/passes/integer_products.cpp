@@ -1,6 +1,6 @@
 #include "compiler/ir/rewriter.h"
+#include "compiler/ops/byte_products.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
@@ -47,7 +47,7 @@ std::optional<Factors> byte_factors_of(const Node& sum) {
 
 }  // namespace
 
-Graph find_integer_products(const Graph& graph, Weights weights, const Target& target) {
+Graph find_integer_products(const Graph& graph, const PassOptions& options, const Target& target) {
   // With fewer, packing the right operand at each call takes longer than the plain sums.
   constexpr std::int64_t kFewestRowsToPackFor = 8;
   const std::vector<BindingTime> known = find_binding_times(graph);
@@ -56,8 +56,7 @@ Graph find_integer_products(const Graph& graph, Weights weights, const Target& t
     const auto factors = int8_engine(target) ? byte_factors_of(node) : std::nullopt;
     if (!factors) return std::nullopt;
     const auto [left, right] = *factors;
-    const bool packs_once =
-        weights != Weights::as_given && known[right.id()] != BindingTime::at_call;
+    const bool packs_once = options.freezes && known[right.id()] != BindingTime::at_call;
     if (!ops::fits_an_engine(right.size(1), right.size(2)) ||
         (!packs_once && left.size(0).evaluate(graph.symbols) < kFewestRowsToPackFor)) {
       return std::nullopt;

@@ -61,13 +61,15 @@ std::vector<bool> find_precise(const Graph& graph) {
   return is_precise;
 }
 
-Value product_of(Value left, Value right, const Target& target) {
+Value product_of(const Node& node, Value left, Value right, const Target& target) {
   const Value narrow_left = as_narrow_as_can_be(left);
   const Value narrow_right = as_narrow_as_can_be(right);
   const DType dtype = narrow_right.dtype();
-  const bool takes_both = narrow_left.dtype() == dtype && has_engine(target, dtype, dtype) &&
-                          mod(left.size(-1), engines_for(target, dtype, dtype).front()->terms) == 0;
-  return left.graph().add(Op::matmul, {takes_both ? narrow_left : ops::widen(left), narrow_right});
+  const Engine* const engine = is_half(dtype) ? faster_than_f32(target, dtype) : nullptr;
+  if (engine && narrow_left.dtype() == dtype && mod(left.size(-1), engine->terms) == 0)
+    return left.graph().add(Op::matmul, {narrow_left, narrow_right});
+  return left.graph().add(Op::matmul, {ops::widen(left), node.has("split") ? right : narrow_right},
+                          node.attributes);
 }
 
 /// Tensor cores round the softmax's weights like the other operands, so the result must be one that
@@ -86,7 +88,7 @@ Graph narrow_products(const Graph& graph, const Target& target) {
   const std::vector<bool> is_precise = find_precise(graph);
   return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
     std::optional<Value> result;
-    if (node.op == Op::matmul) result = product_of(operands[0], operands[1], target);
+    if (node.op == Op::matmul) result = product_of(node, operands[0], operands[1], target);
     if (node.op == Op::attention)
       result =
           attention_of(node, operands,

@@ -4,12 +4,14 @@
 #include "runtime/target.h"
 
 // Passes from graph to graph. None changes a result, except by the order of a sum, by Winograd's
-// rounding or by quantising, and all keep the inputs in order. Only the first looks into bodies,
-// which are compiled as graphs of their own.
+// rounding or by a lower precision, and all keep the inputs in order. Only the first looks into
+// bodies, which are compiled as graphs of their own.
 namespace tilestitch::ir {
 
-/// What may be done to the weights, once and for all.
-enum class Weights : std::uint8_t { as_given, frozen, quantized };
+struct PassOptions {
+  bool freezes = false;  ///< Whether what depends on weights alone is computed once.
+  Precision precision = Precision::full;
+};
 
 /// Replaces each call with the primitives in its body. The other passes expect no calls.
 Graph inline_calls(const Graph& graph);
@@ -41,14 +43,18 @@ std::vector<bool> find_channels_last_products(const Graph& graph, const Target& 
 /// Rewrites the convolutions so that channels lie innermost, where vectors are always full. What
 /// follows a convolution takes its order. Weights are quantised, or get Winograd's algorithm, where
 /// that pays. The graph must have no other whole operators.
-Graph put_channels_last(const Graph& graph, Weights weights, const Target& target);
+Graph put_channels_last(const Graph& graph, const PassOptions& options, const Target& target);
 
-/// Has products with weights compute in 8-bit integers, where that pays. The target must have an
-/// engine for them.
-Graph quantize_products(const Graph& graph, const Target& target);
+/// Turns weights into integers if the precision allows and it pays, and has products and lookups
+/// read those, or the ones that are stored. It leaves no Op::dequantize.
+Graph quantize_weights(const Graph& graph, Precision precision, const Target& target);
+
+/// Rounds the operands of f32 products to bf16, or lets them be split, if the precision allows and
+/// it pays.
+Graph round_products(const Graph& graph, const PassOptions& options, const Target& target);
 
 /// Gives the products of bytes that a program comes with to the target's engine, if it has one.
-Graph find_integer_products(const Graph& graph, Weights weights, const Target& target);
+Graph find_integer_products(const Graph& graph, const PassOptions& options, const Target& target);
 
 /// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so
 /// that threads can share it.
@@ -59,7 +65,8 @@ Graph split_reductions(const Graph& graph, const Target& target);
 Graph vector_products_to_sums(const Graph& graph);
 
 /// Has products read 16-bit floats as they are, and not a widened copy: always the right operand,
-/// and the left one if the target has an engine for both. Attention does too, if the back end can.
+/// and the left one if the target has a fast engine for both. Attention does too, if the back end
+/// can.
 Graph narrow_products(const Graph& graph, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a

@@ -1,8 +1,10 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/byte_products.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/quantized.h"
+#include "compiler/ops/indexing.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/whole.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 
@@ -33,7 +35,8 @@ bool repeats_scattered_elements(Value rows) {
   return joins_runs && count(rows) > count(base_of(rows));
 }
 
-std::optional<Value> quantized_product(Value x, Value weights, const Target& target) {
+std::optional<Value> quantized_product(Value x, Value weights, Precision precision,
+                                       const Target& target) {
   if (!ops::quantizing_pays(weights.size(-2), weights.size(-1)) || repeats_scattered_elements(x))
     return std::nullopt;
   const auto weight = shared_matrix(weights);
@@ -41,34 +44,78 @@ std::optional<Value> quantized_product(Value x, Value weights, const Target& tar
   const Shape rows = take(x.shape(), all_axes(x.rank() - 1));
   const auto [integers, scales] = ops::quantize(
       ops::reshape(ops::widen(x), {element_count(rows), x.size(-1)}), int8_engine(target)->left);
-  const Value product =
-      ops::quantized_matmul(integers, ops::transpose(ops::widen(*weight), 0, 1), target);
+  const Value product = ops::quantized_matmul(
+      integers, ops::weights_as_integers(ops::transpose(ops::widen(*weight), 0, 1), precision),
+      target);
   return ops::reshape(product * scales, concatenated(rows, {weights.size(-1)}));
 }
 
 Value transposed(Value matrices) { return ops::transpose(matrices, -1, -2); }
 
+/// The numbers of the rows that a gather takes whole from a matrix, if that is what it does.
+std::optional<Value> rows_taken(const std::vector<Value>& operands) {
+  if (operands.size() != 3) return std::nullopt;
+  const Value rows = operands[1];
+  const Value columns = operands[2];
+  const Value counter = base_of(columns);
+  const Shape index = index_variables("i", columns.shape());
+  const bool takes_rows = rows.op() == Op::broadcast && rows.node->operands[0].size(-1) == 1 &&
+                          counter.op() == Op::iota &&
+                          counter.shape() == Shape{operands[0].size(1)} &&
+                          columns.size(-1) == counter.size(0) &&
+                          offset_in(counter, {1}, columns, index) == index.back();
+  return takes_rows ? std::optional(ops::slice(rows, -1, 0, 1)) : std::nullopt;
+}
+
+/// Only the rows that are looked up become floats again.
+std::optional<Value> quantized_lookup(const Node& gather, const std::vector<Value>& operands,
+                                      Precision precision) {
+  const Value table = operands[0];
+  const auto rows = rows_taken(operands);
+  if (!rows || !(ops::is_stored_quantized(table) || ops::quantizing_table_pays(table.type())))
+    return std::nullopt;
+  const auto look_up = [&](Value matrix) {
+    return ops::index(matrix, {ops::reshape(*rows, {element_count(rows->shape())})},
+                      gather.has("wrap"));
+  };
+  const auto [codes, scales] = ops::weights_as_integers(ops::widen(table), precision);
+  const Value found =
+      ops::slice(ops::dequantize({look_up(codes), look_up(scales)}), 1, 0, table.size(1));
+  return ops::cast(ops::reshape(found, gather.type().shape), table.dtype());
+}
+
 }  // namespace
 
-Graph quantize_products(const Graph& graph, const Target& target) {
+Graph quantize_weights(const Graph& graph, Precision precision, const Target& target) {
   const std::vector<BindingTime> known = find_binding_times(graph);
+  const bool has_engine = int8_engine(target) != nullptr;
   const auto quantize = [&](const Node& node,
                             const std::vector<Value>& operands) -> std::optional<Value> {
-    if (node.op != Op::matmul || node.type().dtype != DType::f32) return std::nullopt;
     const auto are_bound = [&](int activation, int weight) {
       const Value matrices = node.operands[weight];
       // A broadcast over a batch of symbolic size is only known at the call.
-      return known[node.operands[activation].id()] == BindingTime::at_call &&
-             known[(matrices.rank() == 2 ? matrices : base_of(matrices)).id()] ==
+      return (quantizes(precision) || ops::is_stored_quantized(matrices)) &&
+             known[node.operands[activation].id()] == BindingTime::at_call &&
+             known[(matrices.rank() <= 2 ? matrices : base_of(matrices)).id()] ==
                  BindingTime::with_weights;
     };
-    if (are_bound(0, 1)) return quantized_product(operands[0], operands[1], target);
+    if (node.op == Op::gather && operands.size() > 1 && are_bound(1, 0))
+      return quantized_lookup(node, operands, precision);
+    if (node.op != Op::matmul || node.type().dtype != DType::f32 || !has_engine)
+      return std::nullopt;
+    if (are_bound(0, 1)) return quantized_product(operands[0], operands[1], precision, target);
     if (!are_bound(1, 0)) return std::nullopt;
     const auto product =
-        quantized_product(transposed(operands[1]), transposed(operands[0]), target);
+        quantized_product(transposed(operands[1]), transposed(operands[0]), precision, target);
     return product ? std::optional(transposed(*product)) : std::nullopt;
   };
-  return rewrite(graph, quantize);
+  const auto spell_out = [](const Node& node, const std::vector<Value>& operands) {
+    return node.op == Op::dequantize ? std::optional(ops::dequantize({operands[0], operands[1]}))
+                                     : std::nullopt;
+  };
+  Graph result = rewrite(remove_dead_code(rewrite(graph, quantize)), spell_out);
+  // Only a CPU's kernels can rotate, and any CPU without an engine is an old one.
+  return has_engine ? std::move(result) : ops::decompose(result);
 }
 
 }  // namespace tilestitch::ir

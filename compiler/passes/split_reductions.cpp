@@ -83,11 +83,14 @@ std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operan
     return ops::reshape(ops::slice(matrices, -2, 0, covered), shape);
   };
   const auto transposed = [](Value matrices) { return ops::transpose(matrices, -1, -2); };
-  const Value parts = a.graph().add(Op::matmul, {transposed(slabs(transposed(a))), slabs(b)});
+  const Value parts =
+      a.graph().add(Op::matmul, {transposed(slabs(transposed(a))), slabs(b)}, node.attributes);
   const Value total = ops::reduce(Op::add, parts, {-3}, false);
   if (covered == depth) return total;
-  return total + a.graph().add(Op::matmul, {ops::slice(a, -1, covered, depth - covered),
-                                            ops::slice(b, -2, covered, depth - covered)});
+  return total + a.graph().add(Op::matmul,
+                               {ops::slice(a, -1, covered, depth - covered),
+                                ops::slice(b, -2, covered, depth - covered)},
+                               node.attributes);
 }
 
 /// The lowest few of many keys are among the lowest of each chunk, which blocks find side by side.

@@ -17,12 +17,16 @@ enum class Tune : std::uint8_t {
 /// "off", "quick" or "full".
 std::string to_string(Tune level);
 
+/// From the highest to the lowest.
 enum class Precision : std::uint8_t {
   full,  ///< That of the program's own dtypes.
+  high,  ///< The operands of f32 products keep about 16 bits.
+  bf16,  ///< They are rounded to bfloat16.
   int8,  ///< Weights and the activations that they multiply are rounded to 8-bit integers.
+  int4,  ///< Likewise, with 4 bits for each weight.
 };
 
-/// "full" or "int8".
+/// "full", "high", "bf16", "int8" or "int4".
 std::string to_string(Precision precision);
 
 enum class Policy : std::uint8_t { allow, error };
@@ -63,8 +67,8 @@ struct Options {
   std::optional<std::string> record{};
   /// Gets this program's messages, in place of the process's sink. It has no variable.
   LogSink log{};
-  /// The least precision that products and convolutions may compute in. int8 turns `freeze` on.
-  /// Default: full.
+  /// The least precision that products and convolutions may compute in. int8 and int4 turn `freeze`
+  /// on. Default: full.
   std::optional<Precision> precision{};
 };
 

@@ -15,8 +15,9 @@ class LaunchLog;
 struct Limits {
   double flops_per_second = 0;  ///< Multiply-adds in f32, each counted as two.
   double bytes_per_second = 0;  ///< Reading from main memory. Caches are faster.
-  double int8_ops_per_second =
-      0;  ///< Multiply-adds of precision int8, counted likewise. 0 without an engine.
+  /// Multiply-adds of the CPU's engines for int8 and for bf16, counted likewise. 0 without one.
+  double int8_ops_per_second = 0;
+  double bf16_flops_per_second = 0;
 };
 
 /// Takes a second or so, on the target and the threads that `options` names.

@@ -15,7 +15,7 @@ TS_INLINE Block butterflies(Block v, Sequence<int, Lane...> lanes) {
   return v;
 }
 
-/// As ops::decompose() flips them.
+/// As ir::hadamard_sign() flips them.
 template <class Block, int... Lane>
 TS_INLINE Block flip_signs(Block v, Sequence<int, Lane...> /*lanes*/) {
   return v * Block{(__builtin_parity(Lane / 8 & Lane % 8) != 0 ? -1.0F : 1.0F)...};

@@ -51,7 +51,7 @@ struct LeftScratch {
 
 /// What a task reads of the left operand. The engine takes elements of the type `T`, so a copy may
 /// widen.
-template <class A, class T, class Spacing, bool Packs>
+template <class Engine, class A, class T, class Spacing, bool Packs>
 class LeftBlock {
  public:
   TS_INLINE LeftBlock(Matrix<A> a, Spacing windows, i64 first_row, i64 rows, LeftScratch<T> scratch)
@@ -64,25 +64,18 @@ class LeftBlock {
 
   TS_INLINE void move_to(i64 k, i64 depth) {
     k_ = k;
-    const Matrix<A> from = whole_.from(0, k);
     if constexpr (Packs) {
-      const i64 padded = index::ceil_div(depth, kLanes) * kLanes;
-      if constexpr (__is_same(A, T)) {
-        pack(from.as_stored(), rows_, depth, reinterpret_cast<Stored<T>*>(scratch_.copy),
-             scratch_.stride, padded);
-      } else {
-        pack(from, rows_, depth, scratch_.copy, scratch_.stride, padded);
-      }
+      copy(k, depth);
       slab_ = {scratch_.copy, scratch_.stride, 1};
     } else {
-      slab_ = from;
+      slab_ = whole_.from(0, k);
     }
   }
 
   /// Calls body(matrix, done, count) for the pieces of the slab, from that row on.
   template <class Body>
   TS_INLINE void for_pieces(i64 row, i64 depth, Body body) const {
-    if constexpr (kHasWindows) {
+    if constexpr (kHasWindows && !Packs) {
       windows_.for_pieces(k_, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
         body(ScatteredRows<A>{whole_.data + offset, scratch_.offsets + row}, done, count);
       });
@@ -93,7 +86,41 @@ class LeftBlock {
 
  private:
   static constexpr bool kHasWindows = !__is_same(Spacing, NoWindows);
-  static_assert(!(kHasWindows && Packs), "windows are read where they lie");
+  static constexpr bool kEncodes = requires { Engine::encode_left; };
+
+  TS_INLINE void copy(i64 k, i64 depth) {
+    const Matrix<A> from = whole_.from(0, k);
+    const i64 padded = index::ceil_div(depth, kLanes) * kLanes;
+    Matrix<T> rows{scratch_.copy, scratch_.stride, 1};
+    if constexpr (kHasWindows) {
+      windows_.for_pieces(k, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
+        for (i64 row = 0; row < rows_; ++row)
+          copy_run(whole_.data + offset + scratch_.offsets[row], count, place(row) + done);
+      });
+    } else if constexpr (!__is_same(A, T)) {
+      pack(from, rows_, depth, scratch_.copy, scratch_.stride, padded);
+    } else if (kEncodes && from.column_stride == 1) {
+      rows = from;
+    } else if (sizeof(T) < 4 && from.column_stride == 1) {
+      for (i64 row = 0; row < rows_; ++row) copy_run(from.at(row, 0), depth, place(row));
+    } else {
+      pack(from.as_stored(), rows_, depth, reinterpret_cast<Stored<T>*>(scratch_.copy),
+           scratch_.stride, padded);
+    }
+    if constexpr (kEncodes) {
+      for (i64 row = 0; row < rows_; ++row) Engine::encode_left(rows.at(row, 0), depth, place(row));
+    }
+  }
+
+  TS_INLINE T* place(i64 row) const { return scratch_.copy + row * scratch_.stride; }
+
+  /// In whole lines, which are wider than vectors of narrow elements.
+  TS_INLINE static void copy_run(const T* from, i64 count, T* to) {
+    constexpr i64 kLine = 64 / sizeof(T);
+    if (count < kLine) return void(__builtin_memcpy(to, from, count * sizeof(T)));
+    for (i64 at = 0; at < count - kLine; at += kLine) __builtin_memcpy(to + at, from + at, 64);
+    __builtin_memcpy(to + count - kLine, from + count - kLine, 64);
+  }
 
   Matrix<A> whole_;
   Matrix<T> slab_{};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/left.h"
+#include "kernels/cpu/nibbles.h"
 #include "kernels/cpu/tile.h"
 
 namespace ts {
@@ -49,20 +50,31 @@ struct Panels {
   using Engine = typename Shape::Engine;
   static constexpr bool kIsPacked = Access::kPackedWidth != 0;
   static constexpr i64 kStride = kIsPacked ? Access::kPackedWidth : Shape::kWidth;
-  static constexpr i64 kBytes = sizeof(B);
+  /// Packed weights of u8 are groups of nibbles.
+  static constexpr bool kHasNibbles = __is_same(B, u8);
+  using Lane = typename Engine::template Lane<B>;
 
   const Product<A, B>& product;
   u8* buffer;
 
-  TS_INLINE const B* start(i64 k, i64 column) const {
-    if constexpr (!kIsPacked) return product.b.at(k, column);
-    return product.b.data + (column / kStride * product.depth + k) * kStride +
-           column % kStride * Engine::kTerms;
+  /// Of that many elements of b.
+  TS_INLINE static constexpr i64 bytes(i64 count) {
+    if constexpr (kHasNibbles) return count / kGroup * kGroupBytes;
+    return count * i64{kIsPacked ? sizeof(Lane) / Engine::kTerms : sizeof(B)};
+  }
+
+  TS_INLINE const u8* start(i64 k, i64 column) const {
+    if constexpr (!kIsPacked) return reinterpret_cast<const u8*>(product.b.at(k, column));
+    return reinterpret_cast<const u8*>(product.b.data) +
+           bytes((column / kStride * product.depth + k) * kStride +
+                 column % kStride * Engine::kTerms);
   }
 
   TS_INLINE auto get(i64 k, i64 depth, i64 column, i64 columns) const {
-    if constexpr (kIsPacked) {
-      using Lane = typename Engine::template Lane<B>;
+    if constexpr (kHasNibbles) {
+      decode_nibbles<kStride>(start(k, column), depth, reinterpret_cast<Lane*>(buffer));
+      return strip(reinterpret_cast<const Lane*>(buffer), depth);
+    } else if constexpr (kIsPacked) {
       return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);
     } else {
       auto* panel = reinterpret_cast<typename Engine::template Lane<T>*>(buffer);
@@ -71,34 +83,39 @@ struct Panels {
     }
   }
 
-  template <class Lane>
-  TS_INLINE static Strip<Engine, Lane, kStride / kLanes> strip(const Lane* data, i64 depth) {
+  template <class Held>
+  TS_INLINE static Strip<Engine, Held, kStride / kLanes> strip(const Held* data, i64 depth) {
     return {data, kStride, depth / Engine::kTerms * kStride};
   }
 
   /// Fetches a panel over the course of `tiles` register tiles.
   TS_INLINE Prefetcher<Access::kLines> prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
-    constexpr i64 kRow = Shape::kWidth * kBytes;
+    constexpr i64 kRow = bytes(Shape::kWidth * kGroup) / kGroup;
     const auto* first = reinterpret_cast<const char*>(start(k, column));
     const i64 steps = index::max(tiles * Access::kLines, i64{1});
     const i64 pace = index::min(index::ceil_div(kRow * Shape::kUnroll, steps), i64{64});
     if (kIsPacked)
       return {first, kRow * Engine::kTerms,
-              kStride == Shape::kWidth ? 0 : kStride * kBytes * Engine::kTerms, pace};
+              kStride == Shape::kWidth ? 0 : bytes(kStride * Engine::kTerms), pace};
     if (product.b.row_stride == 1)
-      return {first, depth * kBytes, product.b.column_stride * kBytes, pace};
+      return {first, bytes(depth), bytes(product.b.column_stride), pace};
     // A row of the panel may start anywhere in a line of the cache.
-    return {first, kRow + 64, product.b.row_stride * kBytes,
+    return {first, kRow + 64, bytes(product.b.row_stride),
             index::min(pace + pace * 64 / kRow, i64{64})};
   }
 };
 
 template <class Shape, class Access, class... Arguments>
-TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
-  if constexpr (Access::kLastVectors != 0) {
-    if (columns < Shape::kWidth) return multiply_rows<Shape, Access::kLastVectors>(arguments...);
+TS_INLINE void multiply_columns(typename Shape::Engine& engine, i64 columns,
+                                Arguments&&... arguments) {
+  if constexpr (HasTiles<typename Shape::Engine>) {
+    engine.template multiply<Shape::kRagged>(arguments...);
+  } else {
+    if constexpr (Access::kLastVectors != 0) {
+      if (columns < Shape::kWidth) return multiply_rows<Shape, Access::kLastVectors>(arguments...);
+    }
+    multiply_rows<Shape>(arguments...);
   }
-  multiply_rows<Shape>(arguments...);
 }
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
@@ -113,8 +130,9 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
   const i64 rows = index::min(blocks.rows, product.rows - first_row);
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
   const Panels<A, B, T, Shape, Access> panels{product, scratch.panel};
-  LeftBlock<A, Left, Spacing, Access::kPacksLeft> left(product.a, windows, first_row, rows,
-                                                       scratch.left);
+  typename Shape::Engine engine;
+  LeftBlock<typename Shape::Engine, A, Left, Spacing, Access::kPacksLeft> left(
+      product.a, windows, first_row, rows, scratch.left);
 
   i64 k = 0;
   do {  // Once even for an empty depth, which gives zeros.
@@ -139,8 +157,8 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
                       ? scratch.sums
                       : scratch.sums + (column - first_column) * blocks.rows + row * kWidth;
         left.for_pieces(row, depth, [&](auto piece, i64 done, i64 count) TS_LAMBDA {
-          multiply_columns<Shape, Access>(columns, height, piece, strip.from(done), count, sums,
-                                          k + done > 0, ahead);
+          multiply_columns<Shape, Access>(engine, columns, height, piece, strip.from(done), count,
+                                          sums, k + done > 0, ahead);
         });
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }

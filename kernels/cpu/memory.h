@@ -168,6 +168,14 @@ TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
   store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
 }
 
+/// Neighbouring elements as one number, from any address.
+template <class T>
+TS_INLINE T load_as(const void* from) {
+  T whole{};
+  __builtin_memcpy(&whole, from, sizeof whole);
+  return whole;
+}
+
 /// Starts to fetch a vector, for writing unless it is const. Any address will do.
 template <class T>
 TS_INLINE void prefetch(T* place) {

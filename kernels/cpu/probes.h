@@ -1,45 +1,35 @@
 // Loops that find the machine's limits.
 #pragma once
 
-#include "kernels/cpu/memory.h"
+#include "kernels/cpu/tile.h"
 
 namespace ts {
 
-/// `steps` multiply-adds on each of `Chains` vectors that do not wait for each other.
-template <int Chains>
-TS_INLINE void multiply_add(f32* data, i64 steps) {
-  Vec<f32> sums[Chains];
-  const Vec<f32> factor = load(data);
+/// `steps` multiply-adds on each of `Chains` sums of the type `T`, which do not wait for each
+/// other.
+template <class Engine, class T, int Chains>
+TS_INLINE void multiply_add_with(f32* data, i64 steps) {
+  if constexpr (HasTiles<Engine>) {
+    Engine().spin(steps);
+  } else {
+    Vec<T> sums[Chains];
 #pragma unroll
-  for (int i = 0; i < Chains; ++i) sums[i] = load(data + i);
-  for (i64 step = 0; step < steps; ++step) {
+    for (int i = 0; i < Chains; ++i) sums[i] = reinterpret<T>(load(data + i));
+    auto factor =
+        Engine::load_right(reinterpret_cast<const typename Engine::template Lane<T>*>(data));
+    for (i64 step = 0; step < steps; ++step) {
 #pragma unroll
-    for (Vec<f32>& sum : sums) sum = sum * factor + factor;
-  }
-#pragma unroll
-  for (int i = 1; i < Chains; ++i) sums[0] += sums[i];
-  store(data, sums[0]);
-}
-
-/// The same with an engine for integers.
-template <class Engine, int Chains>
-TS_INLINE void multiply_add_integers(f32* data, i64 steps) {
-  Vec<i32> sums[Chains];
-#pragma unroll
-  for (int i = 0; i < Chains; ++i) sums[i] = reinterpret<i32>(load(data + i));
-  Vec<i32> factor = sums[0];
-  for (i64 step = 0; step < steps; ++step) {
-#pragma unroll
-    for (Vec<i32>& sum : sums) {
+      for (Vec<T>& sum : sums) {
 #ifdef __x86_64__
-      asm volatile("" : "+x"(factor));  // Or else the product would be computed only once.
+        asm volatile("" : "+x"(factor));  // Or else the product would be computed only once.
 #endif
-      sum = Engine::multiply_add(sum, factor, factor);
+        sum = Engine::multiply_add(sum, factor, factor);
+      }
     }
-  }
 #pragma unroll
-  for (int i = 1; i < Chains; ++i) sums[0] += sums[i];
-  store(data, reinterpret<f32>(sums[0]));
+    for (int i = 1; i < Chains; ++i) sums[0] += sums[i];
+    store(data, reinterpret<f32>(sums[0]));
+  }
 }
 
 /// Reads `count` elements, at `Streams` places at once.

@@ -43,6 +43,11 @@ struct Prefetcher {
   }
 };
 
+/// Such an engine has registers of its own, and its member multiply() takes the place of
+/// multiply_rows().
+template <class Engine>
+concept HasTiles = Engine::kHasTiles;
+
 /// The shape of the register tile. `Remainders` has bit n set if n rows can be left over. A step
 /// goes `Unroll` into the depth, and if that is `Ragged`, some of it may be left over too.
 template <class Multiplier, int Rows, int Vectors, int Remainders, int Unroll, bool Ragged>

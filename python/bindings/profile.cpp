@@ -20,6 +20,7 @@ void bind_profile(nb::module_& module) {
   nb::class_<Limits>(module, "Limits")
       .def_ro("flops_per_second", &Limits::flops_per_second)
       .def_ro("int8_ops_per_second", &Limits::int8_ops_per_second)
+      .def_ro("bf16_flops_per_second", &Limits::bf16_flops_per_second)
       .def_ro("bytes_per_second", &Limits::bytes_per_second);
   module.def(
       "measure_limits", [](int threads) { return measure_limits({.threads = threads}); },

@@ -19,7 +19,10 @@ class KernelTime:
 
 
 def measure_limits() -> _core.Limits:
-    """This machine's ``flops_per_second``, ``int8_ops_per_second`` and ``bytes_per_second``."""
+    """This machine's ``flops_per_second`` and ``bytes_per_second``.
+
+    ``bf16_flops_per_second`` and ``int8_ops_per_second`` are 0 if it has no engine for those.
+    """
     torch = sys.modules.get("torch")
     return _core.measure_limits(torch.get_num_threads() if torch else 0)
 

@@ -13,7 +13,10 @@ namespace {
 using Spellings = std::pair<std::string_view, std::string_view>;
 
 /// As Linux and as LLVM spell them, in the order of the second.
-constexpr std::array<Spellings, 12> kFeatures{{
+constexpr std::array<Spellings, 17> kFeatures{{
+    {" amx_bf16 ", "+amx-bf16"},
+    {" amx_int8 ", "+amx-int8"},
+    {" amx_tile ", "+amx-tile"},
     {" avx2 ", "+avx2"},
     {" avx512_bf16 ", "+avx512bf16"},
     {" avx512bw ", "+avx512bw"},
@@ -23,9 +26,11 @@ constexpr std::array<Spellings, 12> kFeatures{{
     {" avx512_vnni ", "+avx512vnni"},
     {" avx_vnni ", "+avxvnni"},
     {" bmi2 ", "+bmi2"},
+    {" asimddp ", "+dotprod"},
     {" f16c ", "+f16c"},
     {" fma ", "+fma"},
     {" asimd ", "+neon"},
+    {" sse4a ", "+sse4a"},
 }};
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "runtime/cpu/targets.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -24,7 +25,21 @@ const std::vector<NamedTarget>& named_targets() {
       {"x86-64", "x86_64", "x86-64", {}},
       {"x86-64-v3", "x86_64", "x86-64-v3", {"+avx2", "+bmi2", "+f16c", "+fma"}},
       {"x86-64-v4", "x86_64", "x86-64-v4", {"+avx512bw", "+avx512dq", "+avx512f", "+avx512vl"}},
+      {"x86-64-v4+vnni",
+       "x86_64",
+       "x86-64-v4",
+       {"+avx512bw", "+avx512dq", "+avx512f", "+avx512vl", "+avx512vnni"}},
+      {"x86-64-v4+zen4",
+       "x86_64",
+       "x86-64-v4",
+       {"+avx512bf16", "+avx512bw", "+avx512dq", "+avx512f", "+avx512vl", "+avx512vnni", "+sse4a"}},
+      {"x86-64-v4+amx",
+       "x86_64",
+       "x86-64-v4",
+       {"+amx-bf16", "+amx-int8", "+amx-tile", "+avx512bf16", "+avx512bw", "+avx512dq", "+avx512f",
+        "+avx512vl", "+avx512vnni"}},
       {"armv8-a", "aarch64", "generic", {"+neon"}},
+      {"armv8-a+dotprod", "aarch64", "generic", {"+dotprod", "+neon"}},
   };
   return *targets;
 }
@@ -38,7 +53,8 @@ Target describe_cpu(std::string_view architecture, std::string_view cpu,
                     std::vector<std::string> features) {
   Target target{fmt::format("{}-unknown-linux-gnu", architecture), std::string(cpu),
                 std::move(features)};
-  if (target.has("+avx512dq")) {
+  // A row of a tile is as wide.
+  if (target.has("+avx512dq") || target.has("+amx-bf16") || target.has("+amx-int8")) {
     target.vector_bytes = 64;
   } else if (target.has("+avx2")) {
     target.vector_bytes = 32;
@@ -54,9 +70,23 @@ std::string architecture_of(const std::string& triple) {
   return triple.substr(0, triple.find('-'));
 }
 
+/// Linux saves the tile registers only for a process that has asked, and it may say no.
+bool may_use_tiles() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 const Target& host() {
   static const auto* const target = [] {
-    const Cpu cpu = detect_cpu();
+    Cpu cpu = detect_cpu();
+    for (std::string& feature : cpu.features) {
+      if (feature.starts_with("+amx") && !may_use_tiles()) feature[0] = '-';
+    }
     Target found = describe_cpu(cpu.architecture, cpu.name, cpu.features);
     found.runs_here = true;
     return new Target(found);
@@ -67,6 +97,11 @@ const Target& host() {
 }  // namespace
 
 std::optional<Target> cpu::find_target(std::string_view name) {
+  if (const std::size_t mark = name.rfind(kModelled); mark != std::string_view::npos) {
+    auto target = cpu::find_target(name.substr(0, mark));
+    if (target) target->features.emplace_back(name.substr(mark));
+    return target ? cpu::adopt_target(*target) : target;
+  }
   if (name == "host") return host();
   const auto named = std::ranges::find(named_targets(), name, &NamedTarget::name);
   if (named == named_targets().end()) return std::nullopt;
@@ -76,7 +111,7 @@ std::optional<Target> cpu::find_target(std::string_view name) {
 std::optional<Target> cpu::adopt_target(const Target& theirs) {
   if (!theirs.triple.ends_with("-linux-gnu")) return std::nullopt;
   Target target = describe_cpu(architecture_of(theirs.triple), theirs.cpu, theirs.features);
-  const auto is_met = [](const std::string& it) { return it[0] == '-' || host().has(it); };
+  const auto is_met = [](const std::string& it) { return it[0] != '+' || host().has(it); };
   target.runs_here = target.triple == host().triple && std::ranges::all_of(target.features, is_met);
   return target;
 }

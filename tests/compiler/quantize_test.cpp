@@ -2,7 +2,8 @@
 #include <random>
 
 #include "compiler/interpreter/interpreter.h"
-#include "compiler/ops/quantized.h"
+#include "compiler/ops/byte_products.h"
+#include "compiler/ops/panels.h"
 #include "compiler/ops/whole.h"
 #include "tests/support/harness.h"
 

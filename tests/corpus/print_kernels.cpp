@@ -69,9 +69,7 @@ void print(const ir::Graph& graph, const std::filesystem::path& folder) {
       std::ofstream file(folder / (name + (freezes ? "-frozen.txt" : ".txt")));
       file.exceptions(std::ios::failbit | std::ios::badbit);
       for (const auto& part :
-           run_pipeline(graph, freezes ? ir::Weights::frozen : ir::Weights::as_given, target, none,
-                        nullptr)
-               .kernels) {
+           run_pipeline(graph, {.freezes = freezes}, target, none, nullptr).kernels) {
         for (const fusion::PlannedKernel& planned : part.all)
           file << text_of({planned, target, 4, part.input_bytes > target.l3_bytes / 2, true});
       }

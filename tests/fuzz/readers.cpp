@@ -81,7 +81,7 @@ bool is_accepted(const Read& read) {
 
 Planned planned(const Graph& graph) {
   Dump none("");
-  return run_pipeline(graph, ir::Weights::frozen, find_target("x86-64-v3"), none, nullptr);
+  return run_pipeline(graph, {.freezes = true}, find_target("x86-64-v3"), none, nullptr);
 }
 
 bool accepts_graph(std::string_view bytes) {

@@ -114,10 +114,8 @@ std::optional<std::string> Trial::run(const Graph& graph, const Settings& settin
   }
   try {
     Dump none("");
-    const RandomlyTuned program(
-        run_pipeline(graph, freezes_ ? ir::Weights::frozen : ir::Weights::as_given, target_, none,
-                     nullptr),
-        {settings, target_}, threads_, seed_);
+    const RandomlyTuned program(run_pipeline(graph, {.freezes = freezes_}, target_, none, nullptr),
+                                {settings, target_}, threads_, seed_);
     for (std::size_t i = 0; i < all_sizes.size(); ++i) {
       const std::vector<Tensor> inputs = inputs_for(graph, all_sizes[i]);
       const auto found = find_difference(joined(program.run(inputs, all_sizes[i]), inputs),

@@ -268,7 +268,7 @@ def test_files_as_people_save_them_read_like_clean_ones():
     [
         ("a.tsg", "(%x)", "(%y)", "a.tsg: line 4, column 15: %y is not defined"),
         ("a.tsg", 'name="x"', 'name="é" ?', "a.tsg: line 3, column 23: unexpected"),
-        ("a.tsg", "graph 1", "graph 2", "line 1, column 18: the format version is 2"),
+        ("a.tsg", "graph 1", "graph 3", "line 1, column 18: the format version is 3"),
         (
             "a.toml",
             "version = 1",

@@ -285,7 +285,7 @@ def test_a_flag_for_int8_beats_a_manifest_that_does_not_freeze(tmp_path):
 
 def test_bad_options_are_refused():
     layer, x = nn.Linear(64, 128), torch.randn(4, 64)
-    with pytest.raises(Exception, match="'int3', but must be one of: full, int8"):
+    with pytest.raises(Exception, match="'int3', but must be one of: full, high, bf16, int8, int4"):
         compiled(layer, precision="int3")(x)
     with pytest.raises(Exception, match="'freeze' cannot be false"):
         compiled(layer, precision="int8", freeze=False)(x)

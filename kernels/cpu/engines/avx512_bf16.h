@@ -10,11 +10,7 @@ struct Avx512Bf16 {
   template <class T>
   using Lane = u32;
 
-  TS_INLINE static Vec<u32> load_left(const bf16* from) {
-    u32 pair = 0;
-    __builtin_memcpy(&pair, from, sizeof pair);
-    return pair;
-  }
+  TS_INLINE static Vec<u32> load_left(const bf16* from) { return load_as<u32>(from); }
 
   TS_INLINE static Vec<u32> load_right(const u32* from) { return load(from); }
 

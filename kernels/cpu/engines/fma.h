@@ -18,11 +18,12 @@ struct Fma {
     return *from;
   }
 
-  /// Decodes a vector of a panel. 16-bit floats are widened.
+  /// Decodes a vector of a panel. 16-bit floats and bytes are widened.
   template <class T>
   TS_INLINE static auto load_right(const T* from) {
     return load(from);
   }
+  TS_INLINE static Vec<f32> load_right(const i8* from) { return convert<f32>(load(from)); }
 
   template <class V>
   TS_INLINE static V multiply_add(V sum, V a, V b) {

@@ -15,11 +15,7 @@ struct Madd {
   template <class T>
   using Pairs = T __attribute__((vector_size(2 * kLanes * sizeof(T))));
 
-  TS_INLINE static Vec<i32> load_left(const i16* from) {
-    i32 pair = 0;
-    __builtin_memcpy(&pair, from, sizeof pair);
-    return pair;
-  }
+  TS_INLINE static Vec<i32> load_left(const i16* from) { return load_as<i32>(from); }
 
   /// The weights stay bytes in memory, and are widened here.
   TS_INLINE static Vec<i32> load_right(const i16* from) {

@@ -11,11 +11,7 @@ struct Vnni {
   template <class T>
   using Lane = i32;
 
-  TS_INLINE static Vec<i32> load_left(const u8* from) {
-    i32 four = 0;
-    __builtin_memcpy(&four, from, sizeof four);
-    return four;
-  }
+  TS_INLINE static Vec<i32> load_left(const u8* from) { return load_as<i32>(from); }
 
   TS_INLINE static Vec<i32> load_right(const i32* from) { return load(from); }
 

@@ -1,6 +1,7 @@
 """The entry point that ``torch.compile(backend="tilestitch")`` finds."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,13 +33,19 @@ _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
     "max-autotune-no-cudagraphs": {"tune": "full"},
 }
 
+#: What ``torch.set_float32_matmul_precision`` sets for a CPU, when given "high" and "medium".
+_PRECISIONS = {"tf32": "high", "bf16": "bf16"}
+
 
 def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.Settings, Lowering]:
     if mode is not None and mode not in _OPTIONS_OF_MODE:
         modes = ", ".join(_OPTIONS_OF_MODE)
         raise _core.UserError(f"unknown mode '{mode}'; the modes are: {modes}")
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    given = {"tf32": allows_tf32 or None, **_OPTIONS_OF_MODE[mode or "default"], **(options or {})}
+    given: dict[str, Any] = {"tf32": allows_tf32 or None}
+    if not os.environ.get("TILESTITCH_PRECISION"):
+        given["precision"] = _PRECISIONS.get(torch.backends.mkldnn.matmul.fp32_precision)
+    given |= _OPTIONS_OF_MODE[mode or "default"] | (options or {})
     lowering = Lowering.take_from(given)
     return _core.Settings(option_texts(given)), lowering
 
