@@ -62,7 +62,9 @@ class Pipeline {
     const auto integers = [&](const Graph& it) {
       return ir::find_integer_products(it, options_, target_);
     };
-    const auto narrow = [&](const Graph& it) { return ir::narrow_products(it, target_); };
+    const auto narrow = [&](const Graph& it) {
+      return ir::narrow_products(it, options_.precision, target_);
+    };
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
     graph = pass("tidy.tsg", tidy, graph);

@@ -22,8 +22,8 @@ struct PassPolicy {
   bool uses_winograd = false;
   /// Whether a convolution reads its windows where they lie even if its filters are not weights.
   bool convolves_any_filters = false;
-  /// Whether attention can read 16-bit floats.
-  bool narrows_attention = false;
+  /// Whether attention can read 16-bit floats at any sizes, and in its mask too.
+  bool narrows_any_attention = false;
   /// Whether a pass should cut a deep product, or a long sort, because the kernels do not.
   bool splits_products = false;
   bool splits_sorts = false;

@@ -8,7 +8,16 @@ from torch import Tensor
 from racing.terms import Check
 from racing.workload import Function, Tensors, Workload, cast
 
-_TOLERANCES = {"float32": 2e-4, "tf32": 1e-2, "float16": 3e-3, "bfloat16": 2e-2, "int8": 0.1}
+_TOLERANCES = {
+    "float32": 2e-4,
+    "tf32": 1e-2,
+    "float16": 3e-3,
+    "bfloat16": 2e-2,
+    "high": 2e-4,
+    "bf16": 4e-2,
+    "int8": 0.1,
+    "int4": 0.6,
+}
 #: Rounding errors grow with a model's depth, so half precision is also measured by eager's own.
 _TIMES_EAGERS_ERROR = 3
 

@@ -18,9 +18,9 @@ from racing import catalog, text
 from racing.contenders import CONTENDERS, is_ours
 from racing.record import Record
 from racing.referee import Referee, Schedule
-from racing.terms import Result, Rules
+from racing.terms import PRECISIONS, Result, Rules
 
-_DTYPES = ("float32", "bfloat16", "float16", "int8")
+_DTYPES = ("float32", "bfloat16", "float16", *PRECISIONS)
 _DEFAULT_DTYPES = {"cpu": ["float32"], "cuda": ["bfloat16", "float32"]}
 _DEFAULT_CONTENDERS = {
     "cpu": ["inductor", "onnxruntime", "openvino", "tilestitch", "tilestitch-tuned"],

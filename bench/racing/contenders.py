@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from racing import quantizers
-from racing.terms import Rules
+from racing.terms import PRECISIONS, Rules
 from racing.workload import Function, Tensors, Workload
+
+_INTEGERS = ("int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,12 @@ class Task:
     rules: Rules
     #: Where the workload is as ONNX, for those that need it.
     onnx: Path
-    #: If it is to run in int8, a batch to calibrate with.
-    calibration: Tensors | None = None
+    precision: str = "full"
+    calibration: Tensors = ()
+
+    @property
+    def quantizes(self) -> bool:
+        return self.precision in _INTEGERS
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,8 @@ class Contender:
     enter: Callable[[Task], Function]
     packages: tuple[str, ...] = ()
     reads_onnx: bool = False
-    #: What more it needs for int8, or None if it has no int8 for a model as it is.
-    int8_packages: tuple[str, ...] | None = ()
+    #: What more it needs for integers, or None if it cannot quantise a model as it is.
+    quantizers: tuple[str, ...] | None = ()
 
 
 def is_ours(contender: str) -> bool:
@@ -44,8 +50,8 @@ def our_options(contender: str, task: Task) -> dict[str, Any]:
         options["tune"] = "off"
     if contender == "tilestitch-tuned":
         options |= {"tune": "full", "freeze": not task.work.trains}
-    if task.calibration is not None:
-        options |= {"precision": "int8", "freeze": True}
+    if task.precision != "full":
+        options |= {"precision": task.precision, "freeze": not task.work.trains}
     if task.rules.device == "cuda":
         options |= {"tf32": task.rules.tf32, "cuda_graphs": contender == "tilestitch-tuned"}
         if task.work.trains:  # Its attention is PyTorch's there, as Inductor's is.
@@ -68,7 +74,15 @@ def _inductor(task: Task, tuned: bool = False) -> Function:
     if task.rules.device == "cpu" and not cpu_vec_isa.pick_vec_isa():
         raise RuntimeError("Inductor would write scalar code here, which is no fair peer")
     config.freezing = tuned and not task.work.trains
-    return _compiled(task, mode="max-autotune" if tuned else None)
+    function = _compiled(task, mode="max-autotune" if tuned else None)
+    if task.precision != "bf16":
+        return function
+
+    def run(*inputs: Tensor) -> Tensor:
+        with torch.autocast("cpu"):
+            return function(*inputs).float()
+
+    return run
 
 
 def _onnxruntime(task: Task) -> Function:
@@ -78,8 +92,10 @@ def _onnxruntime(task: Task) -> Function:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     path = task.onnx
-    if task.calibration is not None:
+    if task.precision == "int8":
         path = quantizers.for_onnxruntime(path, task.calibration)
+    elif task.precision == "int4":
+        path = quantizers.four_bits_for_onnxruntime(path)
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     names = [it.name for it in session.get_inputs()]
     wanted = [session.get_outputs()[0].name]
@@ -94,11 +110,14 @@ def _onnxruntime(task: Task) -> Function:
 def _openvino(task: Task) -> Function:
     core = quantizers.import_openvino().Core()
     config: dict[str, Any] = {"INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    if task.calibration is None:
-        # It would otherwise round to bfloat16 on CPUs that have it.
-        model, config["INFERENCE_PRECISION_HINT"] = task.onnx, "f32"
-    else:
+    model = task.onnx
+    if task.precision == "int8":
         model = quantizers.for_openvino(task.onnx, task.calibration)
+    elif task.precision == "int4":
+        model = quantizers.four_bits_for_openvino(task.onnx)
+    elif task.precision != "bf16":
+        # It would otherwise round to bfloat16 on CPUs that have it.
+        config["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", config).create_infer_request()
 
     def run(*inputs: Tensor) -> Tensor:
@@ -110,11 +129,11 @@ def _openvino(task: Task) -> Function:
 
 CONTENDERS = {
     "eager": Contender(lambda task: task.work.module),
-    "inductor": Contender(_inductor, int8_packages=None),
-    "inductor-tuned": Contender(lambda task: _inductor(task, tuned=True), int8_packages=None),
+    "inductor": Contender(_inductor, quantizers=None),
+    "inductor-tuned": Contender(lambda task: _inductor(task, tuned=True), quantizers=None),
     "onnxruntime": Contender(_onnxruntime, ("onnxruntime", "onnxscript"), reads_onnx=True),
     "openvino": Contender(
-        _openvino, ("openvino", "onnxscript"), reads_onnx=True, int8_packages=("nncf",)
+        _openvino, ("openvino", "onnxscript"), reads_onnx=True, quantizers=("nncf",)
     ),
     **{name: _ours(name) for name in ("tilestitch", "tilestitch-tuned", "tilestitch-untuned")},
 }
@@ -129,14 +148,16 @@ def excuse(name: str, device: str, dtype: str, trains: bool) -> str | None:
     """Why a contender cannot take part, if it cannot."""
     contender = CONTENDERS[name]
     packages = contender.packages
-    if dtype == "int8":
-        if trains or device != "cpu":
-            return "int8 is for inference on a CPU"
-        if contender.int8_packages is None:
-            return "it has no int8 for a model as it is"
-        packages += contender.int8_packages
-    elif contender.reads_onnx and (device, dtype) != ("cpu", "float32"):
-        return "it races only in float32 and int8 on the CPU"
+    if dtype in PRECISIONS and device != "cpu":
+        return f"{dtype} is raced on a CPU"
+    if dtype in _INTEGERS:
+        if trains:
+            return f"{dtype} is for inference"
+        if contender.quantizers is None:
+            return f"it has no {dtype} for a model as it is"
+        packages += contender.quantizers
+    if contender.reads_onnx and (device != "cpu" or dtype not in ("float32", *PRECISIONS)):
+        return "it takes only float32 models, on the CPU"
     if contender.reads_onnx and trains:
         return "it does not train"
     missing = [it for it in packages if importlib.util.find_spec(it) is None]

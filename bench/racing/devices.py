@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from racing.terms import Lap, Limits, Rules
+from racing.terms import PRECISIONS, Lap, Limits, Rules
 
 
 def configure(rules: Rules) -> None:
@@ -67,11 +67,19 @@ def library_limits(device: str, dtypes: list[str], side: int = 8192) -> Limits:
 
 def limits(device: str, dtypes: list[str]) -> Limits:
     if device == "cuda":
-        return library_limits(device, [it for it in dtypes if it != "int8"])
+        return library_limits(device, [it for it in dtypes if it not in PRECISIONS])
     import tilestitch  # noqa: PLC0415 (the peers can race without it)
 
     measured = tilestitch.measure_limits()
+    halves, integers = measured.bf16_flops_per_second, measured.int8_ops_per_second
+    # A split product is three in bf16.
+    lower = {
+        "bfloat16": halves,
+        "high": halves / 3,
+        "bf16": halves,
+        "int8": integers,
+        "int4": integers,
+    }
     peaks = {"float32": measured.flops_per_second}
-    if "int8" in dtypes and measured.int8_ops_per_second:
-        peaks["int8"] = measured.int8_ops_per_second
+    peaks |= {it: max(lower[it], peaks["float32"]) for it in dtypes if it in lower}
     return Limits(measured.bytes_per_second, peaks)

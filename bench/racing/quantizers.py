@@ -1,4 +1,4 @@
-"""The peers' int8, as their own manuals advise. Those that calibrate get one batch."""
+"""The peers' int8 and int4, as their own manuals advise. Those that calibrate get one batch."""
 
 import sys
 from pathlib import Path
@@ -10,6 +10,8 @@ from racing.workload import Tensors
 
 #: A transformer for images has one convolution too, which cuts its patches.
 _FEWEST_CONVOLUTIONS = 2
+#: The four-bit weights that share a scale, as in ours.
+_GROUP = 32
 
 
 def import_openvino() -> Any:
@@ -43,6 +45,24 @@ def for_onnxruntime(source: Path, inputs: Tensors) -> Path:
     unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(model, path, batch, per_channel=True, activation_type=unsigned)
     return path
+
+
+def four_bits_for_onnxruntime(source: Path) -> Path:
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # noqa: PLC0415 (optional)
+
+    # That level quantises the activations to int8, as the others do.
+    quantizer = nbits.MatMulNBitsQuantizer(str(source), block_size=_GROUP, accuracy_level=4)
+    quantizer.process()
+    path = source.with_suffix(".int4.onnx")
+    quantizer.model.save_model_to_file(str(path), use_external_data_format=True)
+    return path
+
+
+def four_bits_for_openvino(source: Path) -> Any:
+    model = import_openvino().Core().read_model(source)
+    import nncf  # noqa: PLC0415 (optional)
+
+    return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=_GROUP)
 
 
 def for_openvino(source: Path, inputs: Tensors) -> Any:

@@ -62,8 +62,8 @@ class Runner:
         precision = "tf32" if self._rules.tf32 and it.heat.dtype == "float32" else it.heat.dtype
         unseen = self._draw(it.task.work, it.heat.given_dtype)
         check = checking.check(it.task.work, it.function, unseen, precision)
-        # The peers promise no accuracy in int8, so their error is shown and hardly judged.
-        is_excused = it.heat.is_quantized and not contenders.is_ours(self._contender)
+        # The peers promise no accuracy in integers, so their error is shown and hardly judged.
+        is_excused = it.task.quantizes and not contenders.is_ours(self._contender)
         return replace(check, allowed=1.0) if is_excused else check
 
     def lap(self, seconds: float) -> Lap:
@@ -105,7 +105,7 @@ class Runner:
         work.module.to(getattr(torch, heat.given_dtype))
         inputs = self._draw(work, heat.given_dtype)
         onnx = self._rules.scratch / f"{heat.workload}.onnx"
-        task = contenders.Task(work, self._rules, onnx, inputs if heat.is_quantized else None)
+        task = contenders.Task(work, self._rules, onnx, heat.precision, inputs)
         if contender.reads_onnx:
             contenders.export_onnx(task, inputs)
         old_records = _tuning_records()

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+#: These race as dtypes do, but each contender gets the float32 model and lowers it in its own way.
+PRECISIONS = ("high", "bf16", "int8", "int4")
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -24,13 +27,13 @@ class Heat:
     dtype: str
 
     @property
-    def is_quantized(self) -> bool:
-        return self.dtype == "int8"
+    def precision(self) -> str:
+        return self.dtype if self.dtype in PRECISIONS else "full"
 
     @property
     def given_dtype(self) -> str:
-        """Of the model and the inputs that contenders get. Each does its own quantising."""
-        return "float32" if self.is_quantized else self.dtype
+        """Of the model and the inputs that contenders get."""
+        return "float32" if self.dtype in PRECISIONS else self.dtype
 
     def __str__(self) -> str:
         return f"{self.workload}/{self.dtype}"

@@ -24,8 +24,15 @@ Knobs knobs_of(const AttentionTiling& it) {
   return {{"tile", sides(it.tile.rows, it.tile.vectors)}, {"keys", it.block_keys}};
 }
 
+const Engine& engine_of(const Kernel& kernel, const Target& target) {
+  const DType dtype = operand_dtype(kernel, 0);
+  return *engines_for(target, dtype, dtype).front();
+}
+
 Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Target& target) {
-  AnchorWriter writer(kernel, name_of(tiling), {"attention"}, lanes_of(kernel, target));
+  const Engine& engine = engine_of(kernel, target);
+  AnchorWriter writer(kernel, name_of(tiling), {"attention", engine.header},
+                      lanes_of(kernel, target));
   const auto& [tile, block_keys] = tiling;
   const fusion::Anchor& attention = writer.anchor();
   const Sym& columns = writer.columns();
@@ -36,19 +43,20 @@ Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Targ
     return writer.reserve(attention.dtype, count * width);
   };
   const Sym stride = ceil_div(columns, writer.lanes()) * writer.lanes();
+  const Sym pairs = (max(attention.depth, stride) + writer.lanes()) * (block_keys + writer.lanes());
   writer.write_scratch(
       fmt::format("AttentionScratch<{}>", attention.dtype),
       {".queries = " + lines(attention.depth), ".scores = " + lines(block_keys),
        ".mask = " + lines(attention.has_mask() ? block_keys : 0), ".output = " + lines(columns),
-       ".upright = " + lines(stride), ".upright_stride = " + index_text(stride)});
+       ".upright = " + lines(stride), ".upright_stride = " + index_text(stride),
+       ".pairs = " + writer.reserve(DType::i32, engine.terms > 1 ? pairs : 0)});
 
-  // Its operands are not packed, which only the plainest engine can read.
-  const Engine& engine = *engines_for(target, attention.dtype, attention.dtype).back();
   const Sym visible_keys =
       attention.causal || attention.has_mask() ? Sym::symbol("any") : attention.keys;
   writer.out().line("using Shape = AttentionRegisters<{}, {}>;",
                     tile.type(engine, visible_keys, block_keys, attention.depth),
-                    tile.type(engine, value_width_of(kernel), tile.rows, visible_keys));
+                    tile.type(engine, value_width_of(kernel), tile.rows,
+                              visible_keys + mod(visible_keys, engine.terms)));
   writer.write_attention_problem();
   return writer.finish_with_epilogue(
       fmt::format("attention<Shape, Softmax>(problem, pieces, {}", block_keys));
@@ -66,8 +74,11 @@ double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
   const double slabs = blocks(keys, real(tiling.block_keys));
   const double slab = keys / slabs;
 
-  double cycles = panel_cycles(slab, key_width, tiling.tile.rows, tiling.tile.vectors) +
-                  panel_cycles(value_width, slab, tiling.tile.rows, tiling.tile.vectors) +
+  const Engine& engine = engine_of(problem.kernel(), problem.target);
+  const double repacking =
+      engine.terms > 1 ? slab * value_width / problem.lanes() * kCyclesPerPackedVector / 2 : 0;
+  double cycles = panel_cycles(engine, tiling.tile, slab, key_width / engine.terms) +
+                  panel_cycles(engine, tiling.tile, value_width, slab / engine.terms) + repacking +
                   tiling.tile.vectors * (slab * info(ir::Op::exp).cost + value_width);
   const double resident = (slab + key_width + value_width) * width * real(bytes_of(anchor.dtype));
   if (resident > real(problem.target.l1_bytes)) cycles *= 1 + kExposed / 2;
@@ -77,11 +88,14 @@ double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
 }
 
 std::vector<Config> attention_space(const Problem& problem) {
+  const Engine& engine = engine_of(problem.kernel(), problem.target);
   std::vector<Config> space;
   // A block of keys is whole vectors, and a multiple of any unrolling.
-  const auto blocks_of_keys =
-      even_blocks(problem.anchor().keys, problem, std::max(problem.lanes(), 4), {48, 64, 128, 256});
-  for (const RegisterTile tile : register_tiles(problem.target, problem.outer_extent(-1))) {
+  const auto blocks_of_keys = even_blocks(
+      problem.anchor().keys, problem,
+      std::max(problem.lanes(), engine.has_tiles ? kTileSide * engine.terms : 4 * engine.terms),
+      {48, 64, 128, 256});
+  for (const RegisterTile tile : register_tiles(problem.target, engine, problem.outer_extent(-1))) {
     for (const std::int64_t keys : blocks_of_keys) space.emplace_back(AttentionTiling{tile, keys});
   }
   return space;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "codegen/expressions.h"
-#include "runtime/engine.h"
 
 namespace tilestitch::codegen::cpu {
 
@@ -35,26 +34,6 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
     operations += is_plain ? kPlainAccess : scattered;
   }
   return operations / kPorts;
-}
-
-double panel_cycles(double rows, double depth, int tile_rows, int vectors, double issued) {
-  constexpr double kHiddenLoad = 0.05;  // Loads are not quite free, which favours square tiles.
-  const auto tile = [&](double height) {
-    const double loads = height + vectors;
-    const double step = std::max({height * vectors / issued, loads / kPorts, kLatency});
-    return depth * (step + kHiddenLoad * loads) + kCyclesPerTile + height * vectors;
-  };
-  const double left_over = std::fmod(rows, tile_rows);
-  return std::floor(rows / tile_rows) * tile(tile_rows) + (left_over > 0 ? tile(left_over) : 0);
-}
-
-double tile_panel_cycles(double rows, double depth, double issued) {
-  constexpr double kCyclesForSums = 120;  // To wait for the last product, and store them.
-  constexpr double kCyclesToResize = 150;
-  constexpr double kSquare = kTilesAcross * kTileSide;
-  const bool resizes = rows > kSquare && std::fmod(rows, kSquare) != 0;
-  return blocks(rows, kTileSide) * kTileSide * kTilesAcross * depth / issued +
-         blocks(rows, kSquare) * kCyclesForSums + (resizes ? 2 * kCyclesToResize : 0);
 }
 
 }  // namespace tilestitch::codegen::cpu

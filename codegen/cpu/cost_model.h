@@ -32,11 +32,4 @@ double in_parallel(const Problem& problem, double cycles, double tasks);
 double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop,
                      const std::vector<int>& transposed = {});
 
-/// One panel of a product, `rows` high and `depth` steps deep, if `issued` multiply-adds start in a
-/// cycle.
-double panel_cycles(double rows, double depth, int tile_rows, int vectors, double issued = kPorts);
-
-/// The same with tile registers, which take as long for one row as for a tile's.
-double tile_panel_cycles(double rows, double depth, double issued);
-
 }  // namespace tilestitch::codegen::cpu

@@ -83,6 +83,7 @@ bool has_few_queries(const Problem& problem) {
   constexpr std::int64_t kMostQueries = 16;  // The widest vector.
   const auto is_contiguous = [](const fusion::Anchor::Matrix& it) { return it.column_stride == 1; };
   return is_anchored_on(problem.kernel(), ir::Op::attention) && !problem.anchor().causal &&
+         !is_half(operand_dtype(problem.kernel(), 0)) &&
          std::ranges::all_of(problem.anchor().operands, is_contiguous) &&
          provably_at_most(problem.kernel().row().extent(), kMostQueries);
 }

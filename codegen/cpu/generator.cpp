@@ -1,5 +1,7 @@
 #include "codegen/generator.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "codegen/cpu/clang.h"
 #include "runtime/cpu/linker.h"
@@ -27,6 +29,10 @@ std::vector<std::string> flags_for(const Target& target) {
   for (const std::string& feature : target.features) {
     if (feature[0] != kModelled) flags.insert(flags.end(), {"-target-feature", feature});
   }
+  // Tuned for some other CPUs, LLVM renames registers after allocating them. Tiles of different
+  // sizes do not survive that.
+  if (std::ranges::count(target.features, "+amx-tile") > 0)
+    flags.insert(flags.end(), {"-tune-cpu", "sapphirerapids"});
   return flags;
 }
 

@@ -76,8 +76,8 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
       spans_panels ? 0 : ceil_div(step_bytes, kAlignment * std::max<std::int64_t>(tiles, 1));
   const Sym& columns = writer.columns();
   const std::int64_t last = columns.is_constant() ? ceil_div(columns.constant() % width, lanes) : 0;
-  const bool narrows =
-      last > 0 && (tiling.tile.vectors - last) * lanes * kLeastSaving >= columns.constant();
+  const bool narrows = !tiling.engine->has_tiles && last > 0 &&
+                       (tiling.tile.vectors - last) * lanes * kLeastSaving >= columns.constant();
   return fmt::format("OperandAccess<{}, {}, {}, {}>", packed_width, tiling.packs_left, prefetches,
                      narrows ? last : 0);
 }
@@ -184,7 +184,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   constexpr double kPanelsInL2 = 3;  // The last, this one and the prefetched one.
   const Kernel& kernel = problem.kernel();
   const fusion::Anchor& anchor = problem.anchor();
-  const auto [tile_rows, vectors] = tiling.tile;
+  const int vectors = tiling.tile.vectors;
   const int terms = tiling.engine->terms;
   const double element = real(bytes_of(anchor.dtype));
   const double m = real(problem.outer_extent(-2));
@@ -204,9 +204,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
                             ? blocks(depth * terms, real(anchor.windows->run_length.constant()))
                             : 1;
   const auto panel = [&](double height) {
-    const double issued = tiling.engine->rate / terms;
-    if (tiling.engine->has_tiles) return tile_panel_cycles(height, depth, issued);
-    return pieces * panel_cycles(height, depth / pieces, tile_rows, vectors, issued);
+    return pieces * panel_cycles(*tiling.engine, tiling.tile, height, depth / pieces);
   };
   double cycles =
       filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
@@ -261,8 +259,9 @@ std::vector<RegisterTile> tiles_over_panels(const Problem& problem, std::int64_t
 }
 
 std::vector<RegisterTile> matmul_tiles(const Problem& problem, const Engine& engine) {
-  if (engine.has_tiles) return {{kTilesAcross * kTileSide, kTilesAcross}};
-  std::vector<RegisterTile> tiles = register_tiles(problem.target, problem.outer_extent(-2));
+  std::vector<RegisterTile> tiles =
+      register_tiles(problem.target, engine, problem.outer_extent(-2));
+  if (engine.has_tiles) return tiles;
   const Sym& rows = problem.kernel().row().extent();
   // Only whole tiles are unrolled, so none is taller than the product.
   for (RegisterTile& it : tiles) {

@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "base/text.h"
+#include "codegen/cpu/cost_model.h"
 
 namespace tilestitch::codegen::cpu {
 namespace {
@@ -38,7 +39,9 @@ std::string RegisterTile::type(const Engine& engine, const Sym& total, std::int6
                      mod(depth, step) != 0);
 }
 
-std::vector<RegisterTile> register_tiles(const Target& target, std::int64_t rows) {
+std::vector<RegisterTile> register_tiles(const Target& target, const Engine& engine,
+                                         std::int64_t rows) {
+  if (engine.has_tiles) return {{kTilesAcross * kTileSide, kTilesAcross}};
   constexpr int kMostRows = 12;  // Each row takes an address register too.
   constexpr int kMostVectors = 4;
   std::vector<RegisterTile> tiles;
@@ -51,6 +54,25 @@ std::vector<RegisterTile> register_tiles(const Target& target, std::int64_t rows
     }
   }
   return tiles;
+}
+
+double panel_cycles(const Engine& engine, RegisterTile tile, double rows, double depth) {
+  const double issued = engine.rate / engine.terms;
+  const double left_over = std::fmod(rows, tile.rows);
+  if (engine.has_tiles) {                   // They take as long for one row as for all of theirs.
+    constexpr double kCyclesForSums = 120;  // To wait for the last product, and store them.
+    constexpr double kCyclesToResize = 150;
+    return blocks(rows, kTileSide) * kTileSide * tile.vectors * depth / issued +
+           blocks(rows, tile.rows) * kCyclesForSums +
+           (rows > tile.rows && left_over > 0 ? 2 * kCyclesToResize : 0);
+  }
+  constexpr double kHiddenLoad = 0.05;  // Loads are not quite free, which favours square tiles.
+  const auto cycles = [&](double height) {
+    const double loads = height + tile.vectors;
+    const double step = std::max({height * tile.vectors / issued, loads / kPorts, kLatency});
+    return depth * (step + kHiddenLoad * loads) + kCyclesPerTile + height * tile.vectors;
+  };
+  return std::floor(rows / tile.rows) * cycles(tile.rows) + (left_over > 0 ? cycles(left_over) : 0);
 }
 
 std::set<std::int64_t> even_blocks(const Sym& total, const Problem& problem, std::int64_t multiple,

@@ -24,7 +24,11 @@ struct RegisterTile {
 };
 
 /// The tallest tile of each width that fits the registers, and those that divide `rows` evenly.
-std::vector<RegisterTile> register_tiles(const Target& target, std::int64_t rows);
+std::vector<RegisterTile> register_tiles(const Target& target, const Engine& engine,
+                                         std::int64_t rows);
+
+/// One panel of a product, `rows` high and `depth` lanes deep.
+double panel_cycles(const Engine& engine, RegisterTile tile, double rows, double depth);
 
 /// Block sizes that cut `total` into equal parts no larger than each of the `limits`.
 std::set<std::int64_t> even_blocks(const Sym& total, const Problem& problem, std::int64_t multiple,

@@ -72,27 +72,43 @@ Value product_of(const Node& node, Value left, Value right, const Target& target
                           node.attributes);
 }
 
-/// Tensor cores round the softmax's weights like the other operands, so the result must be one that
-/// is rounded too.
-Value attention_of(const Node& node, std::vector<Value> operands, bool may_narrow) {
+/// An engine rounds the softmax's weights like the other operands.
+Value attention_of(const Node& node, std::vector<Value> operands, bool may_round,
+                   const Target& target) {
   std::vector<Value> narrow(operands.size());
   std::ranges::transform(operands, narrow.begin(), as_narrow_as_can_be);
-  may_narrow &= narrow[0].dtype() == narrow[1].dtype() && narrow[0].dtype() == narrow[2].dtype();
+  const DType dtype = narrow[0].dtype();
+  const bool narrows = may_round && dtype == narrow[1].dtype() && dtype == narrow[2].dtype() &&
+                       can_narrow_attention(node, dtype, target);
   for (Value& operand : operands) operand = ops::widen(operand);
-  return operands[0].graph().add(Op::attention, may_narrow ? narrow : operands, node.attributes);
+  if (narrows) {
+    const std::ptrdiff_t count =
+        backend_of(target).passes.narrows_any_attention ? std::ssize(narrow) : 3;
+    std::copy_n(narrow.begin(), count, operands.begin());
+  }
+  return operands[0].graph().add(Op::attention, operands, node.attributes);
 }
 
 }  // namespace
 
-Graph narrow_products(const Graph& graph, const Target& target) {
+bool can_narrow_attention(const Node& attention, DType dtype, const Target& target) {
+  // Fewer do not pay for repacking the values.
+  constexpr std::int64_t kFewestQueries = 32;
+  const Value queries = attention.operands[0];
+  if (backend_of(target).passes.narrows_any_attention) return true;
+  const Engine* const engine = is_half(dtype) ? faster_than_f32(target, dtype) : nullptr;
+  return engine && mod(queries.size(-1), engine->terms) == 0 &&
+         queries.size(-2).evaluate(attention.graph->symbols) >= kFewestQueries;
+}
+
+Graph narrow_products(const Graph& graph, Precision precision, const Target& target) {
   const std::vector<bool> is_precise = find_precise(graph);
   return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
     std::optional<Value> result;
     if (node.op == Op::matmul) result = product_of(node, operands[0], operands[1], target);
     if (node.op == Op::attention)
-      result =
-          attention_of(node, operands,
-                       backend_of(target).passes.narrows_attention && !is_precise[node.first_id]);
+      result = attention_of(node, operands,
+                            precision >= Precision::bf16 || !is_precise[node.first_id], target);
     return result;
   });
 }

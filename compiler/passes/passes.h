@@ -49,8 +49,8 @@ Graph put_channels_last(const Graph& graph, const PassOptions& options, const Ta
 /// read those, or the ones that are stored. It leaves no Op::dequantize.
 Graph quantize_weights(const Graph& graph, Precision precision, const Target& target);
 
-/// Rounds the operands of f32 products to bf16, or lets them be split, if the precision allows and
-/// it pays.
+/// Rounds the operands of f32 products and attention to bf16, or lets them be split, if the
+/// precision allows and it pays.
 Graph round_products(const Graph& graph, const PassOptions& options, const Target& target);
 
 /// Gives the products of bytes that a program comes with to the target's engine, if it has one.
@@ -65,9 +65,11 @@ Graph split_reductions(const Graph& graph, const Target& target);
 Graph vector_products_to_sums(const Graph& graph);
 
 /// Has products read 16-bit floats as they are, and not a widened copy: always the right operand,
-/// and the left one if the target has a fast engine for both. Attention does too, if the back end
-/// can.
-Graph narrow_products(const Graph& graph, const Target& target);
+/// and the left one if the target has a fast engine for both. Attention does too, if its result is
+/// rounded anyway or the precision allows.
+Graph narrow_products(const Graph& graph, Precision precision, const Target& target);
+/// Whether that would have attention take its queries, keys and values in this dtype.
+bool can_narrow_attention(const Node& attention, DType dtype, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
 /// step's result or a copy.

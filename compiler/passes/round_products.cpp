@@ -32,6 +32,8 @@ Value in_bf16(Value value, int depth = 0) {
   return value.graph().add(node.op, operands, node.attributes, {DType::bf16, value.shape()});
 }
 
+Value rounded(Value value) { return ops::widen(in_bf16(value)); }
+
 /// Whether an engine saves more time than it takes to convert the operands that are not frozen.
 bool converting_pays(const Node& product, const Engine& engine, bool is_left_frozen,
                      bool is_right_frozen) {
@@ -57,6 +59,15 @@ bool comes_from_f16(Value value) {
   return widens(value) && value.node->operands[0].dtype() == DType::f16;
 }
 
+std::optional<Value> rounded_attention(const Node& node, std::vector<Value> operands,
+                                       const Target& target) {
+  if (operands[0].dtype() != DType::f32 || !can_narrow_attention(node, DType::bf16, target) ||
+      (comes_from_f16(operands[0]) && faster_than_f32(target, DType::f16)))
+    return std::nullopt;
+  std::transform(operands.begin(), operands.begin() + 3, operands.begin(), rounded);
+  return operands[0].graph().add(Op::attention, operands, node.attributes);
+}
+
 }  // namespace
 
 Graph round_products(const Graph& graph, const PassOptions& options, const Target& target) {
@@ -69,12 +80,13 @@ Graph round_products(const Graph& graph, const PassOptions& options, const Targe
   };
   const auto round = [&](const Node& node,
                          const std::vector<Value>& operands) -> std::optional<Value> {
+    if (node.op == Op::attention && options.precision >= Precision::bf16)
+      return rounded_attention(node, operands, target);
     if (node.op != Op::matmul || node.has("exact") || node.operands[0].dtype() != DType::f32 ||
         is_frozen(node.value()))
       return std::nullopt;
     const Value left = operands[0];
     const Value right = operands[1];
-    const auto rounded = [](Value it) { return ops::widen(in_bf16(it)); };
     const double rows = typical_size(left, left.size(-2));
     if (comes_from_f16(right) && faster_than_f32(target, DType::f16)) return std::nullopt;
     if (engine && rows > 1 &&

@@ -1,27 +1,12 @@
 // Attention with an online softmax, which holds the scores of one block of keys at a time.
 //
 // Everything is transposed, so that each lane is a query. The softmax then needs no sums across
-// lanes, its weights come out already packed for the second product, and keys and values are read
-// where they lie.
+// lanes, and its weights come out in the order that the second product takes.
 #pragma once
 
-#include "kernels/cpu/engines/fma.h"
-#include "kernels/cpu/tile.h"
+#include "kernels/cpu/attention_products.h"
 
 namespace ts {
-
-template <class T>
-struct Attention {
-  Matrix<T> query;
-  Matrix<T> key;
-  Matrix<T> value;
-  Matrix<T> mask;
-  i64 queries;
-  i64 value_width;
-  i64 key_width;
-  i64 keys;
-  T scale;
-};
 
 template <class T>
 constexpr T kNoScore = -__builtin_inff();
@@ -114,17 +99,6 @@ class OnlineSoftmax {
   Vec<T> totals_[kVectors];
 };
 
-/// c = a b or c += a b, for a b that is one register tile wide.
-template <class Shape, class T>
-TS_INLINE void multiply_panel(i64 rows, Matrix<T> a, const T* b, i64 depth, T* c, bool accumulate) {
-  Prefetcher<0> none{};
-  const Strip<typename Shape::Engine, T, Shape::kVectors> strip{b, Shape::kWidth};
-  for (i64 row = 0; row < rows; row += Shape::kRows) {
-    multiply_rows<Shape>(index::min(i64{Shape::kRows}, rows - row), a.from(row, 0), strip, depth,
-                         c + row * Shape::kWidth, accumulate, none);
-  }
-}
-
 /// Hides from each query the keys from its limit on.
 template <class Shape, class Pieces, class T>
 TS_INLINE void hide_keys(const Pieces& pieces, T* scores, i64 first_query, i64 first_key,
@@ -153,8 +127,9 @@ TS_INLINE bool holds_throughout(Matrix<T> matrix, i64 rows, i64 columns, Test te
 
 /// Leaves out the last keys if the mask hides them from all these queries, as those for padding and
 /// for causality do. A key or a value that is not finite stays, since it spoils the result.
-template <class T>
-TS_INLINE i64 without_hidden_keys(const Attention<T>& in, i64 first_query, i64 queries, i64 keys) {
+template <class T, class S>
+TS_INLINE i64 without_hidden_keys(const Attention<T, S>& in, i64 first_query, i64 queries,
+                                  i64 keys) {
   if (in.mask.column_stride != 1 || in.key.column_stride != 1 || in.value.column_stride != 1)
     return keys;
   const auto hides = [](Vec<T> v) TS_LAMBDA { return v == kNoScore<T>; };
@@ -171,26 +146,15 @@ TS_INLINE i64 without_hidden_keys(const Attention<T>& in, i64 first_query, i64 q
   return keys;
 }
 
-/// One thread's memory. The emitter lays it out, and all but the last are one register tile wide.
-template <class T>
-struct AttentionScratch {
-  T* queries;
-  T* scores;  ///< Of a block of keys.
-  T* mask;
-  T* output;
-  T* upright;  ///< The output, with a row for each query.
-  i64 upright_stride;
-};
-
 /// Computes the queries of register tile number `task`.
-template <class Shape, class Softmax, class T, class Pieces, class Epilogue>
-TS_INLINE void attention(const Attention<T>& in, Pieces pieces, i64 block_keys, i64 task,
+template <class Shape, class Softmax, class T, class S, class Pieces, class Epilogue>
+TS_INLINE void attention(const Attention<T, S>& in, Pieces pieces, i64 block_keys, i64 task,
                          AttentionScratch<T> scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 first_query = task * kWidth;
   const i64 count = index::min(kWidth, in.queries - first_query);
   i64 visible = pieces.visible(first_query + count - 1, in.keys);
-  const auto [queries, scores, mask, output, upright, stride] = scratch;
+  const auto [queries, scores, mask, output, upright, stride, pairs] = scratch;
   const i64 columns = in.value_width + (Softmax::kLse ? 1 : 0);
 
   // An earlier task has most likely brought the other keys into the cache.
@@ -201,10 +165,7 @@ TS_INLINE void attention(const Attention<T>& in, Pieces pieces, i64 block_keys, 
                 in.key_width);
   prefetch_rows(in.key.from(unseen, 0), ahead, in.key_width);
   prefetch_rows(in.value.from(unseen, 0), ahead, in.value_width);
-  pack(in.query.from(first_query, 0).transposed(), in.key_width, count, queries, kWidth);
-  for (i64 i = 0; i < in.key_width * kWidth; i += kLanes) {
-    store(queries + i, load(queries + i) * in.scale);
-  }
+  AttentionProducts<Shape, T, S> products(in, first_query, count, scratch);
   if constexpr (Pieces::kChangesScores)
     visible = without_hidden_keys(in, first_query, count, visible);
 
@@ -212,8 +173,7 @@ TS_INLINE void attention(const Attention<T>& in, Pieces pieces, i64 block_keys, 
   i64 first_key = 0;
   do {  // Once even without keys, which gives zeros.
     const i64 keys = index::min(block_keys, visible - first_key);
-    multiply_panel<typename Shape::ForKeys>(keys, in.key.from(first_key, 0), queries, in.key_width,
-                                            scores, false);
+    products.score(first_key, keys);
     if constexpr (Pieces::kChangesScores) {
       pack(in.mask.from(first_query, first_key).transposed(), keys, count, mask, kWidth);
       for (i64 i = 0; i < keys * kWidth; i += kLanes) {
@@ -223,9 +183,7 @@ TS_INLINE void attention(const Attention<T>& in, Pieces pieces, i64 block_keys, 
     if constexpr (Pieces::kLimitsKeys)
       hide_keys<Shape>(pieces, scores, first_query, first_key, keys);
     softmax.absorb(scores, keys, output, first_key > 0 ? in.value_width : 0);
-    multiply_panel<typename Shape::ForValues>(in.value_width,
-                                              in.value.from(first_key, 0).transposed(), scores,
-                                              keys, output, first_key > 0);
+    products.weigh(first_key, keys);
     first_key += keys;
   } while (first_key < visible);
   softmax.normalize(output, in.value_width);

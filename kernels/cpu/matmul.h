@@ -106,16 +106,11 @@ struct Panels {
 };
 
 template <class Shape, class Access, class... Arguments>
-TS_INLINE void multiply_columns(typename Shape::Engine& engine, i64 columns,
-                                Arguments&&... arguments) {
-  if constexpr (HasTiles<typename Shape::Engine>) {
-    engine.template multiply<Shape::kRagged>(arguments...);
-  } else {
-    if constexpr (Access::kLastVectors != 0) {
-      if (columns < Shape::kWidth) return multiply_rows<Shape, Access::kLastVectors>(arguments...);
-    }
-    multiply_rows<Shape>(arguments...);
+TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
+  if constexpr (Access::kLastVectors != 0) {
+    if (columns < Shape::kWidth) return multiply_on<Shape, Access::kLastVectors>(arguments...);
   }
+  multiply_on<Shape>(arguments...);
 }
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
@@ -157,7 +152,7 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
                       ? scratch.sums
                       : scratch.sums + (column - first_column) * blocks.rows + row * kWidth;
         left.for_pieces(row, depth, [&](auto piece, i64 done, i64 count) TS_LAMBDA {
-          multiply_columns<Shape, Access>(engine, columns, height, piece, strip.from(done), count,
+          multiply_columns<Shape, Access>(columns, engine, height, piece, strip.from(done), count,
                                           sums, k + done > 0, ahead);
         });
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});

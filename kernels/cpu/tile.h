@@ -145,4 +145,14 @@ TS_INLINE void multiply_rows(i64 rows, A a, B b, i64 depth, T* c, bool accumulat
     multiply_rows<Shape, Vectors, Rows - 1>(rows, a, b, depth, c, accumulate, ahead);
 }
 
+/// The same on any engine.
+template <class Shape, int Vectors = Shape::kVectors, class... Arguments>
+TS_INLINE void multiply_on(typename Shape::Engine& engine, Arguments&&... arguments) {
+  if constexpr (HasTiles<typename Shape::Engine>) {
+    engine.template multiply<Shape::kRagged>(arguments...);
+  } else {
+    multiply_rows<Shape, Vectors>(arguments...);
+  }
+}
+
 }  // namespace ts

@@ -49,6 +49,13 @@ std::int64_t cache_bytes(int query, std::int64_t if_unknown) {
   return bytes > 0 ? bytes : if_unknown;
 }
 
+/// On AMD, sysconf() adds up the caches of the whole socket, of which a core reaches only one.
+std::int64_t last_cache_bytes() {
+  std::int64_t kibibytes = 8 << 10;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+  return kibibytes << 10;
+}
+
 Target describe_cpu(std::string_view architecture, std::string_view cpu,
                     std::vector<std::string> features) {
   Target target{fmt::format("{}-unknown-linux-gnu", architecture), std::string(cpu),
@@ -62,7 +69,7 @@ Target describe_cpu(std::string_view architecture, std::string_view cpu,
   if (target.vector_bytes == 64 || architecture == "aarch64") target.vector_registers = 32;
   target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
   target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
-  target.l3_bytes = cache_bytes(_SC_LEVEL3_CACHE_SIZE, 8 << 20);
+  target.l3_bytes = last_cache_bytes();
   return target;
 }
 

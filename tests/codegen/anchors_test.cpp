@@ -56,8 +56,8 @@ TEST_CASE("products with packed weights are right") {
 TEST_CASE("products of bf16 pairs are right for either layout, with odd strides and packed") {
   const auto narrowed = [](const Graph& graph) {
     Target with_pairs;
-    with_pairs.features = {"+avx512bf16"};
-    Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, with_pairs));
+    with_pairs.features = {"+avx512bf16", "+sse4a"};
+    Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, Precision::full, with_pairs));
     REQUIRE(operand_dtype(lowered(narrow).kernels.at(0).kernel, 0) == DType::bf16);
     return narrow;
   };

@@ -1,63 +1,11 @@
 #include <cmath>
-#include <random>
 
 #include "compiler/interpreter/interpreter.h"
-#include "compiler/ops/byte_products.h"
-#include "compiler/ops/panels.h"
+#include "compiler/ops/quantized.h"
 #include "compiler/ops/whole.h"
 #include "tests/support/harness.h"
 
 namespace tilestitch::test {
-namespace {
-
-/// Every integer of the dtype, or for i16 of nine bits, in an order that no tile repeats.
-ir::Value scrambled(Graph& graph, const Shape& shape, DType dtype) {
-  const ir::Value seeds = input(graph, shape, DType::i64);
-  const ir::Value position = ops::iota(graph, shape, 0) * ops::like(seeds, std::int64_t{1000}) +
-                             ops::iota(graph, shape, 1);
-  const ir::Value bits = ops::elementwise(Op::threefry, {seeds, position});
-  return ops::cast(dtype == DType::i16 ? ops::with_number(Op::rem, bits, std::int64_t{256}) : bits,
-                   dtype);
-}
-
-/// Picks configs all over the space.
-Chooser at_random(unsigned seed) {
-  return [random = std::mt19937(seed)](const auto& space) mutable {
-    return space[random() % space.size()];
-  };
-}
-
-}  // namespace
-
-TEST_CASE("each engine's integer products are exact, over the integers' whole range") {
-  unsigned seed = 0;
-  // Where a target lacks an engine's instructions, its plain vector code runs.
-  for (const Target& target : runnable_targets()) {
-    for (const DType left : {DType::u8, DType::i16}) {
-      for (const auto& [rows, depth, columns] : {std::array{1, 64, 130}, std::array{19, 580, 37}}) {
-        Graph graph;
-        graph.outputs = {ops::packed_matmul(scrambled(graph, {rows, depth}, left),
-                                            scrambled(graph, {depth, columns}, DType::i8), target)};
-        check_with_configs(graph, target, at_random(++seed), {{}}, 0);
-      }
-    }
-  }
-}
-
-TEST_CASE("the extremes of bytes do not saturate a product") {
-  for (const Target& target : runnable_targets()) {
-    const Engine* const engine = int8_engine(target);
-    if (engine == nullptr) continue;
-    Graph graph;
-    const auto filled = [&](const Shape& shape, DType dtype, std::int64_t number) {
-      const ir::Value x = input(graph, shape, dtype);
-      return x * ops::like(x, std::int64_t{0}) + ops::like(x, number);
-    };
-    graph.outputs = {ops::packed_matmul(filled({7, 256}, engine->left, 255),
-                                        filled({256, 20}, DType::i8, -128), target)};
-    check_with_configs(graph, target, at_random(1), {{}}, 0);
-  }
-}
 
 TEST_CASE("the rotation keeps lengths, and flattens both an outlier and a constant") {
   Graph graph;
@@ -91,6 +39,25 @@ TEST_CASE("kernels rotate as the interpreter does, within the kernel that makes 
             }) == 1);
       check_with_configs(graph, target, at_random(++seed), {graph.symbols});
     }
+  }
+}
+
+TEST_CASE("stored integers give the weights back, as closely as their bits allow") {
+  for (const auto& [precision, least, most] :
+       {std::tuple{Precision::int8, 0.002, 0.01}, {Precision::int4, 0.05, 0.1}}) {
+    Graph graph;
+    const ir::Value weights = input(graph, {5, 3, 100});
+    const auto [codes, scales] = ops::quantize_weights(weights, precision);
+    const ir::Value stored = graph.add(Op::dequantize, {codes, scales});
+    const auto power = [](ir::Value it) { return ops::reduce(Op::add, it * it, {0, 1, 2}, false); };
+    graph.outputs = {power(ops::slice(stored, 2, 0, 100) - weights) / power(weights), stored,
+                     ops::dequantize({codes, scales})};
+    Bindings none;
+    Host host;
+    const auto results = ir::interpret(graph, random_inputs(graph, none), none, host);
+    const double error = std::sqrt(results[0].to_vector()[0]);
+    CHECK((least < error && error < most));
+    check_close({results[2]}, {results[1]}, kTolerance);
   }
 }
 

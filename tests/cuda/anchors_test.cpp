@@ -11,8 +11,8 @@ constexpr double kRounded = 0x1p-7;
 void check_anchors_where(const Graph& graph, Predicate suits,
                          const std::vector<Bindings>& sizes = {{}}, double tolerance = kTolerance) {
   const Target target = find_target("cuda");
-  check_with_configs(ir::narrow_products(graph, target), target, where("splits", std::move(suits)),
-                     sizes, tolerance);
+  check_with_configs(ir::narrow_products(graph, Precision::full, target), target,
+                     where("splits", std::move(suits)), sizes, tolerance);
 }
 
 std::string source_of(const Graph& graph, const Settings& settings = gpu_settings()) {
@@ -80,7 +80,9 @@ TEST_CASE("products read overlapping windows where they lie") {
     const ir::Value windows = ops::strided(image, {2, 7, 5, 3, run}, {1152, 128, 16, 128, 1}, 8);
     graph.outputs = {
         ops::matmul(ops::reshape(windows, {70, 3 * run}), input(graph, {3 * run, 40}, dtype))};
-    REQUIRE(lowered(ir::narrow_products(graph, find_target("cuda"))).kernels.size() == 1);
+    REQUIRE(
+        lowered(ir::narrow_products(graph, Precision::full, find_target("cuda"))).kernels.size() ==
+        1);
     check_sampled(graph, 2);
   }
 }

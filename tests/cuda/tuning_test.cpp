@@ -23,7 +23,8 @@ TEST_CASE("the tuner measures configs and cuBLASLt, and a second program reuses 
   CHECK(check_compiled(graph, settings).kernels.at(0).config == tuned.kernels[0].config);
   CHECK(stats().configs_measured == before.configs_measured);
 
-  const fusion::Lowered program = lowered(ir::narrow_products(graph, find_target("cuda")));
+  const fusion::Lowered program =
+      lowered(ir::narrow_products(graph, Precision::full, find_target("cuda")));
   const codegen::KernelStore store(gpu_settings(), find_target("cuda"));
   const autotune::Problem problem{program.kernels.at(0), store.target(), 1, false, true};
   const auto record =

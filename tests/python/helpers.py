@@ -22,6 +22,10 @@ def assert_close(actual, expected, exact=False):
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
 
 
+def error_of(actual, expected):
+    return float((actual.float() - expected.float()).norm() / expected.float().norm())
+
+
 def layout(tensors):
     """The strides that matter, and which tensors share memory."""
     tensors = [each for each in tree_leaves(tensors) if isinstance(each, torch.Tensor)]

@@ -1,4 +1,4 @@
-"""The option precision: that products run in integers, how wrong they are, and what they keep."""
+"""The precisions int8 and int4: what runs in integers, how wrong it is, and what it keeps."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from helpers import assert_close, compiled, launched, whole_numbers
+from helpers import assert_close, compiled, error_of, launched, whole_numbers
 from torch import nn
 
 import tilestitch
@@ -25,12 +25,8 @@ def _inference():
         yield
 
 
-def error_of(actual, expected):
-    return float((actual.float() - expected.float()).norm() / expected.float().norm())
-
-
 def integer_products(kernels):
-    return [it for it in kernels.splitlines() if " in int8" in it]
+    return [it for it in kernels.splitlines() if re.search(" in int[48]", it)]
 
 
 def check_quantized(model, x, most_error=0.015, **options):
@@ -75,6 +71,31 @@ def test_the_end_of_a_sequence_does_not_change_its_start(channels):
     before = fast(x)
     x[..., -1] *= 1000
     assert torch.equal(fast(x)[..., :-1], before[..., :-1])
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
+@pytest.mark.parametrize("rows", [1, 50])
+def test_four_bit_weights(rows, target):
+    layer, x = nn.Linear(1000, 300), torch.randn(rows, 1000)
+    fast = compiled(layer, precision="int4", target=target)
+    assert 0.05 < error_of(fast(x), layer(x)) < 0.09
+    with tilestitch.Profile() as profile:
+        fast(x)
+    (product,) = [it for it in profile.kernels if " in int4" in it.name]
+    assert rows > 1 or product.bytes < layer.weight.nbytes / 6
+
+
+@pytest.mark.parametrize(
+    ("precision", "rows", "least", "most"),
+    [("int8", 5000, 1e-3, 0.01), ("int4", 5000, 0.05, 0.09), ("int4", 30000, 1e-3, 0.01)],
+    ids=["int8", "int4", "a vocabulary keeps 8 bits"],
+)
+def test_embedding_tables(precision, rows, least, most):
+    table, ids = nn.Embedding(rows, 100), torch.randint(rows, (3, 7))
+    fast = compiled(table, precision=precision)
+    assert least < error_of(fast(ids), table(ids)) < most
+    with pytest.raises(IndexError):
+        fast(ids + rows)
 
 
 def test_sixteen_bit_models_keep_their_dtype():

@@ -121,13 +121,14 @@ def test_memory_bound_kernels_for_a_gpu_move_far_more_than_its_cache(tmp_path):
         assert sum(it.nbytes for it in (*inputs, *work.call(work.module, inputs))) >= 512 << 20
 
 
-def test_in_int8_ours_is_quantised_and_held_to_a_bound(rules, monkeypatch):
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_in_integers_ours_is_quantised_and_held_to_a_bound(precision, rules, monkeypatch):
     layer = torch.nn.Linear(64, 128).eval()
     entry = replace(catalog.CATALOG["matmul"], make=lambda *_: Workload(layer, normal((5, 64))))
     monkeypatch.setitem(catalog.CATALOG, "matmul", entry)
     ours, eager = Runner("tilestitch", rules), Runner("eager", rules)
     for runner in (ours, eager):
-        runner.start(Heat("matmul", "int8"))
+        runner.start(Heat("matmul", precision))
     assert 1e-3 < ours.check().error < ours.check().allowed < eager.check().allowed
     assert eager.check().error == 0
     assert "no int8" in contenders.excuse("inductor", "cpu", "int8", trains=False)
@@ -228,7 +229,7 @@ def test_a_gpu_race_shows_cublas_our_own_kernel_and_the_share_of_a_copy(monkeypa
         "matmul/bfloat16/tilestitch-untuned": "own kernel",
     }
     assert {(it.status, it.reason) for it in run.untimed} == {
-        ("skipped", "it races only in float32 and int8 on the CPU")
+        ("skipped", "it takes only float32 models, on the CPU")
     }
     assert "0 of 1 reach 90% of the copy bandwidth; not softmax/bfloat16 80%" in text.summary(
         record

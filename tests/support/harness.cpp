@@ -1,5 +1,7 @@
 #include "tests/support/harness.h"
 
+#include <random>
+
 #include "base/text.h"
 #include "codegen/generator.h"
 #include "codegen/kernel_store.h"
@@ -43,6 +45,12 @@ fusion::Lowered lowered(const Graph& graph) {
       ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph, kept))));
   return fusion::share_kernels(
       fusion::lower(ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean)))));
+}
+
+Chooser at_random(unsigned seed) {
+  return [random = std::mt19937(seed)](const auto& space) mutable {
+    return space[random() % space.size()];
+  };
 }
 
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,

@@ -42,6 +42,9 @@ using Chooser = std::function<codegen::Config(const std::vector<codegen::Config>
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,
                         const std::vector<Bindings>& sizes = {{}}, double tolerance = kTolerance);
 
+/// Picks configs all over the space.
+Chooser at_random(unsigned seed);
+
 /// Checks that `action` throws an Exception whose message has each of the fragments.
 template <class Exception = UserError>
 void check_throws(const std::function<void()>& action, const std::vector<std::string>& fragments) {

@@ -124,8 +124,8 @@ class Amx {
 using AmxInt8 = Amx<i32, 4>;
 
 struct AmxBf16 : Amx<f32, 2> {
-  TS_INLINE static void pack_panel(Matrix<bf16> from, i64 rows, i64 columns, i32* to, i64 width) {
-    Avx512Bf16::pack_panel(from, rows, columns, reinterpret_cast<u32*>(to), width);
+  TS_INLINE static void pack_panel(Matrix<bf16> from, i64 rows, i64 columns, void* to, i64 width) {
+    Avx512Bf16::pack_panel(from, rows, columns, static_cast<u32*>(to), width);
   }
 };
 

@@ -25,9 +25,9 @@ struct Avx512Bf16 {
 #endif
   }
 
-  /// Rows 2n and 2n + 1 become one row of pairs.
+  /// Rows 2n and 2n + 1 become one row of pairs. A last row pairs with zeros.
   TS_INLINE static void pack_panel(Matrix<bf16> from, i64 rows, i64 columns, u32* to, i64 width) {
-    if (from.row_stride == 1 && from.column_stride % 2 == 0) {
+    if (from.row_stride == 1 && from.column_stride % 2 == 0 && rows % 2 == 0) {
       const Matrix<u32> pairs{reinterpret_cast<const u32*>(from.data), 1, from.column_stride / 2};
       return pack(pairs, rows / 2, columns, to, width);
     }
@@ -35,6 +35,7 @@ struct Avx512Bf16 {
     for (i64 row = 0; row < rows; row += 2) {
       for (i64 column = 0; column < width; column += kLanes) {
         const auto part = [&](i64 at) TS_LAMBDA {
+          if (at == rows) return splat<u16>(0);
           if (from.column_stride == 1 && columns == width) return load(bits.at(at, column));
           return load_spaced(bits.at(at, column), from.column_stride,
                              first_lanes(columns - column));
