@@ -171,8 +171,9 @@ def test_what_would_not_gain_stays_in_full_precision():
         return narrow(x), shallow(x[:, :40]), wide(x.double()), x @ y
 
     narrow, shallow, wide = nn.Linear(64, 10), nn.Linear(40, 400), nn.Linear(64, 128).double()
-    x, y = torch.randn(8, 64), torch.randn(64, 64)
-    assert_close(compiled(fn, precision="int8")(x, y), fn(x, y))
+    x, y = torch.randn(12, 64), torch.randn(64, 64)
+    # That target has no engine for bf16, which they would get instead.
+    assert_close(compiled(fn, precision="int8", target="x86-64-v3")(x, y), fn(x, y))
 
 
 def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
@@ -316,7 +317,7 @@ def test_bad_options_are_refused():
 def test_a_warning_tells_why_nothing_is_quantised(cause, caplog):
     with torch.inference_mode(cause == "inference mode"):
         layer = nn.Linear(64, 128)
-    x, target = torch.randn(4, 64), "x86-64" if cause == "no engine" else "host"
+    x, target = torch.randn(12, 64), "x86-64" if cause == "no engine" else "host"
     with torch.set_grad_enabled(cause == "no_grad"), caplog.at_level(logging.WARNING):
         assert_close(compiled(layer, precision="int8", target=target)(x), layer(x))
     assert cause in caplog.text
