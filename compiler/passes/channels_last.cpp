@@ -4,6 +4,7 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/channels_last.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/winograd.h"
@@ -179,8 +180,9 @@ class LayoutPropagation {
     if (wants_integers && int8_engine(target_) && ops::quantizing_pays(convolution))
       return options_.precision == Precision::int4 ? ops::Filters::int4 : ops::Filters::int8;
     if (!options_.freezes) return ops::Filters::as_given;
+    // Transformed filters would be floats.
     const bool transforms =
-        backend_of(target_).passes.uses_winograd &&
+        backend_of(target_).passes.uses_winograd && !ops::as_dequantized(convolution.operands[1]) &&
         ops::winograd_pays(convolution, target_, float_engine(target_, options_.precision));
     return transforms ? ops::Filters::transformed : ops::Filters::reordered;
   }

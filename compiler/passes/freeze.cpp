@@ -6,6 +6,7 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/panels.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
@@ -33,7 +34,10 @@ Graph pack_weights(const Graph& graph, const Target& target) {
       return std::optional<Value>();
     }
     const auto parts = static_cast<int>(node.product_format().parts);
-    return std::optional(ops::packed_matmul(operands[0], operands[1], target, parts));
+    const bool keeps_bytes = parts == 1 && operands[0].dtype() == DType::f32 &&
+                             ops::origin_dtype(operands[1]) == DType::i8;
+    const Value right = keeps_bytes ? ops::as_bytes(operands[1]) : operands[1];
+    return std::optional(ops::packed_matmul(operands[0], right, target, parts));
   };
   return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
@@ -48,7 +52,7 @@ Value to_keep(Value value, bool is_read_by_vectors, bool is_right_factor) {
         value.rank() < value.node->operands[0].rank() && !is_broadcast(value))
       break;
     if (is_read_by_vectors && value.op() == Op::permute) break;
-    // No product widens bytes as it reads them.
+    // A product widens only the bytes that are in panels.
     if (!is_read_by_vectors && value.node->operands[0].dtype() == DType::i8 && widens(value)) break;
     value = value.node->operands[0];
   }
@@ -64,9 +68,20 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
     if (!chosen[value.id()]) prepared.push_back(value);
     chosen[value.id()] = true;
   };
+  const auto choose_parameters = [&](Value decoded) {
+    for (; decoded.op() != Op::input; decoded = decoded.node->operands[0]) {
+      if (decoded.node->operands.size() > 1) choose(base_of(decoded.node->operands[1]));
+    }
+  };
   for (const auto& node : graph.nodes()) {
     if (!node->is_step() && known[node->first_id] != BindingTime::at_call) continue;
     for (const Value& operand : node->operands) {
+      // For one use of each element, decoding bytes takes less time than fetching floats.
+      if (node->family() == Family::elementwise && !is_broadcast(operand) &&
+          known[operand.id()] == BindingTime::with_weights && ops::is_decoded(operand)) {
+        choose_parameters(operand);
+        continue;
+      }
       const bool is_last = &operand == &node->operands.back();
       choose(is_last && node->op == Op::packed_matmul
                  ? operand

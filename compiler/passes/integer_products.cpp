@@ -1,21 +1,18 @@
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/byte_products.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
 
 bool is_wide(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
-
-/// The dtype that the elements had, before views and casts to wide integers.
-DType origin_dtype(Value value) {
-  value = base_of(value);
-  while (value.op() == Op::cast && is_wide(value.dtype())) value = base_of(value.node->operands[0]);
-  return value.dtype();
-}
 
 Value under_broadcast(Value value) {
   return value.op() == Op::broadcast ? value.node->operands[0] : value;
@@ -27,12 +24,11 @@ struct Factors {
 };
 
 /// Graphs spell a product of integers as ops::matmul() does: as a sum over [rows, depth, columns].
-std::optional<Factors> byte_factors_of(const Node& sum) {
-  if (sum.op != Op::reduce || sum.combiner() != Op::add || sum.value().rank() != 3 ||
-      sum.integers("axes") != Axes{1} || !is_wide(sum.type().dtype)) {
+std::optional<Factors> byte_factors_of(const Node& sum, Value terms) {
+  if (sum.combiner() != Op::add || sum.value().rank() != 3 || sum.integers("axes") != Axes{1} ||
+      !is_wide(sum.type().dtype)) {
     return std::nullopt;
   }
-  Value terms = sum.operands[0];
   if (terms.op() == Op::cast) terms = terms.node->operands[0];
   if (terms.op() != Op::mul || !is_wide(terms.dtype())) return std::nullopt;
   const Value left = under_broadcast(terms.node->operands[0]);
@@ -40,39 +36,163 @@ std::optional<Factors> byte_factors_of(const Node& sum) {
   const Shape& shape = terms.shape();
   const bool is_product =
       left.shape() == Shape{shape[0], shape[1], 1} && right.shape() == Shape{1, shape[1], shape[2]};
-  const bool are_bytes = origin_dtype(right) == DType::i8 &&
-                         (origin_dtype(left) == DType::i8 || origin_dtype(left) == DType::u8);
+  const DType dtype = ops::origin_dtype(left);
+  const bool are_bytes =
+      ops::origin_dtype(right) == DType::i8 && (dtype == DType::i8 || dtype == DType::u8);
   return is_product && are_bytes ? std::optional(Factors{left, right}) : std::nullopt;
 }
+
+/// A factor of a product, as `(codes - zero) * scale`. Only the codes vary along the depth.
+struct Affine {
+  Value codes;
+  Value zero;
+  Value scale;
+
+  bool has_zero() const { return ops::as_literal(zero) != Number(0.0); }
+};
+
+std::optional<Affine> as_affine(Value matrices, std::int64_t depth_axis, DType dtype) {
+  const auto floats = ops::as_dequantized(matrices);
+  if (!floats) return std::nullopt;
+  const auto zero = floats->zero_along(depth_axis, dtype);
+  const auto scale = floats->scale_along(depth_axis);
+  if (!zero || !scale) return std::nullopt;
+  return Affine{floats->codes_in(dtype), *zero, *scale};
+}
+
+/// The sums of bytes are exact in f32, at any depth that fits an engine.
+Value totals_of(Value codes, std::int64_t axis) {
+  return ops::cast(ops::reduce(Op::add, ops::cast(codes, DType::f32), {axis}, true), DType::f64);
+}
+
+Value product_in_integers(const Affine& a, const Affine& b, const Target& target) {
+  Value sums = ops::byte_matmul(a.codes, b.codes, target);
+  // A zero point in a tensor may be any number, whose share would overflow i32.
+  if (a.has_zero() || b.has_zero()) sums = ops::cast(sums, DType::f64);
+  if (a.has_zero()) sums = sums - a.zero * totals_of(b.codes, 0);
+  if (b.has_zero()) {
+    const auto depth = static_cast<double>(b.codes.size(0).constant());
+    sums = sums - b.zero * (totals_of(a.codes, 1) + a.zero * -depth);
+  }
+  return ops::cast(sums, DType::f32) * b.scale * a.scale;
+}
+
+/// Only a widening is left between the bytes and the product, which a kernel does as it reads.
+Value product_in_floats(Value a, const Affine& b) {
+  Value sums = a.graph().add(Op::matmul, {a, ops::cast(b.codes, DType::f32)});
+  if (b.has_zero())
+    sums = sums - ops::cast(b.zero, DType::f32) * ops::reduce(Op::add, a, {-1}, true);
+  return sums * b.scale;
+}
+
+/// Whether rows are windows whose runs end within a lane's terms, so that they must be copied.
+bool has_ragged_runs(Value rows, const Engine& engine) {
+  return rows.op() == Op::reshape && rows.node->operands[0].op() == Op::strided &&
+         rows.node->operands[0].rank() > 2 &&
+         mod(rows.node->operands[0].size(-1), most_terms(engine.left)) != 0;
+}
+
+/// Applies a gather to the operands of what decodes a table, so that only what it takes is decoded.
+Value decoded_after(const std::function<Value(Value)>& gather, Value table) {
+  const Node& node = *table.node;
+  if (node.family() == Family::view) {
+    const auto through_view = [&](Value it) {
+      return gather(it.graph().add(node.op, {it}, node.attributes, {it.dtype(), table.shape()}));
+    };
+    return decoded_after(through_view, node.operands[0]);
+  }
+  if (node.family() != Family::elementwise) return gather(table);
+  std::vector<Value> taken{decoded_after(gather, node.operands[0])};
+  if (node.operands.size() > 1) taken.push_back(gather(node.operands[1]));
+  return table.graph().add(node.op, taken, node.attributes, {table.dtype(), taken[0].shape()});
+}
+
+class ByteReaders {
+ public:
+  ByteReaders(const Graph& graph, const PassOptions& options, const Target& target)
+      : options_(options), target_(target), known_(find_binding_times(graph)) {}
+
+  std::optional<Value> operator()(const Node& node, const std::vector<Value>& operands) const {
+    if (node.op == Op::gather) return lookup(node, operands);
+    if (node.op == Op::reduce) return sum_of_integers(node, operands[0]);
+    const bool is_product = node.op == Op::matmul && node.operands[1].dtype() == DType::f32 &&
+                            node.attributes.empty() && backend_of(target_).passes.packs_weights;
+    if (!is_product || !ops::as_dequantized(operands[1])) return std::nullopt;
+    const bool has_weights = known_[base_of(node.operands[1]).id()] != BindingTime::at_call;
+    const auto product = dequantized_product(operands[0], operands[1], has_weights);
+    return product ? std::optional(ops::reshape(*product, node.type().shape)) : std::nullopt;
+  }
+
+ private:
+  /// With fewer, a product's time is that of fetching or packing its right operand.
+  static bool has_many_rows(Value left, std::int64_t axis) {
+    constexpr std::int64_t kFewest = 8;
+    return left.size(axis).evaluate(left.graph().symbols) >= kFewest;
+  }
+
+  bool suits_engine(Value left, const Sym& depth, const Sym& columns, bool has_weights) const {
+    return int8_engine(target_) && ops::fits_an_engine(depth, columns) &&
+           ((options_.freezes && has_weights) || has_many_rows(left, 0));
+  }
+
+  static std::optional<Value> lookup(const Node& node, std::vector<Value> operands) {
+    const Value table = operands[0];
+    if (!ops::is_decoded(table)) return std::nullopt;
+    const auto gather = [&](Value it) {
+      operands[0] = it;
+      return it.graph().add(Op::gather, operands, node.attributes);
+    };
+    return decoded_after(gather, table);
+  }
+
+  std::optional<Value> sum_of_integers(const Node& node, Value terms) const {
+    const auto old = byte_factors_of(node, node.operands[0]);
+    const auto factors = byte_factors_of(node, terms);
+    if (!old || !factors) return std::nullopt;
+    const auto [left, right] = *factors;
+    const bool has_weights = known_[old->right.id()] != BindingTime::at_call;
+    if (!suits_engine(left, right.size(1), right.size(2), has_weights)) return std::nullopt;
+    const auto matrix = [](Value it, const Axes& axes) {
+      return ops::reshape(ops::as_bytes(it), take(it.shape(), axes));
+    };
+    const Value sums = ops::byte_matmul(matrix(left, {0, 1}), matrix(right, {1, 2}), target_);
+    return ops::reshape(ops::cast(sums, node.type().dtype), node.type().shape);
+  }
+
+  std::optional<Value> dequantized_product(Value left, Value right, bool has_weights) const {
+    const Shape matrix{right.size(-2), right.size(-1)};
+    if (!matrix[0].is_constant() || matrix[0] == 0) return std::nullopt;
+    const Value base = base_of(right);
+    const bool is_bf16 = widens(base) && base.node->operands[0].dtype() == DType::bf16;
+    const auto shared =
+        right.rank() > 2 ? ops::without_repeats(right, all_axes(right.rank() - 2)) : std::nullopt;
+    if (shared && element_count(shared->shape()) == element_count(matrix)) {
+      const Shape rows = take(left.shape(), all_axes(left.rank() - 1));
+      left = ops::reshape(left, {element_count(rows), matrix[0]});
+      right = ops::reshape(*shared, matrix);
+    }
+    const auto b = as_affine(right, right.rank() - 2, DType::i8);
+    if (!b) return std::nullopt;
+    if (right.rank() == 2 && suits_engine(left, matrix[0], matrix[1], has_weights)) {
+      const Engine& engine = *int8_engine(target_);
+      const auto a = has_ragged_runs(left, engine) ? std::nullopt : as_affine(left, 1, engine.left);
+      if (a) return product_in_integers(*a, *b, target_);
+    }
+    const bool has_faster_way =
+        is_bf16 && faster_than_f32(target_, DType::bf16) && has_many_rows(left, -2);
+    if (!has_weights || has_faster_way) return std::nullopt;
+    return product_in_floats(left, *b);
+  }
+
+  PassOptions options_;
+  const Target& target_;
+  std::vector<BindingTime> known_;
+};
 
 }  // namespace
 
 Graph find_integer_products(const Graph& graph, const PassOptions& options, const Target& target) {
-  // With fewer, packing the right operand at each call takes longer than the plain sums.
-  constexpr std::int64_t kFewestRowsToPackFor = 8;
-  const std::vector<BindingTime> known = find_binding_times(graph);
-  Rewriter rewriter(graph);
-  const auto product_for = [&](const Node& node) -> std::optional<Value> {
-    const auto factors = int8_engine(target) ? byte_factors_of(node) : std::nullopt;
-    if (!factors) return std::nullopt;
-    const auto [left, right] = *factors;
-    const bool packs_once = options.freezes && known[right.id()] != BindingTime::at_call;
-    if (!ops::fits_an_engine(right.size(1), right.size(2)) ||
-        (!packs_once && left.size(0).evaluate(graph.symbols) < kFewestRowsToPackFor)) {
-      return std::nullopt;
-    }
-    const auto matrix = [&](Value it, const Axes& axes) {
-      return ops::cast(ops::reshape(rewriter[it], take(it.shape(), axes)), origin_dtype(it));
-    };
-    const Value sums = ops::byte_matmul(matrix(left, {0, 1}), matrix(right, {1, 2}), target);
-    return ops::reshape(ops::cast(sums, node.type().dtype), node.type().shape);
-  };
-  for (const auto& node : graph.nodes()) {
-    rewriter.target().origin = node->origin;
-    const auto product = product_for(*node);
-    product ? rewriter.replace(node->value(), *product) : rewriter.clone(*node);
-  }
-  return rewriter.finish();
+  return rewrite(graph, ByteReaders(graph, options, target));
 }
 
 }  // namespace tilestitch::ir

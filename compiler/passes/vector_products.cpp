@@ -1,5 +1,6 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
@@ -19,9 +20,10 @@ bool has_contiguous_columns(Value matrices) {
 }
 
 std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operands) {
-  const bool is_dots = node.op == Op::matmul &&
-                       (node.value().size(-1) == 1 ||
-                        (node.value().size(-2) == 1 && has_contiguous_columns(operands[1])));
+  if (node.op != Op::matmul) return std::nullopt;
+  const bool is_dots = node.value().size(-1) == 1 ||
+                       (node.value().size(-2) == 1 &&
+                        (has_contiguous_columns(operands[1]) || ops::is_decoded(operands[1])));
   if (!is_dots) return std::nullopt;
   const Value terms = ops::widen(operands[0]) * ops::transpose(ops::widen(operands[1]), -1, -2);
   return ops::reshape(ops::reduce(Op::add, terms, {-1}, false), node.type().shape);

@@ -6,6 +6,7 @@ from tilestitch._torch.rules import (  # noqa: F401
     factories,
     indexing,
     neural,
+    quantized,
     random,
     reductions,
     scalars,

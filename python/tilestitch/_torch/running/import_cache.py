@@ -44,6 +44,7 @@ _SWITCHES = (
     torch.backends.cuda.cudnn_sdp_enabled,
     torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed,
     torch._C._get_mkldnn_enabled,
+    torch.backends.cpu.get_cpu_capability,  # The layout of packed int4 weights follows it.
     lambda: torch._functorch.config.activation_memory_budget,
     lambda: torch._functorch.config.backward_pass_autocast,
 )
