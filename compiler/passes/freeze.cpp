@@ -70,7 +70,12 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
   };
   const auto choose_parameters = [&](Value decoded) {
     for (; decoded.op() != Op::input; decoded = decoded.node->operands[0]) {
-      if (decoded.node->operands.size() > 1) choose(base_of(decoded.node->operands[1]));
+      if (decoded.node->operands.size() < 2) continue;
+      // One that is a slice is copied, since scales and offsets may be interleaved.
+      Value parameter = decoded.node->operands[1];
+      while (parameter.op() == Op::broadcast || parameter.op() == Op::reshape)
+        parameter = parameter.node->operands[0];
+      choose(parameter);
     }
   };
   for (const auto& node : graph.nodes()) {

@@ -65,23 +65,24 @@ Value totals_of(Value codes, std::int64_t axis) {
   return ops::cast(ops::reduce(Op::add, ops::cast(codes, DType::f32), {axis}, true), DType::f64);
 }
 
+// In both products, the totals of rows come first, so that the product's epilogue can read them.
+
 Value product_in_integers(const Affine& a, const Affine& b, const Target& target) {
+  const auto depth = static_cast<double>(b.codes.size(0).constant());
+  const Value of_rows = totals_of(a.codes, 1) + a.zero * -depth;
+  const Value of_columns = totals_of(b.codes, 0);
   Value sums = ops::byte_matmul(a.codes, b.codes, target);
   // A zero point in a tensor may be any number, whose share would overflow i32.
-  if (a.has_zero() || b.has_zero()) sums = ops::cast(sums, DType::f64);
-  if (a.has_zero()) sums = sums - a.zero * totals_of(b.codes, 0);
-  if (b.has_zero()) {
-    const auto depth = static_cast<double>(b.codes.size(0).constant());
-    sums = sums - b.zero * (totals_of(a.codes, 1) + a.zero * -depth);
-  }
+  if (a.has_zero()) sums = ops::cast(sums, DType::f64) - a.zero * of_columns;
+  if (b.has_zero()) sums = ops::cast(sums, DType::f64) - b.zero * of_rows;
   return ops::cast(sums, DType::f32) * b.scale * a.scale;
 }
 
 /// Only a widening is left between the bytes and the product, which a kernel does as it reads.
 Value product_in_floats(Value a, const Affine& b) {
+  const Value of_rows = ops::reduce(Op::add, a, {-1}, true);
   Value sums = a.graph().add(Op::matmul, {a, ops::cast(b.codes, DType::f32)});
-  if (b.has_zero())
-    sums = sums - ops::cast(b.zero, DType::f32) * ops::reduce(Op::add, a, {-1}, true);
+  if (b.has_zero()) sums = sums - ops::cast(b.zero, DType::f32) * of_rows;
   return sums * b.scale;
 }
 
