@@ -106,7 +106,7 @@ Value Dequantized::codes_in(DType dtype) const {
 std::optional<Value> Dequantized::zero_along(std::int64_t axis, DType dtype) const {
   const double shift = shift_between(origin_dtype(codes), dtype);
   if (const auto code = zero_code(*this)) return literal(codes.graph(), *code + shift, DType::f64);
-  const auto found = parameter_along(*this, zero.value_or(Value{}), axis);
+  const auto found = parameter_along(*this, *zero, axis);
   return found ? std::optional(cast(*found, DType::f64) + shift) : std::nullopt;
 }
 

@@ -181,7 +181,9 @@ class ByteReaders {
     }
     const bool has_faster_way =
         is_bf16 && faster_than_f32(target_, DType::bf16) && has_many_rows(left, -2);
-    if (!has_weights || has_faster_way) return std::nullopt;
+    // Small unsigned numbers, such as a mask's, would lose digits by moving to the range of i8.
+    const bool may_be_small = ops::as_literal(b->zero) == Number(-1.0 * ops::kZeroPoint);
+    if (!has_weights || has_faster_way || may_be_small) return std::nullopt;
     return product_in_floats(left, *b);
   }
 

@@ -93,7 +93,9 @@ def _dequantize_per_channel(
 # --- One for each token, or for each group of a row ---
 
 
-def _quantized_rows(call: Call, x: Value, scales: Value, zeros: Value, low: int, high: int) -> Value:
+def _quantized_rows(
+    call: Call, x: Value, scales: Value, zeros: Value, low: int, high: int
+) -> Value:
     """Unlike those above, it adds the zero point before it rounds."""
     return call.operand(_clamped(call, _rounded(x * _inverse(call, scales) + zeros), low, high))
 
@@ -103,7 +105,7 @@ def _token_scale_dtype(dtype: DType) -> DType:
 
 
 def _as_in_eager(call: Call, position: int, parameter: Value) -> Value:
-    """choose_qparams_per_token promises f64 and i64 to a tracer, but gives floats like its input."""
+    """choose_qparams_per_token tells a tracer of f64 and i64, but gives its input's floats."""
     node = call.node.args[position]
     chooser = node.args[0] if isinstance(node, Node) and node.args else None
     if isinstance(chooser, Node) and str(chooser.target) in _pt2e("choose_qparams_per_token"):
@@ -230,7 +232,7 @@ def _int4_layout() -> tuple[int, bool]:
     """How PyTorch packs int4 weights on this CPU, which it does not document.
 
     It stores blocks of columns, each row by row. Returns their width, and whether a byte holds a
-    column from each half of its block. Otherwise it holds two neighbours, as in a narrower last one.
+    column from each half of its block. If not, or if the block is narrower, it holds neighbours.
     """
     columns, depth = 112, 2
     with unset_fake_temporarily():
@@ -259,7 +261,9 @@ def _int4_weights(call: Call, blocks: Value, parameters: Value, has_halves: bool
     halves = call.graph.iota([Size(2), Size(1)] if has_halves else [Size(2)], 0)
     shifts = _core.cast(halves, DType.i32) * call.operand(4, DType.i32)
     codes = _core.elementwise(Op.shift_right, [_core.cast(both, DType.i32), shifts])
-    centred = _core.cast(codes & call.operand(15, DType.i32), DType.f32) - call.operand(8, DType.f32)
+    centred = _core.cast(codes & call.operand(15, DType.i32), DType.f32) - call.operand(
+        8, DType.f32
+    )
     scales, offsets = (
         _shaped(_core.narrow(parameters, 2, Size(i), Size(1), Size(1)), groups, 1, *codes.shape[2:])
         for i in range(2)
