@@ -143,7 +143,7 @@ std::optional<Dequantized> as_dequantized(Value value) {
   if (!is_byte(origin_dtype(value))) return std::nullopt;
   const bool is_padded = std::ranges::count(found.views, Op::concat, &Value::op) > 0;
   // Padding must be some code, and the same one everywhere.
-  if (is_padded && !(zero_code(found) && (!found.scale || is_single(*found.scale))))
+  if (is_padded && (!zero_code(found) || (found.scale && !is_single(*found.scale))))
     return std::nullopt;
   return found;
 }

@@ -59,6 +59,20 @@ Value to_keep(Value value, bool is_read_by_vectors, bool is_right_factor) {
   return value;
 }
 
+/// What decoding needs beside the bytes. A slice counts as a value of its own, so that scales and
+/// offsets that are interleaved get parted.
+std::vector<Value> parameters_of(Value decoded) {
+  std::vector<Value> parameters;
+  for (; decoded.op() != Op::input; decoded = decoded.node->operands[0]) {
+    if (decoded.node->operands.size() < 2) continue;
+    Value parameter = decoded.node->operands[1];
+    while (parameter.op() == Op::broadcast || parameter.op() == Op::reshape)
+      parameter = parameter.node->operands[0];
+    parameters.push_back(parameter);
+  }
+  return parameters;
+}
+
 /// The values to compute once.
 std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTime>& known) {
   std::vector<Value> prepared;
@@ -68,23 +82,13 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
     if (!chosen[value.id()]) prepared.push_back(value);
     chosen[value.id()] = true;
   };
-  const auto choose_parameters = [&](Value decoded) {
-    for (; decoded.op() != Op::input; decoded = decoded.node->operands[0]) {
-      if (decoded.node->operands.size() < 2) continue;
-      // One that is a slice is copied, since scales and offsets may be interleaved.
-      Value parameter = decoded.node->operands[1];
-      while (parameter.op() == Op::broadcast || parameter.op() == Op::reshape)
-        parameter = parameter.node->operands[0];
-      choose(parameter);
-    }
-  };
   for (const auto& node : graph.nodes()) {
     if (!node->is_step() && known[node->first_id] != BindingTime::at_call) continue;
     for (const Value& operand : node->operands) {
       // For one use of each element, decoding bytes takes less time than fetching floats.
       if (node->family() == Family::elementwise && !is_broadcast(operand) &&
           known[operand.id()] == BindingTime::with_weights && ops::is_decoded(operand)) {
-        choose_parameters(operand);
+        std::ranges::for_each(parameters_of(operand), choose);
         continue;
       }
       const bool is_last = &operand == &node->operands.back();

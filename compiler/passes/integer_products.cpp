@@ -132,7 +132,7 @@ class ByteReaders {
   }
 
   bool suits_engine(Value left, const Sym& depth, const Sym& columns, bool has_weights) const {
-    return int8_engine(target_) && ops::fits_an_engine(depth, columns) &&
+    return int8_engine(target_) != nullptr && ops::fits_an_engine(depth, columns) &&
            ((options_.freezes && has_weights) || has_many_rows(left, 0));
   }
 
@@ -180,7 +180,7 @@ class ByteReaders {
       if (a) return product_in_integers(*a, *b, target_);
     }
     const bool has_faster_way =
-        is_bf16 && faster_than_f32(target_, DType::bf16) && has_many_rows(left, -2);
+        is_bf16 && faster_than_f32(target_, DType::bf16) != nullptr && has_many_rows(left, -2);
     // Small unsigned numbers, such as a mask's, would lose digits by moving to the range of i8.
     const bool may_be_small = ops::as_literal(b->zero) == Number(-1.0 * ops::kZeroPoint);
     if (!has_weights || has_faster_way || may_be_small) return std::nullopt;
