@@ -53,7 +53,8 @@ Graph quantize_weights(const Graph& graph, Precision precision, const Target& ta
 /// precision allows and it pays.
 Graph round_products(const Graph& graph, const PassOptions& options, const Target& target);
 
-/// Gives the products of bytes that a program comes with to the target's engine, if it has one.
+/// Has products and lookups read the bytes that a program comes with: on the target's engine if
+/// both factors are bytes. Scales and zero points move to the sums.
 Graph find_integer_products(const Graph& graph, const PassOptions& options, const Target& target);
 
 /// Gives a long reduction, a deep product or a GPU's sort with few results partial ones first, so

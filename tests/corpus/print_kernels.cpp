@@ -32,7 +32,7 @@ Target cpu_target(std::string_view name, const std::vector<std::string>& more_fe
 
 std::map<std::string, Target> targets() {
   return {{"avx2", cpu_target("x86-64-v3")},
-          {"avx512-bf16", cpu_target("x86-64-v4", {"+avx512bf16"})},
+          {"avx512-bf16", cpu_target("x86-64-v4", {"+avx512bf16", "+sse4a"})},
           {"neon", cpu_target("armv8-a")},
           {"sm_80", cuda::typical_gpu("sm_80")},
           {"sm_90-tf32", cuda::typical_gpu("sm_90", {"+tf32"})}};

@@ -44,7 +44,8 @@ def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.S
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     given: dict[str, Any] = {"tf32": allows_tf32 or None}
     if not os.environ.get("TILESTITCH_PRECISION"):
-        given["precision"] = _PRECISIONS.get(torch.backends.mkldnn.matmul.fp32_precision)
+        on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+        given["precision"] = _PRECISIONS.get(on_cpu)
     given |= _OPTIONS_OF_MODE[mode or "default"] | (options or {})
     lowering = Lowering.take_from(given)
     return _core.Settings(option_texts(given)), lowering
