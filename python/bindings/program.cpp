@@ -136,8 +136,9 @@ std::vector<int> weights_of(const CompiledGraph& program) {
 /// would have to be waited for.
 nb::tuple addresses_and_sample(const ObjectList& objects) {
   Sizes addresses;
-  std::string bytes;
-  for (const Tensor& tensor : borrow_all(objects)) {
+  std::vector<std::string_view> elements;
+  for (const nb::handle object : objects) {
+    const Tensor tensor = borrow_tensor(object);
     addresses.push_back(std::bit_cast<std::int64_t>(tensor.raw_data()));
     if (tensor.numel() == 0 || tensor.device().is_cuda()) continue;
     const auto* first = static_cast<const char*>(tensor.raw_data());
@@ -146,9 +147,12 @@ nb::tuple addresses_and_sample(const ObjectList& objects) {
       for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
         offset += (tensor.shape()[axis] - 1) * halves / 2 * tensor.strides()[axis];
       }
-      bytes.append(first + offset * bytes_of(tensor.dtype()), size_of(tensor.dtype()));
+      elements.emplace_back(first + offset * bytes_of(tensor.dtype()), size_of(tensor.dtype()));
+      __builtin_prefetch(elements.back().data());  // Frozen weights are in no cache.
     }
   }
+  std::string bytes;
+  for (const std::string_view element : elements) bytes += element;
   return nb::make_tuple(as_tuple(addresses), nb::bytes(bytes.data(), bytes.size()));
 }
 
