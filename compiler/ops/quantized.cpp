@@ -25,21 +25,6 @@ Sym padded_length(Value x) {
   return x.size(-1) + mod(-x.size(-1), is_rotated(x) ? kHadamardBlock : most_terms(DType::u8));
 }
 
-/// The codes are floats from -127 to 127, which have yet to be rounded.
-Quantized scaled(Value x) {
-  // The inverse of a smaller peak could overflow.
-  constexpr double kLeastPeak = 1e-36;
-  const Value rotated = rotate(x);
-  // Row by row first, so that it joins the kernel that rotates.
-  Value peak =
-      is_rotated(x) ? reduce(Op::max, unary(Op::abs, rotated), {-1}, true) : unary(Op::abs, x);
-  if (!is_rotated(x) || x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
-  // NaN and infinities pass through the scale, so the integers need not hold them.
-  peak = with_number(Op::max, peak, kLeastPeak);
-  const double lengthening = is_rotated(x) ? std::sqrt(kHadamardBlock) : 1;
-  return {rotated * (like(x, kHighest) / peak), peak * (1 / (kHighest * lengthening))};
-}
-
 Value with_last_axes(Value x, std::int64_t replaced, const Shape& sizes) {
   return reshape(x, concatenated(take(x.shape(), all_axes(x.rank() - replaced)), sizes));
 }
@@ -73,6 +58,19 @@ Value under_casts(Value value) {
   return value;
 }
 
+/// What an offset is for every value of the index, if that is one constant. It tries them all where
+/// simplifying does not tell, as when a convolution's filters are reordered and put back.
+std::optional<Sym> same_all_along(const Sym& offset, const Sym& index) {
+  if (offset.is_constant()) return offset;
+  if (index == 0 || !index.extent().is_constant()) return std::nullopt;
+  const auto at = [&](std::int64_t i) { return recombine(offset.substitute({{index.name(), i}})); };
+  const Sym first = at(0);
+  for (std::int64_t i = 0; i < index.extent().constant(); ++i) {
+    if (!first.is_constant() || at(i) != first) return std::nullopt;
+  }
+  return first;
+}
+
 /// The stored rows that are just these weights.
 std::optional<Quantized> stored_rows(Value weights) {
   if (!is_stored_quantized(weights)) return std::nullopt;
@@ -82,10 +80,11 @@ std::optional<Quantized> stored_rows(Value weights) {
   row.back() = padded_length(weights);
   if (row != whole.shape()) return std::nullopt;
   const Shape wanted = index_variables("w", weights.shape());
-  const Sym offset = recombine(ir::offset_in(whole, contiguous_strides(row), weights, wanted)) -
-                     flatten_index(wanted, row);
-  const Sym first = floor_div(offset, contiguous_strides(row)[0]);
-  if (!offset.is_constant() || first * contiguous_strides(row)[0] != offset) return std::nullopt;
+  const Shape strides = contiguous_strides(row);
+  const Sym place = recombine(ir::offset_in(whole, strides, weights, wanted));
+  const auto offset = same_all_along(place - flatten_index(wanted, row), wanted.back());
+  if (!offset || mod(*offset, strides[0]) != 0) return std::nullopt;
+  const Sym first = floor_div(*offset, strides[0]);
   const auto rows_of = [&](Value all) { return slice(all, 0, first, weights.size(0)); };
   return Quantized{rows_of(whole.node->operands[0]), rows_of(whole.node->operands[1])};
 }
@@ -99,21 +98,39 @@ Value rotate(Value x) {
   return is_rotated(x) ? x.graph().add(Op::hadamard, {padded}) : padded;
 }
 
+Quantized before_rounding(Value x) {
+  // The inverse of a smaller peak could overflow.
+  constexpr double kLeastPeak = 1e-36;
+  const Value rotated = rotate(x);
+  // Row by row first, so that it joins the kernel that rotates.
+  Value peak =
+      is_rotated(x) ? reduce(Op::max, unary(Op::abs, rotated), {-1}, true) : unary(Op::abs, x);
+  if (!is_rotated(x) || x.rank() > 2) peak = reduce(Op::max, peak, all_axes(x.rank(), {0}), true);
+  // NaN and infinities pass through the scale, so the integers need not hold them.
+  peak = with_number(Op::max, peak, kLeastPeak);
+  const double lengthening = is_rotated(x) ? std::sqrt(kHadamardBlock) : 1;
+  return {rotated * (like(x, kHighest) / peak), peak * (1 / (kHighest * lengthening))};
+}
+
 Quantized quantize(Value x, DType dtype) {
-  const auto [numbers, scales] = scaled(x);
+  const auto [numbers, scales] = before_rounding(x);
   // Above zero, adding a half and truncating is rounding.
   Value whole = cast(numbers + (kZeroPoint + 0.5), DType::i32);
   if (dtype != DType::u8) whole = whole - like(whole, kZeroPoint);
   return {cast(whole, dtype), scales};
 }
 
-Quantized quantize_weights(Value weights, Precision precision) {
+bool suits_nibbles(const Shape& weights) {
   // No later layer evens out the errors in a vocabulary's scores, or in its embeddings.
   constexpr std::int64_t kSmallestVocabulary = 30'000;
-  if (precision != Precision::int4 || !is_rotated(weights) ||
-      provably_at_most(kSmallestVocabulary, weights.size(0)))
+  return provably_at_most(kHadamardBlock, weights.back()) &&
+         !provably_at_most(kSmallestVocabulary, weights[0]);
+}
+
+Quantized quantize_weights(Value weights, Precision precision) {
+  if (precision != Precision::int4 || !suits_nibbles(weights.shape()))
     return quantize(weights, DType::i8);
-  const auto [numbers, scales] = scaled(weights);
+  const auto [numbers, scales] = before_rounding(weights);
   return {into_nibbles(numbers), scales};
 }
 

@@ -21,8 +21,14 @@ struct Quantized {
 /// Pads the last axis with zeros, and rotates it if it fills a block.
 Value rotate(Value x);
 
+/// Scales what rotate() gives. The codes are floats from -127 to 127.
+Quantized before_rounding(Value x);
+
 /// Rounds what rotate() gives to integers of that dtype.
 Quantized quantize(Value x, DType dtype);
+
+/// Whether int4 gives four bits to weights of this shape. Others keep eight.
+bool suits_nibbles(const Shape& weights);
 
 /// The weights of a product, as [columns, ...] in f32, in int8 or int4.
 Quantized quantize_weights(Value weights, Precision precision);

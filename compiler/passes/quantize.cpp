@@ -1,3 +1,5 @@
+#include "compiler/passes/quantize.h"
+
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/byte_products.h"
@@ -5,7 +7,6 @@
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/whole.h"
-#include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 
 namespace tilestitch::ir {
@@ -37,8 +38,6 @@ bool repeats_scattered_elements(Value rows) {
 
 std::optional<Value> quantized_product(Value x, Value weights, Precision precision,
                                        const Target& target) {
-  if (!ops::quantizing_pays(weights.size(-2), weights.size(-1)) || repeats_scattered_elements(x))
-    return std::nullopt;
   const auto weight = shared_matrix(weights);
   if (!weight) return std::nullopt;
   const Shape rows = take(x.shape(), all_axes(x.rank() - 1));
@@ -52,30 +51,26 @@ std::optional<Value> quantized_product(Value x, Value weights, Precision precisi
 
 Value transposed(Value matrices) { return ops::transpose(matrices, -1, -2); }
 
-/// The numbers of the rows that a gather takes whole from a matrix, if that is what it does.
-std::optional<Value> rows_taken(const std::vector<Value>& operands) {
-  if (operands.size() != 3) return std::nullopt;
+/// Whether a gather takes whole rows from a matrix.
+bool takes_rows(const std::vector<Value>& operands) {
+  if (operands.size() != 3) return false;
   const Value rows = operands[1];
   const Value columns = operands[2];
   const Value counter = base_of(columns);
   const Shape index = index_variables("i", columns.shape());
-  const bool takes_rows = rows.op() == Op::broadcast && rows.node->operands[0].size(-1) == 1 &&
-                          counter.op() == Op::iota &&
-                          counter.shape() == Shape{operands[0].size(1)} &&
-                          columns.size(-1) == counter.size(0) &&
-                          offset_in(counter, {1}, columns, index) == index.back();
-  return takes_rows ? std::optional(ops::slice(rows, -1, 0, 1)) : std::nullopt;
+  return rows.op() == Op::broadcast && rows.node->operands[0].size(-1) == 1 &&
+         counter.op() == Op::iota && counter.shape() == Shape{operands[0].size(1)} &&
+         columns.size(-1) == counter.size(0) &&
+         offset_in(counter, {1}, columns, index) == index.back();
 }
 
 /// Only the rows that are looked up become floats again.
-std::optional<Value> quantized_lookup(const Node& gather, const std::vector<Value>& operands,
-                                      Precision precision) {
+Value quantized_lookup(const Node& gather, const std::vector<Value>& operands,
+                       Precision precision) {
   const Value table = operands[0];
-  const auto rows = rows_taken(operands);
-  if (!rows || !(ops::is_stored_quantized(table) || ops::quantizing_table_pays(table.type())))
-    return std::nullopt;
+  const Value rows = ops::slice(operands[1], -1, 0, 1);
   const auto look_up = [&](Value matrix) {
-    return ops::index(matrix, {ops::reshape(*rows, {element_count(rows->shape())})},
+    return ops::index(matrix, {ops::reshape(rows, {element_count(rows.shape())})},
                       gather.has("wrap"));
   };
   const auto [codes, scales] = ops::weights_as_integers(ops::widen(table), precision);
@@ -86,25 +81,39 @@ std::optional<Value> quantized_lookup(const Node& gather, const std::vector<Valu
 
 }  // namespace
 
+bool quantizing_product_pays(Value x, Value weights) {
+  return ops::quantizing_pays(weights.size(-2), weights.size(-1)) && !repeats_scattered_elements(x);
+}
+
+std::optional<int> operand_to_quantize(const Node& node, const std::vector<BindingTime>& known) {
+  const std::vector<Value>& operands = node.operands;
+  const auto are_bound = [&](int activation, int weight) {
+    const Value matrices = operands[weight];
+    // A broadcast over a batch of symbolic size is only known at the call.
+    return known[operands[activation].id()] == BindingTime::at_call &&
+           known[(matrices.rank() <= 2 ? matrices : base_of(matrices)).id()] ==
+               BindingTime::with_weights;
+  };
+  if (node.op == Op::gather && takes_rows(operands) && are_bound(1, 0) &&
+      (ops::is_stored_quantized(operands[0]) || ops::quantizing_table_pays(operands[0].type())))
+    return 0;
+  if (node.op != Op::matmul || node.type().dtype != DType::f32) return std::nullopt;
+  if (are_bound(0, 1) && quantizing_product_pays(operands[0], operands[1])) return 1;
+  if (are_bound(1, 0) && ops::quantizing_pays(operands[0].size(-1), operands[0].size(-2))) return 0;
+  return std::nullopt;
+}
+
 Graph quantize_weights(const Graph& graph, Precision precision, const Target& target) {
   const std::vector<BindingTime> known = find_binding_times(graph);
   const bool has_engine = int8_engine(target) != nullptr;
   const auto quantize = [&](const Node& node,
                             const std::vector<Value>& operands) -> std::optional<Value> {
-    const auto are_bound = [&](int activation, int weight) {
-      const Value matrices = node.operands[weight];
-      // A broadcast over a batch of symbolic size is only known at the call.
-      return (quantizes(precision) || ops::is_stored_quantized(matrices)) &&
-             known[node.operands[activation].id()] == BindingTime::at_call &&
-             known[(matrices.rank() <= 2 ? matrices : base_of(matrices)).id()] ==
-                 BindingTime::with_weights;
-    };
-    if (node.op == Op::gather && operands.size() > 1 && are_bound(1, 0))
-      return quantized_lookup(node, operands, precision);
-    if (node.op != Op::matmul || node.type().dtype != DType::f32 || !has_engine)
+    const auto weights = operand_to_quantize(node, known);
+    if (!weights || !(quantizes(precision) || ops::is_stored_quantized(operands[*weights])))
       return std::nullopt;
-    if (are_bound(0, 1)) return quantized_product(operands[0], operands[1], precision, target);
-    if (!are_bound(1, 0)) return std::nullopt;
+    if (node.op == Op::gather) return quantized_lookup(node, operands, precision);
+    if (!has_engine) return std::nullopt;
+    if (weights == 1) return quantized_product(operands[0], operands[1], precision, target);
     const auto product =
         quantized_product(transposed(operands[1]), transposed(operands[0]), precision, target);
     return product ? std::optional(transposed(*product)) : std::nullopt;
