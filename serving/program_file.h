@@ -18,8 +18,9 @@ std::filesystem::path weights_path_of(const std::filesystem::path& graph_path);
 
 /// The graphs just as the file has them.
 std::vector<ir::Entry> read_entries(const std::filesystem::path& path);
-/// The graphs as load() compiles them: they check the sizes that they measure, and return new
-/// tensors.
+/// A graph as load() compiles it: it checks the sizes that it measures, and returns new tensors.
+ir::Graph as_loaded(const ir::Graph& saved);
+/// The graphs, each as loaded.
 std::vector<ir::Entry> read_program(const std::filesystem::path& path);
 std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text);
 

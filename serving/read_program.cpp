@@ -9,21 +9,6 @@
 namespace tilestitch {
 namespace {
 
-ir::Graph as_loaded(const ir::Graph& saved) {
-  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
-  for (const auto& node : graph.nodes()) {
-    if (node->op != ir::Op::input) continue;
-    if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
-      node->attributes["state"] = Sym(1);
-    }
-    if (role_of(node->value()) != Role::weight) node->attributes.erase("weight");
-  }
-  for (ir::Value& output : graph.outputs) {
-    output = ops::copy(output, contiguous_strides(output.shape()));
-  }
-  return graph;
-}
-
 std::vector<ir::Entry> entries_in(const std::filesystem::path& path, const Bytes& text) {
   return parse_file(path, text, FileFormat::graph,
                     [](const Bytes& it) { return ir::parse_entries(it.view); });
@@ -48,6 +33,21 @@ std::filesystem::path weights_path_of(const std::filesystem::path& graph_path) {
 
 std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
   return entries_in(path, load_file(path));
+}
+
+ir::Graph as_loaded(const ir::Graph& saved) {
+  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
+  for (const auto& node : graph.nodes()) {
+    if (node->op != ir::Op::input) continue;
+    if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
+      node->attributes["state"] = Sym(1);
+    }
+    if (role_of(node->value()) != Role::weight) node->attributes.erase("weight");
+  }
+  for (ir::Value& output : graph.outputs) {
+    output = ops::copy(output, contiguous_strides(output.shape()));
+  }
+  return graph;
 }
 
 std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
