@@ -1,6 +1,6 @@
 add_library(tilestitch_tools STATIC
   benchmark_json.cpp cache.cpp command_line.cpp dims.cpp explain.cpp info.cpp inputs.cpp jobs.cpp
-  manifest.cpp mesh.cpp outputs.cpp picture.cpp progress.cpp run.cpp warm.cpp)
+  manifest.cpp mesh.cpp outputs.cpp picture.cpp progress.cpp quantize.cpp run.cpp warm.cpp)
 target_link_libraries(tilestitch_tools PRIVATE
   tilestitch::tilestitch tilestitch_internal CLI11::CLI11 nlohmann_json::nlohmann_json
   ${CMAKE_DL_LIBS})

@@ -22,6 +22,7 @@ class CommandLine {
     app_.set_version_flag("--version", "tilestitch " TILESTITCH_VERSION);
     add_warm();
     add_run();
+    add_quantize();
     add_explain();
     add(app_, "info", "Show the CPU, any GPU, the libraries found and the cache", kCacheOptions)
         .callback([this] { info(options_); });
@@ -48,14 +49,18 @@ class CommandLine {
     CLI::App& command = *parent.add_subcommand(name, meaning);
     for (const OptionHelp& option : describe_options()) {
       if (!option.name.starts_with(prefix) || (name == "warm" && option.name == "target")) continue;
-      std::string flag = "--" + option.name;
-      std::ranges::replace(flag, '_', '-');
-      const auto set = [this, option](const std::string& text) {
-        set_option(options_, option.name, text);
-      };
-      command.add_option_function<std::string>(flag, set, option.meaning)->group("Library options");
+      add_option(command, option)->group("Library options");
     }
     return command;
+  }
+
+  CLI::Option* add_option(CLI::App& command, const OptionHelp& option) {
+    std::string flag = "--" + option.name;
+    std::ranges::replace(flag, '_', '-');
+    const auto set = [this, option](const std::string& text) {
+      set_option(options_, option.name, text);
+    };
+    return command.add_option_function<std::string>(flag, set, option.meaning);
   }
 
   /// One value for each use, so that it does not swallow the paths after it.
@@ -110,6 +115,22 @@ class CommandLine {
     command.callback([this] { run(entry_, running_, options_); });
   }
 
+  void add_quantize() {
+    CLI::App& command =
+        add(app_, "quantize", "Save a program with its weights stored small", kCacheOptions);
+    command.add_option("graph", entry_.path, "A .tsg file")->required();
+    command.add_option("destination", quantizing_.destination, "The .tsg file to write")
+        ->required();
+    add_option(command, {"precision", "bf16, int8 (the default) or int4"});
+    add_repeatable(command, "--input", quantizing_.inputs,
+                   "x.npy, name=x.npy or inputs.safetensors; each full set is one sample");
+    command.add_option("--entry", entry_.entry, "The entry point that takes the samples");
+    command.add_option("--max-error", quantizing_.max_error,
+                       "Choose the fastest mix of precisions within this relative error");
+    add_option(command, {"threads", "The threads to work with, and to time layers on; 0 for all"});
+    command.callback([this] { quantize(entry_, quantizing_, options_); });
+  }
+
   void add_explain() {
     CLI::App& command = add(app_, "explain", "Show the subgraphs, kernels and configs of a graph");
     add_entry_arguments(command);
@@ -140,11 +161,12 @@ class CommandLine {
         ->required();
   }
 
-  CLI::App app_{"Warms up, runs and explains saved Tilestitch programs", "tilestitch"};
+  CLI::App app_{"Warms up, runs, quantises and explains saved Tilestitch programs", "tilestitch"};
   Options options_;
   WarmArguments warming_;
   EntryArguments entry_;
   RunArguments running_;
+  QuantizeArguments quantizing_;
   std::string file_;
   std::optional<int> mebibytes_;
   bool removes_ = false;

@@ -47,6 +47,14 @@ struct RunArguments {
 };
 void run(const EntryArguments& which, const RunArguments& arguments, const Options& options);
 
+struct QuantizeArguments {
+  std::string destination;
+  Words inputs;
+  std::optional<double> max_error;
+};
+void quantize(const EntryArguments& which, const QuantizeArguments& arguments,
+              const Options& options);
+
 void explain(const EntryArguments& which, const MeshArguments& mesh, const std::string& picture,
              const Options& options);
 

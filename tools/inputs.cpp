@@ -11,27 +11,30 @@
 namespace tilestitch::tools {
 namespace {
 
-formats::NamedTensors read_files(const Words& files, const Words& names) {
-  formats::NamedTensors given;
+/// Adds what one --input holds.
+void read_input(const std::string& flag, const Words& names, formats::NamedTensors& given) {
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     if (std::ranges::count(names, name) == 0)
       fail("there is no input '{}'; the inputs are: {}", name, join(names));
     if (!given.emplace(name, tensor).second) fail("the input '{}' is given twice", name);
   };
-  for (const std::string& flag : files) {
-    const auto [input, file] = parse_input(flag);
-    if (!input.empty()) {
-      add(input, formats::read_npy(file));
-    } else if (file.ends_with(".safetensors") ||
-               looks_like(load_file(file).view, FileFormat::safetensors)) {
-      for (const auto& [name, tensor] : formats::read_safetensors(file)) add(name, tensor.clone());
-    } else {
-      const auto next = std::ranges::find_if(names, [&](auto& it) { return !given.contains(it); });
-      if (next == names.end()) fail("'{}' is one too many for the inputs: {}", file, join(names));
-      add(*next, formats::read_npy(file));
-    }
+  const auto [input, file] = parse_input(flag);
+  if (!input.empty()) {
+    add(input, formats::read_npy(file));
+  } else if (file.ends_with(".safetensors") ||
+             looks_like(load_file(file).view, FileFormat::safetensors)) {
+    for (const auto& [name, tensor] : formats::read_safetensors(file)) add(name, tensor.clone());
+  } else {
+    const auto next = std::ranges::find_if(names, [&](auto& it) { return !given.contains(it); });
+    if (next == names.end()) fail("'{}' is one too many for the inputs: {}", file, join(names));
+    add(*next, formats::read_npy(file));
   }
-  return given;
+}
+
+Words argument_names(const EntryPoint& entry) {
+  Words names;
+  for (const ir::Value& it : entry.signature().arguments()) names.push_back(name_of(it));
+  return names;
 }
 
 /// Integers are 0 or 1, which suits indices and masks alike.
@@ -55,9 +58,9 @@ NamedPath parse_input(const std::string& flag) {
 
 std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, const Words& dims) {
   const std::vector<ir::Value>& arguments = entry.signature().arguments();
-  Words names;
-  for (const ir::Value& it : arguments) names.push_back(name_of(it));
-  const formats::NamedTensors given = read_files(files, names);
+  const Words names = argument_names(entry);
+  formats::NamedTensors given;
+  for (const std::string& flag : files) read_input(flag, names, given);
 
   Bindings symbols = single_sizes(dims, entry.graph());
   std::vector<Tensor> known;
@@ -82,6 +85,22 @@ std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, cons
     }
   }
   return inputs;
+}
+
+std::vector<std::vector<Tensor>> samples_for(const EntryPoint& entry, const Words& files) {
+  Words names = argument_names(entry);
+  std::vector<std::vector<Tensor>> samples;
+  formats::NamedTensors given;
+  for (const std::string& flag : files) {
+    read_input(flag, names, given);
+    if (given.size() < names.size()) continue;
+    samples.emplace_back();
+    for (const std::string& name : names) samples.back().push_back(given.at(name));
+    given.clear();
+  }
+  if (given.empty()) return samples;
+  std::erase_if(names, [&](const std::string& it) { return given.contains(it); });
+  fail("sample {} needs an --input for: {}", samples.size() + 1, join(names));
 }
 
 }  // namespace tilestitch::tools

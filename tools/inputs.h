@@ -12,4 +12,7 @@ NamedPath parse_input(const std::string& flag);
 /// that the files show, or else those of `dims`, or else the typical ones.
 std::vector<Tensor> inputs_for(const EntryPoint& entry, const Words& files, const Words& dims);
 
+/// The arguments for several calls. Once the files have given every input, the next call begins.
+std::vector<std::vector<Tensor>> samples_for(const EntryPoint& entry, const Words& files);
+
 }  // namespace tilestitch::tools

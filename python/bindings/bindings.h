@@ -30,6 +30,8 @@ void bind_program(nanobind::module_& module);
 /// Saving and loading programs.
 void bind_saved(nanobind::module_& module);
 
+void bind_quantize(nanobind::module_& module);
+
 /// Meshes, and what lies and runs on them.
 void bind_sharded(nanobind::module_& module);
 

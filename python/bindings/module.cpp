@@ -62,6 +62,7 @@ NB_MODULE(_core, module) {
   ts::python::bind_operators(module);
   ts::python::bind_program(module);
   ts::python::bind_saved(module);
+  ts::python::bind_quantize(module);
   ts::python::bind_sharded(module);
   ts::python::bind_profile(module);
 }

@@ -15,6 +15,7 @@ from tilestitch._explain import (
 from tilestitch._mesh import Mesh, ShardedTensor, distribute_tensor
 from tilestitch._placements import Partial, Replicate, Shard, StridedShard
 from tilestitch._profile import KernelTime, Profile, measure_limits
+from tilestitch._quantize import QuantizationReport, QuantizedLayer, quantize
 from tilestitch._saved import Program, ShardedProgram, export, load, load_sharded
 from tilestitch._spmd import constrain, distribute_module, spmd
 
@@ -34,6 +35,8 @@ __all__ = [
     "Partial",
     "Profile",
     "Program",
+    "QuantizationReport",
+    "QuantizedLayer",
     "Replicate",
     "Shard",
     "ShardedProgram",
@@ -49,6 +52,7 @@ __all__ = [
     "load",
     "load_sharded",
     "measure_limits",
+    "quantize",
     "repack",
     "spmd",
     "stats",

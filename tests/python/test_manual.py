@@ -69,6 +69,7 @@ GIVEN = {
     },
     "precision": dict,
     "python": for_python,
+    "quantize": dict,
     "saved": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert(), Dim=Dim),
 }
 
