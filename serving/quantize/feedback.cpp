@@ -38,8 +38,9 @@ Lanes weighted_sum(const float* factors, const Lanes* rows, std::int64_t count) 
 
 /// The whole number from `low` to `high` that is nearest to x. NaN gives `low`.
 float nearest_within(float x, float low, float high) {
-  return low +
-         static_cast<float>(static_cast<int>(std::min(std::max(0.0F, x - low), high - low) + 0.5F));
+  const float above = std::min(std::max(0.0F, x - low), high - low);
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is not negative, and lround is not vectorised
+  return low + static_cast<float>(static_cast<int>(above + 0.5F));
 }
 
 /// R, with the Hessian's groups in another order.
