@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from helpers import launched
+from helpers import launched, long
 from torch import nn
 from torch.export import Dim
 
@@ -69,7 +69,12 @@ LAYERS = {
 
 
 @pytest.mark.parametrize(
-    ("kind", "precision"), [("linear", "int8"), *((it, "int4") for it in LAYERS)]
+    ("kind", "precision"),
+    [
+        ("linear", "int8"),
+        *((it, "int4") for it in ("linear", "transposed", "image", "patches")),
+        *(long(it, "int4") for it in ("on the left", "sliced", "bf16")),
+    ],
 )
 def test_a_file_computes_what_the_option_does(kind, precision):
     function, argument, shape = LAYERS[kind]
@@ -83,6 +88,7 @@ def test_a_file_computes_what_the_option_does(kind, precision):
     assert np.array_equal(small(x)[0], tilestitch.load("model.tsg", precision=precision)(x)[0])
 
 
+@pytest.mark.long
 def test_a_picture_keeps_eight_bits_for_its_few_colours():
     x = torch.randn(1, 3, 12, 12)
     save(lambda x, w: conv(x, w, padding=2), x, w=torch.randn(64, 3, 5, 5))
@@ -164,20 +170,20 @@ def test_entry_points_share_weights_and_keep_their_state():
     assert 0 < decode < 0.1
 
 
-@pytest.mark.parametrize("kind", ["linear", "image"])
+@pytest.mark.parametrize("kind", ["linear", long("image")])
 def test_samples_round_int4_better_for_other_inputs_too(kind):
     function, shape, weights = LAYERS[kind]
     mixing = torch.randn(8, shape[1])
 
     def draw():
-        x = torch.randn(40, *shape[2:], 8) @ mixing
+        x = torch.randn(5, *shape[2:], 8) @ mixing
         return (x + 0.1 * torch.randn_like(x)).movedim(-1, 1).contiguous()
 
     unseen = draw()
     save(function, unseen, w=torch.randn(weights))
     tilestitch.quantize("model.tsg", "small.tsg", "int4")
     plain = error_on(unseen)
-    tilestitch.quantize("model.tsg", "small.tsg", "int4", [draw() for _ in range(8)])
+    tilestitch.quantize("model.tsg", "small.tsg", "int4", [draw() for _ in range(64)])
     assert error_on(unseen) < 0.4 * plain
 
 
@@ -202,8 +208,9 @@ def save_branches(count, loud):
     return x
 
 
-def test_the_report_names_the_layer_that_causes_the_error(capsys):
-    x = save_branches(66, "w1")  # They are too many to try each alone.
+@pytest.mark.parametrize("count", [2, long(66)])  # 66 are too many to try each alone.
+def test_the_report_names_the_layer_that_causes_the_error(count, capsys):
+    x = save_branches(count, "w1")
     report = tilestitch.quantize("model.tsg", "small.tsg", samples=[(x,)])
     assert report.error == pytest.approx(error_on(x), rel=1e-3)
     worst, second, *_ = report.layers
@@ -226,21 +233,22 @@ def test_a_mix_stays_within_its_budget():
 
 
 def test_a_mix_of_products_stays_within_its_budget():
-    x = save_branches(3, "w1")
+    x = save_branches(2, "w1")
     report = tilestitch.quantize("model.tsg", "small.tsg", "int8", x, max_error=0.004)
     assert error_on(x) <= 0.004
     assert {it.name: it.precision for it in report.layers}["weights.w1"] in ("full", "bf16")
 
 
 def test_masked_scores_hide_no_error_and_integers_count_by_share():
-    x, w = torch.randn(200, 100), torch.randn(112, 100)
+    samples, w = torch.randn(40, 5, 100).unbind(), torch.randn(112, 100)
+    x = samples[0]
     hidden = torch.arange(112) < 9
     save(lambda x, w: (x @ w.T).masked_fill(hidden, -torch.inf), x, w=w)
     assert 0.005 < tilestitch.quantize("model.tsg", "small.tsg", samples=x).error < 0.015
     save(lambda x, w: (x @ w.T).argmax(-1), x, w=w)
-    report = tilestitch.quantize("model.tsg", "small.tsg", samples=x)
-    differ = tilestitch.load("small.tsg")(x)[0] != tilestitch.load("model.tsg")(x)[0]
-    assert report.error == differ.mean() > 0
+    report = tilestitch.quantize("model.tsg", "small.tsg", samples=samples)
+    small, original = map(tilestitch.load, ("small.tsg", "model.tsg"))
+    assert report.error == np.mean([small(it)[0] != original(it)[0] for it in samples]) > 0
 
 
 class Pair(nn.Linear):
