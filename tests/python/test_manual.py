@@ -70,6 +70,7 @@ GIVEN = {
     "precision": dict,
     "python": for_python,
     "quantized-models": dict,
+    "quantize": dict,
     "saved": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert(), Dim=Dim),
 }
 
