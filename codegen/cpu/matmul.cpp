@@ -217,7 +217,9 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   }
   if (anchor.op == ir::Op::matmul)
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector;
-  if (anchor.format.has_nibbles) {
+  if (tiling.tile.decodes_nibbles) {
+    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / 4;
+  } else if (anchor.format.has_nibbles) {
     const bool stays_in_l1 = depth * width * terms <= kUsableL1 * real(problem.target.l1_bytes);
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / (stays_in_l1 ? 2 : 1);
   }
@@ -277,6 +279,10 @@ std::vector<RegisterTile> matmul_tiles(const Problem& problem, const Engine& eng
     const std::int64_t width = std::int64_t{it.vectors} * problem.lanes();
     return has_nibbles ? width != panel_width : panel_width % width != 0;
   });
+  constexpr std::int64_t kMostRowsToDecodeFor = 3;
+  for (RegisterTile& it : tiles)
+    it.decodes_nibbles =
+        has_nibbles && !problem.anchor().windows && provably_at_most(rows, kMostRowsToDecodeFor);
   if (rows.is_constant() && !has_nibbles) {
     std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
   }

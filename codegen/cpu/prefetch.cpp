@@ -42,8 +42,11 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage)
       const Instruction& it = kernel.instructions[id];
       if (!streams(kernel, it, row, other.loops.back())) continue;
       const Sym index = it.index.substitute(here);
-      if (!seen.insert(prefetch_text(kernel, it, index)).second || &other == &stage) continue;
-      const bool is_done_with_this_row = &other < &stage;
+      // The CPU follows this stage's own reads, unless a row's transform comes between them.
+      const bool is_followed =
+          &other == &stage && !(kernel.transforms_rows() && it.kind == Kind::load);
+      if (!seen.insert(prefetch_text(kernel, it, index)).second || is_followed) continue;
+      const bool is_done_with_this_row = &other <= &stage;
       const Sym step = is_done_with_this_row ? index.stride_along(row).value_or(0) : 0;
       out.line("{}", prefetch_text(kernel, it, index + step));
     }

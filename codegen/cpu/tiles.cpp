@@ -25,6 +25,7 @@ int remainders(const Sym& total, std::int64_t block, int tile_rows) {
 
 int RegisterTile::unroll(const Engine& engine) const {
   if (engine.has_tiles) return kTileSide;
+  if (decodes_nibbles) return static_cast<int>(ir::nibbles::kGroup) / engine.terms;
   // With this many multiply-adds in a step, two steps hide the loop's own instructions.
   constexpr int kLargeStep = 17;
   return rows * vectors >= kLargeStep ? 2 : 4;

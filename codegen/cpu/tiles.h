@@ -13,6 +13,8 @@ namespace tilestitch::codegen::cpu {
 struct RegisterTile {
   int rows = 1;
   int vectors = 1;
+  /// Then a turn of its loop is a group of four-bit weights, which never reach memory as bytes.
+  bool decodes_nibbles = false;
 
   /// The steps along the depth in one turn of its loop.
   int unroll(const Engine& engine) const;

@@ -72,8 +72,13 @@ struct Panels {
 
   TS_INLINE auto get(i64 k, i64 depth, i64 column, i64 columns) const {
     if constexpr (kHasNibbles) {
-      decode_nibbles<kStride>(start(k, column), depth, reinterpret_cast<Lane*>(buffer));
-      return strip(reinterpret_cast<const Lane*>(buffer), depth);
+      const NibbleStrip<Engine, Lane, kStride> nibbles{start(k, column)};
+      if constexpr (Shape::kUnroll == kGroup && !HasTiles<Engine>) {
+        return nibbles;
+      } else {
+        nibbles.decode(depth, reinterpret_cast<Lane*>(buffer));
+        return strip(reinterpret_cast<const Lane*>(buffer), depth);
+      }
     } else if constexpr (kIsPacked) {
       return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);
     } else {

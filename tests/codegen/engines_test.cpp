@@ -62,6 +62,9 @@ TEST_CASE("each engine's integer products are exact, over the integers' whole ra
                          scrambled(graph, {279, 37}, DType::i8), target),
         ops::packed_matmul_of_nibbles(scrambled(graph, {19, 320}, int8_engine(target)->left),
                                       scrambled(graph, {70, 180}, DType::u8), target)};
+    graph.outputs.push_back(
+        ops::packed_matmul_of_nibbles(scrambled(graph, {2, 320}, int8_engine(target)->left),
+                                      scrambled(graph, {70, 180}, DType::u8), target));
     check_with_configs(graph, target, on_first_engine(++seed), {heights()[1], heights()[2]}, 0);
   }
 }
