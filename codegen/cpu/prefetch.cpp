@@ -44,7 +44,7 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage)
       const Sym index = it.index.substitute(here);
       // The CPU follows this stage's own reads, unless a row's transform comes between them.
       const bool is_followed =
-          &other == &stage && !(kernel.transforms_rows() && it.kind == Kind::load);
+          &other == &stage && (!kernel.transforms_rows() || it.kind == Kind::store);
       if (!seen.insert(prefetch_text(kernel, it, index)).second || is_followed) continue;
       const bool is_done_with_this_row = &other <= &stage;
       const Sym step = is_done_with_this_row ? index.stride_along(row).value_or(0) : 0;

@@ -12,8 +12,8 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to);
 /// Where in its operand a view finds the element at `index`.
 Shape operand_index(const Node& view, const Shape& index);
 
-/// Follows views and casts from `value` down to `base`, which lies in memory with `strides`.
-Sym offset_in(Value base, const Shape& strides, Value value, Shape index);
+/// Follows views and casts from `view` down to `base`, which lies in memory with `strides`.
+Sym offset_in(Value base, const Shape& strides, Value view, Shape index);
 
 /// The strides of windows that slide over the last axes of a tensor of this shape. They are for a
 /// view of [leading axes..., window..., places...].

@@ -78,6 +78,12 @@ Value index(Value x, const Subscripts& subscripts, bool wrap) {
   return add_indexed(Op::gather, {x}, full_indices(x, subscripts), std::nullopt, wrap);
 }
 
+Value embedding(Value table, Value rows) {
+  std::vector<Value> operands = full_indices(table, {rows});
+  operands.insert(operands.begin(), table);
+  return table.graph().add(Op::gather, operands, {{"embedding", Sym(1)}});
+}
+
 Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
                 bool wrap) {
   const std::vector<Value> indices = full_indices(x, subscripts);

@@ -51,20 +51,13 @@ Value into_nibbles(Value numbers) {
   return with_last_axes(codes, 2, {count * kGroupBytes});
 }
 
-Value under_casts(Value value) {
-  value = base_of(value);
-  while (value.op() == Op::cast && is_float(value.dtype()))
-    value = base_of(value.node->operands[0]);
-  return value;
-}
-
 /// What an offset is for every value of the index, if that is one constant. It tries them all where
 /// simplifying does not tell, as when a convolution's filters are reordered and put back.
 std::optional<Sym> same_all_along(const Sym& offset, const Sym& index) {
   if (offset.is_constant()) return offset;
   if (index == 0 || !index.extent().is_constant()) return std::nullopt;
   const auto at = [&](std::int64_t i) { return recombine(offset.substitute({{index.name(), i}})); };
-  const Sym first = at(0);
+  Sym first = at(0);
   for (std::int64_t i = 0; i < index.extent().constant(); ++i) {
     if (!first.is_constant() || at(i) != first) return std::nullopt;
   }
@@ -143,6 +136,13 @@ bool quantizing_table_pays(const Type& table) {
   constexpr std::int64_t kFewestRows = 4096;
   return math_type(table.dtype) == DType::f32 && provably_at_most(kFewestRows, table.shape[0]) &&
          provably_at_most(kHadamardBlock, table.shape[1]);
+}
+
+Value under_casts(Value value) {
+  value = base_of(value);
+  while (value.op() == Op::cast && is_float(value.dtype()))
+    value = base_of(value.node->operands[0]);
+  return value;
 }
 
 bool is_stored_quantized(Value weights) { return under_casts(weights).op() == Op::dequantize; }

@@ -39,6 +39,9 @@ Quantized weights_as_integers(Value weights, Precision precision);
 /// Whether an embedding table is so large that its memory matters.
 bool quantizing_table_pays(const Type& table);
 
+/// What a value shows, through views and casts between floats.
+Value under_casts(Value value);
+
 /// Whether a value is a view or a cast of what Op::dequantize gives.
 bool is_stored_quantized(Value weights);
 

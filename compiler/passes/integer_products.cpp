@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/byte_products.h"
@@ -181,8 +183,12 @@ class ByteReaders {
     }
     const bool has_faster_way =
         is_bf16 && faster_than_f32(target_, DType::bf16) != nullptr && has_many_rows(left, -2);
-    // Small unsigned numbers, such as a mask's, would lose digits by moving to the range of i8.
-    const bool may_be_small = ops::as_literal(b->zero) == Number(-1.0 * ops::kZeroPoint);
+    // Unsigned codes move to the range of i8. Small ones would lose digits by that.
+    constexpr double kNearMiddle = 16;
+    const auto zero = ops::as_literal(b->zero);
+    const bool may_be_small =
+        ops::origin_dtype(ops::as_dequantized(right).value().codes) == DType::u8 &&
+        (!zero || std::fabs(as_double(*zero)) > kNearMiddle);
     if (!has_weights || has_faster_way || may_be_small) return std::nullopt;
     return product_in_floats(left, *b);
   }

@@ -66,7 +66,7 @@ Value product_of(const Node& node, Value left, Value right, const Target& target
   const Value narrow_right = as_narrow_as_can_be(right);
   const DType dtype = narrow_right.dtype();
   const Engine* const engine = is_half(dtype) ? faster_than_f32(target, dtype) : nullptr;
-  if (engine && narrow_left.dtype() == dtype && mod(left.size(-1), engine->terms) == 0)
+  if (engine != nullptr && narrow_left.dtype() == dtype && mod(left.size(-1), engine->terms) == 0)
     return left.graph().add(Op::matmul, {narrow_left, narrow_right});
   return left.graph().add(Op::matmul, {ops::widen(left), node.has("split") ? right : narrow_right},
                           node.attributes);
@@ -97,7 +97,7 @@ bool can_narrow_attention(const Node& attention, DType dtype, const Target& targ
   const Value queries = attention.operands[0];
   if (backend_of(target).passes.narrows_any_attention) return true;
   const Engine* const engine = is_half(dtype) ? faster_than_f32(target, dtype) : nullptr;
-  return engine && mod(queries.size(-1), engine->terms) == 0 &&
+  return engine != nullptr && mod(queries.size(-1), engine->terms) == 0 &&
          queries.size(-2).evaluate(attention.graph->symbols) >= kFewestQueries;
 }
 

@@ -95,7 +95,8 @@ std::optional<int> operand_to_quantize(const Node& node, const std::vector<Bindi
                BindingTime::with_weights;
   };
   if (node.op == Op::gather && takes_rows(operands) && are_bound(1, 0) &&
-      (ops::is_stored_quantized(operands[0]) || ops::quantizing_table_pays(operands[0].type())))
+      (ops::is_stored_quantized(operands[0]) ||
+       (node.has("embedding") && ops::quantizing_table_pays(operands[0].type()))))
     return 0;
   if (node.op != Op::matmul || node.type().dtype != DType::f32) return std::nullopt;
   if (are_bound(0, 1) && quantizing_product_pays(operands[0], operands[1])) return 1;

@@ -54,6 +54,12 @@ bool converting_pays(const Node& product, const Engine& engine, bool is_left_fro
              1;
 }
 
+/// A smaller matrix costs little to fetch, and may hold frequencies, which need all their bits.
+bool is_large(Value weights) {
+  constexpr std::int64_t kShortestSide = 64;
+  return provably_at_most(kShortestSide, min(weights.size(-2), weights.size(-1)));
+}
+
 bool comes_from_f16(Value value) {
   value = base_of(value);
   return widens(value) && value.node->operands[0].dtype() == DType::f16;
@@ -95,7 +101,8 @@ Graph round_products(const Graph& graph, const PassOptions& options, const Targe
       if (rows > kFewRows) return left.graph().add(Op::matmul, operands, {{"split", Sym(1)}});
     }
     const bool halves_weights = options.precision >= Precision::bf16 && rows <= kFewRows &&
-                                is_frozen(node.operands[1]) && !widens(base_of(right));
+                                is_frozen(node.operands[1]) && !widens(base_of(right)) &&
+                                is_large(right);
     return halves_weights ? std::optional(left.graph().add(Op::matmul, {left, rounded(right)}))
                           : std::nullopt;
   };

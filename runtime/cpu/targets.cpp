@@ -105,6 +105,8 @@ const Target& host() {
 
 std::optional<Target> cpu::find_target(std::string_view name) {
   if (const std::size_t mark = name.rfind(kModelled); mark != std::string_view::npos) {
+    constexpr std::string_view kWithModels[]{"amx-bf16", "amx-int8", "dotprod"};
+    if (std::ranges::count(kWithModels, name.substr(mark + 1)) == 0) return std::nullopt;
     auto target = cpu::find_target(name.substr(0, mark));
     if (target) target->features.emplace_back(name.substr(mark));
     return target ? cpu::adopt_target(*target) : target;

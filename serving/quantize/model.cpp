@@ -3,6 +3,7 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/channels_last.h"
+#include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/quantize.h"
@@ -37,13 +38,6 @@ std::optional<int> operand_with_weights(const Node& node,
   const bool is_bound = known[node.operands[0].id()] == ir::BindingTime::at_call &&
                         known[node.operands[1].id()] == ir::BindingTime::with_weights;
   return is_bound && is_worth_quantizing(node) ? std::optional(1) : std::nullopt;
-}
-
-Value under_views_and_casts(Value value) {
-  while (value.node->family() == ir::Family::view ||
-         (value.op() == Op::cast && is_float(value.dtype())))
-    value = value.node->operands[0];
-  return value;
 }
 
 std::optional<Arrangement> arrangement_of_filters(const Node& convolution, Value input) {
@@ -86,7 +80,7 @@ void find_layers(const ir::Graph& graph, Model& model) {
   for (const auto& node : graph.nodes()) {
     const auto operand = operand_with_weights(*node, known);
     if (!operand) continue;
-    const Value input = under_views_and_casts(node->operands[*operand]);
+    const Value input = ops::under_casts(node->operands[*operand]);
     if (input.op() != Op::input || role_of(input) != Role::weight || !is_float(input.dtype()))
       continue;
     const std::string name = name_of(input);

@@ -43,10 +43,7 @@ Chooser on_first_engine(unsigned seed) {
 }
 
 /// They leave over no rows, a part of a tile, and a tile and a part.
-const std::vector<Bindings>& heights() {
-  static const std::vector<Bindings> kHeights{{{"n", 64}}, {{"n", 1}}, {{"n", 37}}, {{"n", 83}}};
-  return kHeights;
-}
+std::vector<Bindings> heights() { return {{{"n", 64}}, {{"n", 1}}, {{"n", 37}}, {{"n", 83}}}; }
 
 }  // namespace
 

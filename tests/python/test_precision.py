@@ -98,6 +98,19 @@ def test_embedding_tables(precision, rows, least, most):
         fast(ids + rows)
 
 
+def test_tables_of_masks_and_frequencies_keep_their_bits():
+    model = nn.Module()
+    model.mask = nn.Buffer(torch.full((4096, 128), -torch.inf).triu(1))
+    model.frequencies = nn.Buffer(torch.rand(1, 64))
+    model.forward = lambda at: (
+        model.mask[at].softmax(-1),
+        model.mask.index_select(0, at),
+        at[:, None].float() @ model.frequencies,
+    )
+    at = torch.tensor([3, 90, 4000])
+    assert_close(compiled(model, precision="int4")(at), model(at))
+
+
 def test_sixteen_bit_models_keep_their_dtype():
     layer, x = nn.Linear(128, 96).bfloat16(), torch.randn(9, 128).bfloat16()
     assert integer_products(check_quantized(layer, x))

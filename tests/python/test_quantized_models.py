@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed  # It defines PT2E's operators.
-from helpers import assert_close, compiled, launched, long, whole_numbers
+from helpers import assert_close, compiled, error_of, launched, long, whole_numbers
 from torch import nn
 from torch.nn import functional
 from torchao import quantization as ao
@@ -188,6 +188,14 @@ def test_a_mask_of_bytes_loses_no_digits():
     layer.weight.copy_(torch.eye(16, 64))
     layer.forward = lambda x: x @ layer.weight.float().t()
     check_exact(layer, torch.randn(4, 64), False)
+
+
+@pytest.mark.parametrize("zero", [1, torch.full((40,), 0.5)], ids=["constant", "tensor"])
+def test_small_unsigned_codes_lose_no_digits(zero):
+    layer, x = Layer(None, 4096, 40, dtype=torch.uint8), torch.rand(3, 4096)
+    layer.weight.copy_(torch.randint(3, (4096, 40)))
+    layer.forward = lambda x: x @ (layer.weight.float() - zero)
+    assert error_of(compiled(layer)(x), layer(x)) < 1e-5
 
 
 def test_winograd_leaves_quantised_filters_alone():

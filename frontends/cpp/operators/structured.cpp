@@ -89,7 +89,7 @@ Value concat(const std::vector<Value>& parts, std::int64_t axis, Location here) 
 
 Value embedding(const Operand& table, const Operand& indices) {
   return call("embedding", {table, indices}, {},
-              [](const Operands& x) { return ops::index(x[0], {x[1]}, false); });
+              [](const Operands& x) { return ops::embedding(x[0], x[1]); });
 }
 
 Value gather(const Operand& x, std::int64_t axis, const Operand& indices) {

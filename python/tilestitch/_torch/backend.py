@@ -37,13 +37,16 @@ _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
 _PRECISIONS = {"tf32": "high", "bf16": "bf16"}
 
 
-def _settings(mode: str | None, options: dict[str, Any] | None) -> tuple[_core.Settings, Lowering]:
+def _settings(
+    mode: str | None, options: dict[str, Any] | None, inputs: Sequence[Any]
+) -> tuple[_core.Settings, Lowering]:
     if mode is not None and mode not in _OPTIONS_OF_MODE:
         modes = ", ".join(_OPTIONS_OF_MODE)
         raise _core.UserError(f"unknown mode '{mode}'; the modes are: {modes}")
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     given: dict[str, Any] = {"tf32": allows_tf32 or None}
-    if not os.environ.get("TILESTITCH_PRECISION"):
+    is_on_gpu = any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs)
+    if not is_on_gpu and not os.environ.get("TILESTITCH_PRECISION"):
         on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
         given["precision"] = _PRECISIONS.get(on_cpu)
     given |= _OPTIONS_OF_MODE[mode or "default"] | (options or {})
@@ -184,7 +187,7 @@ def tilestitch(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    return _Compilation(*_settings(mode, options)).run(module, example_inputs)
+    return _Compilation(*_settings(mode, options, example_inputs)).run(module, example_inputs)
 
 
 def observe(
@@ -194,7 +197,7 @@ def observe(
     options: dict[str, Any] | None,
 ) -> tuple[list[_core.Report], list[tuple[str, str]]]:
     """Compiles and calls ``fn``. Returns a report for each graph, and Dynamo's breaks."""
-    settings, lowering = _settings(None, options)
+    _settings(None, options, ())  # Bad options raise here, where Dynamo does not wrap the error.
     compilations: list[_Compilation] = []
     graph_breaks: list[tuple[str, str]] = []
 
@@ -204,7 +207,7 @@ def observe(
             frames = ending.user_stack
             place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
             graph_breaks.append((place, ending.reason.partition("\n")[0]))
-        compilations.append(_Compilation(settings, lowering))
+        compilations.append(_Compilation(*_settings(None, options, example_inputs)))
         return compilations[-1].run(module, example_inputs)
 
     # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.

@@ -33,7 +33,7 @@ def _is_mask(index: Value | None) -> bool:
 
 @rule(aten.embedding)
 def _embedding(_: Call, weight: Value, indices: Value, *__: Any) -> Value:
-    return _core.index(weight, [indices], False)
+    return _core.embedding(weight, indices)
 
 
 @rule(aten.index_select)
