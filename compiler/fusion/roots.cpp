@@ -302,8 +302,9 @@ Shape Roots::strides_of(Value value) const {
   if (const auto update = std::ranges::find(users, Op::update, &Node::op); update != users.end()) {
     return strides_of((*update)->operands[0]);
   }
-  // Attention writes its heads where the permutation that follows wants them.
-  if (!is_anchor(node.op) || users.size() != 1 || users[0]->op != Op::permute ||
+  // Attention writes its heads where the permutation that follows wants them, rounded or not.
+  const Op maker = node.op == Op::cast ? node.operands[0].op() : node.op;
+  if (!is_anchor(maker) || users.size() != 1 || users[0]->op != Op::permute ||
       users[0]->integers("axes").back() != value.rank() - 1) {
     return contiguous_strides(value.shape());
   }
