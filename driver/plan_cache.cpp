@@ -11,6 +11,7 @@
 #include "driver/source_digest.h"
 #include "runtime/backend.h"
 #include "runtime/engine.h"
+#include "tilestitch/error.h"
 
 namespace tilestitch {
 namespace {

@@ -1,4 +1,5 @@
 #include "compiler/ops/whole.h"
+#include "base/text.h"
 
 #include <algorithm>
 
