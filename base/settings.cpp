@@ -19,6 +19,8 @@ void for_each_option(Visit visit) {
   visit("tune", &O::tune, &S::tune, "off, quick or full");
   visit("freeze", &O::freeze, &S::freeze, "true or false: fold and pack the weights once");
   visit("precision", &O::precision, &S::precision, "full, high, bf16, int8 or int4, for products");
+  visit("skip_padding", &O::skip_padding, &S::skip_padding,
+        "true or false: leave out the positions that a mask hides");
   visit("fallback", &O::fallback, &S::fallback, "allow or error, for operators not lowered");
   visit("compile", &O::compile, &S::compile, "allow or error, for kernels not in the cache");
   visit("min_ops", &O::min_ops, &S::min_ops, "the fewest operators in a traced subgraph");

@@ -13,6 +13,7 @@ struct Settings {
   Tune tune = Tune::quick;
   bool freeze = false;
   Precision precision = Precision::full;
+  bool skip_padding = false;
   Policy fallback = Policy::allow;
   Policy compile = Policy::allow;
   int min_ops = 1;

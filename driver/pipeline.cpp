@@ -150,7 +150,7 @@ class Pipeline {
 
 ir::PassOptions pass_options_for(const Graph& graph, const Settings& settings,
                                  const Target& target) {
-  ir::PassOptions options{settings.freeze, settings.precision};
+  ir::PassOptions options{settings.freeze, settings.precision, settings.skip_padding};
   const bool has_stored_integers = has(graph, ir::Op::dequantize);
   if (!quantizes(settings.precision) && !has_stored_integers) return options;
   const auto is_weight = [](ir::Value it) { return it.node->has("weight"); };

@@ -11,6 +11,7 @@ namespace tilestitch::ir {
 struct PassOptions {
   bool freezes = false;  ///< Whether what depends on weights alone is computed once.
   Precision precision = Precision::full;
+  bool skips_padding = false;
 };
 
 /// Replaces each call with the primitives in its body. The other passes expect no calls.

@@ -70,6 +70,9 @@ struct Options {
   /// The least precision that products and convolutions may compute in. int8 and int4 turn `freeze`
   /// on. Default: full.
   std::optional<Precision> precision{};
+  /// Whether positions that an attention mask hides from every query are left out. The results
+  /// there are then zero. Default: false.
+  std::optional<bool> skip_padding{};
 };
 
 }  // namespace tilestitch
