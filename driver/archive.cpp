@@ -128,8 +128,8 @@ class Archive {
   }
 
   void transfer(Plan::Launch& launch) {
-    auto& [kernel, buffers, sizes, suspects] = launch;
-    (*this)(kernel, buffers, sizes, suspects);
+    auto& [kernel, buffers, sizes, suspects, joins_previous, streamed] = launch;
+    (*this)(kernel, buffers, sizes, suspects, joins_previous, streamed);
   }
 
   void transfer(Plan::Subgraph& subgraph) { (*this)(subgraph.label, subgraph.launches); }

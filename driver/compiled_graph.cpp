@@ -69,6 +69,19 @@ std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
   return main_->run(std::move(inputs), symbols, host, usable_threads(threads), homes);
 }
 
+BoundInputs CompiledGraph::bind(std::vector<Tensor> weights,
+                                const std::vector<Tensor>& prepared) const {
+  weights.insert(weights.end(), prepared.begin(), prepared.end());
+  return {main_->plan(), device(), std::move(weights)};
+}
+
+std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs, const BoundInputs& bound,
+                                       Bindings& symbols, Host& host, int threads,
+                                       const std::vector<Tensor>& homes) const {
+  if (recorder_) recorder_->note(symbols);
+  return main_->run(std::move(inputs), symbols, host, usable_threads(threads), homes, &bound);
+}
+
 Report CompiledGraph::report() const {
   load_all();
   Report report = report_on(compilation_->module());

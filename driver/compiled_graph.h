@@ -41,6 +41,11 @@ class CompiledGraph {
   std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& prepared,
                           Bindings& symbols, Host& host, int threads,
                           const std::vector<Tensor>& homes = {}) const;
+  /// For many calls with the same weights. `weights` has placeholders for the other inputs, and the
+  /// calls then have placeholders for the weights.
+  BoundInputs bind(std::vector<Tensor> weights, const std::vector<Tensor>& prepared) const;
+  std::vector<Tensor> run(std::vector<Tensor> inputs, const BoundInputs& bound, Bindings& symbols,
+                          Host& host, int threads, const std::vector<Tensor>& homes = {}) const;
 
   /// These compile whatever no call has needed yet.
   void load_all() const { main_->load_all(); }

@@ -24,6 +24,9 @@ struct PassPolicy {
   bool convolves_any_filters = false;
   /// Whether attention can read 16-bit floats at any sizes, and in its mask too.
   bool narrows_any_attention = false;
+  /// Whether attention with few queries reads 16-bit keys and values beside f32 queries, and skips
+  /// masked keys. It leaves the sharing of keys among threads to a pass.
+  bool has_kernel_for_few_queries = false;
   /// Whether a pass should cut a deep product, or a long sort, because the kernels do not.
   bool splits_products = false;
   bool splits_sorts = false;

@@ -24,7 +24,9 @@ class Executable::Call {
         team_(threads),
         buffers_(plan_, owner.schedule_, host, device_) {}
 
-  std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& homes) {
+  std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& homes,
+                          const BoundInputs* bound) {
+    if (bound != nullptr && inputs.size() < plan_.inputs.size()) inputs.resize(plan_.inputs.size());
     if (inputs.size() != plan_.inputs.size()) {
       fail("the program takes {} inputs, but got {}", plan_.inputs.size(), inputs.size());
     }
@@ -32,7 +34,13 @@ class Executable::Call {
     std::vector<Tensor> targets;
     targets.reserve(plan_.updates.size());
     for (const Plan::Update& update : plan_.updates) targets.push_back(inputs[update.input]);
+    // An update must not show through a bound input, so that one is then checked like any other.
+    const auto is_in_way = [&](const Tensor& it) { return bound->overlaps(it); };
+    const bool trusts_bound = bound != nullptr && std::ranges::none_of(targets, is_in_way);
+    if (trusts_bound) buffers_.rely_on(*bound);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (trusts_bound && bound->address_at(i) != nullptr) continue;
+      if (bound != nullptr && !is_placeholder(bound->tensor_at(i))) inputs[i] = bound->tensor_at(i);
       buffers_.adopt(plan_.inputs[i], std::move(inputs[i]), "input", i);
     }
     buffers_.separate_inputs();
@@ -41,6 +49,7 @@ class Executable::Call {
     for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
       std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
     }
+    team_.dismiss();
     settle();
     finish_updates(targets);
     return buffers_.for_host(plan_.outputs);
@@ -67,7 +76,7 @@ class Executable::Call {
   void perform(const Plan::Subgraph& subgraph) {
     Layout& layout = buffers_.layout();
     Layout::Subgraph& sized = layout.subgraphs[step_ - layout.first_step];
-    if (!sized.is_ready) owner_.make_ready(subgraph, sized, symbols_);
+    if (!sized.is_ready) owner_.make_ready(step_, sized, symbols_);
     const Sequence sequence{
         subgraph,
         sized,
@@ -83,10 +92,11 @@ class Executable::Call {
         [this] { settle(); }};
     const auto launches = [&] { backend_.run(sequence); };
     host_.run_subgraph(subgraph.label, std::cref(launches));
-    team_.dismiss();  // What comes next has threads of its own.
   }
 
   void perform(const Plan::Action& action) {
+    // Any other action may have threads of its own.
+    if (action.kind != Kind::measure && action.kind != Kind::check) team_.dismiss();
     if (action.kind != Kind::start && action.kind != Kind::await) settle();
     std::vector<Tensor> results =
         results_of(action, action.kind == Kind::external ? buffers_.for_host(action.operands)
@@ -175,8 +185,9 @@ class Executable::Call {
 };
 
 std::vector<Tensor> Executable::run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
-                                    int threads, const std::vector<Tensor>& homes) const {
-  return Call(*this, symbols, host, threads).run(std::move(inputs), homes);
+                                    int threads, const std::vector<Tensor>& homes,
+                                    const BoundInputs* bound) const {
+  return Call(*this, symbols, host, threads).run(std::move(inputs), homes, bound);
 }
 
 }  // namespace tilestitch

@@ -27,13 +27,13 @@ CallBuffers::CallBuffers(const Plan& plan, const Schedule& schedule, Host& host,
 
 void CallBuffers::start_phase(const Bindings& symbols) {
   auto layout = schedule_.layout_for(phases_.size(), symbols);
-  const std::int64_t bytes = are_guarded_ ? 0 : layout->arena.bytes;
+  const std::int64_t bytes = are_guarded_ ? 0 : layout->arena->bytes;
   phases_.push_back({std::move(layout), Workspace(bytes, device_, host_)});
 }
 
 void CallBuffers::adopt(int buffer, Tensor tensor, std::string_view role, std::size_t position) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
-  const auto& [shape, strides] = sizes_of(buffer);
+  const auto& [shape, strides, bytes] = sizes_of(buffer);
   if (!planned.opaque) {
     if (tensor.dtype() != planned.dtype || tensor.shape() != shape) {
       fail("{} {} is {}, but must be {}{}", role, position, describe(tensor), planned.dtype,
@@ -57,6 +57,7 @@ void CallBuffers::separate_inputs() {
   if (written.empty()) return;
   const AddressRanges ranges(written);
   for (const int input : plan_.inputs) {
+    if (bound_address_of(input) != nullptr) continue;
     Tensor& tensor = tensors_[input];
     const int itself = schedule_.use_of(input).is_written_in_place ? 1 : 0;
     if (ranges.count_meeting(AddressRange(tensor)) > itself)
@@ -77,7 +78,7 @@ void CallBuffers::separate_outputs(const std::vector<Tensor>& updated) {
 void CallBuffers::offer_destination(int buffer, const Tensor& destination) {
   const Plan::Buffer& planned = plan_.buffers[buffer];
   if (planned.storage != Storage::host || schedule_.use_of(buffer).phase != 0) return;
-  const auto& [shape, strides] = sizes_of(buffer);
+  const auto& [shape, strides, bytes] = sizes_of(buffer);
   if (is_within_reach(destination) && destination.dtype() == planned.dtype &&
       destination.shape() == shape && has_strides(destination, strides)) {
     tensors_[buffer] = destination;
@@ -85,22 +86,28 @@ void CallBuffers::offer_destination(int buffer, const Tensor& destination) {
 }
 
 void* CallBuffers::address_of(int buffer) {
+  if (const Schedule::Use& use = schedule_.use_of(buffer); use.is_temporary) {
+    if (are_guarded_) return tensor_of(buffer).raw_data();
+    const auto& [layout, arena] = phases_[use.phase];
+    return arena.data() + layout->arena->offsets[use.slot];
+  }
+  if (void* const address = bound_address_of(buffer)) return address;
   const Plan::Buffer& planned = plan_.buffers[buffer];
   if (planned.storage == Storage::constant) return planned.data.raw_data();
-  if (planned.storage != Storage::arena) {
-    const Tensor& tensor = tensor_of(buffer);
-    if (is_within_reach(tensor)) return tensor.raw_data();
-    if (!moved_.contains(buffer)) moved_[buffer] = relaid(buffer, tensor, device_);
-    return moved_[buffer].raw_data();
-  }
-  if (are_guarded_) return tensor_of(buffer).raw_data();
-  const Schedule::Use& use = schedule_.use_of(buffer);
-  const auto& [layout, arena] = phases_[use.phase];
-  return arena.data() + layout->arena.offsets[use.slot];
+  const Tensor& tensor = tensor_of(buffer);
+  if (is_within_reach(tensor)) return tensor.raw_data();
+  if (!moved_.contains(buffer)) moved_[buffer] = relaid(buffer, tensor, device_);
+  return moved_[buffer].raw_data();
+}
+
+/// The inputs are the first buffers.
+void* CallBuffers::bound_address_of(int buffer) const {
+  return bound_ != nullptr && buffer < std::ssize(plan_.inputs) ? bound_->address_at(buffer)
+                                                                : nullptr;
 }
 
 Tensor CallBuffers::view_of(int buffer) {
-  const auto& [shape, strides] = sizes_of(buffer);
+  const auto& [shape, strides, bytes] = sizes_of(buffer);
   return Tensor::borrow(address_of(buffer), plan_.buffers[buffer].dtype, shape, strides, nullptr,
                         device_);
 }
@@ -134,14 +141,15 @@ void CallBuffers::release(const std::vector<int>& buffers, int time) {
 
 const Schedule::Layout::Buffer& CallBuffers::sizes_of(int buffer) const {
   const Schedule::Use& use = schedule_.use_of(buffer);
-  return phases_[use.phase].layout->buffers[use.slot];
+  return phases_[use.phase].layout->buffers[use.kind];
 }
 
 const Tensor& CallBuffers::tensor_of(int buffer) {
+  if (bound_address_of(buffer) != nullptr) return bound_->tensor_at(buffer);
   const Plan::Buffer& planned = plan_.buffers[buffer];
   const bool is_there = tensors_[buffer].owner() || tensors_[buffer].raw_data() != nullptr;
   if (!is_there && (planned.storage == Storage::host || planned.storage == Storage::arena)) {
-    const auto& [shape, strides] = sizes_of(buffer);
+    const auto& [shape, strides, bytes] = sizes_of(buffer);
     tensors_[buffer] = planned.storage == Storage::host
                            ? host_.allocate(planned.dtype, shape, strides, device_)
                            : allocate_strided(planned.dtype, shape, strides, device_);

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/bound_inputs.h"
 #include "runtime/host.h"
 #include "runtime/memory.h"
 #include "runtime/schedule.h"
@@ -36,6 +37,8 @@ class CallBuffers {
   /// In the test mode of guard_pages.h.
   bool are_guarded() const { return are_guarded_; }
 
+  /// The inputs that it has addresses for need no adopt().
+  void rely_on(const BoundInputs& bound) { bound_ = &bound; }
   /// Takes a tensor from outside, which kernels must be able to trust.
   void adopt(int buffer, Tensor tensor, std::string_view role, std::size_t position);
   /// A write in place must not show through another input, so such an input is copied.
@@ -46,6 +49,7 @@ class CallBuffers {
   void offer_destination(int buffer, const Tensor& destination);
 
   void* address_of(int buffer);
+  std::int64_t bytes_in(int buffer) const { return sizes_of(buffer).bytes; }
   Tensor view_of(int buffer);
   std::vector<Tensor> tensors_of(const std::vector<int>& buffers);
   /// The same, on the device where the host wants them.
@@ -61,6 +65,7 @@ class CallBuffers {
   };
 
   const Schedule::Layout::Buffer& sizes_of(int buffer) const;
+  void* bound_address_of(int buffer) const;
   const Tensor& tensor_of(int buffer);
   bool is_within_reach(const Tensor& tensor) const;
   Tensor relaid(int buffer, const Tensor& tensor, Device device);
@@ -71,6 +76,7 @@ class CallBuffers {
   Device device_;
   std::uintptr_t misaligned_bits_;
   bool are_guarded_;
+  const BoundInputs* bound_ = nullptr;
   std::vector<Phase> phases_;
   std::vector<Tensor> tensors_;
   /// Copies for kernels, of the tensors that are out of their reach.

@@ -48,22 +48,24 @@ void Executable::load(const Plan::Subgraph& subgraph) const {
   for (std::size_t i = 0; i < missing.size(); ++i) kernels_[missing[i]] = std::move(loaded[i]);
 }
 
-void Executable::make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
+void Executable::make_ready(std::size_t step, Schedule::Layout::Subgraph& sized,
                             const Bindings& symbols) const {
+  const auto& subgraph = std::get<Plan::Subgraph>(plan_.steps[step]);
   load(subgraph);
   const std::scoped_lock lock(mutex_);
   if (sized.is_ready) return;
-  sized.launches.clear();
-  for (const Plan::Launch& launch : subgraph.launches) {
+  sized.kinds.clear();
+  sized.kind_of_launch = schedule_.kinds_of_launches(step);
+  for (std::size_t i = 0; i < subgraph.launches.size(); ++i) {
+    if (sized.kind_of_launch[i] < std::ssize(sized.kinds)) continue;
+    const Plan::Launch& launch = subgraph.launches[i];
     Sizes sizes = evaluate(launch.sizes, symbols);
     const auto division = evaluate(kernels_[launch.kernel].division, bind_size_parameters(sizes));
-    const auto changes = [&](int buffer) { return schedule_.use_of(buffer).is_written_in_place; };
-    sized.launches.push_back(
-        {std::move(sizes), division, std::ranges::any_of(launch.buffers, changes)});
+    sized.kinds.push_back({std::move(sizes), division, schedule_.touches_update(launch)});
     sized.scratch_bytes = std::max(sized.scratch_bytes, division.scratch_bytes);
   }
   const auto can_fault = [](const auto& it) { return it.division.on_gpu.can_fault; };
-  if (std::ranges::any_of(sized.launches, can_fault)) sized.scratch_bytes += sizeof(Fault);
+  if (std::ranges::any_of(sized.kinds, can_fault)) sized.scratch_bytes += sizeof(Fault);
   if (launch_options_.replays) sized.replays = std::make_shared<cuda::Replays>();
   sized.is_ready = true;
 }

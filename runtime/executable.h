@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/locks.h"
+#include "runtime/bound_inputs.h"
 #include "runtime/host.h"
 #include "runtime/launch.h"
 #include "runtime/plan.h"
@@ -37,16 +38,18 @@ class Executable {
   /// `symbols` has a value for each size that the caller gives, and gains those that are measured.
   /// Inputs may be on any device, and are copied if kernels need them on another.
   /// An output is computed straight into its one of `homes` if that fits. They overlap nothing.
-  /// `threads` is the size of the team, whatever the CPUs.
+  /// `threads` is the size of the team, whatever the CPUs. With `bound`, `inputs` has placeholders
+  /// for those, or ends before them.
   std::vector<Tensor> run(std::vector<Tensor> inputs, Bindings& symbols, Host& host, int threads,
-                          const std::vector<Tensor>& homes = {}) const;
+                          const std::vector<Tensor>& homes = {},
+                          const BoundInputs* bound = nullptr) const;
 
  private:
   class Call;
 
   std::vector<int> missing_kernels(const Plan::Subgraph& subgraph) const;
   void load(const Plan::Subgraph& subgraph) const;
-  void make_ready(const Plan::Subgraph& subgraph, Schedule::Layout::Subgraph& sized,
+  void make_ready(std::size_t step, Schedule::Layout::Subgraph& sized,
                   const Bindings& symbols) const;
 
   Plan plan_;

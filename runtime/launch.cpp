@@ -1,7 +1,6 @@
 #include "runtime/launch.h"
 
 #include <algorithm>
-#include <mutex>
 
 #include "base/check.h"
 #include "base/number.h"
@@ -27,20 +26,17 @@ Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& s
           evaluate(division.on_gpu, sizes)};
 }
 
+void KernelJob::operator()(int member, std::int64_t first, std::int64_t last) {
+  Fault fault;
+  entry_(buffers_, sizes_, first, last, scratch_ + member * scratch_stride_, &fault);
+  if (fault.kind != Fault::none && !has_fault_.test_and_set()) fault_ = fault;
+}
+
 Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,
-             void* const* buffers, const std::int64_t* sizes, char* scratch,
-             Interruptible interruptible) {
-  std::mutex reporting;
-  Fault reported;
-  const auto work = [&](int member, std::int64_t first, std::int64_t last) {
-    Fault fault;
-    entry(buffers, sizes, first, last, scratch + member * division.scratch_bytes, &fault);
-    if (fault.kind == Fault::none) return;
-    const std::scoped_lock lock(reporting);
-    reported = fault;
-  };
-  team.run(division.tasks, division.grain, std::cref(work), interruptible);
-  return reported;
+             void* const* buffers, const std::int64_t* sizes, char* scratch) {
+  KernelJob kernel(entry, buffers, sizes, scratch, division.scratch_bytes);
+  team.run(division.tasks, division.grain, std::ref(kernel));
+  return kernel.fault();
 }
 
 }  // namespace tilestitch

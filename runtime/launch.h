@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -58,9 +59,35 @@ struct ReadyKernel {
 
 Division<std::int64_t> evaluate(const Division<Sym>& division, const Bindings& sizes);
 
+/// A kernel with its arguments, as a job for a team.
+class KernelJob {
+ public:
+  /// Each member has its scratch memory `scratch_stride` after the last one's.
+  KernelJob(KernelEntry entry, void* const* buffers, const std::int64_t* sizes, char* scratch,
+            std::int64_t scratch_stride)
+      : entry_(entry),
+        buffers_(buffers),
+        sizes_(sizes),
+        scratch_(scratch),
+        scratch_stride_(scratch_stride) {}
+
+  void operator()(int member, std::int64_t first, std::int64_t last);
+
+  /// The first that a task has met.
+  const Fault& fault() const { return fault_; }
+
+ private:
+  KernelEntry entry_;
+  void* const* buffers_;
+  const std::int64_t* sizes_;
+  char* scratch_;
+  std::int64_t scratch_stride_;
+  std::atomic_flag has_fault_;
+  Fault fault_;
+};
+
 /// Runs a kernel. `scratch` holds division.scratch_bytes for each member of the team.
 Fault launch(Team& team, KernelEntry entry, const Division<std::int64_t>& division,
-             void* const* buffers, const std::int64_t* sizes, char* scratch,
-             Interruptible interruptible = Interruptible::yes);
+             void* const* buffers, const std::int64_t* sizes, char* scratch);
 
 }  // namespace tilestitch

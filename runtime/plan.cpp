@@ -51,8 +51,10 @@ std::string to_string(const Plan& plan) {
     const auto& [label, launches] = std::get<Plan::Subgraph>(step);
     text += label + ":\n";
     for (const Plan::Launch& launch : launches) {
-      text += fmt::format("  launch kernel{}({}) sizes={}\n", launch.kernel, names(launch.buffers),
-                          launch.sizes);
+      text +=
+          fmt::format("  launch kernel{}({}) sizes={}{}{}\n", launch.kernel, names(launch.buffers),
+                      launch.sizes, launch.joins_previous ? " joined" : "",
+                      launch.streamed == Plan::kNone ? "" : " streams=" + names({launch.streamed}));
     }
   }
   for (const auto& [input, source] : plan.updates) {

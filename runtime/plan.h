@@ -14,6 +14,8 @@ namespace tilestitch {
 
 /// A program ready to run: buffers, and the steps that fill them. It holds no weights.
 struct Plan {
+  static constexpr int kNone = -1;
+
   struct Buffer {
     enum class Storage : std::uint8_t {
       input,     ///< The caller brings it.
@@ -37,6 +39,10 @@ struct Plan {
     Shape sizes;  ///< The kernel's size parameters, in terms of the program's symbols.
     /// The calls in the user's program that can make it report a fault.
     std::vector<Origin> suspects;
+    /// Whether it may run beside the launch before it, and those that that one joins.
+    bool joins_previous = false;
+    /// The buffer of weights that it reads once from end to end, and mostly waits for, or kNone.
+    int streamed = kNone;
   };
 
   /// Launches that follow each other. Their kernels are compiled when they are first needed.

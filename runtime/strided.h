@@ -14,6 +14,11 @@ void for_each_index(const Sizes& shape, const std::function<void(const Sizes&)>&
 
 std::int64_t offset_of(const Sizes& index, const Sizes& strides);
 
+/// Whether it is what Tensor's default constructor makes.
+inline bool is_placeholder(const Tensor& it) {
+  return it.raw_data() == nullptr && it.shape().empty();
+}
+
 /// New memory with the given strides, not initialised.
 Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device = {});
 

@@ -24,7 +24,8 @@ EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
 std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
                                     const std::vector<Tensor>& outputs) const {
   Bindings symbols = signature_.bind(arguments);
-  std::vector<Tensor> inputs = signature_.all_inputs(weights_, arguments, state);
+  std::vector<Tensor> inputs =
+      signature_.all_inputs(std::vector<Tensor>(weights_.size()), arguments, state);
   const std::set<int>& updated = graph().updated_inputs();
   if (const auto shared = find_overlap(inputs, {updated.begin(), updated.end()})) {
     fail("'{}' is updated in place, but overlaps itself or another input",
@@ -50,7 +51,7 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
     fail("a tensor is on {0}, but the program runs on {1}: load it with the target '{0}'",
          host.result_device, variant.compiled->device());
   }
-  std::vector<Tensor> results = variant.compiled->run(std::move(inputs), variant.prepared, symbols,
+  std::vector<Tensor> results = variant.compiled->run(std::move(inputs), *variant.weights, symbols,
                                                       host, settings_.threads, destinations);
   if (outputs.empty()) return results;
   expect_fit(outputs, symbols);  // Now with the sizes that depend on data.
@@ -98,9 +99,10 @@ const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
   if (variant.is_loaded) return variant;
   auto compiled = std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes),
                                                   settings_, nullptr, variant.plan);
-  std::vector<Tensor> prepared = frozen_.prepared_for(*compiled, weights_, settings_.threads);
+  auto weights = std::make_unique<BoundInputs>(
+      compiled->bind(weights_, frozen_.prepared_for(*compiled, weights_, settings_.threads)));
   const NoFork publishing;
-  variant.prepared = std::move(prepared);
+  variant.weights = std::move(weights);
   variant.compiled = std::move(compiled);
   variant.plan.reset();
   variant.is_loaded = true;

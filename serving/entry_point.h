@@ -38,7 +38,7 @@ class EntryPoint {
     InterruptibleMutex loading;
     std::atomic<bool> is_loaded{false};
     std::unique_ptr<CompiledGraph> compiled;
-    std::vector<Tensor> prepared;
+    std::unique_ptr<BoundInputs> weights;
   };
 
   std::list<Variant>& variants() const;

@@ -217,19 +217,30 @@ class Grouper {
     return true;
   }
 
-  /// Pulls another pointwise group into `joined`, if nothing in between needs it.
+  /// Pulls another group into `joined`, if nothing in between needs it: a pointwise one, or one
+  /// with the same rows, as a gate's sums are to those that it gates.
   bool absorb(int joined, OpenGroup& other, const Candidate& candidate,
               const std::vector<Read>& reads) {
-    if (other.form != Form::pointwise || other.is_read_by_others || !lines_up(candidate, reads) ||
-        open_[joined].instructions + other.instructions > kMostInstructions) {
+    if (other.is_read_by_others ||
+        open_[joined].instructions + other.instructions > kMostInstructions)
       return false;
-    }
+    const bool is_pointwise = other.form == Form::pointwise && lines_up(candidate, reads);
+    if (!is_pointwise && !has_same_rows(other, open_[joined], candidate, reads)) return false;
     for (const Member& member : other.group.members)
-      add_member(joined, in_domain_of(candidate, member.value));
+      add_member(joined, is_pointwise ? in_domain_of(candidate, member.value) : member);
     open_[joined].instructions += other.instructions;
     open_[joined].last_source = std::max(open_[joined].last_source, other.last_source);
     other = {};
     return true;
+  }
+
+  static bool has_same_rows(const OpenGroup& other, const OpenGroup& joined, Candidate candidate,
+                            const std::vector<Read>& reads) {
+    const Axes outer = candidate.member.outer;
+    return other.form == Form::rows && joined.form == Form::rows &&
+           other.group.members.front().domain == joined.group.members.front().domain &&
+           other.group.members.front().inner == joined.group.members.front().inner &&
+           adopt_rows(other.group, candidate, reads) && candidate.member.outer == outer;
   }
 
   static Member in_domain_of(const Candidate& candidate, Value value) {

@@ -6,6 +6,7 @@
 
 #include "base/interruption.h"
 #include "base/text.h"
+#include "compiler/fusion/horizontal.h"
 #include "compiler/fusion/in_place.h"
 #include "compiler/fusion/normalize.h"
 
@@ -152,10 +153,15 @@ class Planner {
       }
       lowered_.kernels.push_back(std::move(planned));
     }
-    ++lowered_.kernels[entry->second].launches;
+    PlannedKernel& planned = lowered_.kernels[entry->second];
+    ++planned.launches;
     Plan::Launch launch{entry->second, buffers_of(bound.buffers), bound.sizes, {}};
     for (const ir::OriginRef& origin : bound.suspects) launch.suspects.push_back(*origin);
-    open_subgraph().launches.push_back(std::move(launch));
+    const int streamed =
+        streamed_buffer(planned.kernel, bind_size_parameters(planned.typical_sizes));
+    if (streamed != Instruction::kNone && bound.buffers[streamed].op() == Op::input)
+      launch.streamed = launch.buffers[streamed];
+    order_.add(open_subgraph(), std::move(launch), planned.kernel);
   }
 
   std::vector<int> buffers_of(const std::vector<Value>& roots) {
@@ -175,6 +181,7 @@ class Planner {
   const ir::Graph& graph_;
   Roots roots_;
   Lowered lowered_;
+  LaunchOrder order_{lowered_.plan};
   std::vector<std::vector<BoundKernel>> bound_;  ///< By group.
   int steps_passed_ = 0;
   std::unordered_map<int, int> buffer_ids_;

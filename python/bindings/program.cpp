@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <span>
 
 #include "base/hash.h"
 #include "base/number.h"
@@ -91,9 +92,9 @@ class PythonHost : public Host {
   bool is_profiled_;
 };
 
-/// Folded and packed weights.
+/// Frozen weights, and what was folded and packed from them. Python knows when they still hold.
 struct Prepared {
-  std::vector<Tensor> tensors;
+  std::optional<BoundInputs> bound;
 };
 
 std::vector<Tensor> borrow_all(const ObjectList& objects) {
@@ -107,21 +108,19 @@ ObjectList run(const CompiledGraph& program, const ObjectList& inputs, const Pre
                Bindings symbols, const Allocator& allocator, nb::handle delegate, int threads,
                bool is_profiled, std::uintptr_t stream) {
   const UseStream on_stream(program.device(), as_stream(stream));
-  std::vector<Tensor> tensors = borrow_all(inputs);
+  const auto& bound = prepared.bound;
+  std::vector<Tensor> tensors(inputs.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!bound || bound->address_at(i) == nullptr) tensors[i] = borrow_tensor(inputs[i]);
+  }
   PythonHost host(allocator, delegate, is_profiled);
   {
     const WithoutGil unlocked;
-    tensors = program.run(std::move(tensors), prepared.tensors, symbols, host, threads);
+    tensors = bound
+                  ? program.run(std::move(tensors), *bound, symbols, host, threads)
+                  : program.run(std::move(tensors), std::vector<Tensor>(), symbols, host, threads);
   }
   return PythonHost::objects_of(tensors);
-}
-
-Prepared prepared_for(FrozenWeights& cache, const CompiledGraph& program, const ObjectList& inputs,
-                      const FrozenWeights::Versions& versions, int threads, std::uintptr_t stream) {
-  const UseStream on_stream(program.device(), as_stream(stream));
-  const std::vector<Tensor> tensors = borrow_all(inputs);
-  const WithoutGil unlocked;
-  return {cache.prepared_for(program, tensors, threads, versions)};
 }
 
 /// The positions of the inputs that are frozen.
@@ -132,28 +131,45 @@ std::vector<int> weights_of(const CompiledGraph& program) {
   return positions;
 }
 
-/// The tensors' addresses, and the first, middle and last element of each one on the host. A GPU
-/// would have to be waited for.
-nb::tuple addresses_and_sample(const ObjectList& objects) {
+Prepared prepared_for(FrozenWeights& cache, const CompiledGraph& program, const ObjectList& inputs,
+                      const FrozenWeights::Versions& versions, int threads, std::uintptr_t stream) {
+  const UseStream on_stream(program.device(), as_stream(stream));
+  std::vector<Tensor> weights(inputs.size());
+  for (const int position : weights_of(program))
+    weights.at(position) = borrow_tensor(inputs[position]);
+  const WithoutGil unlocked;
+  return {program.bind(weights, cache.prepared_for(program, weights, threads, versions))};
+}
+
+/// The tensors' addresses, and what tells of a change in one: its identity, its version, and its
+/// first, middle and last element if it is on the host. A GPU would have to be waited for.
+nb::tuple addresses_and_signs(const ObjectList& objects) {
+  static const nb::handle version = PyUnicode_InternFromString("_version");
   Sizes addresses;
+  Sizes counters;
   std::vector<std::string_view> elements;
   for (const nb::handle object : objects) {
-    const Tensor tensor = borrow_tensor(object);
-    addresses.push_back(std::bit_cast<std::int64_t>(tensor.raw_data()));
-    if (tensor.numel() == 0 || tensor.device().is_cuda()) continue;
-    const auto* first = static_cast<const char*>(tensor.raw_data());
+    const nb::dlpack::dltensor array = describe_array(object);
+    const char* const first = static_cast<const char*>(array.data) + array.byte_offset;
+    addresses.push_back(std::bit_cast<std::int64_t>(first));
+    counters.push_back(std::bit_cast<std::int64_t>(object.ptr()));
+    counters.push_back(nb::cast<std::int64_t>(object.attr(version)));
+    const std::span shape(array.shape, array.ndim);
+    if (std::ranges::count(shape, 0) > 0 || array.device.device_type == nb::device::cuda::value)
+      continue;
+    const std::size_t size = array.dtype.bits / 8;
     for (const std::int64_t halves : {0, 1, 2}) {
       std::int64_t offset = 0;
-      for (std::size_t axis = 0; axis < tensor.shape().size(); ++axis) {
-        offset += (tensor.shape()[axis] - 1) * halves / 2 * tensor.strides()[axis];
-      }
-      elements.emplace_back(first + offset * bytes_of(tensor.dtype()), size_of(tensor.dtype()));
+      for (std::size_t axis = 0; axis < shape.size(); ++axis)
+        offset += (shape[axis] - 1) * halves / 2 * array.strides[axis];
+      elements.emplace_back(first + offset * static_cast<std::int64_t>(size), size);
       __builtin_prefetch(elements.back().data());  // Frozen weights are in no cache.
     }
   }
-  std::string bytes;
-  for (const std::string_view element : elements) bytes += element;
-  return nb::make_tuple(as_tuple(addresses), nb::bytes(bytes.data(), bytes.size()));
+  std::string signs(reinterpret_cast<const char*>(counters.data()),
+                    std::span(counters).size_bytes());
+  for (const std::string_view element : elements) signs += element;
+  return nb::make_tuple(as_tuple(addresses), nb::bytes(signs.data(), signs.size()));
 }
 
 /// A hash of each tensor's memory, from its first element to its last. They are on the host.
@@ -253,7 +269,7 @@ void bind_program(nb::module_& module) {
       .def("note", &RecompileMonitor::note);
   module.attr("MOST_VERSIONS") = kMostVersions;
   module.def("borrow_through", borrow_through);
-  module.def("addresses_and_sample", addresses_and_sample);
+  module.def("addresses_and_signs", addresses_and_signs);
   module.def("digest_memory", digest_memory);
   module.def("any_overlap", [](const ObjectList& objects, const Sizes& positions) {
     return any_overlap(borrow_all(objects), positions);

@@ -98,11 +98,7 @@ nb::object export_as(const Tensor& tensor) {
 
 Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
   if (opaque) return Tensor::borrow(nullptr, DType::f32, {}, {}, std::move(owner));
-  nb::dlpack::dltensor array;
-  const ExchangeApi& api = read_only_api != nullptr ? *read_only_api : exchange_api(object);
-  if (api.describe(object.ptr(), &array) != 0) throw nb::python_error();
-  if (array.data == nullptr && std::count(array.shape, array.shape + array.ndim, 0) == 0)
-    fail("a tensor has elements, but its storage has no memory");
+  const nb::dlpack::dltensor array = describe_array(object);
   return Tensor::borrow(
       static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
       Sizes(array.shape, array.shape + array.ndim),
@@ -111,6 +107,15 @@ Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
 }
 
 }  // namespace
+
+nb::dlpack::dltensor describe_array(nb::handle object) {
+  nb::dlpack::dltensor array;
+  const ExchangeApi& api = read_only_api != nullptr ? *read_only_api : exchange_api(object);
+  if (api.describe(object.ptr(), &array) != 0) throw nb::python_error();
+  if (array.data == nullptr && std::count(array.shape, array.shape + array.ndim, 0) == 0)
+    fail("a tensor has elements, but its storage has no memory");
+  return array;
+}
 
 void borrow_through(const nb::capsule& api) {
   read_only_api = static_cast<const ExchangeApi*>(api.data());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include "tilestitch/tensor.h"
 
@@ -26,5 +27,8 @@ nanobind::object object_of(const Tensor& tensor);
 Tensor import_array(nanobind::handle object, bool is_written, const std::string& role);
 /// A NumPy array, unless NumPy lacks the dtype or it is on a GPU. It waits for that GPU.
 nanobind::object export_array(const Tensor& tensor);
+
+/// As borrow_tensor() sees it, with no allocation. It holds until the tensor changes.
+nanobind::dlpack::dltensor describe_array(nanobind::handle object);
 
 }  // namespace tilestitch::python

@@ -28,6 +28,7 @@ constexpr Backend kCpu{
     .name = "host",
     .passes = {.packs_weights = true,
                .uses_winograd = true,
+               .has_kernel_for_few_queries = true,
                .splits_products = true,
                .reduction_parts = parts_for_threads},
     .find_target = cpu::find_target,

@@ -69,7 +69,8 @@ Target describe_cpu(std::string_view architecture, std::string_view cpu,
   if (target.vector_bytes == 64 || architecture == "aarch64") target.vector_registers = 32;
   target.l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10);
   target.l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10);
-  target.l3_bytes = last_cache_bytes();
+  static const std::int64_t l3_bytes = last_cache_bytes();
+  target.l3_bytes = l3_bytes;
   return target;
 }
 

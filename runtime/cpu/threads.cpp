@@ -94,11 +94,39 @@ void run_lanes(int lanes, const Lane& lane) {
 }
 #endif
 
+/// Fetches the start of some memory into this core's caches, a little at a time.
+class ReadAhead {
+ public:
+  void aim(const char* start, const char* end) {
+    constexpr std::ptrdiff_t kMostBytes = 192 << 10;  // They must stay in L2 until they are read.
+    if (std::exchange(start_, start) == start) return;
+    next_ = start;
+    left_ = std::min(end - start, kMostBytes);
+  }
+
+  /// Returns whether there was anything to do.
+  bool step() {
+    constexpr std::ptrdiff_t kStep = 8 * kAlignment;
+    if (left_ < kStep) return false;
+    for (std::ptrdiff_t at = 0; at < kStep; at += kAlignment) __builtin_prefetch(next_ + at, 0, 2);
+    next_ += kStep;
+    left_ -= kStep;
+    return true;
+  }
+
+ private:
+  const char* start_ = nullptr;
+  const char* next_ = nullptr;
+  std::ptrdiff_t left_ = 0;
+};
+
 template <class Condition>
-void spin_until(const Condition& done) {
+void spin_until(const Condition& done, ReadAhead& ahead) {
   constexpr int kSpinsBeforeYielding = 2000;
-  for (int spins = 0; !done(); spins = std::min(spins + 1, kSpinsBeforeYielding)) {
+  for (int spins = 0; !done();) {
+    if (ahead.step()) continue;
     if (spins == kSpinsBeforeYielding) std::this_thread::yield();
+    spins = std::min(spins + 1, kSpinsBeforeYielding);
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #endif
@@ -137,19 +165,20 @@ void parallel_for(int count, int threads, const std::function<void(int)>& body) 
 /// Where the caller posts work. Workers share its ownership, since one may arrive very late.
 class Team::Board {
  public:
-  explicit Board(int members) : shares_(members) {}
+  explicit Board(int members) : members_(members), shares_(members * kMostJobs) {}
 
-  void run(std::int64_t tasks, std::int64_t grain, const Work& work, Interruptible interruptible) {
-    const auto members = std::ssize(shares_);
-    for (std::int64_t member = 0; member < members; ++member) {
-      shares_[member].next = tasks * member / members;
-      shares_[member].end = tasks * (member + 1) / members;
+  void run(std::span<const Job> jobs, const Stream& expected, Interruptible interruptible) {
+    for (std::size_t job = 0; job < jobs.size(); ++job) {
+      for (int member = 0; member < members_; ++member) {
+        share_of(job, member).next = first_task(jobs[job].tasks, member);
+        share_of(job, member).end = first_task(jobs[job].tasks, member + 1);
+      }
     }
-    grain_ = grain;
-    work_ = &work;
+    jobs_ = jobs;
+    expected_ = expected;
     ++round_;
     try {
-      claim_all(0, interruptible);
+      take_part(0, callers_ahead_, interruptible);
     } catch (...) {
       for (Share& share : shares_) share.next = share.end;
       close_round();
@@ -159,16 +188,18 @@ class Team::Board {
   }
 
   void serve(int member) {
+    ReadAhead ahead;
     std::int64_t round = 0;
     for (std::int64_t served = 0;; served = round) {
-      spin_until([&] {
+      const auto is_called = [&] {
         round = round_;
         return round == kDismissed || (round != served && round % 2 == 1);
-      });
+      };
+      spin_until(is_called, ahead);
       if (round == kDismissed) return;
       ++busy_;
       // The caller closes a round before it looks at busy_, so one of the two sees the other.
-      if (round_ == round) claim_all(member, Interruptible::no);
+      if (round_ == round) take_part(member, ahead, Interruptible::no);
       --busy_;
     }
   }
@@ -182,19 +213,33 @@ class Team::Board {
     std::int64_t end = 0;
   };
 
-  void close_round() {
-    ++round_;
-    spin_until([&] { return busy_ == 0; });
+  Share& share_of(std::size_t job, int member) { return shares_[job * members_ + member]; }
+  std::int64_t first_task(std::int64_t tasks, int member) const {
+    return tasks * member / members_;
   }
 
-  void claim_all(int member, Interruptible interruptible) {
-    for (std::size_t turn = 0; turn < shares_.size(); ++turn) {
-      Share& share = shares_[(member + turn) % shares_.size()];
-      for (auto first = share.next.fetch_add(grain_); first < share.end;
-           first = share.next.fetch_add(grain_)) {
-        (*work_)(member, first, std::min(first + grain_, share.end));
-        if (interruptible == Interruptible::yes) poll_interruption();
-      }
+  void close_round() {
+    ++round_;
+    spin_until([&] { return busy_ == 0; }, callers_ahead_);
+  }
+
+  void take_part(int member, ReadAhead& ahead, Interruptible interruptible) {
+    const auto& [data, bytes, tasks] = expected_;
+    const auto start_of = [&](int whose) {
+      return tasks > 0 ? data + bytes / tasks * first_task(tasks, whose) : nullptr;
+    };
+    ahead.aim(start_of(member), start_of(member + 1));
+    for (int turn = 0; turn < members_; ++turn) {
+      for (std::size_t job = 0; job < jobs_.size(); ++job)
+        claim_all(jobs_[job], share_of(job, (member + turn) % members_), member, interruptible);
+    }
+  }
+
+  static void claim_all(const Job& job, Share& share, int member, Interruptible interruptible) {
+    for (auto first = share.next.fetch_add(job.grain); first < share.end;
+         first = share.next.fetch_add(job.grain)) {
+      job.work(member, first, std::min(first + job.grain, share.end));
+      if (interruptible == Interruptible::yes) poll_interruption();
     }
   }
 
@@ -202,9 +247,11 @@ class Team::Board {
 
   std::atomic<std::int64_t> round_{0};  ///< Odd while work is on offer.
   std::atomic<int> busy_{0};
+  int members_;
+  std::span<const Job> jobs_;
+  Stream expected_;
   std::vector<Share> shares_;
-  std::int64_t grain_ = 1;
-  const Work* work_ = nullptr;
+  alignas(kAlignment) ReadAhead callers_ahead_;
 };
 
 /// The places in teams that wait for a worker. TBB cannot take a task back, so if each place were a
@@ -250,12 +297,14 @@ class Team::Vacancies {
   int called_ = 0;  ///< Workers that have yet to arrive.
 };
 
-void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work,
-               Interruptible interruptible) {
-  if (size_ == 1 || tasks <= grain) {
-    for (std::int64_t first = 0; first < tasks; first += grain) {
-      work(0, first, std::min(first + grain, tasks));
-      if (interruptible == Interruptible::yes) poll_interruption();
+void Team::run(std::span<const Job> jobs, Interruptible interruptible) {
+  const auto is_small = [](const Job& job) { return job.tasks <= job.grain; };
+  if (size_ == 1 || std::ranges::all_of(jobs, is_small)) {
+    for (const auto& [tasks, grain, work] : jobs) {
+      for (std::int64_t first = 0; first < tasks; first += grain) {
+        work(0, first, std::min(first + grain, tasks));
+        if (interruptible == Interruptible::yes) poll_interruption();
+      }
     }
     return;
   }
@@ -265,7 +314,7 @@ void Team::run(std::int64_t tasks, std::int64_t grain, const Work& work,
     static auto* const vacancies = new Vacancies;  // Workers may outlast main().
     vacancies->post(board_, size_);
   }
-  board_->run(tasks, grain, work, interruptible);
+  board_->run(jobs, expected_, interruptible);
 }
 
 void Team::dismiss() {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 
 namespace tilestitch {
 
@@ -25,6 +26,21 @@ class Team {
   /// Runs the tasks from `first` up to `last`. `member` is below the size of the team.
   using Work = std::function<void(int member, std::int64_t first, std::int64_t last)>;
 
+  /// Tasks that are claimed `grain` at a time. `work` must not throw.
+  struct Job {
+    std::int64_t tasks = 0;
+    std::int64_t grain = 1;
+    Work work;
+  };
+  static constexpr std::size_t kMostJobs = 4;
+
+  /// Memory of which each of a job's tasks reads the next piece.
+  struct Stream {
+    const char* data = nullptr;
+    std::int64_t bytes = 0;
+    std::int64_t tasks = 0;
+  };
+
   explicit Team(int size) : size_(size) {}
   ~Team() { dismiss(); }
   Team(const Team&) = delete;
@@ -32,9 +48,17 @@ class Team {
 
   int size() const { return size_; }
 
-  /// Returns when all tasks are done. They are claimed `grain` at a time. `work` must not throw.
+  /// Returns when all tasks are done. A member goes on from one job to the next without waiting.
+  void run(std::span<const Job> jobs, Interruptible interruptible = Interruptible::yes);
   void run(std::int64_t tasks, std::int64_t grain, const Work& work,
-           Interruptible interruptible = Interruptible::yes);
+           Interruptible interruptible = Interruptible::yes) {
+    const Job job{tasks, grain, std::cref(work)};
+    run({&job, 1}, interruptible);
+  }
+
+  /// From the end of the next run() on, a member that has to wait fetches the start of its share
+  /// of this stream, so that memory stays busy.
+  void expect(const Stream& stream) { expected_ = stream; }
 
   /// Lets the workers go, to leave the cores to others. The next run() calls them back.
   void dismiss();
@@ -44,6 +68,7 @@ class Team {
   class Vacancies;
 
   int size_;
+  Stream expected_;
   std::shared_ptr<Board> board_;
 };
 

@@ -23,9 +23,8 @@ class Runner {
     // Within the caller's own CUDA graph nobody is there to throw.
     if (queue_.is_capturing()) return;
     is_free_to_wait_ = true;
-    const auto& launches = sequence_.sized.launches;
-    for (std::size_t i = 0; i < launches.size(); ++i) {
-      if (launches[i].division.on_gpu.can_fault) faulting_ = i + 1;
+    for (std::size_t i = 0; i < sequence_.subgraph.launches.size(); ++i) {
+      if (sequence_.sized[i].division.on_gpu.can_fault) faulting_ = i + 1;
     }
     if (faulting_ == 0) return;
     char* end = scratch_.data() + sequence_.sized.scratch_bytes;
@@ -33,7 +32,7 @@ class Runner {
   }
 
   void run() {
-    const std::size_t all = sequence_.sized.launches.size();
+    const std::size_t all = sequence_.subgraph.launches.size();
     if (is_free_to_wait_ && LaunchLog::is_any_open()) {
       sequence_.before_waiting();
       while (next_ < all) enqueue_and_log();
@@ -59,7 +58,7 @@ class Runner {
   void enqueue(Handle stream, std::size_t end) {
     for (; next_ < end; ++next_) {
       const Plan::Launch& step = sequence_.subgraph.launches[next_];
-      const auto& [sizes, division, touches_update] = sequence_.sized.launches[next_];
+      const auto& [sizes, division, touches_update] = sequence_.sized[next_];
       // After a fault, no later launch may change the caller's tensors.
       const bool looks = watch_ && (division.on_gpu.can_fault || touches_update);
       launch(stream, queue_.device(), sequence_.kernels[step.kernel].code, division.on_gpu,
@@ -71,7 +70,7 @@ class Runner {
 
   void enqueue_and_log() {
     const ReadyKernel& kernel = sequence_.kernels[sequence_.subgraph.launches[next_].kernel];
-    const Sizes& sizes = sequence_.sized.launches[next_].sizes;
+    const Sizes& sizes = sequence_.sized[next_].sizes;
     const std::chrono::duration<double> took(
         time_on_gpu(queue_, [&] { enqueue(queue_.stream(), next_ + 1); }));
     LaunchLog::add(kernel, sizes, std::chrono::ceil<LaunchLog::Clock::duration>(took));

@@ -27,17 +27,13 @@ def is_unversioned(value: object) -> bool:
 
 class _State(NamedTuple):
     addresses: tuple[int, ...]
-    #: A few elements. They reveal most writes from outside PyTorch, which give no other sign.
-    sample: bytes
-    #: A new tensor on the same memory has a new version counter, which may equal the old one.
-    identities: tuple[int, ...]
-    versions: tuple[int, ...]
+    #: The version counters. The identities too, since a new tensor on the same memory has a new
+    #: counter. And a few elements, which reveal most writes from outside PyTorch.
+    signs: bytes
 
     @classmethod
     def of(cls, weights: list[torch.Tensor]) -> "_State":
-        versions = tuple([weight._version for weight in weights])
-        addresses, sample = _core.addresses_and_sample(weights)
-        return cls(addresses, sample, tuple(map(id, weights)), versions)
+        return cls(*_core.addresses_and_signs(weights))
 
 
 def _is_polled(weight: torch.Tensor, watch: Watch) -> bool:
