@@ -54,7 +54,11 @@ class Pipeline {
  private:
   Graph optimize(const Graph& input) {
     const auto decompose = [&](const Graph& it) {
-      return ops::decompose(it, ir::find_channels_last_products(it, target_));
+      std::vector<bool> kept = ir::find_channels_last_products(it, target_);
+      for (const auto& node : it.nodes()) {
+        if (node->op == ir::Op::hadamard) kept[node->first_id] = int8_engine(target_) != nullptr;
+      }
+      return ops::decompose(it, kept);
     };
     const auto lay_out = [&](const Graph& it) {
       return ir::put_channels_last(it, options_, target_);
@@ -85,6 +89,8 @@ class Pipeline {
     }
     graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
+    const auto split = [&](const Graph& it) { return ir::split_attention(it, target_); };
+    graph = pass("split-attention.tsg", split, graph);
     return pass("tidy.tsg", tidy, graph);
   }
 

@@ -39,7 +39,7 @@ struct Fault {
 };
 
 /// With `Lse` attention's output has one more column, which is the log-sum-exp of each query's
-/// scores. A query that sees no key gets zeros, or with `Strict` NaN.
+/// scores. A query that sees no key gets zeros, or with `Strict` NaN and a log-sum-exp of -inf.
 template <bool Lse, bool Strict>
 struct SoftmaxOptions {
   static constexpr bool kLse = Lse;
@@ -47,6 +47,11 @@ struct SoftmaxOptions {
   template <class V>
   TS_INLINE static V inverse(V total) {
     return Strict ? 1 / total : (total == 0 ? V(0) : 1 / total);
+  }
+
+  template <class V>
+  TS_INLINE static V log_sum_exp(V peak, V total, V log_of_total) {
+    return Strict ? peak + log_of_total : (total == 0 ? V(0) : peak + log_of_total);
   }
 };
 

@@ -27,7 +27,8 @@ void AnchorWriter::write_problem(std::string_view type,
 void AnchorWriter::write_attention_problem() {
   const fusion::Anchor& attention = anchor();
   define_attention_pieces(out(), attention);
-  write_problem(fmt::format("Attention<{}, {}>", attention.dtype, operand_dtype(kernel(), 0)),
+  write_problem(fmt::format("Attention<{}, {}, {}>", attention.dtype, operand_dtype(kernel(), 1),
+                            operand_dtype(kernel(), 0)),
                 {"query", "key", "value", "mask"},
                 {{"queries", rows()},
                  {"value_width", value_width_of(kernel())},

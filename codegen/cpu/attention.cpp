@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "codegen/cpu/anchor_writer.h"
 #include "codegen/cpu/cost_model.h"
+#include "codegen/cpu/few_queries.h"
 #include "codegen/cpu/tiles.h"
 #include "codegen/family.h"
 
@@ -103,8 +104,10 @@ std::vector<Config> attention_space(const Problem& problem) {
 
 }  // namespace
 
-extern constexpr Family kAttention{
-    [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::attention); },
-    attention_space};
+extern constexpr Family kAttention{[](const Problem& it) {
+                                     return is_anchored_on(it.kernel(), ir::Op::attention) &&
+                                            !needs_few_queries(it);
+                                   },
+                                   attention_space};
 
 }  // namespace tilestitch::codegen::cpu

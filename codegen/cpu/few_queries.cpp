@@ -1,6 +1,9 @@
 // The family of attention with too few queries to fill a vector, as in decoding.
 
+#include "codegen/cpu/few_queries.h"
+
 #include <algorithm>
+#include <bit>
 
 #include "base/number.h"
 #include "codegen/cpu/anchor_writer.h"
@@ -37,9 +40,11 @@ Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Tar
   const int lanes = writer.lanes();
   const Sym value_width = value_width_of(kernel);
   const Sym needed = ceil_div(value_width, lanes);
-  const std::int64_t vectors = needed.is_constant()
-                                   ? std::clamp<std::int64_t>(needed.constant(), 1, kMostVectors)
-                                   : kVectorsForAnyWidth;
+  // Half of the registers hold sums.
+  const auto room = std::bit_floor(std::max(target.vector_registers / 2U / queries, 1U));
+  const std::int64_t vectors =
+      std::clamp<std::int64_t>(needed.is_constant() ? needed.constant() : kVectorsForAnyWidth, 1,
+                               std::min<std::int64_t>(room, kMostVectors));
   const bool has_tail = mod(attention.depth, lanes) != 0 || mod(value_width, vectors * lanes) != 0;
   writer.open_parts(
       ceil_div(writer.rows(), queries),
@@ -49,7 +54,7 @@ Source source_of(const Kernel& kernel, const FewQueriesTiling& tiling, const Tar
   // One more vector has room for the log-sum-exp.
   const Sym output_stride = (ceil_div(value_width, vectors * lanes) * vectors + 1) * lanes;
   writer.write_scratch(fmt::format("FewQueriesScratch<{}>", attention.dtype),
-                       {".scores = " + writer.reserve(attention.dtype, block_keys),
+                       {".scores = " + writer.reserve(attention.dtype, queries * block_keys),
                         ".queries = " + writer.reserve(attention.dtype, queries * query_stride),
                         ".query_stride = " + index_text(query_stride),
                         ".output = " + writer.reserve(attention.dtype, queries * output_stride),
@@ -66,7 +71,7 @@ double cycles_of(const Problem& problem, const FewQueriesTiling& tiling) {
   const double value_width = real(problem.outer_extent(-1));
   const double width = value_width + real(problem.typical(anchor.depth));
   const double keys = std::max(real(problem.typical(anchor.keys)), 1.0);
-  const double bytes = width * real(bytes_of(anchor.dtype));
+  const double bytes = width * real(bytes_of(operand_dtype(problem.kernel(), 1)));
   const bool fits_l1 = real(tiling.block_keys) * bytes <= real(problem.target.l1_bytes);
   const double fetching = fits_l1 ? 1 : 2;
   const double per_key = (width + info(ir::Op::exp).cost) / problem.lanes() / kPorts + fetching;
@@ -74,18 +79,19 @@ double cycles_of(const Problem& problem, const FewQueriesTiling& tiling) {
   // A block of keys has two tiles: its scores, and its values.
   const double cycles =
       queries * (keys * per_key + blocks(keys, real(tiling.block_keys)) * 2 * kCyclesPerTile) +
-      parts * keys * bytes * kExposed / kL3BytesPerCycle;
+      parts * keys * bytes /
+          (problem.inputs_are_cold ? kMemoryBytesPerCycle : kL3BytesPerCycle / kExposed);
   const double batch = problem.points(problem.kernel().outer) / (queries * value_width);
   return in_parallel(problem, batch * cycles, batch * parts);
 }
 
 bool has_few_queries(const Problem& problem) {
-  constexpr std::int64_t kMostQueries = 16;  // The widest vector.
   const auto is_contiguous = [](const fusion::Anchor::Matrix& it) { return it.column_stride == 1; };
   return is_anchored_on(problem.kernel(), ir::Op::attention) && !problem.anchor().causal &&
          !is_half(operand_dtype(problem.kernel(), 0)) &&
-         std::ranges::all_of(problem.anchor().operands, is_contiguous) &&
-         provably_at_most(problem.kernel().row().extent(), kMostQueries);
+         (is_half(operand_dtype(problem.kernel(), 1)) ||
+          (std::ranges::all_of(problem.anchor().operands, is_contiguous) &&
+           provably_at_most(problem.kernel().row().extent(), ir::kMostFewQueries)));
 }
 
 std::vector<Config> few_queries_space(const Problem& problem) {
@@ -98,6 +104,14 @@ std::vector<Config> few_queries_space(const Problem& problem) {
 }
 
 }  // namespace
+
+bool needs_few_queries(const Problem& problem) {
+  constexpr std::int64_t kFewestKeysToSkip = 256;
+  return has_few_queries(problem) &&
+         (is_half(operand_dtype(problem.kernel(), 1)) ||
+          (problem.anchor().has_mask() &&
+           problem.typical(problem.anchor().keys) >= kFewestKeysToSkip));
+}
 
 extern constexpr Family kFewQueries{has_few_queries, few_queries_space};
 

@@ -78,8 +78,13 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
   const std::int64_t last = columns.is_constant() ? ceil_div(columns.constant() % width, lanes) : 0;
   const bool narrows = !tiling.engine->has_tiles && last > 0 &&
                        (tiling.tile.vectors - last) * lanes * kLeastSaving >= columns.constant();
-  return fmt::format("OperandAccess<{}, {}, {}, {}>", packed_width, tiling.packs_left, prefetches,
-                     narrows ? last : 0);
+  const ir::ProductFormat& format = writer.anchor().format;
+  const std::string codes =
+      format.has_nibbles      ? fmt::format(", Nibbles<{}>", tiling.tile.decodes_nibbles)
+      : format.code_bits != 0 ? fmt::format(", ScaledCodes<{}>", format.code_bits)
+                              : "";
+  return fmt::format("OperandAccess<{}, {}, {}, {}{}>", packed_width, tiling.packs_left, prefetches,
+                     narrows ? last : 0, codes);
 }
 
 void write_windows(AnchorWriter& writer) {
@@ -106,7 +111,7 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
       fmt::format("MatmulScratch<{}, {}>", product.dtype, engine.left),
       {".sums = " + writer.reserve(product.dtype, rows * tiling.block_columns),
        ".panel = " +
-           writer.reserve(DType::u8, packed_width_of(product) > 0 && !product.format.has_nibbles
+           writer.reserve(DType::u8, packed_width_of(product) > 0 && !product.format.is_encoded()
                                          ? 0
                                          : panel * bytes_of(engine.right)),
        ".left.copy = " + writer.reserve(engine.left, tiling.packs_left ? rows * stride : 0),
@@ -219,8 +224,9 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector;
   if (tiling.tile.decodes_nibbles) {
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / 4;
-  } else if (anchor.format.has_nibbles) {
-    const bool stays_in_l1 = depth * width * terms <= kUsableL1 * real(problem.target.l1_bytes);
+  } else if (anchor.format.is_encoded()) {
+    const bool stays_in_l1 = depth * width * terms * real(bytes_of(tiling.engine->right)) <=
+                             kUsableL1 * real(problem.target.l1_bytes);
     cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / (stays_in_l1 ? 2 : 1);
   }
 
@@ -273,17 +279,17 @@ std::vector<RegisterTile> matmul_tiles(const Problem& problem, const Engine& eng
   tiles.erase(std::ranges::unique(tiles).begin(), tiles.end());
   const std::int64_t panel_width = packed_width_of(problem.anchor());
   if (panel_width == 0) return tiles;
-  // Nibbles are decoded a whole panel at a time.
-  const bool has_nibbles = problem.anchor().format.has_nibbles;
+  // Codes are decoded a whole panel at a time.
+  const bool is_encoded = problem.anchor().format.is_encoded();
   std::erase_if(tiles, [&](RegisterTile it) {
     const std::int64_t width = std::int64_t{it.vectors} * problem.lanes();
-    return has_nibbles ? width != panel_width : panel_width % width != 0;
+    return is_encoded ? width != panel_width : panel_width % width != 0;
   });
   constexpr std::int64_t kMostRowsToDecodeFor = 3;
   for (RegisterTile& it : tiles)
-    it.decodes_nibbles =
-        has_nibbles && !problem.anchor().windows && provably_at_most(rows, kMostRowsToDecodeFor);
-  if (rows.is_constant() && !has_nibbles) {
+    it.decodes_nibbles = problem.anchor().format.has_nibbles && !problem.anchor().windows &&
+                         provably_at_most(rows, kMostRowsToDecodeFor);
+  if (rows.is_constant() && !is_encoded) {
     std::ranges::copy(tiles_over_panels(problem, panel_width), std::back_inserter(tiles));
   }
   return tiles;
@@ -294,7 +300,8 @@ std::set<std::int64_t> block_steps(const Problem& problem, const Engine& engine)
   constexpr std::int64_t kStepMultiple = 16;  // Of any unrolling, and of any vector.
   constexpr std::int64_t kFewRows = 16;
   const fusion::Anchor& anchor = problem.anchor();
-  auto steps = even_blocks(floor_div(anchor.depth, engine.terms), problem, kStepMultiple,
+  auto steps = even_blocks(floor_div(anchor.depth, engine.terms), problem,
+                           std::max(kStepMultiple, anchor.format.rows() / engine.terms),
                            {128, 256, 384, 512, 768, 1024, 1536});
   // A product of few rows waits for memory. A shallow slab of a row-major operand is a few streams.
   if (anchor.op == ir::Op::matmul && anchor.operands[1].column_stride == 1 &&
@@ -338,10 +345,11 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
 std::vector<const Engine*> engines_of(const Problem& problem) {
   const fusion::Anchor& anchor = problem.anchor();
   const DType left = operand_dtype(problem.kernel(), 0);
-  const auto [terms, parts, has_nibbles] = anchor.format;
-  const DType right = has_nibbles ? DType::i8
-                      : parts > 1 ? left
-                                  : operand_dtype(problem.kernel(), 1);
+  const std::int64_t parts = anchor.format.parts;
+  const DType right = anchor.format.has_nibbles ? DType::i8
+                      : parts > 1 || anchor.format.code_bits != 0
+                          ? left
+                          : operand_dtype(problem.kernel(), 1);
   std::vector<const Engine*> engines =
       engines_for(problem.target, left, right, static_cast<int>(parts));
   if (parts > 1)

@@ -47,6 +47,7 @@ std::string text_of(const Anchor& anchor) {
   }
   if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
   if (anchor.format.parts > 1) text += " split";
+  if (anchor.format.code_bits != 0) text += fmt::format(" code_bits={}", anchor.format.code_bits);
   if (const auto& windows = anchor.windows) {
     text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
                         windows->run_offset);

@@ -130,6 +130,8 @@ Number interpret_element(Op op, const std::vector<Number>& operands, DType dtype
   const Number& b = operands.back();
   if (op == Op::cast) return convert(a, dtype);
   if (op == Op::ordinal) return ordinal(as_double(a));
+  if (op == Op::bits_of)
+    return std::int64_t{std::bit_cast<std::int32_t>(static_cast<float>(as_double(a)))};
   if (op == Op::select) return as_double(a) != 0 ? operands[1] : b;
   if (is_comparison(op)) return std::int64_t{holds(op, a, b) ? 1 : 0};
   if (is_float(dtype)) return convert(on_floats(op, as_double(a), as_double(b)), dtype);

@@ -1,6 +1,7 @@
 #include "compiler/interpreter/interpreter.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -191,7 +192,7 @@ class Evaluation {
   /// The element in row `k` of the column that `index` is in, from a packed_matmul's panels.
   double from_panels(Sizes index, std::int64_t k) const {
     const ProductFormat format = node_.product_format();
-    const auto [terms, parts, has_nibbles] = format;
+    const auto [terms, parts, has_nibbles, code_bits] = format;
     const std::int64_t width = operands_[1].shape().back() / format.elements();
     const std::int64_t column = index.back() % width;
     index.insert(index.end() - 2, index.back() / width);
@@ -201,6 +202,16 @@ class Evaluation {
     const auto place_of = [&](std::int64_t row) {
       return (row / format.terms * width + column) * format.terms + row % format.terms;
     };
+    if (code_bits != 0) {
+      const auto word = [&](std::int64_t row) {
+        return static_cast<std::int32_t>(element(row * width + column));
+      };
+      const std::int64_t bit = k % format.rows() * format.code_bits;
+      const std::int32_t code = word(bit / 32) << (32 - code_bits - bit % 32) >> (32 - code_bits);
+      const double weight = double{std::bit_cast<float>(word(code_bits))} * code +
+                            std::bit_cast<float>(word(code_bits + 1));
+      return as_double(convert(convert(weight, DType::f32), x().dtype()));
+    }
     if (!has_nibbles)
       return element(place_of(k % terms)) + (parts > 1 ? element(place_of(k % terms + terms)) : 0);
     const std::int64_t step = kHalfGroup * width + 2 * column;
@@ -237,7 +248,7 @@ class Evaluation {
   }
 
   /// The softmax of one query's scores, and their log-sum-exp. A query that may see no key gets
-  /// zeros for both.
+  /// zeros for both, unless it is strict.
   std::pair<std::vector<double>, double> attention_weights(const Sizes& index) const {
     const std::int64_t query = index.end()[-2];
     std::int64_t keys = operands_[1].shape().end()[-2];
@@ -257,7 +268,7 @@ class Evaluation {
     double sum = 0;
     for (double& weight : weights) sum += weight = std::exp(weight - peak);
     for (double& weight : weights) weight = sum == 0 && !node_.has("strict") ? 0 : weight / sum;
-    return {weights, sum == 0 ? 0 : peak + std::log(sum)};
+    return {weights, sum == 0 && !node_.has("strict") ? 0 : peak + std::log(sum)};
   }
 
   Tensor attention() const {

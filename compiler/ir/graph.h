@@ -65,11 +65,18 @@ struct ProductFormat {
   /// With 2, an f32 may count as the sum of two bf16 numbers. Panels hold those side by side.
   std::int64_t parts = 1;
   bool has_nibbles = false;  ///< Whether panels hold groups of four-bit weights.
+  /// If it is not 0, panels hold groups of signed codes of this many bits, in words, and then the
+  /// bits of an f32 scale and offset.
+  std::int64_t code_bits = 0;
 
+  /// Whether weights come in groups, which a kernel decodes.
+  bool is_encoded() const { return has_nibbles || code_bits != 0; }
   /// The rows of the operand that one row of a panel holds.
-  std::int64_t rows() const { return has_nibbles ? nibbles::kGroup : terms; }
+  std::int64_t rows() const { return is_encoded() ? nibbles::kGroup : terms; }
   /// The elements that each column takes there.
-  std::int64_t elements() const { return has_nibbles ? nibbles::kGroupBytes : terms * parts; }
+  std::int64_t elements() const {
+    return has_nibbles ? nibbles::kGroupBytes : code_bits != 0 ? code_bits + 2 : terms * parts;
+  }
 };
 
 struct Node {

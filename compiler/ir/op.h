@@ -16,7 +16,7 @@ namespace tilestitch::ir {
 enum class Op : std::uint8_t {
   input, constant, literal, iota,
   reshape, permute, broadcast, slice, strided,
-  cast, ordinal, neg, abs, bit_not, floor, ceil, trunc, round, sqrt,
+  cast, ordinal, bits_of, neg, abs, bit_not, floor, ceil, trunc, round, sqrt,
   exp, log, tanh, erf, sin, cos,
   expm1, log1p, log2, log10, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, erfc, lgamma,
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
@@ -36,6 +36,9 @@ constexpr std::int64_t kHadamardBlock = 64;
 constexpr float hadamard_sign(std::uint64_t row, std::uint64_t column) {
   return (std::popcount(row & column) + std::popcount(row / 8 & row % 8)) % 2 == 0 ? 1 : -1;
 }
+
+/// Attention with no more queries than this waits for its keys and values, as in decoding.
+constexpr std::int64_t kMostFewQueries = 16;
 
 /// Four-bit weights come in groups. Byte n has weight n in its low half, and weight n + 16 in its
 /// high half. Then come a step and a lowest integer: a weight is lowest + step * half, as an i8.

@@ -230,6 +230,10 @@ class Rules {
     }
     expect(node_.op != Op::threefry || last.dtype() == DType::i64, "the operands must be i64");
     if (node_.op == Op::ordinal) return {DType::i64, last.shape()};
+    if (node_.op == Op::bits_of) {
+      expect(last.dtype() == DType::f32, "the operand must be f32");
+      return {DType::i32, last.shape()};
+    }
     if (node_.op == Op::cast) return {declared().dtype, last.shape()};
     return {is_comparison(node_.op) ? DType::boolean : last.dtype(), last.shape()};
   }
@@ -293,6 +297,10 @@ class Rules {
 
   bool can_multiply(DType left, DType right, const ProductFormat& format) const {
     const bool is_packed = node_.op == Op::packed_matmul;
+    if (format.code_bits != 0) {
+      return (left == DType::f32 || left == DType::bf16) && right == DType::i32 &&
+             format.parts == 1 && (format.code_bits == 4 || format.code_bits == 8);
+    }
     if (format.parts > 1) return left == DType::f32 && right == (is_packed ? DType::bf16 : left);
     if (is_float(right)) return left == right || left == math_type(right);
     if (left == DType::f32) return right == DType::i8;
@@ -350,7 +358,9 @@ class Rules {
     node_.get<double>("scale");
     const Value& keys = operands_[1];
     const Value& values = operands_[2];
-    expect(keys.dtype() == x().dtype() && values.dtype() == x().dtype(), "the dtypes differ");
+    expect(keys.dtype() == values.dtype() &&
+               (x().dtype() == keys.dtype() || x().dtype() == math_type(keys.dtype())),
+           "the dtypes differ");
     expect(x().size(-1) == keys.size(-1), "queries and keys differ in width");
     expect(keys.size(-2) == values.size(-2), "keys and values differ in number");
     Type type{math_type(x().dtype()), x().shape()};

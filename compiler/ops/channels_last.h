@@ -10,6 +10,7 @@ namespace tilestitch::ops {
 enum class Filters : std::uint8_t {
   as_given,
   reordered,
+  paired /* with an even number of channels, for an engine that takes two at once */,
   transformed /* for Winograd */,
   int8,
   int4

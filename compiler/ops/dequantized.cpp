@@ -13,8 +13,6 @@
 namespace tilestitch::ops {
 namespace {
 
-bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
-
 /// Whether arithmetic on bytes neither wraps in it nor loses digits that matter.
 bool is_roomy(DType dtype) { return bytes_of(dtype) >= bytes_of(DType::f32); }
 
@@ -45,6 +43,14 @@ double shift_between(DType from, DType to) {
   return to == DType::u8 ? kZeroPoint : -kZeroPoint;
 }
 
+std::optional<Value> parameter_along(const Dequantized& floats, Value parameter,
+                                     std::int64_t axis) {
+  if (is_single(parameter)) return reshape(base_of(parameter), {});
+  return without_repeats(seen_through(floats.views, parameter), {axis});
+}
+
+}  // namespace
+
 Value seen_through(const std::vector<Value>& views, Value x, double fill) {
   for (const Value& view : views) {
     std::vector<Value> operands = view.node->operands;
@@ -54,14 +60,6 @@ Value seen_through(const std::vector<Value>& views, Value x, double fill) {
   }
   return x;
 }
-
-std::optional<Value> parameter_along(const Dequantized& floats, Value parameter,
-                                     std::int64_t axis) {
-  if (is_single(parameter)) return reshape(base_of(parameter), {});
-  return without_repeats(seen_through(floats.views, parameter, 0), {axis});
-}
-
-}  // namespace
 
 DType origin_dtype(Value value) {
   value = base_of(value);
@@ -73,7 +71,7 @@ DType origin_dtype(Value value) {
 Value as_bytes(Value value) {
   if (is_byte(value.dtype())) return value;
   const Value bytes = as_bytes(value.node->operands[0]);
-  return value.op() == Op::cast ? bytes : seen_through({value}, bytes, 0);
+  return value.op() == Op::cast ? bytes : seen_through({value}, bytes);
 }
 
 std::optional<Value> without_repeats(Value value, const Axes& axes) {

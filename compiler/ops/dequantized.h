@@ -9,6 +9,11 @@
 // primitives, with the bytes as the first operand of each, and broadcasts as the others.
 namespace tilestitch::ops {
 
+inline bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
+
+/// Applies these views to another value, the first one first. Those that pad do it with `fill`.
+Value seen_through(const std::vector<Value>& views, Value x, double fill = 0);
+
 /// The dtype that the elements had, before views and casts to wider dtypes.
 DType origin_dtype(Value value);
 

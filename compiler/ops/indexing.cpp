@@ -61,9 +61,8 @@ std::vector<Value> indices_along(std::string_view op, Value x, std::int64_t axis
 }
 
 Value add_indexed(Op op, std::vector<Value> operands, const std::vector<Value>& indices,
-                  std::optional<Op> combine, bool wrap) {
+                  std::optional<Op> combine, bool wrap, ir::Attributes attributes = {}) {
   const Value x = operands.front();
-  ir::Attributes attributes;
   if (wrap) attributes["wrap"] = Sym(1);
   if (combine) attributes["with"] = to_string(for_dtype(*combine, x.dtype()));
   operands.insert(operands.end(), indices.begin(), indices.end());
@@ -79,9 +78,8 @@ Value index(Value x, const Subscripts& subscripts, bool wrap) {
 }
 
 Value embedding(Value table, Value rows) {
-  std::vector<Value> operands = full_indices(table, {rows});
-  operands.insert(operands.begin(), table);
-  return table.graph().add(Op::gather, operands, {{"embedding", Sym(1)}});
+  return add_indexed(Op::gather, {table}, full_indices(table, {rows}), std::nullopt, false,
+                     {{"embedding", Sym(1)}});
 }
 
 Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,

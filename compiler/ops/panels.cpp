@@ -1,6 +1,7 @@
 #include "compiler/ops/panels.h"
 
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 #include "runtime/engine.h"
 
@@ -21,10 +22,11 @@ Value into_panels(Value matrices, std::int64_t width, int terms) {
                  concatenated(batch, {panels, steps, width * terms}));
 }
 
-Value multiply_panels(Value a, Value panels, const Sym& columns, const Engine& engine) {
+Value multiply_panels(Value a, Value panels, const Sym& columns, const Engine& engine,
+                      ir::Attributes attributes = {}) {
   Shape shape = a.shape();
   shape.back() = columns;
-  ir::Attributes attributes{{"terms", Sym(engine.terms)}};
+  attributes["terms"] = Sym(engine.terms);
   if (engine.parts > 1) attributes["split"] = Sym(1);
   return a.graph().add(Op::packed_matmul, {a, panels}, attributes, {engine.accumulator, shape});
 }
@@ -56,6 +58,25 @@ Value packed_matmul_of_nibbles(Value a, Value groups, const Target& target) {
   };
   return multiply_panels(a, concat({part(0, kHalves, engine.terms), part(kHalves, 2, 2)}, 2),
                          columns, engine);
+}
+
+Value packed_matmul(Value a, const ScaledCodes& b, const Target& target) {
+  const Engine& engine = *engines_for(target, a.dtype(), a.dtype()).front();
+  const std::int64_t width = engine.panel_columns(target);
+  const Sym& groups = b.scales.size(0);
+  const Sym& columns = b.scales.size(1);
+  const Value codes = reshape(b.codes, {groups, b.bits, 32 / b.bits, columns});
+  const Value shifts = cast(iota(a.graph(), {32 / b.bits, 1}, 0), DType::i32) * like(codes, b.bits);
+  const Value fields =
+      elementwise(Op::shift_left, {codes & like(codes, (std::int64_t{1} << b.bits) - 1), shifts});
+  const auto as_row = [&](Value it) {
+    return reshape(unary(Op::bits_of, it), {groups, 1, columns});
+  };
+  const Value words =
+      concat({reduce(Op::bit_or, fields, {2}, false), as_row(b.scales), as_row(b.offsets)}, 1);
+  const Value panels = into_panels(reshape(words, {-1, columns}), width, 1);
+  return multiply_panels(a, reshape(panels, {panels.size(0), groups, -1}), columns, engine,
+                         {{"code_bits", Sym(b.bits)}});
 }
 
 }  // namespace tilestitch::ops

@@ -36,6 +36,12 @@ Graph pack_weights(const Graph& graph, const Target& target) {
     const auto parts = static_cast<int>(node.product_format().parts);
     const bool keeps_bytes = parts == 1 && operands[0].dtype() == DType::f32 &&
                              ops::origin_dtype(operands[1]) == DType::i8;
+    // A product of 16-bit floats is no more exact than their rounding.
+    const bool is_rough = is_half(operands[0].dtype()) || widens(base_of(operands[0]));
+    const bool can_decode =
+        !keeps_bytes && operands[0].dtype() != DType::f64 && operands[0].dtype() != DType::f16;
+    if (const auto codes = can_decode ? ops::as_scaled_codes(operands[1], is_rough) : std::nullopt)
+      return std::optional(ops::packed_matmul(operands[0], *codes, target));
     const Value right = keeps_bytes ? ops::as_bytes(operands[1]) : operands[1];
     return std::optional(ops::packed_matmul(operands[0], right, target, parts));
   };

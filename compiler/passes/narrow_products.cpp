@@ -80,7 +80,17 @@ Value attention_of(const Node& node, std::vector<Value> operands, bool may_round
   const DType dtype = narrow[0].dtype();
   const bool narrows = may_round && dtype == narrow[1].dtype() && dtype == narrow[2].dtype() &&
                        can_narrow_attention(node, dtype, target);
-  for (Value& operand : operands) operand = ops::widen(operand);
+  const bool reads_cache = has_few_queries(node, target) && is_half(narrow[1].dtype()) &&
+                           narrow[1].dtype() == narrow[2].dtype();
+  const auto typical_count = [](Value it) {
+    return element_count(it.shape()).evaluate(it.graph().symbols);
+  };
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    // Of a cache, only the part in use is widened.
+    const bool is_part = typical_count(narrow[i]) < typical_count(base_of(narrow[i]));
+    operands[i] = reads_cache && (i == 1 || i == 2) ? narrow[i]
+                                                    : ops::widen(is_part ? narrow[i] : operands[i]);
+  }
   if (narrows) {
     const std::ptrdiff_t count =
         backend_of(target).passes.narrows_any_attention ? std::ssize(narrow) : 3;
@@ -90,6 +100,11 @@ Value attention_of(const Node& node, std::vector<Value> operands, bool may_round
 }
 
 }  // namespace
+
+bool has_few_queries(const Node& attention, const Target& target) {
+  return backend_of(target).passes.has_kernel_for_few_queries && !attention.has("causal") &&
+         provably_at_most(attention.operands[0].size(-2), kMostFewQueries);
+}
 
 bool can_narrow_attention(const Node& attention, DType dtype, const Target& target) {
   // Fewer do not pay for repacking the values.

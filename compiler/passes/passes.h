@@ -68,10 +68,15 @@ Graph vector_products_to_sums(const Graph& graph);
 
 /// Has products read 16-bit floats as they are, and not a widened copy: always the right operand,
 /// and the left one if the target has a fast engine for both. Attention does too, if its result is
-/// rounded anyway or the precision allows.
+/// rounded anyway or the precision allows. With few queries it always reads its keys and values so.
 Graph narrow_products(const Graph& graph, Precision precision, const Target& target);
 /// Whether that would have attention take its queries, keys and values in this dtype.
 bool can_narrow_attention(const Node& attention, DType dtype, const Target& target);
+/// Whether attention gets the target's kernel for few queries.
+bool has_few_queries(const Node& attention, const Target& target);
+
+/// Deals a long context out to several problems, if attention has too few of them for the threads.
+Graph split_attention(const Graph& graph, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
 /// step's result or a copy.

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
@@ -78,7 +79,7 @@ std::optional<Value> rounded_attention(const Node& node, std::vector<Value> oper
 
 Graph round_products(const Graph& graph, const PassOptions& options, const Target& target) {
   // With no more, a product waits for its weights, and only their size matters.
-  constexpr double kFewRows = 8;
+  constexpr std::int64_t kFewRows = 8;
   const std::vector<BindingTime> known = find_binding_times(graph);
   const Engine* const engine = float_engine(target, options.precision);
   const auto is_frozen = [&](Value it) {
@@ -93,7 +94,7 @@ Graph round_products(const Graph& graph, const PassOptions& options, const Targe
       return std::nullopt;
     const Value left = operands[0];
     const Value right = operands[1];
-    const double rows = typical_size(left, left.size(-2));
+    const std::int64_t rows = left.size(-2).evaluate(graph.symbols);
     if (comes_from_f16(right) && faster_than_f32(target, DType::f16)) return std::nullopt;
     if (engine && rows > 1 &&
         converting_pays(node, *engine, is_frozen(node.operands[0]), is_frozen(node.operands[1]))) {
@@ -102,7 +103,7 @@ Graph round_products(const Graph& graph, const PassOptions& options, const Targe
     }
     const bool halves_weights = options.precision >= Precision::bf16 && rows <= kFewRows &&
                                 is_frozen(node.operands[1]) && !widens(base_of(right)) &&
-                                is_large(right);
+                                is_large(right) && !ops::is_decoded(right);
     return halves_weights ? std::optional(left.graph().add(Op::matmul, {left, rounded(right)}))
                           : std::nullopt;
   };

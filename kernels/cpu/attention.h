@@ -69,7 +69,7 @@ class OnlineSoftmax {
 
   TS_INLINE void store_log_sum_exp(T* row) const {
     each_vector(row, 1, [&](int v, T* place) TS_LAMBDA {
-      store(place, totals_[v] == 0 ? splat<T>(0) : peaks_[v] + log(totals_[v]));
+      store(place, Softmax::log_sum_exp(peaks_[v], totals_[v], log(totals_[v])));
     });
   }
 

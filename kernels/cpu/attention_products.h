@@ -5,10 +5,10 @@
 
 namespace ts {
 
-/// Queries, keys and values are of the type `S`, and the arithmetic is in `T`.
-template <class T, class S = T>
+/// Keys and values are of the type `S`, queries of `Q`, and the arithmetic is in `T`.
+template <class T, class S = T, class Q = S>
 struct Attention {
-  Matrix<S> query;
+  Matrix<Q> query;
   Matrix<S> key;
   Matrix<S> value;
   Matrix<T> mask;

@@ -1,5 +1,5 @@
 // Attention for too few queries to fill a vector, as in decoding. The lanes run along the rows of
-// the keys and the values, which must be contiguous, so each is streamed from memory once.
+// the keys and the values, so each is streamed from memory once, or not at all if it is masked.
 #pragma once
 
 #include "kernels/cpu/attention.h"
@@ -18,53 +18,95 @@ TS_INLINE V fold_each(V (&sums)[kLanes]) {
   return sums[0];
 }
 
+template <class T, class Lanes = AllLanes>
+TS_INLINE auto load_along_row(Matrix<T> matrix, i64 row, i64 column, Lanes lanes = {}) {
+  return matrix.column_stride == 1
+             ? load(matrix.at(row, column), lanes)
+             : load_spaced(matrix.at(row, column), matrix.column_stride, lanes);
+}
+
+/// The vectors of keys that the mask leaves to some of a task's queries.
+template <class T, class Pieces>
+class VisibleKeys {
+ public:
+  TS_INLINE VisibleKeys(Matrix<T> mask, Pieces pieces, i64 queries, i64 keys)
+      : mask_(mask), pieces_(pieces), rows_(mask.row_stride == 0 ? 1 : queries), keys_(keys) {
+    for (i64 row = 0; Pieces::kChangesScores && row < rows_; ++row) {
+      i64 key = 0;
+      while (key < keys && are_at_most(kHiding / 2, row, key)) key += kLanes;
+      if (key >= keys) hiding_ = kNoScore<T>;
+    }
+  }
+
+  /// The first from `key` on that is visible, or that is not. If there is none, it is `end`.
+  TS_INLINE i64 find(bool visible, i64 key, i64 end) const {
+    if constexpr (!Pieces::kChangesScores) return visible ? index::min(key, end) : end;
+    for (; key < end; key += kLanes) {
+      i64 row = 0;
+      while (row < rows_ && are_at_most(hiding_, row, key)) ++row;
+      if ((row < rows_) == visible) return key;
+    }
+    return end;
+  }
+
+ private:
+  /// Models also hide keys with the lowest float. That works only beside a key that is not hidden.
+  static constexpr T kHiding = -1e30;
+
+  TS_INLINE bool are_at_most(T limit, i64 row, i64 key) const {
+    if constexpr (Pieces::kChangesScores) {
+      const auto holds = [&](auto lanes) TS_LAMBDA {
+        const Vec<T> bias = pieces_.score(splat<T>(0), load_along_row(mask_, row, key, lanes));
+        return all(as_mask(bias <= limit) | ~lanes.mask());
+      };
+      return key + kLanes <= keys_ ? holds(AllLanes{}) : holds(first_lanes(keys_ - key));
+    }
+    return false;
+  }
+
+  Matrix<T> mask_;
+  Pieces pieces_;
+  i64 rows_;
+  i64 keys_;
+  T hiding_ = kHiding;
+};
+
 /// The scores of a vector's worth of keys. Those after `last` repeat it.
-template <bool Tail, class T>
-TS_INLINE Vec<T> score_keys(const T* query, Matrix<T> keys, i64 last, i64 width) {
+template <bool Tail, class T, class S>
+TS_INLINE Vec<T> score_keys(const T* query, Matrix<S> keys, i64 last, i64 width) {
   Vec<T> sums[kLanes] = {};
   for_vectors<Tail ? kAnyTail : 0>(0, width, [&](i64 at, auto lanes) TS_LAMBDA {
     const Vec<T> part = load(query + at);
 #pragma unroll
-    for (int key = 0; key < kLanes; ++key) {
-      sums[key] += part * load(keys.at(index::min(i64{key}, last), at), lanes);
-    }
+    for (int key = 0; key < kLanes; ++key)
+      sums[key] += part * load_along_row(keys, index::min(i64{key}, last), at, lanes);
   });
   return fold_each<kLanes / 2>(sums);
 }
 
-/// The scores of query number `row` for a block of keys. The first query of a task fetches the
-/// block's values meanwhile, and the last one the next block's keys.
-template <bool Tail, class T, class Pieces>
-TS_INLINE void score_block(const Attention<T>& in, Pieces pieces, const T* query, i64 row,
-                           i64 first_key, i64 keys, bool is_first, bool is_last, T* scores) {
-  for_vectors<kAnyTail>(first_key, first_key + keys, [&](i64 key, auto lanes) TS_LAMBDA {
-    const i64 last = lanes.kAll ? kLanes - 1 : in.keys - 1 - key;
-    if (is_first) prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
-    if (is_last) prefetch_rows(in.key.from(key + keys, 0), last + 1, in.key_width);
-    Vec<T> score = score_keys<Tail>(query, in.key.from(key, 0), last, in.key_width);
-    if constexpr (Pieces::kChangesScores)
-      score = pieces.score(score, load(in.mask.at(row, key), lanes));
-    store(scores + key - first_key, select(lanes.mask(), score, splat(kNoScore<T>)));
-  });
-}
-
-/// output = output * decay + weights values, for `Vectors` vectors of columns.
-template <int Vectors, bool Tail, class T>
-TS_INLINE void add_values(const T* weights, Matrix<T> values, i64 keys, i64 columns, Vec<T> decay,
-                          T* output) {
-  Vec<T> sums[Vectors];
+/// Adds the values, by each query's weights, to `Vectors` vectors of its output. The keys that come
+/// next are fetched meanwhile.
+template <int Rows, int Vectors, bool Tail, class T, class S, class Fetch>
+TS_INLINE void add_values(Matrix<T> weights, Matrix<S> values, i64 keys, i64 columns,
+                          const Vec<T> (&decays)[Rows], T* output, i64 stride, Fetch fetch_key) {
+  Vec<T> sums[Rows * Vectors];
+  const auto place = [&](int i)
+                         TS_LAMBDA { return output + i / Vectors * stride + i % Vectors * kLanes; };
 #pragma unroll
-  for (int v = 0; v < Vectors; ++v) sums[v] = load(output + v * i64{kLanes}) * decay;
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = load(place(i)) * decays[i / Vectors];
   for (i64 key = 0; key < keys; ++key) {
+    fetch_key(key);
 #pragma unroll
     for (int v = 0; v < Vectors; ++v) {
-      const T* place = values.at(key, v * i64{kLanes});
-      sums[v] +=
-          weights[key] * (Tail ? load(place, first_lanes(columns - v * i64{kLanes})) : load(place));
+      const i64 at = v * i64{kLanes};
+      const Vec<T> value = Tail ? load_along_row(values, key, at, first_lanes(columns - at))
+                                : load_along_row(values, key, at);
+#pragma unroll
+      for (int row = 0; row < Rows; ++row) sums[row * Vectors + v] += *weights.at(row, key) * value;
     }
   }
 #pragma unroll
-  for (int v = 0; v < Vectors; ++v) store(output + v * i64{kLanes}, sums[v]);
+  for (int i = 0; i < Rows * Vectors; ++i) store(place(i), sums[i]);
 }
 
 /// Turns one query's scores into weights, and gives the factor for what it has summed so far.
@@ -88,7 +130,7 @@ TS_INLINE Vec<T> weigh(T* scores, i64 keys, Vec<T>& peak, Vec<T>& total) {
 /// One thread's memory. The emitter lays it out, and pads each row to whole vectors.
 template <class T>
 struct FewQueriesScratch {
-  T* scores;  ///< Of one query, for a block of keys.
+  T* scores;  ///< Of each query, for a block of keys.
   T* queries;
   i64 query_stride;
   T* output;
@@ -96,37 +138,58 @@ struct FewQueriesScratch {
 };
 
 /// Computes `Rows` queries. `Tail` says whether a width may leave vectors partly filled.
-template <int Rows, int Vectors, bool Tail, class Softmax, class T, class Pieces, class Epilogue>
-TS_INLINE void few_queries(const Attention<T>& in, Pieces pieces, i64 block_keys, i64 task,
+template <int Rows, int Vectors, bool Tail, class Softmax, class T, class S, class Pieces,
+          class Epilogue>
+TS_INLINE void few_queries(const Attention<T, S, T>& in, Pieces pieces, i64 block_keys, i64 task,
                            FewQueriesScratch<T> scratch, Epilogue epilogue) {
   static_assert(!Pieces::kLimitsKeys);
   constexpr i64 kChunk = Vectors * i64{kLanes};
   const i64 first_query = task * Rows;
   const i64 count = index::min(i64{Rows}, in.queries - first_query);
   const auto [scores, queries, query_stride, output, stride] = scratch;
-  Vec<T> peaks[Rows];
-  Vec<T> totals[Rows];
+  const Matrix<T> mask = in.mask.from(first_query, 0);
+  const VisibleKeys<T, Pieces> visible(mask, pieces, count, in.keys);
+  i64 first = visible.find(true, 0, in.keys);
+  prefetch_rows(in.key.from(first, 0), index::min(block_keys, in.keys - first), in.key_width);
 
+  Vec<T> peaks[Rows];
+  Vec<T> totals[Rows] = {};
+  Vec<T> decays[Rows] = {};
+  for (Vec<T>& peak : peaks) peak = kNoScore<T>;
   pack(in.query.from(first_query, 0), count, in.key_width, queries, query_stride);
   for (i64 i = 0; i < count * query_stride; i += kLanes)
     store(queries + i, load(queries + i) * in.scale);
-  for (i64 i = 0; i < count * stride; i += kLanes) store(output + i, splat<T>(0));
-  for (i64 row = 0; row < count; ++row) {
-    peaks[row] = kNoScore<T>;
-    totals[row] = 0;
-  }
+  for (i64 i = 0; i < Rows * stride; i += kLanes) store(output + i, splat<T>(0));
+  for (i64 i = count * block_keys; i < Rows * block_keys; i += kLanes)
+    store(scores + i, splat<T>(0));
 
-  for (i64 first_key = 0; first_key < in.keys; first_key += block_keys) {
-    const i64 keys = index::min(block_keys, in.keys - first_key);
-    for (i64 row = 0; row < count; ++row) {
-      score_block<Tail>(in, pieces, queries + row * query_stride, first_query + row, first_key,
-                        keys, row == 0, row == count - 1, scores);
-      const Vec<T> decay = weigh(scores, keys, peaks[row], totals[row]);
-      for (i64 column = 0; column < in.value_width; column += kChunk) {
-        add_values<Vectors, Tail>(scores, in.value.from(first_key, column), keys,
-                                  in.value_width - column, decay, output + row * stride + column);
+  while (first < in.keys) {
+    const i64 end = visible.find(false, first + kLanes, index::min(first + block_keys, in.keys));
+    for_vectors<kAnyTail>(first, end, [&](i64 key, auto lanes) TS_LAMBDA {
+      const i64 last = lanes.kAll ? kLanes - 1 : end - 1 - key;
+      prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
+      for (i64 row = 0; row < count; ++row) {
+        Vec<T> score =
+            score_keys<Tail>(queries + row * query_stride, in.key.from(key, 0), last, in.key_width);
+        if constexpr (Pieces::kChangesScores)
+          score = pieces.score(score, load_along_row(mask, row, key, lanes));
+        store(scores + row * block_keys + key - first,
+              select(lanes.mask(), score, splat(kNoScore<T>)));
       }
+    });
+    for (i64 row = 0; row < count; ++row)
+      decays[row] = weigh(scores + row * block_keys, end - first, peaks[row], totals[row]);
+    const i64 next = visible.find(true, end, in.keys);
+    for (i64 column = 0; column < in.value_width; column += kChunk) {
+      const auto fetch_key = [&](i64 key) TS_LAMBDA {
+        if (column == 0 && next + key < in.keys)
+          prefetch_rows(in.key.from(next + key, 0), 1, in.key_width);
+      };
+      add_values<Rows, Vectors, Tail>(
+          Matrix<T>{scores, block_keys, 1}, in.value.from(first, column), end - first,
+          in.value_width - column, decays, output + column, stride, fetch_key);
     }
+    first = next;
   }
 
   for (i64 row = 0; row < count; ++row) {
@@ -135,7 +198,7 @@ TS_INLINE void few_queries(const Attention<T>& in, Pieces pieces, i64 block_keys
     for (i64 i = 0; i < stride; i += kLanes)
       store(result + i, load(result + i) * Softmax::inverse(total));
     if constexpr (Softmax::kLse)
-      result[in.value_width] = total[0] == 0 ? 0 : (peaks[row] + log(total))[0];
+      result[in.value_width] = Softmax::log_sum_exp(peaks[row], total, log(total))[0];
   }
   epilogue(
       Tile<T>{output, stride, first_query, first_query + count, 0, in.value_width + Softmax::kLse});

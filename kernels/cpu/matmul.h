@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/left.h"
-#include "kernels/cpu/nibbles.h"
+#include "kernels/cpu/scaled_codes.h"
 #include "kernels/cpu/tile.h"
 
 namespace ts {
@@ -33,8 +33,10 @@ struct MatmulScratch {
 };
 
 /// How a product gets at its operands.
-template <i64 PackedWidth, bool PacksLeft, int Lines, int LastVectors>
+template <i64 PackedWidth, bool PacksLeft, int Lines, int LastVectors, class Encoding = Absent>
 struct OperandAccess {
+  /// How the panels encode groups of weights, if they do.
+  using Codes = Encoding;
   /// If it is not 0, b is already laid out in panels of this width.
   static constexpr i64 kPackedWidth = PackedWidth;
   static constexpr bool kPacksLeft = PacksLeft;
@@ -50,8 +52,7 @@ struct Panels {
   using Engine = typename Shape::Engine;
   static constexpr bool kIsPacked = Access::kPackedWidth != 0;
   static constexpr i64 kStride = kIsPacked ? Access::kPackedWidth : Shape::kWidth;
-  /// Packed weights of u8 are groups of nibbles.
-  static constexpr bool kHasNibbles = __is_same(B, u8);
+  using Codes = typename Access::Codes;
   using Lane = typename Engine::template Lane<B>;
 
   const Product<A, B>& product;
@@ -59,7 +60,7 @@ struct Panels {
 
   /// Of that many elements of b.
   TS_INLINE static constexpr i64 bytes(i64 count) {
-    if constexpr (kHasNibbles) return count / kGroup * kGroupBytes;
+    if constexpr (kIsPresent<Codes>) return count / kGroup * Codes::kGroupBytes;
     return count * i64{kIsPacked ? sizeof(Lane) / Engine::kTerms : sizeof(B)};
   }
 
@@ -71,13 +72,14 @@ struct Panels {
   }
 
   TS_INLINE auto get(i64 k, i64 depth, i64 column, i64 columns) const {
-    if constexpr (kHasNibbles) {
-      const NibbleStrip<Engine, Lane, kStride> nibbles{start(k, column)};
-      if constexpr (Shape::kUnroll == kGroup && !HasTiles<Engine>) {
-        return nibbles;
+    if constexpr (kIsPresent<Codes>) {
+      using Decoded = typename Engine::template Lane<T>;
+      const typename Codes::template Strip<Engine, Decoded, kStride> codes{start(k, column)};
+      if constexpr (Codes::kStayInRegisters) {
+        return codes;
       } else {
-        nibbles.decode(depth, reinterpret_cast<Lane*>(buffer));
-        return strip(reinterpret_cast<const Lane*>(buffer), depth);
+        codes.decode(depth, reinterpret_cast<Decoded*>(buffer));
+        return strip(reinterpret_cast<const Decoded*>(buffer), depth);
       }
     } else if constexpr (kIsPacked) {
       return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);

@@ -98,14 +98,18 @@ struct Format<f16> {
   TS_INLINE static Vec<u16> encode(Vec<f32> v) { return reinterpret<u16>(convert<_Float16>(v)); }
 };
 
+/// In the high half of each lane. A NaN with a full payload does not survive it.
+TS_INLINE Vec<u32> nearest_bf16(Vec<f32> v) {
+  const Vec<u32> bits = reinterpret<u32>(v);
+  return bits + 0x7FFF + ((bits >> 16) & 1);
+}
+
 template <>
 struct Format<bf16> {
   using Stored = u16;
   TS_INLINE static Vec<f32> decode(Vec<u16> v) { return reinterpret<f32>(convert<u32>(v) << 16); }
   TS_INLINE static Vec<u16> encode(Vec<f32> v) {
-    const Vec<u32> bits = reinterpret<u32>(v);
-    const Vec<u32> nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
-    return convert<u16>(select(as_mask(v != v), splat<u32>(0x7FC0), nearest_even));
+    return convert<u16>(select(as_mask(v != v), splat<u32>(0x7FC0), nearest_bf16(v) >> 16));
   }
 };
 

@@ -59,4 +59,12 @@ struct NibbleStrip {
   }
 };
 
+template <bool StayInRegisters>
+struct Nibbles {
+  static constexpr i64 kGroupBytes = ts::kGroupBytes;
+  static constexpr bool kStayInRegisters = StayInRegisters;
+  template <class Engine, class Lane, i64 Width>
+  using Strip = NibbleStrip<Engine, Lane, Width>;
+};
+
 }  // namespace ts

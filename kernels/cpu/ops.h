@@ -95,6 +95,8 @@ TS_INLINE Vec<i64> ordinal(Vec<T> x) {
   return wide != wide ? splat<i64>(__LONG_LONG_MAX__) : (wide < 0 ? -magnitude : magnitude);
 }
 
+TS_INLINE Vec<i32> bits_of(Vec<f32> x) { return reinterpret<i32>(x); }
+
 /// The low half of each number is its first word.
 TS_INLINE Vec<i64> threefry(Vec<i64> key, Vec<i64> counter) {
   Vec<u32> low = convert<u32>(counter);

@@ -159,7 +159,7 @@ class FlashAttention {
       factors[r] = IsPartial ? 1 : Softmax::inverse(softmax.total);
       const int row = first_row(r / 2) + Sums::row_of(r % 2 * 2);
       if (lane_in_group() != 0 || !(IsPartial || Softmax::kLse)) continue;
-      Out::at(row, ValueWidth) = IsPartial ? softmax.peak : softmax.log_sum_exp();
+      Out::at(row, ValueWidth) = IsPartial ? softmax.peak : softmax.template log_sum_exp<Softmax>();
       if (IsPartial) Out::at(row, ValueWidth + 1) = softmax.total;
     }
     each_element<kAcross>([&](int i, int j, int e) {

@@ -149,6 +149,8 @@ TS_INLINE i64 ordinal(f64 x) {
   return x != x ? i64(~u64{0} >> 1) : (x < 0 ? -magnitude : magnitude);
 }
 
+TS_INLINE i32 bits_of(f32 x) { return same_bits<i32>(x); }
+
 TS_INLINE i64 threefry(i64 key, i64 counter) {
   auto low = u32(counter);
   auto high = u32(counter >> 32);

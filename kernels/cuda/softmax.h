@@ -57,7 +57,10 @@ struct OnlineSoftmax {
   TS_INLINE T weight_of(T score) const {
     return exp_of_negative(score - (peak == -infinity() ? T(0) : peak));
   }
-  TS_INLINE T log_sum_exp() const { return total == 0 ? T(0) : peak + ::log(total); }
+  template <class Softmax>
+  TS_INLINE T log_sum_exp() const {
+    return Softmax::log_sum_exp(peak, total, T(::log(total)));
+  }
 };
 
 /// Combines one value from each of `Lanes` neighbours.
@@ -111,7 +114,7 @@ TS_INLINE void attention_by_rows(const Attention<T, Operands...>& in, Index row,
     const Index column = left + j * kWarp + lane;
     Pack<T, 1> result;
     result.at[0] = column < in.value.columns ? sums[j] * Softmax::inverse(softmax.total)
-                                             : softmax.log_sum_exp();
+                                             : softmax.template log_sum_exp<Softmax>();
     if (column < in.value.columns + (Softmax::kLse ? 1 : 0)) epilogue(row, column, result);
   }
 }
@@ -130,7 +133,8 @@ TS_INLINE Pack<f32, 1> merge_splits(const f32* row, i64 apart, Index width, Inde
     sum = sum * decay + weight * row[column];
   }
   Pack<f32, 1> result;
-  result.at[0] = column < width ? sum * Softmax::inverse(softmax.total) : softmax.log_sum_exp();
+  result.at[0] = column < width ? sum * Softmax::inverse(softmax.total)
+                                : softmax.template log_sum_exp<Softmax>();
   return result;
 }
 

@@ -8,24 +8,6 @@
 namespace tilestitch::quantization {
 namespace {
 
-/// The sums of a kernel's rotation, in its order. A graph's own `hadamard` would be compiled as a
-/// product, which rounds otherwise, and so gives other codes than the option `precision` does.
-std::optional<Value> as_butterflies(const Node& node, const std::vector<Value>& operands) {
-  if (node.op != Op::hadamard) return std::nullopt;
-  const auto signs = [&](const Sizes& shape, const std::vector<float>& values) {
-    return ops::constant(operands[0].graph(), Tensor::from(shape, values));
-  };
-  std::vector<float> flips(ir::kHadamardBlock);
-  for (std::size_t i = 0; i < flips.size(); ++i) flips[i] = ir::hadamard_sign(i, 0);
-  Value x =
-      ops::reshape(operands[0], {-1, ir::kHadamardBlock}) * signs({ir::kHadamardBlock}, flips);
-  for (std::int64_t distance = 1; distance < ir::kHadamardBlock; distance *= 2) {
-    const Value pairs = ops::reshape(x, {-1, 2, distance});
-    x = ops::slice(pairs, 1, 0, 1) + ops::slice(pairs, 1, 1, 1) * signs({2, 1}, {1, -1});
-  }
-  return ops::reshape(x, node.type().shape);
-}
-
 /// Takes x as [outer, second, third].
 Value with_axes_swapped(Value x, const Sym& second, const Sym& third, const Shape& shape) {
   if (second != 1 && third != 1) x = ops::transpose(ops::reshape(x, {-1, second, third}), 1, 2);
@@ -70,7 +52,6 @@ Stored store(const Layer& layer, Precision wanted, Jit& jit, const Hessian* hess
   const auto [codes, scales] =
       feeds_back ? ops::before_rounding(rows) : ops::quantize_weights(rows, precision);
   draft.graph.outputs = {codes, scales};
-  draft.graph = ir::rewrite(draft.graph, as_butterflies);
   const std::vector<Tensor> made = jit.run(draft, {layer.weights});
   const auto rounded =
       feeds_back ? round_with_feedback(made[0], *hessian, jit.settings().threads) : made[0];

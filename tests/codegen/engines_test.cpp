@@ -66,6 +66,31 @@ TEST_CASE("each engine's integer products are exact, over the integers' whole ra
   }
 }
 
+TEST_CASE("an engine's plain vector code is exact too") {
+  const Target target = find_target(find_target("x86-64").runs_here ? "x86-64" : "armv8-a");
+  Graph graph;
+  for (const DType left : {DType::u8, DType::i16}) {
+    graph.outputs.push_back(ops::packed_matmul(scrambled(graph, {7, 68}, left),
+                                               scrambled(graph, {68, 37}, DType::i8), target));
+  }
+  check_with_configs(graph, target, at_random(1), {{}}, 0);
+}
+
+TEST_CASE("products decode codes with a scale for each group") {
+  unsigned seed = 0;
+  for (const Target& target : {find_target("host"), with_amx(), runnable_targets().back()}) {
+    Graph graph;
+    graph.symbols = heights()[0];
+    for (const auto& [bits, left] : {std::pair(4, DType::bf16), std::pair(8, DType::f32)}) {
+      const ops::ScaledCodes weights{scrambled(graph, {160, 70}, DType::i32), bits,
+                                     input(graph, {5, 70}), input(graph, {5, 70})};
+      graph.outputs.push_back(
+          ops::packed_matmul(input(graph, {Sym::symbol("n"), 160}, left), weights, target));
+    }
+    check_with_configs(graph, target, at_random(++seed), {heights()[1], heights()[2]}, 1e-3);
+  }
+}
+
 TEST_CASE("the extremes of bytes do not saturate a product") {
   for (const Target& target : targets_with_int8()) {
     Graph graph;

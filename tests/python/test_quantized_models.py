@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from itertools import product
 
 import pytest
 import torch
@@ -236,14 +237,14 @@ CONFIGS = {
 
 def quantized_linear(config, dtype=torch.float32):
     """Its columns fill some of PyTorch's blocks of int4 weights, and a part of one."""
-    model = nn.Sequential(nn.Linear(256, 208, dtype=dtype))
+    model = nn.Sequential(nn.Linear(1024, 528, dtype=dtype))
     ao.quantize_(model, CONFIGS[config])
-    return model, 256 * 208
+    return model, 1024 * 528
 
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_torchao_compiles_and_exports(config, tmp_path):
-    (model, count), x = quantized_linear(config), torch.randn(9, 256)
+    (model, count), x = quantized_linear(config), torch.randn(9, 1024)
     saved, size = loaded(model, x, tmp_path)
     assert size < count * (1 if config == "int4" else 1.5)
     for run in compiled(model), saved:
@@ -251,19 +252,22 @@ def test_torchao_compiles_and_exports(config, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("config", "rows"), [("int8", 5), ("intx by rows", 5), ("intx by groups", 1), ("int4", 1)]
+    ("config", "rows"),
+    [("int8", 5), ("intx by rows", 5), *product(["intx by groups", "int4"], [1, 5])],
 )
 def test_frozen_weights_stay_small(config, rows):
-    (model, count), x = quantized_linear(config), torch.randn(rows, 256)
+    (model, count), x = quantized_linear(config), torch.randn(rows, 1024)
     fast = compiled(model, freeze=True)
     assert_close(fast(x), model(x))
     assert bytes_moved(fast, x) < count * (1 if config == "int4" else 1.75)
 
 
-@pytest.mark.parametrize(("config", "rows"), [("int8", 3), ("intx by groups", 1), ("int4", 1)])
+@pytest.mark.parametrize(
+    ("config", "rows"), [("int8", 3), ("int8", 9), *product(["intx by groups", "int4"], [1, 9])]
+)
 def test_so_do_those_of_a_model_in_bf16(config, rows):
     model, count = quantized_linear(config, torch.bfloat16)
-    fast, x = compiled(model, freeze=True), torch.randn(rows, 256, dtype=torch.bfloat16)
+    fast, x = compiled(model, freeze=True), torch.randn(rows, 1024, dtype=torch.bfloat16)
     expected = model(x).float()
     assert (fast(x) - expected).norm() < expected.norm() * torch.finfo(torch.bfloat16).eps
     assert bytes_moved(fast, x) < count * 1.5
