@@ -47,7 +47,8 @@ sharding::Request request_for(const ir::Graph& graph, const Sizes& mesh,
          arguments, graph.outputs.size(), inputs.size(), outputs.size());
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    const Placements placements = choose(outputs, i, output_name(i));
+    Placements placements = choose(outputs, i, output_name(graph, i));
+    if (placements.empty()) placements = placements_named(named, numbered_output(i));
     request.outputs.push_back(placements.empty() ? std::nullopt : std::optional(placements));
   }
   return request;
@@ -66,7 +67,8 @@ void expect_each_matches(const NamedPlacements& named, const std::vector<ir::Ent
   std::vector<std::string> names;
   for (const auto& [name, graph] : entries) {
     for (const ir::Value& input : graph.inputs()) names.push_back(name_of(input));
-    for (std::size_t i = 0; i < graph.outputs.size(); ++i) names.push_back(output_name(i));
+    for (std::size_t i = 0; i < graph.outputs.size(); ++i) 
+ names.insert(names.end(), {output_name(graph, i), numbered_output(i)});
   }
   expect_each_matches(named, names);
 }

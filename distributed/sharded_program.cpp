@@ -134,6 +134,10 @@ std::vector<Port> ShardedProgram::inputs() const {
   return input_ports(loaded_->entry(entry_).graph);
 }
 
+std::vector<Port> ShardedProgram::outputs() const {
+  return output_ports(loaded_->entry(entry_).graph);
+}
+
 const Mesh& ShardedProgram::mesh() const { return loaded_->mesh(); }
 
 ShardedState ShardedProgram::new_state() const {
@@ -144,6 +148,13 @@ std::vector<ShardedTensor> ShardedProgram::run(const std::vector<AnyTensor>& inp
                                                const ShardedState& state) const {
   return ShardedCall(mesh(), ShardedCall::Kind::collective, loaded_->timeout()).run([&] {
     return loaded_->run(loaded_->entry(entry_), inputs, state);
+  });
+}
+
+std::map<std::string, ShardedTensor> ShardedProgram::run_named(
+    const std::map<std::string, AnyTensor>& inputs, const ShardedState& state) const {
+  return ShardedCall(mesh(), ShardedCall::Kind::collective, loaded_->timeout()).run([&] {
+    return run_by_name(*this, inputs, state);
   });
 }
 

@@ -16,7 +16,28 @@ Port port_of(std::string name, ir::Value value, bool is_written) {
 
 }  // namespace
 
-std::string output_name(std::size_t position) { return fmt::format("output_{}", position); }
+std::string numbered_output(std::size_t position) { return fmt::format("output_{}", position); }
+
+std::string output_name(const ir::Graph& graph, std::size_t position) {
+  const ir::Value output = graph.outputs[position];
+  return is_named_output(output) ? output.node->get<std::string>("name")
+                                 : numbered_output(position);
+}
+
+ir::Value named_output(ir::Value value, const std::string& name) {
+  return value.graph().add(ir::Op::copy, {value},
+                           {{"name", name}, {"strides", contiguous_strides(value.shape())}});
+}
+
+bool is_named_output(ir::Value value) {
+  return value.op() == ir::Op::copy && value.node->has("name");
+}
+
+std::vector<std::string> names_of(const std::vector<Port>& ports) {
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &Port::name);
+  return names;
+}
 
 std::vector<Port> input_ports(const ir::Graph& graph) {
   std::vector<Port> ports;
@@ -30,7 +51,7 @@ std::vector<Port> output_ports(const ir::Graph& graph) {
   std::vector<Port> ports;
   ports.reserve(graph.outputs.size());
   for (const ir::Value& it : graph.outputs)
-    ports.push_back(port_of(output_name(ports.size()), it, true));
+    ports.push_back(port_of(output_name(graph, ports.size()), it, true));
   return ports;
 }
 

@@ -28,6 +28,11 @@ std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs, const State&
   return loaded_->entry(entry_).run(inputs, state, outputs);
 }
 
+std::map<std::string, Tensor> Program::run_named(const std::map<std::string, Tensor>& inputs,
+                                                 const State& state) const {
+  return run_by_name(*this, inputs, state);
+}
+
 void Program::preload() const {
   for (const EntryPoint& it : loaded_->entries()) it.preload();
 }

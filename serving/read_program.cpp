@@ -3,6 +3,7 @@
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
 #include "runtime/strided.h"
+#include "serving/ports.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
 
@@ -44,8 +45,16 @@ ir::Graph as_loaded(const ir::Graph& saved) {
     }
     if (role_of(node->value()) != Role::weight) node->attributes.erase("weight");
   }
+  std::set<std::string> names;
   for (ir::Value& output : graph.outputs) {
-    output = ops::copy(output, contiguous_strides(output.shape()));
+    const std::string name = output_name(graph, names.size());
+    if (!names.insert(name).second) fail("two results have the name '{}'", name);
+    const Shape strides = contiguous_strides(output.shape());
+    if (!is_named_output(output)) {
+      output = ops::copy(output, strides);
+    } else if (output.node->get<Shape>("strides") != strides) {
+      output = named_output(output, name);
+    }
   }
   return graph;
 }

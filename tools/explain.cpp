@@ -2,6 +2,7 @@
 #include "compiler/ir/rewriter.h"
 #include "driver/compilation.h"
 #include "serving/loaded_program.h"
+#include "serving/ports.h"
 #include "serving/program_file.h"
 #include "tools/commands.h"
 #include "tools/dims.h"
@@ -39,7 +40,11 @@ void explain(const EntryArguments& which, const MeshArguments& mesh, const std::
     if (role_of(it) == Role::argument)
       fmt::print(console, "takes {}: {}\n", visible(name_of(it)), it.type());
   }
-  for (const ir::Value& it : graph.outputs) fmt::print(console, "returns {}\n", it.type());
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
+    const bool is_named = is_named_output(entry.graph.outputs[i]);
+    fmt::print(console, "returns {}{}\n", is_named ? visible(output_name(entry.graph, i)) + ": " : "",
+               graph.outputs[i].type());
+  }
   Report report = report_on(compilation.module());
   report.breaks = ir::breaks_of(graph);
   report.collectives = first_rank.messages;

@@ -43,7 +43,7 @@ class Drawing {
     }
     add_steps(0, producers);
     for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
-      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {output_name(i)}), producers);
+      connect(plan, {plan.outputs[i]}, add_node("shape=oval", {output_name(graph, i)}), producers);
     }
   }
 

@@ -22,11 +22,11 @@ constexpr int kDefaultRepeat = 9;
 std::string benchmark_name(const EntryArguments& which, const EntryPoint& entry,
                            const std::vector<Tensor>& inputs, const Settings& settings) {
   return fmt::format(
-      "{}/{}/{}/{},threads={},tune={}{}{}{}{}", std::filesystem::path(which.path).stem().string(),
+      "{}/{}/{}/{},threads={},tune={}{}{}{}{}{}", std::filesystem::path(which.path).stem().string(),
       entry.name(), join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
       settings.tune, settings.freeze ? "" : ",unfrozen",
       settings.precision == Precision::full ? "" : "," + to_string(settings.precision),
-      settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
+      settings.skip_padding ? ",skip_padding" : "", settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
 }
 
 std::string first_elements(const Tensor& tensor) {
@@ -59,10 +59,13 @@ void expect_nothing_overwritten(const EntryArguments& which, const RunArguments&
     expect_distinct_files({trace, json}, {{"an input", parse_input(it).path}});
 }
 
-void write_outputs(const std::string& path, const std::vector<Tensor>& outputs) {
+void write_outputs(const std::string& path, const ir::Graph& graph, const std::vector<Tensor>& outputs) {
   if (path.ends_with(".npy")) return formats::write_npy(path, outputs.front());
   formats::NamedTensors named;
-  for (const Tensor& it : outputs) named.emplace(output_name(named.size()), it);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    named[output_name(graph, i)] = outputs[i];
+    named.emplace(numbered_output(i), outputs[i]);
+  }
   AtomicFile file(path);
   formats::write_safetensors(file, named);
   file.publish();
@@ -79,11 +82,11 @@ void run(const EntryArguments& which, const RunArguments& arguments, const Optio
   const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, which.dims);
   const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});
   const double first = since_start.seconds();
-  if (!arguments.output.empty()) write_outputs(arguments.output, outputs);
+  if (!arguments.output.empty()) write_outputs(arguments.output, entry.graph(), outputs);
 
   std::FILE* console = stream_for_messages({arguments.output, arguments.trace, arguments.json});
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    fmt::print(console, "{}: {}{}\n", output_name(i), describe(outputs[i]),
+    fmt::print(console, "{}: {}{}\n", visible(output_name(entry.graph(), i)), describe(outputs[i]),
                first_elements(outputs[i]));
   }
   fmt::print(console, "first result after {:.1f} ms, with {} kernel(s) compiled\n", 1e3 * first,

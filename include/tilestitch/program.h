@@ -44,6 +44,9 @@ class Program {
   /// `outputs` if there are any, and otherwise to new row-major tensors.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const State& state = {},
                           const std::vector<Tensor>& outputs = {}) const;
+  /// The same, with the names that inputs() and outputs() give.
+  std::map<std::string, Tensor> run_named(const std::map<std::string, Tensor>& inputs,
+                                          const State& state = {}) const;
 
   template <std::same_as<Tensor>... Inputs>
   std::vector<Tensor> operator()(const Inputs&... inputs) const {

@@ -28,7 +28,7 @@ using NamedPlacements = std::vector<std::pair<std::string, Placements>>;
 struct Distribution {
   std::vector<Placements> inputs{};
   std::vector<Placements> outputs{};
-  /// Of weights and state. In a saved program also of its arguments, and of "output_0" and so on.
+  /// Of weights and state. In a saved program also of its arguments and its results.
   NamedPlacements named{};
   /// Whether an output may be left unreduced.
   bool allow_partial = false;
@@ -118,10 +118,13 @@ class ShardedProgram {
  public:
   ShardedProgram entry(const std::string& name) const;
   std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
   const Mesh& mesh() const;
   ShardedState new_state() const;
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs,
                                  const ShardedState& state = {}) const;
+  std::map<std::string, ShardedTensor> run_named(const std::map<std::string, AnyTensor>& inputs,
+                                                 const ShardedState& state = {}) const;
   std::string explain() const;
 
  private:

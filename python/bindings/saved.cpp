@@ -12,6 +12,7 @@
 #include "runtime/cuda/gpu.h"
 #include "runtime/strided.h"
 #include "serving/loaded_program.h"
+#include "serving/ports.h"
 #include "serving/program_file.h"
 #include "tilestitch/program.h"
 
@@ -130,6 +131,8 @@ void bind_saved(nb::module_& module) {
           nb::call_guard<WithoutGil>())
       .def("run", run_saved);
   module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
+  module.def("in_order", in_order<nb::object>);
+  module.def("named_output", named_output);
   module.def("save", save_entries);
   module.def("parts_of_array", parts_of);
   module.def("array_from_parts", array_from);

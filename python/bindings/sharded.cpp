@@ -18,6 +18,7 @@
 #include "python/bindings/tensors.h"
 #include "runtime/comm/shared_memory.h"
 #include "runtime/cuda/gpu.h"
+#include "serving/ports.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -226,6 +227,8 @@ void bind_programs(nb::module_& module) {
       });
   nb::class_<ShardedProgram>(module, "ShardedProgram")
       .def("entry", &ShardedProgram::entry)
+      .def("input_names", [](const ShardedProgram& it) { return names_of(it.inputs()); })
+      .def("output_names", [](const ShardedProgram& it) { return names_of(it.outputs()); })
       .def("new_state", &ShardedProgram::new_state)
       .def("explain", &ShardedProgram::explain, Unlocked())
       .def("run",

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from tilestitch import _core
@@ -10,6 +11,7 @@ from tilestitch._arrays import as_array, option_texts
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import Placements, to_text
 from tilestitch._program_source import ProgramSource
+from tilestitch._results import OutputTypes, Results
 
 Path = str | os.PathLike[str]
 
@@ -64,19 +66,30 @@ class Program:
         return self
 
     def __call__(
-        self, *arrays: Any, state: Mapping[str, Any] | None = None, out: Sequence[Any] = ()
-    ) -> tuple[Any, ...]:
+        self, *arrays: Any, state: Any = None, out: Any = (), **named: Any
+    ) -> Results:
         """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``.
 
-        For arrays on a GPU it returns arrays there, which offer DLPack.
+        Inputs are given in order or by name, and results are found either way. For arrays on a GPU
+        it returns arrays there, which offer DLPack.
         """
+        inputs, outputs = self._names
+        if "state" in inputs and not isinstance(state, Mapping | None):
+            named["state"], state = state, None
+        if "out" in inputs and not isinstance(out, list | tuple):
+            named["out"], out = out, ()
+        given = _core.in_order(inputs, arrays, named) if named else arrays
         if not isinstance(out, list | tuple):
             raise _core.UserError("'out' must be a tuple, with an array for each output")
         if state is not None and not isinstance(state, Mapping):
             raise _core.UserError("'state' must be a dict, such as new_state() makes")
         held = {name: as_array(it) for name, it in (state or {}).items()}
-        results = self._loaded.run([*map(as_array, arrays)], held, [*map(as_array, out)])
-        return tuple(out or results)
+        results = self._loaded.run([*map(as_array, given)], held, [*map(as_array, out)])
+        return Results(out or results, outputs)
+
+    @cached_property
+    def _names(self) -> tuple[list[str], list[str]]:
+        return list(self.inputs), list(self.outputs)
 
     @property
     def entries(self) -> list[str]:
@@ -94,7 +107,7 @@ class Program:
 
     @property
     def outputs(self) -> dict[str, str]:
-        return dict(self._loaded.outputs())
+        return OutputTypes(self._loaded.outputs())
 
     def new_state(self) -> dict[str, Any]:
         """The buffers that the program updates, as they were saved. Each caller has its own."""
@@ -125,12 +138,21 @@ class ShardedProgram(OnMesh):
         self._loaded, self._mesh, self._timeout = loaded, mesh, timeout
 
     @collective
-    def __call__(
-        self, *tensors: Any, state: Mapping[str, ShardedTensor] | None = None
-    ) -> tuple[ShardedTensor, ...]:
-        inputs = [inner_of(as_operand(it, self._mesh)) for it in tensors]
+    def __call__(self, *tensors: Any, state: Any = None, **named: Any) -> Results:
+        if "state" in self._inputs and not isinstance(state, Mapping | None):
+            named["state"], state = state, None
+        given = _core.in_order(self._inputs, tensors, named) if named else tensors
+        inputs = [inner_of(as_operand(it, self._mesh)) for it in given]
         held = {name: _sharded_state(name, it) for name, it in (state or {}).items()}
-        return tuple(map(ShardedTensor, self._loaded.run(inputs, held)))
+        return Results(map(ShardedTensor, self._loaded.run(inputs, held)), self._outputs)
+
+    @cached_property
+    def _inputs(self) -> list[str]:
+        return self._loaded.input_names()
+
+    @cached_property
+    def _outputs(self) -> list[str]:
+        return self._loaded.output_names()
 
     def entry(self, name: str) -> "ShardedProgram":
         return ShardedProgram(self._loaded.entry(name), self._mesh, self._timeout)

@@ -13,6 +13,7 @@ from tilestitch import _core
 from tilestitch._core import DType, Type, Value
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.export.guards import stored_guards
+from tilestitch._torch.export.results import names_of_results
 from tilestitch._torch.export.sizes import DimNames, ExportedSizes, named_dims
 from tilestitch._torch.export.ties import tensors_of, untied
 from tilestitch._torch.importing.corrections import correct_interpolation
@@ -123,11 +124,14 @@ class _Exporter(StandaloneImporter):
         signature = self._program.graph_signature
         specs = dict(zip(self.placeholders, signature.input_specs, strict=True))
         outputs = self.add_all(lambda node: self._add_input(node, specs[node]), "a saved program")
+        result_names = iter(names_of_results(captured.call_spec.out_spec))
         for position, (item, spec) in enumerate(zip(outputs, signature.output_specs, strict=True)):
             if position in updates:
                 self.add_update(updates[position], item)
-            elif spec.kind == OutputKind.USER_OUTPUT and item is not None:
-                self.add_output(item)
+            elif spec.kind == OutputKind.USER_OUTPUT:
+                name = next(result_names, "")
+                if item is not None:
+                    self.add_output(item, name)
 
     def _add_preconditions(self) -> None:
         self._sizes.add_guards(self._stored_guards)

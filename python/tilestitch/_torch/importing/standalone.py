@@ -49,7 +49,7 @@ class StandaloneImporter(Importer):
         old = self._lowered[target]
         _core.update(old, self.written_over(self._lowered[source], old))
 
-    def add_output(self, item: Any) -> None:
+    def add_output(self, item: Any, name: str = "") -> None:
         content = self._lowered[item] if isinstance(item, Node) else item
         if isinstance(content, Size):
             content = self.graph.size_value(content)
@@ -57,7 +57,7 @@ class StandaloneImporter(Importer):
             content = self.graph.literal(content, OURS[OF_SCALAR[type(content)]])
         if not isinstance(content, Value):
             raise _core.UserError(f"a {type(content).__name__} cannot be a result")
-        self.graph.add_output(content)
+        self.graph.add_output(_core.named_output(content, name) if name else content)
 
     def is_updated(self, node: Node) -> bool:
         return node in self._updated
