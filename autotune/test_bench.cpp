@@ -5,9 +5,11 @@
 #include <cstring>
 #include <random>
 #include <ranges>
+#include <utility>
 
 #include "autotune/benchmarker.h"
 #include "base/interruption.h"
+#include "base/number.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
 #include "tilestitch/error.h"
@@ -36,6 +38,21 @@ void fill_with_noise(const Tensor& tensor, unsigned seed, bool is_factor) {
   const std::int64_t step = period * bytes_of(tensor.dtype());
   for (std::int64_t done = step; done < byte_count(tensor); done += step) {
     std::memcpy(bytes + done, bytes, std::min(step, byte_count(tensor) - done));
+  }
+}
+
+/// Packed attention trusts its table. These sequences have from half to one and a half times the
+/// average length, and no mask.
+void fill_with_sequences(const Tensor& table, const Problem& problem) {
+  const fusion::Anchor& anchor = problem.anchor();
+  const std::int64_t count = problem.typical(anchor.sequences);
+  const std::int64_t rows = problem.typical(problem.kernel().row().extent());
+  auto* entry = table.data<std::int64_t>();
+  for (std::int64_t i = 0, start = 0; i < count; ++i) {
+    const std::int64_t length = std::min({ceil_div(rows * (count + 2 * i + 1), 2 * count * count),
+                                          problem.typical(anchor.keys), rows - start});
+    entry = std::ranges::copy(Sizes{start, length, 0}, entry).out;
+    start += length;
   }
 }
 
@@ -105,6 +122,8 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     const bool is_factor =
         anchor && std::ranges::count(anchor->operands, i, &fusion::Anchor::Matrix::buffer) > 0;
     if (role == Role::input) fill_with_noise(tensor, i + 1, is_factor);
+    if (anchor && anchor->is_packed() && std::cmp_equal(anchor->operands.back().buffer, i))
+      fill_with_sequences(tensor, problem);
     buffers_.push_back({tensor.to(problem.target.device)});
     if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
       cold.push_back(i);

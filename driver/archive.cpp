@@ -184,8 +184,8 @@ class Archive {
   }
 
   void transfer(SourceModule& module) {
-    auto& [kernels, parts, preparations] = module;
-    (*this)(kernels, parts, preparations);
+    auto& [kernels, parts, preparations, padding] = module;
+    (*this)(kernels, parts, preparations, padding.text, padding.culprits);
   }
 
   void transfer(PlanMetadata& metadata) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/check.h"
 #include "base/interruption.h"
@@ -70,6 +71,8 @@ class Pipeline {
     graph = pass("tidy.tsg", tidy, graph);
     graph = pass("recognize.tsg", ir::recognize_whole_operators, graph);
     graph = pass("attention.tsg", ir::find_attention, graph);
+    if (std::exchange(options_.skips_padding, false))
+      graph = skip_padding(graph);  // Not in bodies.
     graph = pass("decompose.tsg", decompose, graph);
     graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
     if (quantizes(options_.precision) || has(graph, ir::Op::dequantize)) {
@@ -88,6 +91,15 @@ class Pipeline {
     return pass("tidy.tsg", tidy, graph);
   }
 
+  Graph skip_padding(const Graph& graph) {
+    const auto skip = [&](const Graph& it) {
+      ir::Unpadded result = ir::skip_padding(it, target_);
+      planned_.module.padding = std::move(result.note);
+      return std::move(result.graph);
+    };
+    return pass("skip-padding.tsg", skip, graph);
+  }
+
   /// Returns the position of the new part.
   int plan(const Graph& optimized, bool is_preparation) {
     const auto split = [&](const Graph& it) { return ir::split_reductions(it, target_); };
@@ -98,7 +110,7 @@ class Pipeline {
     fusion::Lowered lowered = pass("fuse.txt", fuse, graph);
     label_subgraphs(lowered, graph, is_preparation);
 
-    auto& [kernels, parts, preparations] = planned_.module;
+    auto& [kernels, parts, preparations, padding] = planned_.module;
     const auto part = static_cast<int>(parts.size());
     parts.push_back(
         {std::move(lowered.plan), static_cast<int>(kernels.size()), {}, is_preparation});

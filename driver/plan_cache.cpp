@@ -39,8 +39,10 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
   // A graph and its record, which has primitives alone, must find the same plans.
   ir::Outline outline = ops::has_whole_operators(graph) ? ir::outline_of(ops::decompose(graph))
                                                         : ir::outline_of(graph);
-  family_ = digest({source_digest(), settings.freeze ? "frozen" : "", to_string(settings.precision),
-                    outline.text});
+  family_ =
+      digest({source_digest(), settings.freeze ? "frozen" : "",
+              to_string(settings.precision) + (settings.skip_padding ? " without padding" : ""),
+              outline.text});
   origins_ = std::move(outline.origins);
 }
 

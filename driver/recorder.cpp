@@ -28,14 +28,15 @@ void Recorder::note(const Bindings& symbols) {
   const std::string dims = join(given_symbols_, ", ", [&](const std::string& name) {
     return fmt::format("{} = {}", name, symbols.at(name));
   });
-  // The default is left out, so that releases without the option can read the record.
-  const std::string precision = settings_.precision == Precision::full
-                                    ? ""
-                                    : fmt::format("precision = \"{}\"\n", settings_.precision);
+  // Defaults are left out, so that releases without these options can read the record.
+  std::string options = settings_.precision == Precision::full
+                            ? ""
+                            : fmt::format("precision = \"{}\"\n", settings_.precision);
+  if (settings_.skip_padding) options += "skip_padding = true\n";
   write_once(fmt::format("{}-{:.8}.toml", stem_, digest({magnitudes, to_string(settings_.tune)})),
              fmt::format("version = 1\n\n[[graph]]\npath = \"{}.tsg\"\nrecorded = true\n"
                          "freeze = {}\n{}tune = \"{}\"\ndims = {{ {} }}\n",
-                         stem_, settings_.freeze, precision, settings_.tune, dims));
+                         stem_, settings_.freeze, options, settings_.tune, dims));
 }
 
 void Recorder::write_once(const std::string& file, const std::string& text) const {

@@ -5,7 +5,7 @@
 namespace tilestitch {
 
 std::string to_string(const Report& report) {
-  std::string text;
+  std::string text = report.padding.text.empty() ? "" : fmt::format("{}\n", report.padding);
   for (const auto& [label, launches] : report.subgraphs) {
     text += fmt::format("{}: launches {}\n", label, join(launches, " "));
   }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/passes/padding/skip_padding.h"
 #include "compiler/passes/partition.h"
 #include "compiler/spmd/traffic.h"
 
@@ -27,6 +28,7 @@ struct Report {
   std::vector<Subgraph> subgraphs;
   std::vector<ir::Break> breaks;
   std::vector<sharding::Message> collectives;
+  ir::PaddingNote padding;
 };
 
 std::string to_string(const Report& report);

@@ -4,6 +4,7 @@ namespace tilestitch {
 
 Report report_on(const SourceModule& module) {
   Report report;
+  report.padding = module.padding;
   for (const auto& [plan, first_kernel, bodies, is_preparation] : module.parts) {
     if (is_preparation) break;
     for (int id = 0; id < plan.kernels; ++id) {

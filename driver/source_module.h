@@ -41,6 +41,7 @@ struct SourceModule {
   std::vector<Kernel> kernels;
   std::vector<Part> parts;  ///< The main one first, and the preparations last.
   std::vector<Preparation> preparations;
+  ir::PaddingNote padding;
 };
 
 /// It leaves out the preparations, and the breaks.

@@ -75,6 +75,7 @@ class JobBuilder {
     if (!quantizes(options.precision.value_or(Precision::full)))
       options.freeze = options.freeze ? options.freeze : request.options.freeze;
     options.precision = options.precision ? options.precision : request.options.precision;
+    if (!options.skip_padding) options.skip_padding = request.options.skip_padding;
     Job job{request.path,
             entries,
             nullptr,

@@ -62,15 +62,17 @@ void read_field(std::string_view key, const toml::node& value, GraphRequest& req
   } else if (key == "targets") {
     for_each_word(
         value, [&](const std::string& name) { find_target(request.targets.emplace_back(name)); });
-  } else if (key == "tune" || key == "freeze" || key == "precision") {
+  } else if (key == "tune" || key == "freeze" || key == "precision" || key == "skip_padding") {
     if (value.is_array()) fail("'{}' takes one value", key);
     for_each_word(value, [&](const std::string& word) { set_option(request.options, key, word); });
   } else if (key == "recorded") {
     if (!value.is_boolean()) fail("'recorded' must be true or false");
     request.is_recorded = value.ref<bool>();
   } else {
-    fail("unknown key '{}'; the keys are: path, dims, targets, tune, freeze, precision, recorded",
-         key);
+    fail(
+        "unknown key '{}'; the keys are: path, dims, targets, tune, freeze, precision, "
+        "skip_padding, recorded",
+        key);
   }
 }
 

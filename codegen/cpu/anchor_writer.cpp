@@ -5,7 +5,9 @@
 namespace tilestitch::codegen::cpu {
 
 void AnchorWriter::open_parts(const Sym& parts, const Sym& work, std::int64_t work_per_claim) {
-  open_tasks(kernel().batch(), parts, ceil_div(work_per_claim, max(work, 1)));
+  const Shape outermost = anchor().is_packed() ? Shape{sequence()} : Shape{};
+  open_tasks(concatenated(outermost, kernel().batch()), parts,
+             ceil_div(work_per_claim, max(work, 1)));
 }
 
 void AnchorWriter::write_problem(std::string_view type,
@@ -15,6 +17,7 @@ void AnchorWriter::write_problem(std::string_view type,
   out().open(fmt::format("const {} problem", type), "};");
   auto name = matrices.begin();
   for (const fusion::Anchor::Matrix& matrix : anchor().operands) {
+    if (name == matrices.end()) break;
     out().line(".{} = {{&{}[{}], {}, {}}},", *name++, buffer_name(kernel(), matrix.buffer),
                index_text(matrix.offset), index_text(matrix.row_stride),
                index_text(matrix.column_stride));

@@ -16,6 +16,8 @@ class AnchorWriter : public FunctionWriter {
   const fusion::Anchor& anchor() const { return kernel().anchor.value(); }
   const Sym& rows() const { return kernel().row().extent(); }
   const Sym& columns() const { return kernel().column().extent(); }
+  /// The loop over the sequences of packed attention.
+  Sym sequence() const { return Sym::index("sequence", anchor().sequences); }
 
   /// With `parts` tasks for each problem in the batch, each of which is that much `work`.
   void open_parts(const Sym& parts, const Sym& work, std::int64_t work_per_claim = kWorkPerClaim);

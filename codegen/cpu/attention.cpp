@@ -29,15 +29,26 @@ const Engine& engine_of(const Kernel& kernel, const Target& target) {
   return *engines_for(target, dtype, dtype).front();
 }
 
+/// The call for one sequence of several, up to its last arguments.
+std::string packed_call(const AnchorWriter& writer, std::int64_t block_keys) {
+  const fusion::Anchor::Matrix& table = writer.anchor().operands.back();
+  return fmt::format("packed_attention<Shape, Softmax>(problem, {{&{}[{}], 0, {}}}, pieces, {}",
+                     buffer_name(writer.kernel(), table.buffer),
+                     index_text(table.offset + table.row_stride * writer.sequence()),
+                     index_text(table.column_stride), block_keys);
+}
+
 Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Target& target) {
   const Engine& engine = engine_of(kernel, target);
-  AnchorWriter writer(kernel, name_of(tiling), {"attention", engine.header},
+  const bool is_packed = kernel.anchor.value().is_packed();
+  AnchorWriter writer(kernel, name_of(tiling),
+                      {is_packed ? "packed_attention" : "attention", engine.header},
                       lanes_of(kernel, target));
   const auto& [tile, block_keys] = tiling;
   const fusion::Anchor& attention = writer.anchor();
   const Sym& columns = writer.columns();
   const std::int64_t width = std::int64_t{tile.vectors} * writer.lanes();
-  writer.open_parts(ceil_div(writer.rows(), width),
+  writer.open_parts(ceil_div(is_packed ? attention.keys : writer.rows(), width),
                     attention.keys * (attention.depth + columns) * width);
   const auto lines = [&](const Sym& count) {
     return writer.reserve(attention.dtype, count * width);
@@ -58,6 +69,7 @@ Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Targ
                     tile.type(engine, value_width_of(kernel), tile.rows,
                               visible_keys + mod(visible_keys, engine.terms)));
   writer.write_attention_problem();
+  if (is_packed) return writer.finish_with_epilogue(packed_call(writer, block_keys));
   return writer.finish_with_epilogue(
       fmt::format("attention<Shape, Softmax>(problem, pieces, {}", block_keys));
 }
@@ -68,7 +80,10 @@ double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
   const double value_width = real(problem.outer_extent(-1));
   const double key_width = real(problem.typical(anchor.depth));
   const double width = tiling.tile.vectors * problem.lanes();
-  double keys = std::max(real(problem.typical(anchor.keys)), 1.0);
+  double keys = std::max(real(problem.typical(keys_of(problem.kernel()))), 1.0);
+  // Packed sequences differ in length, and each leaves half a tile empty on average.
+  const double tiles = anchor.is_packed() ? queries / keys * std::max(keys / width + 0.5, 1.0)
+                                          : blocks(queries, width);
   // On average, a causal query sees half of the keys.
   if (anchor.causal) keys = std::min(keys, (queries + width) / 2);
   const double slabs = blocks(keys, real(tiling.block_keys));
@@ -82,8 +97,7 @@ double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
                   tiling.tile.vectors * (slab * info(ir::Op::exp).cost + value_width);
   const double resident = (slab + key_width + value_width) * width * real(bytes_of(anchor.dtype));
   if (resident > real(problem.target.l1_bytes)) cycles *= 1 + kExposed / 2;
-  const double tasks =
-      problem.points(problem.kernel().outer) / (queries * value_width) * blocks(queries, width);
+  const double tasks = problem.points(problem.kernel().outer) / (queries * value_width) * tiles;
   return in_parallel(problem, tasks * slabs * cycles, tasks);
 }
 

@@ -45,6 +45,7 @@ std::string text_of(const Anchor& anchor) {
         fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
                     anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
+  if (anchor.is_packed()) text += fmt::format(" sequences={}", anchor.sequences);
   if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
   if (anchor.format.parts > 1) text += " split";
   if (const auto& windows = anchor.windows) {
@@ -76,6 +77,7 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   if (!anchor) return;
   visit(anchor->depth);
   visit(anchor->keys);
+  visit(anchor->sequences);
   if (auto& windows = anchor->windows) {
     visit(windows->row_offset);
     visit(windows->run_offset);
@@ -136,6 +138,12 @@ Sym value_width_of(const Kernel& kernel) {
   return kernel.column().extent() - (kernel.anchor.value().lse ? 1 : 0);
 }
 
+Sym keys_of(const Kernel& kernel) {
+  const Anchor& anchor = kernel.anchor.value();
+  return anchor.is_packed() ? ceil_div(kernel.row().extent(), max(anchor.sequences, 1))
+                            : anchor.keys;
+}
+
 Sym flops_of(const Kernel& kernel) {
   if (!kernel.anchor) return 0;
   const Anchor& anchor = *kernel.anchor;
@@ -143,8 +151,8 @@ Sym flops_of(const Kernel& kernel) {
   if (anchor.op != ir::Op::attention) return 2 * element_count(space) * anchor.depth;
   space.back() += anchor.depth;
   const Sym queries = space.end()[-2];
-  return element_count(space) *
-         (anchor.causal ? min(2 * anchor.keys, queries + 1) : 2 * anchor.keys);
+  const Sym keys = keys_of(kernel);
+  return element_count(space) * (anchor.causal ? min(2 * keys, queries + 1) : 2 * keys);
 }
 
 Sym traffic_of(const Kernel& kernel) {
@@ -162,9 +170,10 @@ Sym traffic_of(const Kernel& kernel) {
     const Sym batch = element_count({outer.begin(), outer.end() - 2});
     const Sym& rows = outer.end()[-2];
     const Sym& depth = anchor->depth;
-    const Sym& keys = anchor->keys;
+    const Sym& keys = anchor->is_packed() ? rows : anchor->keys;
     const Shape sizes = anchor->op == ir::Op::attention
-                            ? Shape{rows * depth, keys * depth, keys * outer.back(), rows * keys}
+                            ? Shape{rows * depth, keys * depth, keys * outer.back(),
+                                    rows * keys_of(kernel), anchor->sequences}
                             : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
                                                       anchor->format.elements() * outer.back()};
     for (std::size_t i = 0; i < anchor->operands.size(); ++i) {

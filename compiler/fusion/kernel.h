@@ -84,8 +84,11 @@ struct Anchor {
   bool lse = false;
   bool strict = false;
   bool mask_replaces = false;
+  /// If it is packed, its rows are those of this many sequences, which have `keys` at most.
+  Sym sequences{};
 
-  bool has_mask() const { return operands.size() == 4; }
+  bool has_mask() const { return operands.size() >= 4; }
+  bool is_packed() const { return op == ir::Op::attention && operands.size() == 5; }
 };
 
 /// What one launch computes, whatever the target and the tile sizes.
@@ -148,6 +151,8 @@ DType operand_dtype(const Kernel& kernel, int operand);
 Precision precision_of(const Kernel& kernel);
 /// Of attention's values, which is its result without the column for `lse`.
 Sym value_width_of(const Kernel& kernel);
+/// The keys that attention has for each query. If it is packed, those of the average sequence.
+Sym keys_of(const Kernel& kernel);
 
 /// The floating-point operations of the anchor, less those that a causal mask saves.
 Sym flops_of(const Kernel& kernel);

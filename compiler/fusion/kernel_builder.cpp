@@ -209,6 +209,10 @@ class KernelBuilder {
     }
     if (node.op == Op::attention) {
       anchor.keys = node.operands[1].size(-2);
+      if (anchor.is_packed()) {
+        anchor.keys = node.operands[3].size(-1);
+        anchor.sequences = node.operands[4].size(-2);
+      }
       anchor.scale = node.get<double>("scale");
       anchor.causal = node.has("causal");
       anchor.lse = node.has("lse");

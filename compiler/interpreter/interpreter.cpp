@@ -236,22 +236,41 @@ class Evaluation {
     return scale * sum / std::sqrt(kHadamardBlock);
   }
 
+  struct Keys {
+    std::int64_t first;
+    std::int64_t count;
+    bool is_masked;
+  };
+
+  /// Those of the query at `index`: all, or if it is packed those of its own sequence.
+  Keys keys_for(const Sizes& index) const {
+    if (operands_.size() < 5) return {0, operands_[1].shape().end()[-2], operands_.size() == 4};
+    for (std::int64_t row = 0; row < operands_[4].shape().end()[-2]; ++row) {
+      const auto entry = [&](int column) {
+        return static_cast<std::int64_t>(matrix_at(operands_[4], index, row, column));
+      };
+      if (index.end()[-2] < entry(0) + entry(1)) return {entry(0), entry(1), entry(2) != 0};
+    }
+    internal_error("a query is in no sequence");
+  }
+
   /// The softmax of one query's scores, and their log-sum-exp. A query that may see no key gets
   /// zeros for both.
   std::pair<std::vector<double>, double> attention_weights(const Sizes& index) const {
     const std::int64_t query = index.end()[-2];
-    std::int64_t keys = operands_[1].shape().end()[-2];
-    if (node_.has("causal")) keys = std::min(keys, query + 1);
+    auto [first, keys, is_masked] = keys_for(index);
+    if (node_.has("causal")) keys = std::min(keys, query - first + 1);
     std::vector<double> weights(keys);
     double peak = std::numeric_limits<double>::lowest();
     for (std::int64_t key = 0; key < keys; ++key) {
       for (std::int64_t d = 0; d < x().shape().back(); ++d) {
-        weights[key] += matrix_at(x(), index, query, d) * matrix_at(operands_[1], index, key, d);
+        weights[key] +=
+            matrix_at(x(), index, query, d) * matrix_at(operands_[1], index, first + key, d);
       }
       weights[key] *= node_.get<double>("scale");
-      const double mask = operands_.size() == 4 ? matrix_at(operands_[3], index, query, key) : 0;
+      const double mask = is_masked ? matrix_at(operands_[3], index, query, key) : 0;
       if (!node_.has("replaces")) weights[key] += mask;
-      if (node_.has("replaces") && !std::isnan(mask)) weights[key] = mask;
+      if (node_.has("replaces") && is_masked && !std::isnan(mask)) weights[key] = mask;
       peak = std::max(peak, weights[key]);
     }
     double sum = 0;
@@ -266,9 +285,10 @@ class Evaluation {
     return fill([&](const Sizes& index) {
       if (index.back() == 0) std::tie(weights, log_sum_exp) = attention_weights(index);
       if (index.back() == operands_[2].shape().back()) return log_sum_exp;
+      const std::int64_t first = keys_for(index).first;
       double sum = 0;
       for (std::int64_t key = 0; key < std::ssize(weights); ++key) {
-        sum += weights[key] * matrix_at(operands_[2], index, key, index.back());
+        sum += weights[key] * matrix_at(operands_[2], index, first + key, index.back());
       }
       return sum;
     });

@@ -345,7 +345,8 @@ class Rules {
   }
 
   Type attention() const {
-    expect(operands_.size() == 3 || operands_.size() == 4, "it takes query, key, value and mask");
+    expect(operands_.size() >= 3 && operands_.size() <= 5, "it takes query, key, value and mask");
+    expect(is_float(x().dtype()), "it is not defined for {}", x().dtype());
     expect_matrices();
     node_.get<double>("scale");
     const Value& keys = operands_[1];
@@ -355,6 +356,12 @@ class Rules {
     expect(keys.size(-2) == values.size(-2), "keys and values differ in number");
     Type type{math_type(x().dtype()), x().shape()};
     type.shape.back() = keys.size(-2);
+    if (operands_.size() == 5) {
+      expect(operands_[4].dtype() == DType::i64 && operands_[4].size(-1) == 3 &&
+                 x().size(-2) == keys.size(-2),
+             "packed sequences need three i64 each, and as many keys as queries");
+      type.shape.back() = operands_[3].size(-1);
+    }
     expect(operands_.size() == 3 ||
                Type{math_type(operands_[3].dtype()), operands_[3].shape()} == type,
            "the mask must be {}", type);

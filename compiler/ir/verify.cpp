@@ -35,6 +35,9 @@ void expect_within_limits(const Node& node) {
 
 void verify_alone(const Node& node) {
   if (infer_results(node) != node.results) fail("{}: its results have other types", node.op);
+  // Kernels trust its table of sequences, which is safe only if a pass has made that.
+  if (node.op == Op::attention && node.operands.size() > 4)
+    fail("attention over packed sequences is for the compiler's own use");
   for (const Value& operand : node.operands) {
     if (operand.id() >= node.first_id) fail("{}: an operand is not defined yet", node.op);
   }

@@ -166,8 +166,9 @@ TS_INLINE void attention(const Attention<T, S>& in, Pieces pieces, i64 block_key
   prefetch_rows(in.key.from(unseen, 0), ahead, in.key_width);
   prefetch_rows(in.value.from(unseen, 0), ahead, in.value_width);
   AttentionProducts<Shape, T, S> products(in, first_query, count, scratch);
+  const bool is_masked = in.mask.data != nullptr;
   if constexpr (Pieces::kChangesScores)
-    visible = without_hidden_keys(in, first_query, count, visible);
+    visible = is_masked ? without_hidden_keys(in, first_query, count, visible) : visible;
 
   OnlineSoftmax<Shape, Softmax, T> softmax;
   i64 first_key = 0;
@@ -175,9 +176,11 @@ TS_INLINE void attention(const Attention<T, S>& in, Pieces pieces, i64 block_key
     const i64 keys = index::min(block_keys, visible - first_key);
     products.score(first_key, keys);
     if constexpr (Pieces::kChangesScores) {
-      pack(in.mask.from(first_query, first_key).transposed(), keys, count, mask, kWidth);
-      for (i64 i = 0; i < keys * kWidth; i += kLanes) {
-        store(scores + i, pieces.score(load(scores + i), load(mask + i)));
+      if (is_masked) {
+        pack(in.mask.from(first_query, first_key).transposed(), keys, count, mask, kWidth);
+        for (i64 i = 0; i < keys * kWidth; i += kLanes) {
+          store(scores + i, pieces.score(load(scores + i), load(mask + i)));
+        }
       }
     }
     if constexpr (Pieces::kLimitsKeys)

@@ -132,6 +132,12 @@ void bind_graph_class(nb::module_& module) {
       .def("iota", ops::iota)
       .def("external", ops::external)
       .def("mark_communication", ops::mark_communication)
+      .def("mark_as_training",
+           [](Graph& graph) {
+             for (const auto& node : graph.nodes()) {
+               if (node->op == ir::Op::input) node->attributes["training"] = Sym(1);
+             }
+           })
       .def("add_output", [](Graph& graph, Value value) { graph.outputs.push_back(value); })
       .def("__str__", [](const Graph& graph) { return to_string(graph); });
 }

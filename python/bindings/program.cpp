@@ -195,6 +195,7 @@ void bind_report(nb::module_& module) {
       .def_ro("subgraphs", &Report::subgraphs)
       .def_ro("breaks", &Report::breaks)
       .def_ro("collectives", &Report::collectives)
+      .def_prop_ro("padding", [](const Report& it) { return to_string(it.padding); })
       .def("__str__", [](const Report& report) { return to_string(report); });
 }
 
@@ -211,6 +212,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Settings>(module, "Settings")
       .def(nb::new_([](const OptionTexts& texts) { return resolve(options_from(texts)); }))
       .def_ro("freeze", &Settings::freeze)
+      .def_ro("skip_padding", &Settings::skip_padding)
       .def_prop_ro("allows_fallback",
                    [](const Settings& it) { return it.fallback == Policy::allow; })
       .def("for_gpu", [](const Settings& it, int gpu) { return for_device(it, Device::cuda(gpu)); })

@@ -65,6 +65,8 @@ class CompiledGraph:
     breaks: list[Break]
     collectives: list[Collective]
     _text: str = field(repr=False)
+    #: With the option `skip_padding`, a sentence on whether padding is skipped, and why not.
+    padding: str = ""
 
     def __str__(self) -> str:
         return self._text
@@ -123,6 +125,7 @@ def _describe(report: _core.Report) -> CompiledGraph:
         [Break(each.op, each.reason, _origin(each.origin)) for each in report.breaks],
         [Collective(it.kind, it.mesh_axis, it.bytes, it.causes) for it in report.collectives],
         str(report),
+        report.padding,
     )
 
 

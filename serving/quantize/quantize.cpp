@@ -89,6 +89,7 @@ Report quantize(const fs::path& source, const fs::path& destination, const Reque
   expect_place_of_its_own(source, destination);
   // The graphs that it runs say their own precision, and are too many to tune or to record.
   options.precision = Precision::full;
+  options.skip_padding = false;
   options.tune = Tune::off;
   options.target = "host";
   options.record = "";

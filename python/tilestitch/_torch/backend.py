@@ -96,7 +96,8 @@ class _Compilation:
             else None
         )
         if stored and (found := stored.load()):
-            return self._called_directly(self._program(found.forward), found.backward)
+            forward = self._program(found.forward, trains=found.backward is not None)
+            return self._called_directly(forward, found.backward)
 
         info = _TraceInfo(
             len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
@@ -127,14 +128,16 @@ class _Compilation:
         eager = module.forward if self._settings.allows_fallback else None
         return guard_overlaps(compiled, eager, arguments, info.updated, info.assumes_offsets)
 
-    def _program(self, translation: Translation) -> Program:
+    def _program(self, translation: Translation, *, trains: bool) -> Program:
+        if trains and self._settings.skip_padding:
+            translation.graph.mark_as_training()  # The backward pass reads every position.
         dumper = self._lowering.label if self._lowering.dumper else None
         self.programs.append(Program(translation, self._settings, dumper))
         return self.programs[-1]
 
     def _on_demand(self, translation: Translation) -> direct.Call:
         """For a backward graph, which may never run."""
-        program = functools.cache(lambda: self._program(translation))
+        program = functools.cache(lambda: self._program(translation, trains=True))
         return lambda arguments: program().call(arguments)
 
     def _called_directly(
@@ -168,7 +171,7 @@ class _Compilation:
         ):
             info.metadata, info.forward = metadata, translation
             info.found = direct.Direct(translation) if is_inference else None
-        return _boxed(self._program(translation).call)
+        return _boxed(self._program(translation, trains=not is_inference).call)
 
     def _build_backward(
         self, info: _TraceInfo, module: GraphModule, _: Sequence[Any]
