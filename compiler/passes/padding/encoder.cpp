@@ -1,6 +1,7 @@
 #include "compiler/passes/padding/encoder.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/text.h"
 
@@ -20,32 +21,17 @@ std::vector<bool> find_variable(const Graph& graph) {
   return is_variable;
 }
 
-/// By id, the values that this one is computed from token by token, and that can differ at every
-/// token.
-std::set<int> sources_of(Value value, const TokenLayout& layout) {
-  std::set<int> sources;
-  std::set<int> seen;
-  for (std::vector open{std::pair(value, layout)}; !open.empty();) {
-    const auto [next, tokens] = open.back();
-    open.pop_back();
-    if (!seen.insert(next.id()).second) continue;
-    if (const auto below = layout_of_operands(*next.node, tokens)) {
-      for (const Value& operand : token_operands(*next.node)) open.emplace_back(operand, *below);
-    } else if (std::ranges::none_of(tokens, std::bind_front(repeats_along, next))) {
-      sources.insert(next.id());
-    }
-  }
-  return sources;
-}
-
-/// A product of batches has merged the sequences with the heads, by a reshape.
+/// The first axis as the model has it. A product of batches merges that with the heads, and
+/// PyTorch's attention puts an axis of size 1 before it if there are no heads.
 Sym count_sequences(Value queries) {
-  if (queries.rank() == 3 && queries.op() == Op::reshape) {
-    const Value source = queries.node->operands[0];
-    if (source.rank() > 3 && source.size(-1) == queries.size(-1) &&
-        source.size(-2) == queries.size(-2))
-      return source.size(0);
-  }
+  // Any scale of the queries follows the reshape.
+  if (queries.op() == Op::mul || queries.op() == Op::div) queries = queries.node->operands[0];
+  const Value source = queries.op() == Op::reshape ? queries.node->operands[0] : queries;
+  const bool keeps_matrices = source.rank() > 2 && source.size(-1) == queries.size(-1) &&
+                              source.size(-2) == queries.size(-2);
+  const bool merges_heads = queries.rank() == 3 && source.rank() > 3;
+  const bool lacks_heads = queries.size(0) == 1 && source.rank() == 3 && source.op() != Op::permute;
+  if (keeps_matrices && (merges_heads || lacks_heads)) return source.size(0);
   return queries.rank() > 2 ? queries.size(0) : 1;
 }
 
@@ -72,6 +58,31 @@ class Survey {
  private:
   bool is_early(Value value) const { return !encoder_.late.contains(value.node); }
 
+  /// By id, the values that this one is computed from token by token, that depend on the inputs,
+  /// and that can differ at every token.
+  std::set<int> sources_of(Value value, const TokenLayout& layout) const {
+    std::set<int> sources;
+    std::set<int> seen;
+    for (std::vector open{std::pair(value, layout)}; !open.empty();) {
+      const auto [next, tokens] = open.back();
+      open.pop_back();
+      if (!is_variable_[next.id()] || !seen.insert(next.id()).second) continue;
+      const bool reads_input = next.op() == Op::gather && is_variable_[next.node->operands[0].id()];
+      if (const auto below = layout_of_operands(*next.node, tokens); below && !reads_input) {
+        for (const Value& operand : token_operands(*next.node)) open.emplace_back(operand, *below);
+      } else if (std::ranges::none_of(tokens, std::bind_front(repeats_along, next))) {
+        sources.insert(next.id());
+      }
+    }
+    return sources;
+  }
+
+  bool is_self_attention(const Node& node, const TokenLayout& layout) const {
+    if (&node != &first_) return encoder_.has(node.operands[0]) && encoder_.has(node.operands[1]);
+    const std::set<int> sources = sources_of(node.operands[0], layout);
+    return !sources.empty() && sources == sources_of(node.operands[1], layout);
+  }
+
   bool is_late(const Node& node) const {
     // Steps keep their order, and one may have measured a size.
     bool follows_step = has_late_step_ && node.is_step();
@@ -96,16 +107,15 @@ class Survey {
   std::string add_attention(const Node& node) {
     const std::vector<Value>& operands = node.operands;
     if (node.has("lse")) return "attention keeps its statistics, as it does for training";
+    if (operands.size() != 4) return "an attention has no mask, so it reads every position";
     const auto layout = attention_layout(node.type().shape, encoder_.sequences);
     const auto fits = [&](Value it) {
       return it.size(-2) == encoder_.length &&
              (!encoder_.has(it) || encoder_.layouts.at(it.id()) == layout);
     };
     if (!layout || !std::all_of(operands.begin(), operands.begin() + 3, fits) ||
-        (&node == &first_ ? sources_of(operands[0], *layout) != sources_of(operands[1], *layout)
-                          : !encoder_.has(operands[0]) || !encoder_.has(operands[1])))
+        !is_self_attention(node, *layout))
       return "the queries of an attention may be another sequence than its keys";
-    if (operands.size() != 4) return "an attention has no mask, so it reads every position";
     if (!is_early(operands[3])) return "a mask depends on the results of an earlier attention";
     encoder_.attentions.push_back(&node);
     encoder_.layouts[node.first_id] = *layout;
@@ -162,8 +172,7 @@ class Survey {
   std::optional<Encoder::Gate> as_gate(const Node& node) const {
     const std::vector<Value>& operands = node.operands;
     const auto can_control = [&](Value it) {
-      return is_early(it) && std::ranges::any_of(sources_of(it, encoder_.layouts.at(node.first_id)),
-                                                 [&](int id) { return is_variable_[id]; });
+      return is_early(it) && !sources_of(it, encoder_.layouts.at(node.first_id)).empty();
     };
     if (node.op == Op::mul) {
       const auto control = std::ranges::find_if(operands, can_control);

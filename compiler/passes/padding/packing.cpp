@@ -86,10 +86,15 @@ Packing::Packing(const Encoder& encoder, Rewriter& images)
   number_tokens();
 }
 
+Sym Packing::heads_of(const Node& attention) const {
+  const Shape shape =
+      packed_shape(attention.type().shape, encoder_.layouts.at(attention.first_id), 1);
+  return element_count({shape.begin(), shape.end() - 1});
+}
+
 Value Packing::mask_of(const Node& attention) const {
   const Value mask = images_[attention.operands[3]];
-  const Sym matrices = element_count(take(mask.shape(), all_axes(mask.rank() - 2)));
-  const Shape shape{grid_[0], floor_div(matrices, grid_[0]), grid_[1], grid_[1]};
+  const Shape shape{grid_[0], heads_of(attention), grid_[1], grid_[1]};
   return ops::widen(without_repeats(ops::reshape(mask, shape), {1}));
 }
 
@@ -172,7 +177,7 @@ Value Packing::attend(const Node& attention, std::vector<Value> operands) const 
   const auto& [sequences, length] = std::tie(grid_[0], grid_[1]);
   const Shape result =
       packed_shape(attention.type().shape, encoder_.layouts.at(attention.first_id), tokens_);
-  const Sym heads = element_count(take(result, all_axes(std::ssize(result) - 1, {0})));
+  const Sym heads = heads_of(attention);
   for (Value& it : operands)
     it = reordered(ops::reshape(it, {tokens_, heads, it.size(-1)}), {1, 0, 2});
 

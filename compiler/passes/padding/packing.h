@@ -32,6 +32,7 @@ class Packing {
   Value passed_by(const Encoder::Gate& gate) const;
   Value taken_by(const Node& picker) const;
 
+  Sym heads_of(const Node& attention) const;
   /// As [sequence, head or 1, query, key].
   Value mask_of(const Node& attention) const;
   void number_tokens();

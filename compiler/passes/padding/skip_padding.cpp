@@ -1,10 +1,11 @@
 #include "compiler/passes/padding/skip_padding.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "base/text.h"
-#include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
+#include "compiler/passes/padding/loose_attention.h"
 #include "compiler/passes/padding/packing.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
@@ -159,16 +160,6 @@ class Packer {
   std::multimap<int, Packed> packed_;  ///< By id. An early value may be read in several layouts.
 };
 
-/// Scores that get a bias and then a mask are no attention to find_attention(). With the two added
-/// first, they are.
-std::optional<Value> with_one_mask(const Node& node, const std::vector<Value>& operands) {
-  if (node.op != Op::softmax || operands[0].op() != Op::add) return std::nullopt;
-  const Value biased = operands[0].node->operands[0];
-  if (biased.op() != Op::add) return std::nullopt;
-  const Value mask = biased.node->operands[1] + operands[0].node->operands[1];
-  return mask.graph().add(Op::softmax, {biased.node->operands[0] + mask}, node.attributes);
-}
-
 Graph tidied(const Graph& graph) {
   return remove_dead_code(merge_common_subexpressions(simplify(graph)));
 }
@@ -195,8 +186,7 @@ Unpadded skip_padding(const Graph& graph, const Target& target) {
   if (std::ranges::any_of(graph.inputs(), [](Value it) { return it.node->has("training"); }))
     return left_alone(graph, {"the graph is for training; call it under torch.no_grad()"});
 
-  Graph result =
-      tidied(find_attention(remove_dead_code(rewrite(tidied(graph), padding::with_one_mask))));
+  Graph result = tidied(padding::find_loose_attention(graph));
   std::size_t attentions = 0;
   while (true) {
     const auto found = padding::find_encoder(result);

@@ -7,11 +7,27 @@
 namespace tilestitch::ir::padding {
 namespace {
 
-std::optional<Sym> exact_quotient(const Sym& a, const Sym& b) {
-  if (b == 0) return std::nullopt;
-  const Sym quotient = floor_div(a, b);
-  return quotient * b == a ? std::optional(quotient) : std::nullopt;
+/// Its term with the most factors.
+Sym leading_term(const Sym& size) {
+  if (size.is_constant()) return size;
+  const auto degree = [](const Term& it) { return it.factors.size(); };
+  return {0, {*std::ranges::max_element(size.terms(), {}, degree)}};
 }
+
+/// By long division, since a length may be a sum, such as n + 1.
+std::optional<Sym> exact_quotient(Sym a, const Sym& b) {
+  constexpr int kMostTerms = 16;
+  Sym quotient = 0;
+  for (int i = 0; i < kMostTerms && a != 0 && b != 0; ++i) {
+    const Sym part = floor_div(leading_term(a), leading_term(b));
+    if (part * leading_term(b) != leading_term(a)) break;
+    quotient += part;
+    a = a - part * b;
+  }
+  return a == 0 ? std::optional(quotient) : std::nullopt;
+}
+
+Sym divided(const Sym& a, const Sym& b) { return exact_quotient(a, b).value_or(floor_div(a, b)); }
 
 Sym stride_of(const Digit& digit, const Shape& shape) {
   return contiguous_strides(shape)[digit.axis] * digit.inner;
@@ -86,8 +102,8 @@ Split split_at_digits(const Shape& shape, const TokenLayout& layout) {
   if (layout.size() > 1) outer = {stride_of(layout[1], shape), layout[1].extent};
   const bool is_in_order = exact_quotient(outer.first, inner.first * inner.second).has_value();
   if (!is_in_order) std::swap(outer, inner);
-  return {{floor_div(count, outer.first * outer.second), outer.second,
-           floor_div(outer.first, inner.first * inner.second), inner.second, inner.first},
+  return {{divided(count, outer.first * outer.second), outer.second,
+           divided(outer.first, inner.first * inner.second), inner.second, inner.first},
           is_in_order};
 }
 
@@ -96,13 +112,15 @@ Split split_at_digits(const Shape& shape, const TokenLayout& layout) {
 std::optional<TokenLayout> attention_layout(const Shape& shape, const Sym& sequences) {
   const Digit position{std::ssize(shape) - 2, 1, shape.end()[-2]};
   if (sequences == 1) return TokenLayout{position};
-  const auto inner = shape.size() > 2 ? exact_quotient(shape[0], sequences) : std::nullopt;
+  const std::int64_t axis =
+      std::ranges::find_if(shape, [](const Sym& it) { return it != 1; }) - shape.begin();
+  const auto inner = axis < position.axis ? exact_quotient(shape[axis], sequences) : std::nullopt;
   if (!inner) return std::nullopt;
-  return TokenLayout{position, {0, *inner, sequences}};
+  return TokenLayout{position, {axis, *inner, sequences}};
 }
 
 Shape packed_shape(Shape shape, const TokenLayout& layout, const Sym& tokens) {
-  for (const Digit& it : layout) shape[it.axis] = floor_div(shape[it.axis], it.extent);
+  for (const Digit& it : layout) shape[it.axis] = divided(shape[it.axis], it.extent);
   return concatenated({tokens}, shape);
 }
 
