@@ -17,7 +17,7 @@ def _position_of(name: str, names: Sequence[str]) -> int:
     raise UnknownResultError(f"there is no result '{name}'; the results are: {', '.join(names)}")
 
 
-class Results(tuple[Any, ...]):  # noqa: SLOT001 (a tuple can have no slot for the names)
+class Results(tuple[Any, ...]):
     """A tuple that also takes names: ``results["logits"]`` is ``results[0]``."""
 
     _names: Sequence[str]

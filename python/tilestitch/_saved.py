@@ -65,9 +65,7 @@ class Program:
     def __deepcopy__(self, memo: Any) -> "Program":
         return self
 
-    def __call__(
-        self, *arrays: Any, state: Any = None, out: Any = (), **named: Any
-    ) -> Results:
+    def __call__(self, *arrays: Any, state: Any = None, out: Any = (), **named: Any) -> Results:
         """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``.
 
         Inputs are given in order or by name, and results are found either way. For arrays on a GPU

@@ -34,9 +34,9 @@ class Bert(nn.Module):
         super().__init__()
         self.table = nn.Embedding(9, 8)
 
-    def forward(self, ids, attention_mask):
-        hidden = self.table(ids) * attention_mask[..., None]
-        return hidden, hidden[:, 0].tanh()
+    def forward(self, input_ids, attention_mask):
+        hidden = self.table(input_ids) * attention_mask[..., None]
+        return {"last_hidden_state": hidden, "pooler_output": hidden[:, 0].tanh()}
 
 
 def mlp():
@@ -67,6 +67,7 @@ GIVEN = {
         "w": torch.ones(6, 4),
         "model": mlp(),
     },
+    "padding": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert()),
     "precision": dict,
     "python": for_python,
     "quantized-models": dict,

@@ -80,8 +80,14 @@ def test_a_bad_name_gets_the_right_ones(path):
     ("fn", "names"),
     [
         (lambda a, b: (a - b, a), ["output_0", "output_1"]),
-        (lambda a, b: {'a "b"\n': a - b, "no": None, "p": Pair(a, a)}, ['a "b"\n', "p.low", "p.high"]),
-        (lambda a, b: (a - b, {"x": [a]}, a.max(0)), ["output_0", "1.x.0", "2.values", "2.indices"]),
+        (
+            lambda a, b: {'a "b"\n': a - b, "no": None, "p": Pair(a, a)},
+            ['a "b"\n', "p.low", "p.high"],
+        ),
+        (
+            lambda a, b: (a - b, {"x": [a]}, a.max(0)),
+            ["output_0", "1.x.0", "2.values", "2.indices"],
+        ),
         (lambda a, b: {"output_1": a - b, "a": {"b": a}, "a.b": b}, [f"output_{i}" for i in "012"]),
     ],
 )
@@ -107,7 +113,9 @@ def test_the_command_shows_the_names_and_writes_the_numbered_ones_too(path, tmp_
     written = safetensors.numpy.load_file(file)
     assert len(written) == 2 * len(NAMES)
     assert_close([written[it] for it in NAMES], [written[f"output_{i}"] for i in range(3)])
-    assert b"returns logits: f32[4, 256]" in subprocess.check_output(["tilestitch", "explain", path])
+    assert b"returns logits: f32[4, 256]" in subprocess.check_output(
+        ["tilestitch", "explain", path]
+    )
 
 
 def test_a_sharded_program_goes_by_the_same_names(path):

@@ -128,7 +128,9 @@ def test_an_encoder_gives_eagers_results_for_any_padding(name, attention):
 
 
 @long
-@pytest.mark.parametrize(("name", "attention"), [("bert", "eager"), ("modernbert", "sdpa"), ("t5", "sdpa")])
+@pytest.mark.parametrize(
+    ("name", "attention"), [("bert", "eager"), ("modernbert", "sdpa"), ("t5", "sdpa")]
+)
 def test_sizes_may_be_dynamic(name, attention):
     model = Pooled(encoder(name, attention))
     fn = unpadded(model, dynamic=True)
@@ -286,6 +288,37 @@ def test_a_graph_that_needs_its_padding_is_left_alone_and_explain_says_why(name)
     before = tilestitch.stats()["kernels_compiled"]
     assert re.match(f"padding is not skipped: .*{reason}", note_on(fn, *arguments))
     assert tilestitch.stats()["kernels_compiled"] == before
+
+
+@long
+def test_attention_whose_weights_are_returned_is_left_alone():
+    model, ids = encoder("bert", "eager"), ids_for(MASK)
+    fn = lambda: model(ids, attention_mask=MASK, output_attentions=True).to_tuple()  # noqa: E731
+    assert note_on(fn).startswith("padding is not skipped")
+
+
+@long
+def test_all_hidden_states_are_zero_where_they_are_hidden():
+    model, ids = encoder("bert", "sdpa"), ids_for(MASK)
+    actual, expected = (
+        it(ids, attention_mask=MASK, output_hidden_states=True) for it in (unpadded(model), model)
+    )
+    assert_close(actual.hidden_states, [zeroed(it, MASK) for it in expected.hidden_states])
+    assert_close(actual.pooler_output, expected.pooler_output)
+
+
+@long
+@pytest.mark.parametrize(("name", "attention"), [("roberta", "sdpa"), ("mpnet", "eager")])
+def test_a_saved_encoder_skips_padding_once_it_is_quantised(name, attention, tmp_path):
+    model, arguments = Pooled(encoder(name, attention, width=128)), (ids_for(MASK), MASK)
+    path, small = tmp_path / "model.tsg", tmp_path / "small.tsg"
+    sizes = {0: Dim("batch"), 1: Dim("length", max=500)}
+    tilestitch.export(model, arguments, path, dynamic_shapes=(sizes, sizes))
+    check(tilestitch.load(path, skip_padding=True), model, MASK[1:].repeat(1, 2))
+    assert tilestitch.quantize(path, small).layers
+    states = torch.as_tensor(tilestitch.load(small, skip_padding=True)(*arguments)[0])
+    assert not states[MASK == 0].any()
+    assert error_of(states, zeroed(model(*arguments)[0], MASK)) < 0.1
 
 
 def test_training_is_left_alone():

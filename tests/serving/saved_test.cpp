@@ -53,6 +53,10 @@ TEST_CASE("a saved function gives its answers at other sizes") {
   check_throws([&] { program(filled({2, 131}, 0)); },
                {"argument_0", "f32[2, 131]", "f32[s0, 130]"});
   check_throws([&] { program(); }, {"takes 1 input"});
+  const Tensor row = filled({1, 130}, 2);
+  check_close({program.run_named({{"argument_0", row}}).at("output_1")}, {row}, 0);
+  check_throws([&] { program.run_named({{"x", row}}); }, {"no input 'x'", "are: argument_0"});
+  check_throws([&] { program.run_named({}); }, {"'argument_0' is missing"});
 }
 
 TEST_CASE("entry points share weights, and each caller has its own state") {
