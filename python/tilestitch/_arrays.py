@@ -66,9 +66,7 @@ def why_refused(value: Any) -> str:
     if value is None:
         return "is None, but must be an array; what was None at export is no argument"
     if isinstance(value, Mapping):
-        return (
-            "is a mapping, but must be an array; pass its arrays by name, as in program(**mapping)"
-        )
+        return "is a mapping, but must be an array; pass it with **, or in the order of the inputs"
     return f"is a {type(value).__name__}, not an array; make one with numpy.asarray(value, dtype)"
 
 

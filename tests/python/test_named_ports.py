@@ -23,7 +23,7 @@ NAMES = ["logits", "hidden_states.0", "hidden_states.1"]
 class Classifier(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.linear = torch.nn.Linear(64, 256)
+        self.linear = torch.nn.Linear(256, 256)
 
     def forward(self, x, bias):
         return SequenceClassifierOutput(logits=self.linear(x) + bias, hidden_states=(x, -x))

@@ -294,14 +294,15 @@ def test_a_graph_that_needs_its_padding_is_left_alone_and_explain_says_why(name)
 def test_attention_whose_weights_are_returned_is_left_alone():
     model, ids = encoder("bert", "eager"), ids_for(MASK)
     fn = lambda: model(ids, attention_mask=MASK, output_attentions=True).to_tuple()  # noqa: E731
-    assert note_on(fn).startswith("padding is not skipped")
+    fn()  # The first call installs hooks, which Dynamo cannot trace.
+    assert re.match("padding is not skipped: .*could carry", note_on(fn))
 
 
 @long
 def test_all_hidden_states_are_zero_where_they_are_hidden():
     model, ids = encoder("bert", "sdpa"), ids_for(MASK)
-    actual, expected = (
-        it(ids, attention_mask=MASK, output_hidden_states=True) for it in (unpadded(model), model)
+    expected, actual = (
+        it(ids, attention_mask=MASK, output_hidden_states=True) for it in (model, unpadded(model))
     )
     assert_close(actual.hidden_states, [zeroed(it, MASK) for it in expected.hidden_states])
     assert_close(actual.pooler_output, expected.pooler_output)
