@@ -32,7 +32,7 @@ def embed(model: Any, ids: Tensor, mask: Tensor) -> Tensor:
 
 def race(name: str, flags: argparse.Namespace) -> str:
     sizes, batch = MODELS[name]
-    model = transformers.AutoModel.from_config(transformers.BertConfig(**sizes)).eval()  # type: ignore[no-untyped-call]
+    model = transformers.AutoModel.from_config(transformers.BertConfig(**sizes)).eval()
     mask = sentence_mask(flags.batch or batch, flags.length)
     arguments = model, torch.randint(1000, 8000, mask.shape) * mask, mask
     options = {"freeze": True, "precision": flags.precision, "fallback": "error"}

@@ -120,6 +120,7 @@ class StoredGraph:
             [
                 (_own_code(), torch.__version__, torch.version.git_version),
                 (state, [switch() for switch in _SWITCHES], module.code),
+                settings.skip_padding,  # With it, a graph for training is marked as such.
                 [_describe(it) for it in arguments],
                 [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
                 [node.meta.get(note) for node in nodes for note in notes],
