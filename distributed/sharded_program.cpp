@@ -1,3 +1,4 @@
+#include "distributed/generator_placements.h"
 #include "distributed/named_placements.h"
 #include "distributed/ranks.h"
 #include "distributed/sharded_call.h"
@@ -22,9 +23,10 @@ class LoadedShards {
       : mesh_(std::move(mesh)),
         distribution_(std::move(distribution)),
         settings_(settings_for_loading(options)),
-        entries_(read_program(path)),
+        entries_(read_program(path, settings_.precision)),
         file_(read_weights(path, entries_)),
         frozen_(std::make_shared<FrozenWeights>(settings_)) {
+    distribution_.named = or_those_of_generator(distribution_.named, entries_, mesh_.shape());
     expect_each_matches(distribution_.named, entries_);
     ShardedState weights;
     for (const auto& [name, input] : inputs_with(Role::weight, entries_))

@@ -1,35 +1,26 @@
-// Continues a text with the program that export_smollm2.py saves. Token ids go in and come out.
-#include <tilestitch/tilestitch.h>
+// Continues a text with a saved generator. Token ids go in and come out.
+#include <tilestitch/generator.h>
 
 #include <chrono>
 #include <iostream>
 #include <string>
-#include <vector>
 
 namespace ts = tilestitch;
 
 namespace {
 
-void generate(const std::string& path, int count, const std::vector<std::int64_t>& prompt) {
-  const ts::Program model = ts::load(path);
-  const ts::Program prefill = model.entry("prefill");
-  const ts::Program decode = model.entry("decode");
-  model.preload();
-
-  const ts::State text = model.new_state();  // A service makes one for each conversation.
-  std::int64_t id = 0;
-  const ts::Tensor token = ts::Tensor::borrow(&id, ts::DType::i64, {1, 1});
-  prefill.run({ts::Tensor::from({1, std::ssize(prompt)}, prompt)}, text, {token});
-  std::cout << id << std::flush;
-
-  const auto start = std::chrono::steady_clock::now();
-  for (int made = 1; made < count; ++made) {
-    decode.run({token}, text, {token});
-    std::cout << ' ' << id << std::flush;
+void generate(const std::string& path, int count, const ts::Tokens& prompt) {
+  using Clock = std::chrono::steady_clock;
+  const ts::Generator generator = ts::load_generator(path);
+  int made = 0;
+  Clock::time_point second;  // The first two tokens wait for their kernels to load.
+  for (const auto& step : generator.generate({prompt}, {.max_new_tokens = count})) {
+    std::cout << (made > 0 ? " " : "") << *step[0] << std::flush;
+    if (++made == 2) second = Clock::now();
   }
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double> time = Clock::now() - second;
   std::cout << '\n';
-  std::cerr << (count - 1) / time.count() << " tokens a second\n";
+  if (made > 2) std::cerr << (made - 2) / time.count() << " tokens a second\n";
 }
 
 }  // namespace
@@ -40,7 +31,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    std::vector<std::int64_t> prompt;
+    ts::Tokens prompt;
     for (int i = 3; i < argc; ++i) prompt.push_back(std::stoll(argv[i]));
     generate(argv[1], std::stoi(argv[2]), prompt);
   } catch (const std::exception& error) {

@@ -6,7 +6,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
-  bindings/gil.cpp bindings/graph.cpp bindings/module.cpp bindings/operators.cpp
+  bindings/generator.cpp bindings/gil.cpp bindings/graph.cpp bindings/module.cpp bindings/operators.cpp
   bindings/process_group.cpp bindings/quantize.cpp bindings/sharded.cpp
   bindings/profile.cpp bindings/program.cpp bindings/saved.cpp bindings/tensors.cpp)
 target_link_libraries(_core PRIVATE tilestitch_tools tilestitch::tilestitch tilestitch_internal)

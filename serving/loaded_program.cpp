@@ -13,7 +13,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
       device_(runnable_target(settings_.target).device),
       frozen_(settings_) {
   const Bytes text = load_file(path);
-  std::vector<ir::Entry> entries = parse_program(path, text);
+  std::vector<ir::Entry> entries = parse_program(path, text, settings_.precision);
   text_digest_ = digest({text.view});
   for (const ir::Entry& entry : entries) {
     if (const auto breaks = ir::breaks_of(entry.graph); !breaks.empty()) {

@@ -9,6 +9,7 @@
 #include "compiler/ir/text.h"
 #include "formats/safetensors.h"
 #include "serving/signature.h"
+#include "tilestitch/options.h"
 
 // The two files of a saved program. Errors are UserErrors that name the file.
 namespace tilestitch {
@@ -20,9 +21,10 @@ std::filesystem::path weights_path_of(const std::filesystem::path& graph_path);
 std::vector<ir::Entry> read_entries(const std::filesystem::path& path);
 /// A graph as load() compiles it: it checks the sizes that it measures, and returns new tensors.
 ir::Graph as_loaded(const ir::Graph& saved);
-/// The graphs, each as loaded.
-std::vector<ir::Entry> read_program(const std::filesystem::path& path);
-std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text);
+/// The graphs, each as loaded. The precision decides the dtype of a generator's caches.
+std::vector<ir::Entry> read_program(const std::filesystem::path& path, Precision precision);
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text,
+                                     Precision precision);
 
 /// An empty name means "main", or the only one.
 template <class Entries, class NameOf>

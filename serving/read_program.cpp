@@ -3,6 +3,7 @@
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
 #include "runtime/strided.h"
+#include "serving/generation/caches.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
 
@@ -50,13 +51,15 @@ ir::Graph as_loaded(const ir::Graph& saved) {
   return graph;
 }
 
-std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
-  return parse_program(path, load_file(path));
+std::vector<ir::Entry> read_program(const std::filesystem::path& path, Precision precision) {
+  return parse_program(path, load_file(path), precision);
 }
 
-std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text) {
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text,
+                                     Precision precision) {
   std::vector<ir::Entry> entries = entries_in(path, text);
-  for (auto& [name, graph] : entries) graph = as_loaded(graph);
+  for (auto& [name, graph] : entries)
+    graph = generation::with_caches_for(precision, as_loaded(graph));
   return entries;
 }
 

@@ -1,5 +1,6 @@
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "distributed/generator_placements.h"
 #include "driver/compilation.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
@@ -13,21 +14,22 @@ namespace tilestitch::tools {
 
 void explain(const EntryArguments& which, const MeshArguments& mesh, const std::string& picture,
              const Options& options) {
-  const std::vector<ir::Entry> entries = read_program(which.path);
+  const Settings settings = detail::settings_for_loading(options);
+  const std::vector<ir::Entry> entries = read_program(which.path, settings.precision);
   expect_distinct_files({{"--picture", picture}}, files_of_program(which.path));
   const ir::Entry& entry = choose_entry(entries, which.entry, &ir::Entry::name);
   const Bindings sizes = single_sizes(which.dims, entry.graph);
   if (!which.dims.empty()) Signature(entry.graph).expect_allowed(sizes);
   sharding::Expansion::Local first_rank{ir::with_typical(entry.graph, sizes), {}};
-  const NamedPlacements placed = parse_placed(mesh);
+  NamedPlacements placed = parse_placed(mesh);
   if (const Sizes shape = parse_mesh(mesh.shape); !shape.empty()) {
+    placed = or_those_of_generator(placed, entries, shape);
     expect_each_matches(placed, entries);
     const sharding::Expansion expansion(first_rank.graph,
                                         request_for(first_rank.graph, shape, placed));
     first_rank = expansion.for_rank(Sizes(shape.size(), 0));
   }
   const ir::Graph& graph = first_rank.graph;
-  const Settings settings = detail::settings_for_loading(options);
   const bool runs_here = find_target(settings.target).runs_here;
   Compilation compilation(graph, settings, nullptr,
                           runs_here ? std::nullopt : std::optional(Compilation::AheadOfTime{}));

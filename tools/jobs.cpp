@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "distributed/generator_placements.h"
 #include "driver/plan_metadata.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
@@ -54,10 +55,18 @@ class JobBuilder {
   }
 
   void add(GraphRequest request) {
-    auto& entries = files_[{request.path, request.is_recorded}];
+    // A flag beats the manifest.
+    Options options = options_;
+    options.tune = options.tune ? options.tune : request.options.tune;
+    if (!quantizes(options.precision.value_or(Precision::full)))
+      options.freeze = options.freeze ? options.freeze : request.options.freeze;
+    options.precision = options.precision ? options.precision : request.options.precision;
+    const Settings settings = detail::settings_for_loading(options);
+    auto& entries = files_[{request.path, request.is_recorded, settings.precision}];
     if (!entries) {
       entries = std::make_shared<const std::vector<ir::Entry>>(
-          request.is_recorded ? read_entries(request.path) : read_program(request.path));
+          request.is_recorded ? read_entries(request.path)
+                              : read_program(request.path, settings.precision));
     }
     Bindings symbols;
     for (const ir::Entry& it : *entries)
@@ -68,18 +77,12 @@ class JobBuilder {
     symbols_.merge(symbols);
     if (!request.is_recorded) expect_each_matches(placed_, *entries);
 
-    // A flag beats the manifest.
     for (const auto& [name, sizes] : dims_) request.dims[name] = sizes;
-    Options options = options_;
-    options.tune = options.tune ? options.tune : request.options.tune;
-    if (!quantizes(options.precision.value_or(Precision::full)))
-      options.freeze = options.freeze ? options.freeze : request.options.freeze;
-    options.precision = options.precision ? options.precision : request.options.precision;
     Job job{request.path,
             entries,
             nullptr,
             {},
-            detail::settings_for_loading(options),
+            settings,
             request.is_recorded,
             options.tune.has_value() && !request.is_recorded};
     if (!targets_.empty()) request.targets = targets_;
@@ -120,7 +123,8 @@ class JobBuilder {
   void add_ranks(Job job) {
     if (mesh_.empty() || job.is_recorded) return jobs_.push_back(std::move(job));
     const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
-    const sharding::Expansion expansion(graph, request_for(graph, mesh_, placed_));
+    const NamedPlacements placed = or_those_of_generator(placed_, *job.entries, mesh_);
+    const sharding::Expansion expansion(graph, request_for(graph, mesh_, placed));
     std::set<Digest> seen;
     const std::string name = job.entry->name;
     for (std::int64_t rank = 0; rank < ranks_in(mesh_); ++rank) {
@@ -139,7 +143,8 @@ class JobBuilder {
   Sizes mesh_;
   NamedPlacements placed_;
   Options options_;
-  std::map<std::pair<fs::path, bool>, std::shared_ptr<const std::vector<ir::Entry>>> files_;
+  std::map<std::tuple<fs::path, bool, Precision>, std::shared_ptr<const std::vector<ir::Entry>>>
+      files_;
   Bindings symbols_;
   std::vector<Job> jobs_;
 };

@@ -5,6 +5,7 @@
 #include "tilestitch/dim.h"
 #include "tilestitch/dtype.h"
 #include "tilestitch/error.h"
+#include "tilestitch/generator.h"
 #include "tilestitch/jit.h"
 #include "tilestitch/layout.h"
 #include "tilestitch/log.h"

@@ -14,6 +14,8 @@ namespace tilestitch::python {
 /// By name, each option as a variable would spell it. As a path, it need not be UTF-8.
 using OptionTexts = std::map<std::string, std::filesystem::path>;
 Options options_from(const OptionTexts& texts);
+/// With a logging.Logger for the messages, or None.
+Options options_from(const OptionTexts& texts, nanobind::handle logger);
 
 /// Sends a message to a logging.Logger. The caller holds the GIL.
 void log_to(nanobind::handle logger, LogLevel level, const std::string& message);
@@ -34,6 +36,8 @@ void bind_quantize(nanobind::module_& module);
 
 /// Meshes, and what lies and runs on them.
 void bind_sharded(nanobind::module_& module);
+
+void bind_generator(nanobind::module_& module);
 
 void bind_profile(nanobind::module_& module);
 

@@ -64,5 +64,6 @@ NB_MODULE(_core, module) {
   ts::python::bind_saved(module);
   ts::python::bind_quantize(module);
   ts::python::bind_sharded(module);
+  ts::python::bind_generator(module);
   ts::python::bind_profile(module);
 }

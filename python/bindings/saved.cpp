@@ -63,13 +63,7 @@ Objects run_saved(const Program& program, const Objects& inputs, const NamedObje
 }
 
 Program load_with(const std::filesystem::path& path, const OptionTexts& texts, nb::handle logger) {
-  Options options = options_from(texts);
-  if (!logger.is_none()) {
-    options.log = [held = hold_tensor(logger, true)](LogLevel level, const std::string& message) {
-      const WithGil gil;
-      log_to(object_of(held), level, message);
-    };
-  }
+  const Options options = options_from(texts, logger);
   const WithoutGil unlocked;
   return load(path, options);
 }
@@ -108,6 +102,17 @@ nb::object array_from(const ArrayParts& parts) {
 }
 
 }  // namespace
+
+Options options_from(const OptionTexts& texts, nb::handle logger) {
+  Options options = options_from(texts);
+  if (!logger.is_none()) {
+    options.log = [held = hold_tensor(logger, true)](LogLevel level, const std::string& message) {
+      const WithGil gil;
+      log_to(object_of(held), level, message);
+    };
+  }
+  return options;
+}
 
 void bind_saved(nb::module_& module) {
   nb::class_<Program>(module, "LoadedProgram")

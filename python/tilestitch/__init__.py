@@ -12,6 +12,7 @@ from tilestitch._explain import (
     Origin,
     explain,
 )
+from tilestitch._generator import Conversation, Generator, export_generator, load_generator
 from tilestitch._mesh import Mesh, ShardedTensor, distribute_tensor
 from tilestitch._placements import Partial, Replicate, Shard, StridedShard
 from tilestitch._profile import KernelTime, Profile, measure_limits
@@ -25,8 +26,10 @@ __all__ = [
     "Collective",
     "CollectiveError",
     "CompiledGraph",
+    "Conversation",
     "Error",
     "Explanation",
+    "Generator",
     "InternalError",
     "Kernel",
     "KernelTime",
@@ -48,8 +51,10 @@ __all__ = [
     "distribute_tensor",
     "explain",
     "export",
+    "export_generator",
     "layout",
     "load",
+    "load_generator",
     "load_sharded",
     "measure_limits",
     "quantize",
