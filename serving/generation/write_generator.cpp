@@ -69,7 +69,7 @@ ir::Graph specialized(const Traced::Part& part, std::size_t first_cache, const C
   for (const Guard& guard : graph.guards) {
     if (guard.proven() == false) fail("its code holds only for some sizes: {}", guard);
   }
-  return ir::simplify(ir::inline_calls(graph));
+  return ir::merge_common_subexpressions(ir::simplify(ir::inline_calls(graph)));
 }
 
 }  // namespace

@@ -77,6 +77,9 @@ def _prepared(original: Any, capacity: int) -> Any:
     if model.config._attn_implementation not in TRACEABLE:
         model.set_attn_implementation("sdpa" if model._supports_sdpa else "eager")
     model.set_experts_implementation(_EXPERTS)
+    if (head := model.get_output_embeddings()) is not None:
+        # PyTorch multiplies a strided view as a batch, which would read the weights for each row.
+        head.register_forward_pre_hook(lambda _, given: given[0][:, -1].contiguous()[:, None])
     for module in model.modules():
         if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
             _fix_frequencies(module, capacity)
