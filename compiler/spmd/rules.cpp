@@ -130,6 +130,7 @@ Rule rule_for(const Node& node) {
       const auto depth = static_cast<int>(all.size());
       return {{ending_in(all, depth - 2, depth), ending_in(all, depth, depth - 1)}, all};
     }
+    case Op::dequantize: return alike_except(node, [](int dim) { return dim > 0; });
     case Op::attention: return attention(node);
     case Op::gather:
     case Op::scatter: return indexing(node);
