@@ -18,6 +18,19 @@ std::optional<std::int64_t> axis_before_reshape(ir::Value reshaped, std::int64_t
   return std::nullopt;
 }
 
+/// By id, the values that reach a sort before any product, as a router's scores do. Every rank
+/// needs all of those.
+std::vector<bool> values_that_are_ranked(const ir::Graph& graph) {
+  std::vector<bool> is_ranked(graph.value_count());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const ir::Node& it = **node;
+    if (it.is_step() || it.op == ir::Op::matmul) continue;
+    if (it.op != ir::Op::sort && !is_ranked[it.value().id()]) continue;
+    for (const ir::Value& operand : it.operands) is_ranked[operand.id()] = true;
+  }
+  return is_ranked;
+}
+
 /// Splits products in pairs. One whose activations are whole has its columns split, and the next
 /// one its depth, so that only that one's result has to be added up across the ranks.
 class PairedProducts {
@@ -25,23 +38,22 @@ class PairedProducts {
   explicit PairedProducts(const Sizes& mesh) : mesh_(mesh) {}
 
   void add(const ir::Graph& graph) {
+    const std::vector<bool> is_ranked = values_that_are_ranked(graph);
     std::vector<bool> is_split(graph.value_count());
     for (const auto& node : graph.nodes()) {
       if (node->results.size() != 1) continue;
       const ir::Value result = node->value();
       bool splits =
           std::ranges::any_of(node->operands, [&](ir::Value it) { return is_split[it.id()]; });
-      if (generation::is_cache(result)) {
-        place(result, generation::kHeadsAxis);
-      } else if (node->op == ir::Op::matmul) {
-        const ir::Value weights = node->operands[1];
-        const bool ends_pair = splits && split(weights, weights.rank() - 2);
-        splits = !ends_pair && (split(weights, weights.rank() - 1) || splits);
-      } else if (node->op == ir::Op::gather || node->op == ir::Op::sort) {
-        // Choosing among scores, as a router does, takes all of them.
-        splits = false;
-        if (node->has("embedding") && is_vocabulary(node->operands[0], graph))
-          split(node->operands[0], 0);
+      if (generation::is_cache(result)) place(result, generation::kHeadsAxis);
+      if (node->has("embedding") && is_vocabulary(node->operands[0], graph))
+        split(node->operands[0], 0);
+      if (node->op == ir::Op::matmul && !is_ranked[result.id()]) {
+        // The weights may be on either side.
+        const ir::Value left = node->operands[0], right = node->operands[1];
+        const std::int64_t last = result.rank() - 1;
+        const bool ends_pair = splits && (split(right, last - 1) || split(left, last));
+        splits = !ends_pair && (split(right, last) || split(left, last - 1) || splits);
       }
       is_split[result.id()] = splits;
     }

@@ -45,7 +45,9 @@ def _listed(given: Any, name: str, wanted: str) -> list[Any]:
 
 def _tokens(given: Any, name: str) -> list[int]:
     given = given.tolist() if hasattr(given, "tolist") else given
-    return [_integer(it, f"a token of {name}") for it in _listed(given, name, "a list of token ids")]
+    return [
+        _integer(it, f"a token of {name}") for it in _listed(given, name, "a list of token ids")
+    ]
 
 
 def _prompts(given: Any) -> list[list[int]]:

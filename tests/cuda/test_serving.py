@@ -136,3 +136,20 @@ def test_ranks_find_each_other_through_a_store(counter):
     expected = model(x)
     for result in results:
         np.testing.assert_allclose(on_host(result), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["full", pytest.param("bf16", marks=pytest.mark.long)])
+def test_a_generator_gives_the_tokens_of_the_host(tmp_path, precision):
+    import transformers  # noqa: PLC0415 (it is slow)
+
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=40, num_hidden_layers=1, initializer_range=0.3, **sizes
+    )
+    tilestitch.export_generator(transformers.LlamaForCausalLM(config), tmp_path / "chat.tsg", 16)
+    host, gpu = (
+        tilestitch.load_generator(tmp_path / "chat.tsg", target=it, precision=precision)
+        for it in ("host", "cuda")
+    )
+    for prompts in ([[5, 6, 7]], [[5, 6, 7], [3]]):
+        assert list(gpu.generate(prompts, 4, stop=[])) == list(host.generate(prompts, 4, stop=[]))

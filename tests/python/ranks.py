@@ -398,6 +398,17 @@ def pytorchs_own():
     torch.testing.assert_close(torch.from_dlpack(total.local()), x[:5].t() @ x[:5])
 
 
+def generation():
+    """With the generator that the test has left in the current folder."""
+    mesh, prompts = mesh_of((2,)), [[5, 6, 7], [3], [4, 9]]
+    alone, sharded = (tilestitch.load_generator("model.tsg", it) for it in (None, mesh))
+    assert list(sharded.generate(prompts, 6)) == list(alone.generate(prompts, 6))
+    with pytest.raises(UserError, match="the cache is full"):
+        sharded.generate([[1] * sharded.capacity])
+    drawn = list(sharded.generate(prompts, 6, seed=RANK))
+    assert drawn == list(alone.generate(prompts, 6, seed=0))
+
+
 for case in sys.argv[2:]:
     globals()[case]()
 if not IS_MPI:

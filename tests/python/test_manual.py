@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from generators import features, tiny
 from manual import PAGES, ROOT, blocks, pages_with, simulated_gpu
 from torch import nn
 from torch.export import Dim
@@ -66,6 +67,11 @@ GIVEN = {
         "x": torch.ones(4, 6),
         "w": torch.ones(6, 4),
         "model": mlp(),
+    },
+    "generation": lambda: {
+        "model": tiny("llama", vocab_size=4096),
+        "whisper": tiny("whisper"),
+        "features": features(1)[0],
     },
     "precision": dict,
     "python": for_python,

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 import torch
+from generators import tiny
 from manual import BUILD, ROOT, blocks, pages_with, simulated_gpu
 from releases import RELEASES
 
@@ -87,6 +88,8 @@ def test_the_manuals_examples_run(project, page, tmp_path):
     variables, launcher = {}, []
     if page == "cuda" and not (variables := simulated_gpu()):
         pytest.skip("there is no CUDA toolkit for the simulator")
+    if page == "generation":
+        tilestitch.export_generator(tiny("llama", vocab_size=4096), tmp_path / "chat.tsg")
     if page == "distributed":
         launcher = "mpirun --allow-run-as-root --oversubscribe -n 2 --mca btl self,tcp".split()  # noqa: SIM905
         launcher += ["--mca", "btl_tcp_if_include", "lo"]

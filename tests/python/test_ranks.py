@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from generators import tiny
 from helpers import long
+
+import tilestitch
 
 RANKS = Path(__file__).with_name("ranks.py")
 LAUNCHERS = {
@@ -67,6 +70,12 @@ def test_a_failure_reaches_the_ranks_of_other_axes(launch, engine):
 def test_ctrl_c_ends_the_wait_for_a_mesh(launch, engine):
     printed = launch(engine, 2, RANKS, engine, "interrupted_rendezvous", fails=engine == "mpi")
     assert "both have answered" in printed
+
+
+@pytest.mark.parametrize("engine", ["mpi", long("torch")])
+def test_processes_generate_the_tokens_of_one(launch, engine, tmp_path):
+    tilestitch.export_generator(tiny("llama", num_hidden_layers=1), tmp_path / "model.tsg", 32)
+    launch(engine, 2, RANKS, engine, "generation")
 
 
 def test_the_thread_level_of_a_program_that_starts_mpi_is_kept(launch):

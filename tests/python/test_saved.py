@@ -3,21 +3,18 @@ import logging
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 import transformers
+from cache_as_state import export_with_cache
 from helpers import assert_close, launched
 from torch import nn
 from torch.export import Dim
 
 import tilestitch
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "examples"))
-from export_smollm2 import export_generator
 
 
 class Function(nn.Module):
@@ -112,7 +109,7 @@ def test_generation_follows_pytorch_and_reads_only_the_filled_cache(path):
         eos_token_id=None,
     )
     model = transformers.LlamaForCausalLM(config)
-    export_generator(model, 8192, str(path))
+    export_with_cache(model, 8192, str(path))
     program = tilestitch.load(path)
     weights = sum(it.nbytes for it in model.parameters())
     assert path.with_suffix(".safetensors").stat().st_size < weights + 8192

@@ -61,9 +61,11 @@ def expect_same_logits(step: Step, source: Tensor | None, capacity: int, source_
     for text, source_of_row, ours in zip(texts, sources, found, strict=True):
         wanted = _own_logits(step.model, text, source_of_row)
         is_allowed = wanted != -torch.inf
-        error = (torch.stack(ours) - wanted)[is_allowed].abs().max() / wanted[is_allowed].abs().max()
+        error = (torch.stack(ours) - wanted)[is_allowed].abs().max() / wanted[
+            is_allowed
+        ].abs().max()
         if not error <= tolerance:
             raise _core.UserError(
                 f"with a cache of fixed size, its logits differ from its own by {error:.2g} of the "
-                "largest; it may take positions from the length of the cache, as ALiBi can"
+                "largest; it may take positions from the length of the cache"
             )

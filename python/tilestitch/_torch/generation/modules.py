@@ -38,7 +38,11 @@ class Layout:
 
 
 def run_model(
-    model: Any, tokens: Tensor, cache: Cache | None = None, source: Tensor | None = None, **more: Any
+    model: Any,
+    tokens: Tensor,
+    cache: Cache | None = None,
+    source: Tensor | None = None,
+    **more: Any,
 ) -> Any:
     """With the tokens for the decoder, whether or not there is an encoder."""
     if source is not None:
@@ -85,7 +89,9 @@ class Step(nn.Module):
         logits: Tensor = run_model(self.model, tokens, cache, **more).logits
         return logits[:, -1].float()
 
-    def _with_source(self, past: Tensor, lengths: Tensor, own: Sequence[Tensor], cross: Sequence[Tensor]) -> tuple[Any, Any]:
+    def _with_source(
+        self, past: Tensor, lengths: Tensor, own: Sequence[Tensor], cross: Sequence[Tensor]
+    ) -> tuple[Any, Any]:
         slots = cross[0].size(2)
         # All rows that are still going are at the first one's position.
         cache = EncoderDecoderCache(

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from typing import Any
 
 import torch
@@ -34,19 +35,22 @@ def save_generator(model: Any, path: Any, capacity: int | None, features: Tensor
         raise _core.UserError(
             f"capacity is {capacity!r}, but must be an integer of {check.LEAST_CAPACITY} or more"
         )
+    path = os.fspath(path)
+    stop = _tokens_of(model, "eos_token_id")
+    start = _tokens_of(model, "decoder_start_token_id") or _tokens_of(model, "bos_token_id")
     try:
         _expect_plain_attention(model)
         with torch.no_grad(), masks_by_rows():
             step, encode = _traced(_prepared(model, capacity), capacity, features)
+        _core.save_generator(path, step, encode, capacity, stop, start if encode else [])
     except Exception as error:
         cause = str(error).strip()
         if not isinstance(error, _core.Error):
             first_line = cause.partition("\n")[0]
-            cause = f"with a cache of fixed size, its code raises {type(error).__name__}: {first_line}"
+            cause = (
+                f"with a cache of fixed size, its code raises {type(error).__name__}: {first_line}"
+            )
         raise _core.UserError(f"cannot export {kind} as a generator: {cause}") from error
-    stop = _tokens_of(model, "eos_token_id")
-    start = _tokens_of(model, "decoder_start_token_id") or _tokens_of(model, "bos_token_id")
-    _core.save_generator(path, step, encode, capacity, stop, start if encode else [])
 
 
 def _tokens_of(model: Any, field: str) -> list[int]:
