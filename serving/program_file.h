@@ -20,7 +20,7 @@ std::filesystem::path weights_path_of(const std::filesystem::path& graph_path);
 /// The graphs just as the file has them.
 std::vector<ir::Entry> read_entries(const std::filesystem::path& path);
 /// A graph as load() compiles it: it checks the sizes that it measures, and returns new tensors.
-ir::Graph as_loaded(const ir::Graph& saved);
+ir::Graph as_loaded(ir::Graph graph);
 /// The graphs, each as loaded. The precision decides the dtype of a generator's caches.
 std::vector<ir::Entry> read_program(const std::filesystem::path& path, Precision precision);
 std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text,

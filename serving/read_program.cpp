@@ -36,8 +36,11 @@ std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
   return entries_in(path, load_file(path));
 }
 
-ir::Graph as_loaded(const ir::Graph& saved) {
-  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
+ir::Graph as_loaded(ir::Graph graph) {
+  // Each pass copies the graph, which would be a large part of a warmed program's start.
+  if (contains(graph, [](const ir::Node& it) { return it.op == ir::Op::call; }))
+    graph = ir::inline_calls(graph);
+  if (!graph.measured.empty()) graph = ir::check_measured_sizes(graph);
   for (const auto& node : graph.nodes()) {
     if (node->op != ir::Op::input) continue;
     if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
@@ -59,7 +62,7 @@ std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const By
                                      Precision precision) {
   std::vector<ir::Entry> entries = entries_in(path, text);
   for (auto& [name, graph] : entries)
-    graph = generation::with_caches_for(precision, as_loaded(graph));
+    graph = generation::with_caches_for(precision, as_loaded(std::move(graph)));
   return entries;
 }
 

@@ -3,7 +3,7 @@
 import logging
 import numbers
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tilestitch import _core
@@ -24,15 +24,16 @@ def export_generator(
     """
     from tilestitch._torch.generation.save import save_generator  # noqa: PLC0415 (it needs torch)
 
+    capacity = None if capacity is None else _integer(capacity, "capacity")
     save_generator(model, path, capacity, example_features)
 
 
-def _integer(value: Any, name: str) -> int:
+def _integer(value: Any, name: str, end: int = 2**63) -> int:
     try:
         number = operator.index(value)
     except TypeError:
         raise _core.UserError(f"{name} is {value!r}, but must be an integer") from None
-    if not -(2**63) <= number < 2**64 - (name != "seed") * 2**63:
+    if not -(2**63) <= number < end:
         raise _core.UserError(f"{name} is {number}, which does not fit 64 bits")
     return number
 
@@ -61,12 +62,12 @@ def _real(value: Any, name: str) -> float:
     return float(value)
 
 
-_OPTIONS = {
+_OPTIONS: dict[str, Callable[[Any, str], Any]] = {
     "max_new_tokens": _integer,
     "temperature": _real,
     "top_k": _integer,
     "top_p": _real,
-    "seed": lambda value, name: _integer(value, name) % 2**64,
+    "seed": lambda value, name: _integer(value, name, 2**64) % 2**64,
     "stop": _tokens,
     "start": _tokens,
 }
@@ -78,6 +79,11 @@ def _options(**given: Any) -> _core.GenerateOptions:
         raise _core.UserError(f"generate has no option '{min(unknown)}'; it has {known}")
     checked: Any = {name: _OPTIONS[name](it, name) for name, it in given.items() if it is not None}
     return _core.GenerateOptions(**checked)
+
+
+def _steps(generation: _core.Generation) -> Iterator[Step]:
+    while (step := generation.next()) is not None:
+        yield step
 
 
 class Conversation:
@@ -94,7 +100,7 @@ class Conversation:
         A prompt may be empty. If the call raises an error, nothing has changed.
         """
         checked = _options(max_new_tokens=max_new_tokens, **options)
-        return iter(self._inner.generate(_prompts(prompts), checked).next, None)
+        return _steps(self._inner.generate(_prompts(prompts), checked))
 
     @property
     def tokens(self) -> list[list[int]]:
@@ -122,7 +128,7 @@ class Generator:
             steps = self._inner.generate_from_features([*map(as_array, prompts)], checked)
         else:
             steps = self._inner.generate(_prompts(prompts), checked)
-        return iter(steps.next, None)
+        return _steps(steps)
 
     def conversation(self) -> Conversation:
         return Conversation(self._inner.conversation())

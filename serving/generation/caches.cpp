@@ -5,7 +5,6 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
-#include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 #include "runtime/memory.h"
 #include "runtime/strided.h"
@@ -47,7 +46,7 @@ ir::Graph with_caches_held_as(const ir::Graph& graph,
            name_of(node->operands[0]));
     }
   }
-  return ir::remove_dead_code(rewriter.finish());
+  return rewriter.finish();
 }
 
 ir::Graph with_caches_for(Precision precision, ir::Graph graph) {

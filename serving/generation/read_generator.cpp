@@ -14,9 +14,14 @@ std::optional<std::string> only_entry(std::string_view text, const std::string& 
   return kept.append(text.substr(start, text.find(kOpening, start + 1) - start));
 }
 
+std::vector<ir::Value> arguments_in(const ir::Entry& entry) {
+  std::vector<ir::Value> inputs = entry.graph.inputs();
+  std::erase_if(inputs, [](ir::Value it) { return role_of(it) != Role::argument; });
+  return inputs;
+}
+
 Description describe_generator(const std::vector<ir::Entry>& first) {
-  const ir::Graph& prefill = first.front().graph;
-  const std::vector<ir::Value> arguments = Signature(prefill).arguments();
+  const auto arguments = first.empty() ? std::vector<ir::Value>{} : arguments_in(first.front());
   if (arguments.empty() || !arguments[0].node->has("generator"))
     fail("it is a saved program, but no generator; see tilestitch.export_generator");
   const ir::Node& marked = *arguments[0].node;
@@ -27,6 +32,7 @@ Description describe_generator(const std::vector<ir::Entry>& first) {
   const auto expect = [](bool holds) {
     if (!holds) fail("its entry points are not those that export_generator saves");
   };
+  const ir::Graph& prefill = first.front().graph;
   Description it;
   it.stop = marked.integers("stop");
   it.start = marked.integers("start");
@@ -41,9 +47,9 @@ Description describe_generator(const std::vector<ir::Entry>& first) {
          prefill.outputs[0].size(1).is_constant());
   it.vocabulary = prefill.outputs[0].size(1).evaluate({});
   if (first.size() > 1) {
-    const Signature encode(first.back().graph);
-    expect(!encode.arguments().empty());
-    it.source = encode.arguments().front().type();
+    const std::vector<ir::Value> of_encode = arguments_in(first.back());
+    expect(!of_encode.empty());
+    it.source = of_encode.front().type();
   }
   return it;
 }
@@ -60,9 +66,9 @@ GeneratorFile::GeneratorFile(std::filesystem::path path, Precision precision)
     : path_(std::move(path)), precision_(precision), text_(load_file(path_)) {
   for (const Entry entry : {Entry::prefill, Entry::encode}) {
     if (auto parsed = parse(entry)) first_.push_back(std::move(*parsed));
-    // The whole text is then read, which may show that it is no program at all.
-    if (first_.empty()) first_ = parse_program(path_, text_, precision_);
   }
+  // This throws a better error if the file is no program at all.
+  if (first_.empty()) parse_program(path_, text_, precision_);
   try {
     description_ = describe_generator(first_);
   } catch (const UserError& error) {

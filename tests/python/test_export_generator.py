@@ -25,8 +25,11 @@ def prompts_for(kind):
 @pytest.mark.parametrize(
     "kind",
     [
-        *("gemma3_text", "t5", "whisper"),
-        *map(long, ("gpt2", "qwen2", "mixtral", "mistral", "gemma2", "opt", "bloom", "bart")),
+        *("gemma3_text", "t5"),
+        *map(
+            long,
+            ("gpt2", "qwen2", "mixtral", "mistral", "gemma2", "opt", "bloom", "bart", "whisper"),
+        ),
     ],
 )
 def test_greedy_tokens_are_eagers(kind, path):

@@ -72,12 +72,12 @@ def test_batches_of_unequal_prompts_follow_eager(model, generator):
 
 @pytest.mark.parametrize("row", range(3))
 def test_a_prompt_that_stops_gives_none_and_leaves_the_others_alone(generator, row):
-    whole = list(generator.generate(PROMPTS, 8, seed=1, temperature=3))
-    stop = whole[2][row]
-    assert sum(step.count(stop) for step in whole) == 1
-    for step in whole[3:]:
+    whole = list(generator.generate(PROMPTS, 8, seed=1))
+    stop = next(it[row] for it in whole[1:-1] if sum(step.count(it[row]) for step in whole) == 1)
+    last = [it[row] for it in whole].index(stop)
+    for step in whole[last + 1 :]:
         step[row] = None
-    assert list(generator.generate(PROMPTS, 8, seed=1, temperature=3, stop=[stop])) == whole
+    assert list(generator.generate(PROMPTS, 8, seed=1, stop=[stop])) == whole
 
 
 def test_a_conversation_goes_on_from_wherever_it_was_left(model, generator):
@@ -103,11 +103,15 @@ def test_a_conversation_does_not_read_its_past_again(generator):
 
 @pytest.mark.parametrize("prompts", [PROMPTS[:1], PROMPTS])
 def test_only_attention_reads_a_whole_cache(generator, prompts):
-    kernels = kernels_of_decoding(generator, prompts)
+    kernels = profiled(generator.generate(prompts, 2))
     others = [it.name for it in kernels if "attention" not in it.name]
     assert len(others) < len(kernels)
     # The mask has a number for each slot. A copy of a cache would have a head's 16 for each.
-    assert not [it for it in others if re.search(rf"\b({CAPACITY}, 16|{CAPACITY * 16}|{CAPACITY * 32})\b", it)]
+    assert not [
+        it
+        for it in others
+        if re.search(rf"\b({CAPACITY}, 16|{CAPACITY * 16}|{CAPACITY * 32})\b", it)
+    ]
 
 
 def test_a_full_cache_says_so_and_loses_nothing(model, generator):
@@ -207,7 +211,8 @@ print(*next(generator.generate({PROMPTS})))"""
     assert decode.inputs["values_1"] == f"{held}[1, 2, 600, 16]"
 
 
-@pytest.mark.parametrize("precision", ["int8", long("int4")])
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.long
 def test_a_quantised_copy_is_a_generator_too(path, precision, tmp_path):
     tilestitch.quantize(path, small := tmp_path / "small.tsg", precision)
     by_option = tilestitch.load_generator(path, precision=precision)

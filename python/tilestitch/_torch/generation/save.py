@@ -31,10 +31,8 @@ def save_generator(model: Any, path: Any, capacity: int | None, features: Tensor
         )
     if capacity is None:
         capacity = min(_USUAL_CAPACITY, _positions_of(model) or _USUAL_CAPACITY)
-    if not isinstance(capacity, int) or capacity < check.LEAST_CAPACITY:
-        raise _core.UserError(
-            f"capacity is {capacity!r}, but must be an integer of {check.LEAST_CAPACITY} or more"
-        )
+    if capacity < check.LEAST_CAPACITY:
+        raise _core.UserError(f"capacity is {capacity}, but must be {check.LEAST_CAPACITY} or more")
     path = os.fspath(path)
     stop = _tokens_of(model, "eos_token_id")
     start = _tokens_of(model, "decoder_start_token_id") or _tokens_of(model, "bos_token_id")
