@@ -2,7 +2,6 @@
 
 #include "base/placements.h"
 #include "serving/generation/format.h"
-#include "serving/ports.h"
 
 namespace tilestitch {
 namespace {
@@ -111,7 +110,7 @@ NamedPlacements or_those_of_generator(NamedPlacements named, const std::vector<i
   PairedProducts products(mesh);
   for (const ir::Entry& it : entries) products.add(it.graph);
   named = products.placements();
-  named.emplace_back(output_name(0), Placements(mesh.size(), Replicate{}));
+  named.emplace_back("output_0", Placements(mesh.size(), Replicate{}));
   return named;
 }
 

@@ -7,7 +7,7 @@
 namespace tilestitch::generation {
 namespace {
 
-/// Long enough that reading the weights once costs little, and short enough to stay in the cache.
+/// Enough to make reading the weights cheap, while activations still fit the processor's caches.
 constexpr std::int64_t kMostInChunk = 256;
 
 }  // namespace
