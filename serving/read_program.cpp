@@ -4,6 +4,7 @@
 #include "compiler/passes/passes.h"
 #include "runtime/strided.h"
 #include "serving/ports.h"
+#include "serving/generation/caches.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
 
@@ -36,8 +37,11 @@ std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
   return entries_in(path, load_file(path));
 }
 
-ir::Graph as_loaded(const ir::Graph& saved) {
-  ir::Graph graph = ir::check_measured_sizes(ir::inline_calls(saved));
+ir::Graph as_loaded(ir::Graph graph) {
+  // Each pass copies the graph, which would be a large part of a warmed program's start.
+  if (contains(graph, [](const ir::Node& it) { return it.op == ir::Op::call; }))
+    graph = ir::inline_calls(graph);
+  if (!graph.measured.empty()) graph = ir::check_measured_sizes(graph);
   for (const auto& node : graph.nodes()) {
     if (node->op != ir::Op::input) continue;
     if (role_of(node->value()) == Role::weight && is_updated(node->value())) {
@@ -59,13 +63,15 @@ ir::Graph as_loaded(const ir::Graph& saved) {
   return graph;
 }
 
-std::vector<ir::Entry> read_program(const std::filesystem::path& path) {
-  return parse_program(path, load_file(path));
+std::vector<ir::Entry> read_program(const std::filesystem::path& path, Precision precision) {
+  return parse_program(path, load_file(path), precision);
 }
 
-std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text) {
+std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text,
+                                     Precision precision) {
   std::vector<ir::Entry> entries = entries_in(path, text);
-  for (auto& [name, graph] : entries) graph = as_loaded(graph);
+  for (auto& [name, graph] : entries)
+    graph = generation::with_caches_for(precision, as_loaded(std::move(graph)));
   return entries;
 }
 
