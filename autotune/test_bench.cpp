@@ -5,6 +5,7 @@
 #include <cstring>
 #include <random>
 #include <ranges>
+#include <utility>
 
 #include "autotune/benchmarker.h"
 #include "base/interruption.h"
@@ -37,6 +38,12 @@ void fill_with_noise(const Tensor& tensor, unsigned seed, bool is_factor) {
   for (std::int64_t done = step; done < byte_count(tensor); done += step) {
     std::memcpy(bytes + done, bytes, std::min(step, byte_count(tensor) - done));
   }
+}
+
+/// As in a mixture of experts: sorted, and evenly spread.
+void fill_with_routes(const Tensor& tensor, std::int64_t matrices) {
+  for (std::int64_t i = 0; i < tensor.numel(); ++i)
+    write_element(tensor.raw_data(), tensor.dtype(), i, i * matrices / tensor.numel());
 }
 
 /// Configs may add in another order, so floats need only be close, on the scale of the buffer.
@@ -105,6 +112,8 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     const bool is_factor =
         anchor && std::ranges::count(anchor->operands, i, &fusion::Anchor::Matrix::buffer) > 0;
     if (role == Role::input) fill_with_noise(tensor, i + 1, is_factor);
+    if (anchor && anchor->is_routed() && std::cmp_equal(anchor->operands[2].buffer, i))
+      fill_with_routes(tensor, anchor->route.extent().constant());
     buffers_.push_back({tensor.to(problem.target.device)});
     if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
       cold.push_back(i);

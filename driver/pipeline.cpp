@@ -11,6 +11,8 @@
 #include "compiler/ir/verify.h"
 #include "compiler/ops/whole.h"
 #include "compiler/passes/freeze.h"
+#include "compiler/passes/route_products.h"
+#include "runtime/backend.h"
 #include "runtime/engine.h"
 
 namespace tilestitch {
@@ -25,6 +27,8 @@ Graph tidy(const Graph& graph) {
 bool has(const Graph& graph, ir::Op op) {
   return contains(graph, [op](const ir::Node& it) { return it.op == op; });
 }
+
+bool is_routed(const ir::Node& node) { return ir::routing_of(node).has_value(); }
 
 class Pipeline {
  public:
@@ -72,6 +76,10 @@ class Pipeline {
     graph = pass("attention.tsg", ir::find_attention, graph);
     graph = pass("decompose.tsg", decompose, graph);
     graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
+    if (backend_of(target_).passes.packs_weights && contains(graph, is_routed)) {
+      const auto route = [&](const Graph& it) { return ir::route_products(it, options_, target_); };
+      graph = pass("route-products.tsg", route, graph);
+    }
     if (quantizes(options_.precision) || has(graph, ir::Op::dequantize)) {
       const auto quantize = [&](const Graph& it) {
         return ir::quantize_weights(it, options_.precision, target_);

@@ -15,6 +15,7 @@ void AnchorWriter::write_problem(std::string_view type,
   out().open(fmt::format("const {} problem", type), "};");
   auto name = matrices.begin();
   for (const fusion::Anchor::Matrix& matrix : anchor().operands) {
+    if (name == matrices.end()) break;
     out().line(".{} = {{&{}[{}], {}, {}}},", *name++, buffer_name(kernel(), matrix.buffer),
                index_text(matrix.offset), index_text(matrix.row_stride),
                index_text(matrix.column_stride));

@@ -53,7 +53,27 @@ double right_bytes(const Kernel& kernel, double count) {
   return count * each * real(bytes_of(operand_dtype(kernel, 1)));
 }
 
+/// The rows that share a right operand. Routes are taken to be sorted, and evenly spread.
+std::int64_t rows_together(const Problem& problem) {
+  const fusion::Anchor& product = problem.anchor();
+  const bool has_runs = product.is_routed() && product.operands[2].row_stride != 0;
+  return ceil_div(problem.outer_extent(-2), has_runs ? product.route.extent().constant() : 1);
+}
+
 // --- Source ---
+
+/// Opens a loop over the task's runs of rows, and defines the route of each.
+void open_runs(AnchorWriter& writer, const MatmulTiling& tiling) {
+  const fusion::Anchor& product = writer.anchor();
+  const fusion::Anchor::Matrix& routes = product.operands[2];
+  writer.out().line("Runs run({{&{}[{}], {}, 0}}, {}, blocks.rows, part / ({}) * blocks.rows);",
+                    buffer_name(writer.kernel(), routes.buffer), index_text(routes.offset),
+                    index_text(routes.row_stride), index_text(writer.rows()),
+                    index_text(ceil_div(writer.columns(), tiling.block_columns)));
+  writer.out().open("while (run.advance())");
+  writer.out().line("const i64 {} = run.route({}, fault);", variable_name(product.route),
+                    product.route.extent());
+}
 
 std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tiling) {
   // A narrower tile for the last columns is worth compiling if it saves one column in this many.
@@ -115,7 +135,9 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
 }
 
 Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
-  AnchorWriter writer(kernel, name_of(tiling), {"matmul", tiling.engine->header},
+  const bool is_routed = kernel.anchor.value().is_routed();
+  AnchorWriter writer(kernel, name_of(tiling),
+                      {is_routed ? "routed" : "matmul", tiling.engine->header},
                       lanes_of(kernel, target));
   const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left, choice] = tiling;
   const fusion::Anchor& product = writer.anchor();
@@ -125,13 +147,17 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
   write_scratch(writer, tiling);
 
   const Sym& run = product.windows ? product.windows->run_length : product.depth;
-  writer.out().line("using Shape = {};", tile.type(*engine, rows, block_rows, run));
+  const Sym height = is_routed && rows != 1 ? Sym::symbol("any") : rows;
+  writer.out().line("using Shape = {};", tile.type(*engine, height, block_rows, run));
   writer.out().line("using Access = {};", operand_access(writer, tiling));
   writer.out().line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", block_rows,
                     block_columns, block_depth);
+  if (is_routed) open_runs(writer, tiling);
   writer.write_problem(
       fmt::format("Product<{}, {}>", operand_dtype(kernel, 0), operand_dtype(kernel, 1)),
       {"a", "b"}, {{"rows", rows}, {"columns", writer.columns()}, {"depth", product.depth}});
+  if (is_routed)
+    return writer.finish_with_epilogue("matmul_of_run<Shape, Access>(problem, run, blocks");
   write_windows(writer);
   return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, blocks");
 }
@@ -187,7 +213,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   const int vectors = tiling.tile.vectors;
   const int terms = tiling.engine->terms;
   const double element = real(bytes_of(anchor.dtype));
-  const double m = real(problem.outer_extent(-2));
+  const double m = real(rows_together(problem));
   const double n = real(problem.outer_extent(-1));
   const double k = std::max(real(problem.typical(anchor.depth)) / terms, 1.0);  // In lanes.
   const double width = vectors * problem.lanes();

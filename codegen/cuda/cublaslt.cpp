@@ -121,7 +121,7 @@ Source source_of(const Kernel& kernel, const LibraryCall& call, const Target& ta
 
 bool suits_library(const Problem& problem) {
   return problem.may_use_library && is_anchored_on(problem.kernel(), ir::Op::matmul) &&
-         operands_of(problem.kernel()).has_value();
+         !problem.anchor().is_routed() && operands_of(problem.kernel()).has_value();
 }
 
 }  // namespace

@@ -182,7 +182,10 @@ std::vector<Config> matmul_space(const Problem& problem) {
 
 }  // namespace
 
-extern constexpr Family kMatmul{
-    [](const Problem& it) { return is_anchored_on(it.kernel(), ir::Op::matmul); }, matmul_space};
+extern constexpr Family kMatmul{[](const Problem& it) {
+                                  return is_anchored_on(it.kernel(), ir::Op::matmul) &&
+                                         !it.anchor().is_routed();
+                                },
+                                matmul_space};
 
 }  // namespace tilestitch::codegen::cuda

@@ -47,6 +47,7 @@ std::string text_of(const Anchor& anchor) {
   }
   if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
   if (anchor.format.parts > 1) text += " split";
+  if (anchor.is_routed()) text += fmt::format(" routed by {}", loops_text({anchor.route}));
   if (const auto& windows = anchor.windows) {
     text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
                         windows->run_offset);
@@ -163,10 +164,14 @@ Sym traffic_of(const Kernel& kernel) {
     const Sym& rows = outer.end()[-2];
     const Sym& depth = anchor->depth;
     const Sym& keys = anchor->keys;
-    const Shape sizes = anchor->op == ir::Op::attention
-                            ? Shape{rows * depth, keys * depth, keys * outer.back(), rows * keys}
-                            : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
-                                                      anchor->format.elements() * outer.back()};
+    Shape sizes = anchor->op == ir::Op::attention
+                      ? Shape{rows * depth, keys * depth, keys * outer.back(), rows * keys}
+                      : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
+                                                anchor->format.elements() * outer.back()};
+    if (anchor->is_routed()) {  // Each row may take another matrix.
+      sizes[1] *= anchor->operands[2].row_stride == 0 ? 1 : rows;
+      sizes.push_back(rows);
+    }
     for (std::size_t i = 0; i < anchor->operands.size(); ++i) {
       touched[anchor->operands[i].buffer] += batch * sizes[i];
     }
@@ -207,6 +212,8 @@ std::string summary_of(const Kernel& kernel) {
   std::string text = to_string(extents_of(kernel.outer));
   if (kernel.anchor) {
     text = fmt::format("{} {} depth {}", kernel.anchor->op, text, kernel.anchor->depth);
+    if (kernel.anchor->is_routed())
+      text += fmt::format(" routed among {}", kernel.anchor->route.extent());
     if (const Precision it = precision_of(kernel); it != Precision::full)
       text += " in " + to_string(it);
   } else if (kernel.stages.front().loops.empty()) {

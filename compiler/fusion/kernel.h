@@ -78,6 +78,9 @@ struct Anchor {
   ir::ProductFormat format{};
   /// If a product has these, they say where the rows of its left operand lie.
   std::optional<ir::WindowsLayout> windows{};
+  /// In a routed product, the offset of the right operand depends on this index variable. A third
+  /// operand is a column with its value for each row.
+  Sym route{};
   Sym keys{};  ///< This and the rest are for attention.
   double scale = 1;
   bool causal = false;
@@ -85,6 +88,7 @@ struct Anchor {
   bool strict = false;
   bool mask_replaces = false;
 
+  bool is_routed() const { return route != 0; }
   bool has_mask() const { return operands.size() == 4; }
 };
 

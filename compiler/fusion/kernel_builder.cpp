@@ -190,10 +190,16 @@ class KernelBuilder {
 
     Anchor anchor{.op = node.op, .dtype = result.dtype(), .depth = node.operands[0].size(-1)};
     anchor.format = node.product_format();
+    if (node.op == Op::routed_matmul) {
+      anchor.op = node.has_panels() ? Op::packed_matmul : Op::matmul;
+      anchor.route = Sym::index("route", node.operands[1].size(0));
+    }
     for (const Value& operand : node.operands) {
       const Value base = roots_.under(operand);
-      const bool is_panels = node.op == Op::packed_matmul && !anchor.operands.empty();
-      const auto layout = matrix_layout(operand, is_panels ? concatenated(batch, {0}) : batch, base,
+      const bool is_right = anchor.operands.size() == 1;
+      const bool is_panels = is_right && node.has_panels();
+      const Shape which = is_right && anchor.is_routed() ? Shape{anchor.route} : batch;
+      const auto layout = matrix_layout(operand, is_panels ? concatenated(which, {0}) : which, base,
                                         roots_.strides_of(base));
       if (!layout) {
         anchor.windows =

@@ -200,7 +200,7 @@ void Roots::round_in_epilogues(const ir::Graph& graph) {
     const auto follows = [&](Value operand) { return is_product[operand.id()]; };
     if (keeps_places && std::ranges::any_of(node->operands, follows)) {
       (is_half(node->type().dtype) ? is_root_ : is_product)[node->first_id] = true;
-    } else if (node->op == Op::matmul || node->op == Op::packed_matmul) {
+    } else if (is_anchor(node->op) && node->op != Op::attention) {
       is_product[node->first_id] = true;
     }
   }
@@ -284,9 +284,10 @@ void Roots::expose_matrices(const Node& anchor) {
     Value base = operand;
     while (!contains(base) && base.node->family() == Family::view) base = base.node->operands[0];
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
-    const bool is_panels = anchor.op == Op::packed_matmul && &operand == &anchor.operands.back();
+    const bool is_panels = anchor.has_panels() && &operand == &anchor.operands[1];
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
-    const bool is_left = anchor.op != Op::attention && &operand == anchor.operands.data();
+    const bool is_left = anchor.op != Op::attention && anchor.op != Op::routed_matmul &&
+                         &operand == anchor.operands.data();
     const bool is_readable =
         is_strided || (is_left && reads_windows(anchor, batch, base, strides_of(base)));
     is_root_[(is_readable ? base : operand).id()] = true;

@@ -9,7 +9,8 @@
 namespace tilestitch::fusion {
 
 inline bool is_anchor(ir::Op op) {
-  return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::attention;
+  return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::routed_matmul ||
+         op == ir::Op::attention;
 }
 
 /// A concat whose parts each store themselves. Inlined, each of its elements would compute them

@@ -50,9 +50,10 @@ std::string magnitudes_of(const PlannedKernel& planned) {
   return join(evaluate(extents, bind_size_parameters(planned.typical_sizes)), " ", magnitude);
 }
 
-/// Packed weights and windows are laid out for constant sizes.
+/// Packed weights, windows and routes are laid out for constant sizes.
 bool can_vary_in_size(const Kernel& kernel) {
-  return !kernel.anchor || (kernel.anchor->op != ir::Op::packed_matmul && !kernel.anchor->windows);
+  return !kernel.anchor || (kernel.anchor->op != ir::Op::packed_matmul && !kernel.anchor->windows &&
+                            !kernel.anchor->is_routed());
 }
 
 /// Makes the one kernel of a cluster, from the member in its middle.

@@ -62,6 +62,7 @@ class Evaluation {
       case Op::scan: return accumulate();
       case Op::sort: return sort();
       case Op::matmul:
+      case Op::routed_matmul:
       case Op::packed_matmul: return fill([&](const Sizes& index) { return matmul(index); });
       case Op::attention: return attention();
       case Op::dequantize: return fill([&](const Sizes& index) { return dequantize(index); });
@@ -207,12 +208,23 @@ class Evaluation {
     return from_nibbles(element(place_of(k % kHalfGroup)), k, element(step), element(step + 1));
   }
 
+  /// An index into the matrix that a routed_matmul's row takes.
+  Sizes routed(Sizes index) const {
+    const std::int64_t column = std::exchange(index.back(), 0);
+    const auto route = std::get<std::int64_t>(at(operands_[2], index));
+    const std::int64_t count = operands_[1].shape()[0];
+    if (route < 0 || route >= count)
+      fail<IndexError>("index {} is out of bounds for a dimension of size {}", route, count);
+    return {route, 0, column};
+  }
+
   Number matmul(const Sizes& index) const {
+    const Sizes right = node_.op == Op::routed_matmul ? routed(index) : index;
     double sum = 0;
     for (std::int64_t k = 0; k < x().shape().back(); ++k) {
       sum += matrix_at(x(), index, index.end()[-2], k) *
-             (node_.op == Op::matmul ? matrix_at(operands_[1], index, k, index.back())
-                                     : from_panels(index, k));
+             (node_.has_panels() ? from_panels(right, k)
+                                 : matrix_at(operands_[1], right, k, index.back()));
     }
     return is_float(result_.dtype()) ? Number(sum) : Number(static_cast<std::int64_t>(sum));
   }

@@ -47,7 +47,7 @@ Op Node::combiner() const {
 
 ProductFormat Node::product_format() const {
   const std::int64_t parts = has("split") ? 2 : 1;
-  if (op != Op::packed_matmul) return {.parts = parts};
+  if (!has_panels()) return {.parts = parts};
   const std::int64_t unless_given = operands[0].dtype() == DType::bf16 ? 2 : 1;
   return {has("terms") ? integer("terms") : unless_given, parts, operands[1].dtype() == DType::u8};
 }

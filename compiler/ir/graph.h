@@ -96,8 +96,12 @@ struct Node {
   Axes integers(std::string_view name) const;
   /// The elementwise operator that a reduce, scan or scatter combines with.
   Op combiner() const;
-  /// Of a matmul or a packed_matmul.
+  /// Of any kind of matmul.
   ProductFormat product_format() const;
+  /// Whether it is a product whose second operand is laid out in panels.
+  bool has_panels() const {
+    return op == Op::packed_matmul || (op == Op::routed_matmul && has("terms"));
+  }
   /// What a collective does.
   Exchange exchange() const;
   /// The measured symbols that get their values when this step runs.

@@ -87,6 +87,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::sort, "sort", Family::other, 1, kIntegers, 0},
     {Op::matmul, "matmul", Family::other, 2, kFloats, 0},
     {Op::packed_matmul, "packed_matmul", Family::other, 2, kNumbers, 0},
+    {Op::routed_matmul, "routed_matmul", Family::other, 3, kNumbers, 0},
     {Op::attention, "attention", Family::other, OpInfo::kVariadic, kFloats, 0},
     {Op::dequantize, "dequantize", Family::other, 2, kNumbers, 0},
     {Op::softmax, "softmax", Family::whole, 1, kFloats, 0},

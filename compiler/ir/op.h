@@ -21,7 +21,8 @@ enum class Op : std::uint8_t {
   expm1, log1p, log2, log10, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, erfc, lgamma,
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
-  copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, attention, dequantize,
+  copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, routed_matmul,
+  attention, dequantize,
   softmax, convolution, hadamard,
   call, cond, while_loop, measure, check, update, collective, wait, external,
 };

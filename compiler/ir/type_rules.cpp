@@ -59,6 +59,7 @@ class Rules {
       case Op::sort: return sort();
       case Op::matmul:
       case Op::packed_matmul: return matmul();
+      case Op::routed_matmul: return routed_matmul();
       case Op::attention: return attention();
       case Op::dequantize: return dequantize();
       case Op::softmax: return softmax();
@@ -324,6 +325,27 @@ class Rules {
            "the panels do not hold the columns of {}", declared());
     type.shape.back() = declared().shape.back();
     return type;
+  }
+
+  /// Each row is a plain product, with a batch of all the matrices.
+  Type routed_matmul() const {
+    const Value& b = operands_[1];
+    expect(x().rank() >= 2 && b.rank() >= 3 && b.size(0).is_constant() && b.size(0) != 0,
+           "it takes rows, and a constant number of matrices");
+    Type type{DType::i64, x().shape()};
+    type.shape.back() = 1;
+    expect(operands_[2].type() == type, "the routes must be {}", type);
+    Graph scratch;
+    scratch.adopt_symbols(*node_.graph);
+    const auto input = [&](const Type& it) {
+      return scratch.add(Op::input, {}, {{"strides", contiguous_strides(it.shape)}}, it);
+    };
+    const Value plain =
+        scratch.add(node_.has_panels() ? Op::packed_matmul : Op::matmul,
+                    {input({x().dtype(), {b.size(0), 1, x().size(-1)}}), input(b.type())},
+                    node_.attributes, declared());
+    type.shape.back() = plain.size(-1);
+    return {plain.dtype(), type.shape};
   }
 
   Type dequantize() const {

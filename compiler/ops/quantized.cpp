@@ -113,23 +113,24 @@ Quantized quantize(Value x, DType dtype) {
   return {cast(whole, dtype), scales};
 }
 
-bool suits_nibbles(const Shape& weights) {
+bool suits_nibbles(const Shape& weights, std::int64_t matrices) {
   // No later layer evens out the errors in a vocabulary's scores, or in its embeddings.
   constexpr std::int64_t kSmallestVocabulary = 30'000;
   return provably_at_most(kHadamardBlock, weights.back()) &&
-         !provably_at_most(kSmallestVocabulary, weights[0]);
+         !provably_at_most(kSmallestVocabulary * matrices, weights[0]);
 }
 
-Quantized quantize_weights(Value weights, Precision precision) {
-  if (precision != Precision::int4 || !suits_nibbles(weights.shape()))
+Quantized quantize_weights(Value weights, Precision precision, std::int64_t matrices) {
+  if (precision != Precision::int4 || !suits_nibbles(weights.shape(), matrices))
     return quantize(weights, DType::i8);
   const auto [numbers, scales] = before_rounding(weights);
   return {into_nibbles(numbers), scales};
 }
 
-Quantized weights_as_integers(Value weights, Precision precision) {
+Quantized weights_as_integers(Value weights, Precision precision, std::int64_t matrices) {
   if (const auto stored = stored_rows(weights)) return *stored;
-  return quantize_weights(weights, is_stored_quantized(weights) ? Precision::int8 : precision);
+  return quantize_weights(weights, is_stored_quantized(weights) ? Precision::int8 : precision,
+                          matrices);
 }
 
 bool quantizing_table_pays(const Type& table) {

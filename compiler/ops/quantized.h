@@ -27,14 +27,15 @@ Quantized before_rounding(Value x);
 /// Rounds what rotate() gives to integers of that dtype.
 Quantized quantize(Value x, DType dtype);
 
-/// Whether int4 gives four bits to weights of this shape. Others keep eight.
-bool suits_nibbles(const Shape& weights);
+/// Whether int4 gives four bits to weights of this shape. Others keep eight. Here and below, the
+/// first axis may have the columns of several matrices.
+bool suits_nibbles(const Shape& weights, std::int64_t matrices = 1);
 
 /// The weights of a product, as [columns, ...] in f32, in int8 or int4.
-Quantized quantize_weights(Value weights, Precision precision);
+Quantized quantize_weights(Value weights, Precision precision, std::int64_t matrices = 1);
 
 /// The same, unless they are made of stored integers already. Then those are used.
-Quantized weights_as_integers(Value weights, Precision precision);
+Quantized weights_as_integers(Value weights, Precision precision, std::int64_t matrices = 1);
 
 /// Whether an embedding table is so large that its memory matters.
 bool quantizing_table_pays(const Type& table);

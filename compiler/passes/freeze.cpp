@@ -92,7 +92,7 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
         continue;
       }
       const bool is_last = &operand == &node->operands.back();
-      choose(is_last && node->op == Op::packed_matmul
+      choose(node->has_panels() && &operand == &node->operands[1]
                  ? operand
                  : to_keep(operand, node->family() == Family::elementwise,
                            is_last && node->op == Op::matmul));

@@ -11,6 +11,7 @@
 #include "compiler/ops/neural.h"
 #include "compiler/ops/random.h"
 #include "compiler/ops/reductions.h"
+#include "compiler/ops/routed.h"
 #include "compiler/ops/selection.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/windows.h"
@@ -90,6 +91,7 @@ void bind_operators(nb::module_& module) {
       .def("gradients", ops::gradients)
       .def("alias", ops::alias)
       .def("matmul", ops::matmul)
+      .def("grouped_matmul", ops::grouped_matmul)
       .def("attention", ops::attention, "query"_a, "key"_a, "value"_a, "mask"_a.none(), "causal"_a,
            "scale"_a.none())
       .def("attention_with_lse", ops::attention_with_lse, "query"_a, "key"_a, "value"_a,

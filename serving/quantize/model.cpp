@@ -2,11 +2,13 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/byte_products.h"
 #include "compiler/ops/channels_last.h"
 #include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/quantize.h"
+#include "compiler/passes/route_products.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
 
@@ -75,23 +77,45 @@ std::optional<Arrangement> arrangement_for(const Node& node, int operand, Value 
   return Arrangement{depth, inner, {floor_div(count, depth), depth}};
 }
 
+/// There is none unless the matrices fill the weight, in one of the two orders.
+std::optional<Arrangement> arrangement_of_experts(const ir::Routing& routing, Value input) {
+  const Value table = routing.table();
+  const Sym& depth = routing.depth();
+  const Sym& columns = routing.columns();
+  if (!ops::quantizing_pays(depth, columns) || input.dtype() == DType::f64 ||
+      element_count(table.shape()) != element_count(input.shape()))
+    return std::nullopt;
+  const Shape index = index_variables("e", table.shape());
+  const Sym offset =
+      recombine(ir::offset_in(input, contiguous_strides(input.shape()), table, index));
+  const Axes turned{0, 2, 1};
+  const bool is_in_order = offset == flatten_index(index, table.shape());
+  if (!is_in_order && offset != flatten_index(take(index, turned), take(table.shape(), turned)))
+    return std::nullopt;
+  const Sym inner = is_in_order == routing.has_depth_last ? 1 : columns;
+  return Arrangement{depth, inner, {routing.count() * columns, depth}};
+}
+
 void find_layers(const ir::Graph& graph, Model& model) {
   const std::vector<ir::BindingTime> known = ir::find_binding_times(graph);
   for (const auto& node : graph.nodes()) {
-    const auto operand = operand_with_weights(*node, known);
+    const auto routing = ir::routing_of(*node);
+    const auto operand = routing ? routing->operand : operand_with_weights(*node, known);
     if (!operand) continue;
-    const Value input = ops::under_casts(node->operands[*operand]);
+    const Value input = ops::under_casts(routing ? routing->table() : node->operands[*operand]);
     if (input.op() != Op::input || role_of(input) != Role::weight || !is_float(input.dtype()))
       continue;
     const std::string name = name_of(input);
-    const auto arrangement = arrangement_for(*node, *operand, input);
+    const auto arrangement =
+        routing ? arrangement_of_experts(*routing, input) : arrangement_for(*node, *operand, input);
     if (!arrangement || model.state.contains(name)) continue;
     const auto [found, is_new] = model.layer_named.try_emplace(name, model.layers.size());
     if (is_new) model.layers.push_back({name, model.weights.at(name), *arrangement});
     Layer& layer = model.layers[found->second];
     layer.is_table |= node->op == Op::gather;
-    model.uses[node.get()] = {node.get(), *operand, found->second,
-                              arrangement == layer.arrangement};
+    if (routing) layer.matrices = routing->count().constant();
+    model.uses[node.get()] = {node.get(), *operand, found->second, arrangement == layer.arrangement,
+                              routing.has_value()};
   }
 }
 

@@ -28,7 +28,8 @@ struct Layer {
   std::string name;
   Tensor weights;
   Arrangement arrangement;
-  bool is_table = false;  ///< Whether its rows are looked up.
+  bool is_table = false;      ///< Whether its rows are looked up.
+  std::int64_t matrices = 1;  ///< A mixture's experts are one layer.
 };
 
 /// A product, a convolution or a lookup that reads a layer's weights through views and casts.
@@ -36,7 +37,8 @@ struct Use {
   const Node* node = nullptr;
   int operand = 0;  ///< The weights. The other of the first two has the activations.
   int layer = 0;
-  bool fits = true;  ///< Whether it wants the layer's arrangement, which the first use chose.
+  bool fits = true;        ///< Whether it wants the layer's arrangement, which the first use chose.
+  bool is_routed = false;  ///< Whether a gather of whole matrices is among the views.
 };
 
 /// A saved program, with its convolutions whole.

@@ -32,12 +32,15 @@ Value with_axes_swapped(Value x, const Sym& second, const Sym& third, const Shap
   return ops::reshape(x, shape);
 }
 
-/// Applies the views and casts that lead from an input to `view`, to another value.
-Value viewed_like(Value view, Value other) {
+/// Applies the views and casts that lead from an input to `view`, to another value. A gather
+/// among them takes its indices from `image`, which stands for `view` in the new graph.
+Value viewed_like(Value view, Value other, Value image) {
   if (view.op() == Op::input) return other;
   const Node& node = *view.node;
-  return other.graph().add(node.op, {viewed_like(node.operands[0], other)}, node.attributes,
-                           node.type());
+  std::vector<Value> operands =
+      node.op == Op::gather ? ops::under_casts(image).node->operands : node.operands;
+  operands[0] = viewed_like(node.operands[0], other, image);
+  return other.graph().add(node.op, operands, node.attributes, node.type());
 }
 
 }  // namespace
@@ -49,7 +52,7 @@ std::int64_t Stored::bytes() const {
 
 Precision precision_for(const Layer& layer, Precision wanted) {
   if (wanted == Precision::bf16 && is_half(layer.weights.dtype())) return Precision::full;
-  if (wanted == Precision::int4 && !ops::suits_nibbles(layer.arrangement.rows))
+  if (wanted == Precision::int4 && !ops::suits_nibbles(layer.arrangement.rows, layer.matrices))
     return Precision::int8;
   return wanted;
 }
@@ -67,8 +70,8 @@ Stored store(const Layer& layer, Precision wanted, Jit& jit, const Hessian* hess
   const auto& [depth, inner, shape] = layer.arrangement;
   const Value rows = with_axes_swapped(ops::cast(weights, DType::f32), depth, inner, shape);
   const bool feeds_back = precision == Precision::int4 && hessian != nullptr;
-  const auto [codes, scales] =
-      feeds_back ? ops::before_rounding(rows) : ops::quantize_weights(rows, precision);
+  const auto [codes, scales] = feeds_back ? ops::before_rounding(rows)
+                                          : ops::quantize_weights(rows, precision, layer.matrices);
   draft.graph.outputs = {codes, scales};
   draft.graph = ir::rewrite(draft.graph, as_butterflies);
   const std::vector<Tensor> made = jit.run(draft, {layer.weights});
@@ -100,7 +103,7 @@ Value add_stored(ir::Graph& graph, formats::NamedTensors& weights, const Layer& 
 Value add_use(const Use& use, std::vector<Value> operands, Value weights, Precision precision) {
   const Node& node = *use.node;
   weights.graph().origin = node.origin;
-  operands[use.operand] = viewed_like(node.operands[use.operand], weights);
+  operands[use.operand] = viewed_like(node.operands[use.operand], weights, operands[use.operand]);
   if (precision == Precision::bf16 && node.op != Op::gather) {
     Value& x = operands[1 - use.operand];
     x = ops::cast(ops::cast(x, DType::bf16), x.dtype());

@@ -53,7 +53,8 @@ ByLayer Trials::seconds(const Mix& mix) const {
   const Bindings sizes = sizes_of(samples_[0]);
   for (const Use& use : uses_) {
     seconds[use.layer] = 0;
-    if (use.node->op == Op::gather) continue;  // It takes next to no time at any precision.
+    // A lookup takes next to no time at any precision, and experts cannot run without routes.
+    if (use.node->op == Op::gather || use.is_routed) continue;
     const Draft draft = use_alone(use, model_.layers[use.layer], mix[use.layer], sizes);
     const auto [kind, is_new] = kinds.try_emplace(to_string(draft.graph));
     if (is_new) {

@@ -42,8 +42,10 @@ Mix Trials::rounded_to_int4() const {
     int end = std::ssize(mix);
     for (std::int64_t held = 0; end < std::ssize(model_.layers) && held < kMostElements; ++end) {
       const Layer& layer = model_.layers[end];
-      // A lookup needs each weight near its own value.
-      if (layer.is_table || precision_for(layer, Precision::int4) != Precision::int4) continue;
+      // A lookup needs each weight near its own value, and each expert sees rows of its own.
+      if (layer.is_table || layer.matrices > 1 ||
+          precision_for(layer, Precision::int4) != Precision::int4)
+        continue;
       turn.insert(end);
       const std::int64_t depth = layer.weights.numel() / layer.arrangement.rows[0].constant();
       held += depth * depth;

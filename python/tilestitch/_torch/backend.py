@@ -23,7 +23,7 @@ from tilestitch._torch.importing.lowering import Lowering
 from tilestitch._torch.running import direct
 from tilestitch._torch.running.frozen import is_unversioned
 from tilestitch._torch.running.import_cache import StoredGraph
-from tilestitch._torch.running.overlap import guard_overlaps
+from tilestitch._torch.running.overlap import are_apart, guard_overlaps
 from tilestitch._torch.running.program import Program
 
 _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
@@ -96,7 +96,7 @@ class _Compilation:
             else None
         )
         if stored and (found := stored.load()):
-            return self._called_directly(self._program(found.forward), found.backward)
+            return self._called_directly(self._program(found.forward), found, module, arguments)
 
         info = _TraceInfo(
             len(arguments), {i for i, it in enumerate(arguments) if is_unversioned(it)}
@@ -105,7 +105,7 @@ class _Compilation:
             correct_interpolation(),
             torch._functorch.config.patch(
                 # A graph is stored whole, so its backward part cannot wait for the first use.
-                force_non_lazy_backward_lowering=stored is not None and stored.has_key,
+                force_non_lazy_backward_lowering=stored is not None and stored.takes_backward,
                 # An output's elements may overlap, and a tangent copied to such strides is wrong.
                 guess_tangent_strides_as_outputs=False,
             ),
@@ -118,14 +118,17 @@ class _Compilation:
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(module, arguments)
-        if is_plain and info.found:
+        if is_plain and info.found and are_apart(arguments, info.found.updated):
             if stored:
                 stored.save(info.found)
-            return self._called_directly(self.programs[0], info.found.backward)
+            return self._called_directly(self.programs[0], info.found, module, arguments)
         if not info.updated and not info.assumes_offsets:
             return compiled
-        eager = module.forward if self._settings.allows_fallback else None
+        eager = self._eager(module)
         return guard_overlaps(compiled, eager, arguments, info.updated, info.assumes_offsets)
+
+    def _eager(self, module: GraphModule) -> Callable[..., Any] | None:
+        return module.forward if self._settings.allows_fallback else None
 
     def _program(self, translation: Translation) -> Program:
         dumper = self._lowering.label if self._lowering.dumper else None
@@ -138,11 +141,16 @@ class _Compilation:
         return lambda arguments: program().call(arguments)
 
     def _called_directly(
-        self, forward: Program, backward: direct.Backward | None
+        self, forward: Program, found: direct.Direct, module: GraphModule, arguments: Sequence[Any]
     ) -> Callable[..., Any]:
-        if backward is None:
-            return forward.unboxed()
-        return direct.differentiable(forward.call, self._on_demand(backward.translation), backward)
+        if backward := found.backward:
+            return direct.differentiable(
+                forward.call, self._on_demand(backward.translation), backward
+            )
+        call = direct.for_inference(forward.unboxed(), found)
+        if not found.updated:
+            return call
+        return guard_overlaps(call, self._eager(module), arguments, set(found.updated), False)
 
     def _build_forward(
         self, info: _TraceInfo, is_inference: bool, module: GraphModule, inputs: Sequence[Any]
@@ -161,13 +169,11 @@ class _Compilation:
         )
         translation = self._lowering.translate(module, weights, self._settings)
         info.assumes_offsets = translation.assumes_offsets
-        if (
-            not is_merged
-            and direct.has_no_effects(metadata)
-            and direct.is_self_contained(translation)
-        ):
+        found = None if is_merged else direct.as_forward(translation, metadata)
+        if is_inference:
+            info.found = found
+        elif found and not found.updated and not translation.symbols:
             info.metadata, info.forward = metadata, translation
-            info.found = direct.Direct(translation) if is_inference else None
         return _boxed(self._program(translation).call)
 
     def _build_backward(

@@ -62,6 +62,19 @@ class Argument:
 
 
 @dataclass(frozen=True, slots=True)
+class Given:
+    """Reads a symbol from the arguments: one of them, or what a method of that one tells."""
+
+    position: int
+    method: str = ""
+    axes: Sequence[int] = ()
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        argument = arguments[self.position]
+        return getattr(argument, self.method)(*self.axes) if self.method else argument
+
+
+@dataclass(frozen=True, slots=True)
 class Operand:
     position: int
 

@@ -3,6 +3,7 @@
 from tilestitch._torch.rules import (  # noqa: F401
     control,
     elementwise,
+    experts,
     factories,
     indexing,
     neural,

@@ -1,24 +1,32 @@
 """Graphs that need none of AOTAutograd's wrappers when they run.
 
-Those have constant sizes, lower whole, update no input, and return only new tensors.
+Those lower whole, and return only new tensors. If they record gradients, they also have constant
+sizes and update no input.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType, ViewAndMutationMeta
-from torch._guards import TracingContext
+from torch._functorch._aot_autograd import runtime_wrappers
+from torch._functorch._aot_autograd.schemas import MutationType, OutputType, ViewAndMutationMeta
 from torch.fx import GraphModule
 
 from tilestitch._torch.common.aliasing import is_plain
+from tilestitch._torch.common.host import Items
 from tilestitch._torch.common.lazy import is_lazy, tangent_positions
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.importer import example_of
 
 #: Takes a list of arguments, which it may empty.
 Call = Callable[[list[Any]], Any]
+
+#: It has Dynamo trace a graph that takes the tensor with symbolic sizes from the start.
+_mark_dynamic = (
+    getattr(runtime_wrappers, "mark_dynamo_propagated_dynamic_indices", None)
+    or runtime_wrappers.maybe_mark_dynamic_helper  # type: ignore[attr-defined]
+)
 
 
 @dataclass(frozen=True)
@@ -37,27 +45,63 @@ class Backward:
 class Direct:
     forward: Translation
     backward: Backward | None = None
+    #: The arguments that it writes to, and those of them whose version counters must tell of it.
+    updated: list[int] = field(default_factory=list)
+    versioned: list[int] = field(default_factory=list)
+    #: For each result, the axes whose sizes are symbolic. It is empty if none has any.
+    dynamic_axes: list[list[int]] = field(default_factory=list)
 
 
 def has_plain_arguments(arguments: Sequence[Any]) -> bool:
-    mode = TracingContext.get().fake_mode
-    has_symbols = mode is not None and mode.shape_env is not None and mode.shape_env.var_to_range
-    return not has_symbols and all(
-        is_plain(it) and not torch._C._functorch.is_functorch_wrapped_tensor(it) for it in arguments
+    return all(
+        isinstance(it, torch.SymInt)
+        or (is_plain(it) and not torch._C._functorch.is_functorch_wrapped_tensor(it))
+        for it in arguments
     )
 
 
-def is_self_contained(translation: Translation) -> bool:
-    return not (translation.externs or translation.assumes_offsets or translation.symbols)
+def _is_self_contained(translation: Translation) -> bool:
+    return not (translation.externs or translation.assumes_offsets)
 
 
-def has_no_effects(metadata: ViewAndMutationMeta) -> bool:
-    return (
-        not metadata.tokens
+def as_forward(translation: Translation, metadata: ViewAndMutationMeta) -> Direct | None:
+    inputs = metadata.input_info
+    updated = [i for i, it in enumerate(inputs) if it.mutation_type != MutationType.NOT_MUTATED]
+    # Kernels must do the writes. Python's own would need the wrappers to turn gradients off.
+    does_updates = not updated or (
+        isinstance(translation.outputs, Items)
+        and not metadata.mutated_inp_runtime_indices
+        and not any(it.mutates_metadata or it.mutation_inductor_storage_resize for it in inputs)
+    )
+    is_direct = (
+        does_updates
+        and _is_self_contained(translation)
+        and not metadata.tokens
         and metadata.grad_enabled_mutation is None
-        and not any(it.mutates_data or it.mutates_metadata for it in metadata.input_info)
         and all(it.output_type == OutputType.non_alias for it in metadata.output_info)
     )
+    if not is_direct:
+        return None
+    versioned = list(metadata.mutated_graph_handled_indices_seen_by_autograd)
+    axes = [sorted(it.dynamic_dims or ()) for it in metadata.output_info]
+    return Direct(translation, None, updated, versioned, axes if any(axes) else [])
+
+
+def for_inference(forward: Callable[..., Any], found: Direct) -> Callable[..., Any]:
+    """Adds the little that is left of the wrappers' work."""
+    versioned = found.versioned
+    dynamic = [(position, set(axes)) for position, axes in enumerate(found.dynamic_axes) if axes]
+    if not versioned and not dynamic:
+        return forward
+
+    def call(*arguments: Any) -> Any:
+        torch.autograd.graph.increment_version([arguments[i] for i in versioned])
+        results = forward(*arguments)
+        for position, axes in dynamic:
+            _mark_dynamic(results[position], axes)
+        return results
+
+    return call
 
 
 def as_backward(
@@ -66,7 +110,8 @@ def as_backward(
     inputs = module.graph.find_nodes(op="placeholder")
     tangents = [example_of(inputs[i]) for i in tangent_positions(module)]
     is_direct = (
-        is_self_contained(translation)
+        _is_self_contained(translation)
+        and not translation.symbols
         and all(isinstance(example_of(it), torch.Tensor) for it in inputs)
         and all(issubclass(it.raw_type, torch.Tensor) for it in metadata.output_info)
         and len(tangents) == sum(it.requires_grad for it in metadata.output_info)

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import GraphModule, Node
 
@@ -15,22 +16,38 @@ from tilestitch import _core
 from tilestitch._torch.common import host
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.running.direct import Backward, Direct
+from tilestitch._torch.running.overlap import are_apart
+from tilestitch._torch.symbolic.assumptions import Assumptions
+from tilestitch._torch.symbolic.formulas import FUNCTIONS, Evaluated, Formula
 
-_HEADER = "tilestitch import 2\n"
+_HEADER = "tilestitch import 3\n"
 _RECORDS = {
     kind.__name__: kind
     for kind in (
         Direct,
         Backward,
         Translation,
+        Evaluated,
+        Formula,
         host.Alias,
         host.Argument,
         host.Constant,
+        host.Given,
         host.Items,
         host.OnCpu,
         host.Operand,
         host.Seed,
     )
+}
+#: What formulas call.
+_FUNCTION_NAMES: dict[Any, str] = {
+    it: f"{it.__module__}.{it.__name__}" for it in (*FUNCTIONS, bool, int, float)
+}
+_MAKERS: dict[str, Callable[..., Any]] = {
+    **_RECORDS,
+    "Graph": _core.Graph.parse,
+    "Symbol": sympy.Symbol,
+    "Function": {name: it for it, name in _FUNCTION_NAMES.items()}.__getitem__,
 }
 #: The key has only the names of the functions that a graph calls. That is enough for these
 #: modules, whose code the versions in the key pin down.
@@ -53,6 +70,10 @@ _SWITCHES = (
 def _encode(value: Any) -> Any:
     if isinstance(value, _core.Graph):
         return {"record": "Graph", "fields": [str(value)]}
+    if isinstance(value, sympy.Symbol):
+        return {"record": "Symbol", "fields": [value.name]}
+    if not dataclasses.is_dataclass(value) and value in _FUNCTION_NAMES:
+        return {"record": "Function", "fields": [_FUNCTION_NAMES[value]]}
     if type(value) not in _RECORDS.values():
         raise TypeError(f"a {type(value).__name__} is not stored")
     fields = [getattr(value, it.name) for it in dataclasses.fields(value)]
@@ -60,10 +81,7 @@ def _encode(value: Any) -> Any:
 
 
 def _decode(entry: dict[str, Any]) -> Any:
-    if not entry:
-        return entry
-    make = _core.Graph.parse if entry["record"] == "Graph" else _RECORDS[entry["record"]]
-    return make(*entry["fields"])
+    return _MAKERS[entry["record"]](*entry["fields"]) if "record" in entry else entry
 
 
 @functools.cache
@@ -88,7 +106,9 @@ def _is_identified_by_name(node: Node) -> bool:
     )
 
 
-def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
+def _describe(tensor: torch.Tensor | torch.SymInt) -> tuple[Any, ...]:
+    if isinstance(tensor, torch.SymInt):
+        return str(tensor), tensor.node.hint
     layout = (tensor.dtype, tensor.device, tensor.shape, tensor.stride(), tensor.storage_offset())
     return (
         type(tensor),
@@ -108,10 +128,12 @@ class StoredGraph:
     ) -> None:
         self._cache = _core.DiskCache(settings)
         self._key: str | None = None
+        self._arguments = arguments
+        self._assumptions = Assumptions(module, arguments)
         nodes = module.graph.nodes
         # AOTAutograd may trace such hooks into the graph.
         has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        if has_hooks or not all(map(_is_identified_by_name, nodes)):
+        if has_hooks or not self._assumptions.are_complete or not all(map(_is_identified_by_name, nodes)):
             return
         state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
         state.pop("num_threads", None)
@@ -121,6 +143,7 @@ class StoredGraph:
                 (_own_code(), torch.__version__, torch.version.git_version),
                 (state, [switch() for switch in _SWITCHES], module.code),
                 [_describe(it) for it in arguments],
+                self._assumptions.before(),
                 [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
                 [node.meta.get(note) for node in nodes for note in notes],
                 [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in nodes],
@@ -128,21 +151,23 @@ class StoredGraph:
         )
 
     @property
-    def has_key(self) -> bool:
-        return self._key is not None
+    def takes_backward(self) -> bool:
+        return self._key is not None and not self._assumptions.has_symbols
 
     def load(self) -> Direct | None:
         entry = self._cache.read_import(self._key) if self._key else None
         if entry is None or not entry.startswith(_HEADER):
             return None
-        direct: Direct = json.loads(entry.removeprefix(_HEADER), object_hook=_decode)
-        return direct
+        direct: Direct
+        direct, guards = json.loads(entry.removeprefix(_HEADER), object_hook=_decode)
+        holds = are_apart(self._arguments, direct.updated) and self._assumptions.adopt(guards)
+        return direct if holds else None
 
     def save(self, direct: Direct) -> None:
         if self._key is None:
             return
         try:
-            text = json.dumps(direct, default=_encode)
+            text = json.dumps([direct, self._assumptions.added()], default=_encode)
         except TypeError:  # It holds a tensor or a function of this process.
             return
         self._cache.write_import(self._key, _HEADER + text)

@@ -41,6 +41,11 @@ def _overlaps(arguments: Sequence[Any], updated: Collection[int]) -> list[tuple[
     return found
 
 
+def are_apart(arguments: Sequence[Any], updated: Collection[int]) -> bool:
+    """Whether no updated argument overlaps another."""
+    return not updated or not _overlaps(arguments, updated)
+
+
 def guard_overlaps(
     compiled: Callable[..., Any],
     eager: Callable[..., Any] | None,

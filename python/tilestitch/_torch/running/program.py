@@ -56,12 +56,18 @@ class Program:
         return results
 
     def unboxed(self) -> Callable[..., Any]:
-        """For a graph without symbols or externs. Most such need nothing else from Python."""
+        """For a graph without externs. Most such need only their sizes from Python."""
         positions = [it.position for it in self._inputs if isinstance(it, Argument)]
         outputs = self._outputs.items if isinstance(self._outputs, Items) else [self._outputs]
         if len(positions) != len(self._inputs) or outputs != [*map(Operand, range(len(outputs)))]:
             return lambda *arguments: self.call(list(arguments))
-        return lambda *arguments: self._run([arguments[i] for i in positions], {}, _NO_FRAME)
+        sources = [(name, self._sources[name]) for name in self._size_names]
+
+        def call(*arguments: Any) -> Any:
+            sizes = {name: read(arguments) for name, read in sources}
+            return self._run([arguments[i] for i in positions], sizes, _NO_FRAME)
+
+        return call
 
     def _run(self, inputs: list[Any], sizes: dict[str, int], frame: Frame) -> list[Any]:
         if forward_ad._current_level >= 0 and any(map(_has_tangent, inputs)):

@@ -11,6 +11,8 @@ import sympy
 import torch
 from torch.fx import GraphModule, Node
 
+from tilestitch._torch.common.host import Frame
+
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -65,7 +67,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "StrictGreaterThan": operator.gt,
     "GreaterThan": operator.ge,
 }
-_FUNCTIONS = {*_FOLDS.values(), *_CALLS.values(), operator.sub, operator.neg}
+FUNCTIONS = {*_FOLDS.values(), *_CALLS.values(), operator.sub, operator.neg}
 
 
 class NoFormulaError(Exception):
@@ -88,7 +90,7 @@ class Formulas:
 
     def _read(self, node: Node, formulas: dict[Node, Formula]) -> None:
         result = node.meta.get("val")
-        if not isinstance(result, SYMBOLIC) or node.target not in _FUNCTIONS:
+        if not isinstance(result, SYMBOLIC) or node.target not in FUNCTIONS:
             return
         given: list[Any] = [it for it in node.args if it is not None]  # As round's digits may be.
         examples = [it.meta.get("val") if isinstance(it, Node) else it for it in given]
@@ -154,3 +156,17 @@ def evaluator(term: Term) -> Callable[[Mapping[str, Any]], Any]:
         left, right = operands
         return lambda symbols: function(left(symbols), right(symbols))
     return lambda symbols: function(*[it(symbols) for it in operands])
+
+
+@dataclass
+class Evaluated:
+    """Computes a scalar of that kind from the symbols of a call."""
+
+    term: Term
+    kind: type
+
+    def __post_init__(self) -> None:
+        self._evaluate = evaluator(self.term)
+
+    def __call__(self, frame: Frame) -> Any:
+        return self.kind(self._evaluate(frame.symbols))

@@ -8,7 +8,6 @@ import contextlib
 import copy
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -26,6 +25,7 @@ from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.symbolic.arithmetic import compute, number_value
 from tilestitch._torch.symbolic.formulas import (
     SYMBOLIC,
+    Evaluated,
     Formula,
     Formulas,
     NoFormulaError,
@@ -108,7 +108,7 @@ class Symbols:
     def of_arguments(cls, module: GraphModule, examples: Sequence[Any]) -> "Symbols":
         symbols = cls(module)
         for position, example in enumerate(examples):
-            symbols._learn(example, operator.itemgetter(position))
+            symbols._learn(example, host.Given(position))
         for position, example in enumerate(examples):
             if isinstance(example, torch.Tensor) and example.layout == torch.strided:
                 symbols._learn_tensor(example, position)
@@ -127,7 +127,7 @@ class Symbols:
 
     def _learn_tensor(self, example: torch.Tensor, position: int) -> None:
         def read(method: str, *axis: int) -> Source:
-            return lambda args: getattr(args[position], method)(*axis)
+            return host.Given(position, method, axis)
 
         self._learn(example.storage_offset(), read("storage_offset"))
         for axis in range(example.dim()):
@@ -170,10 +170,9 @@ class Symbols:
         if not isinstance(scalar, SYMBOLIC):
             return host.Constant(scalar)
         try:
-            evaluate, kind = evaluator(self._formulas.of(scalar.node.expr)), scalar.node.pytype
+            return Evaluated(self._formulas.of(scalar.node.expr), scalar.node.pytype)
         except NoFormulaError as error:
             raise CannotLowerError(f"in {scalar}, {error}") from error
-        return lambda frame: kind(evaluate(frame.symbols))
 
     # --- What the program finds ---
 

@@ -1,0 +1,49 @@
+"""What mixtures of experts count their rows with, and multiply them by."""
+
+import math
+
+import torch
+
+from tilestitch import _core
+from tilestitch._core import DType, Op, Size, Value
+from tilestitch._torch.common.fallbacks import CannotLowerError
+from tilestitch._torch.common.values import apply
+from tilestitch._torch.rules.registry import Call, Extent, SymbolicArgumentError, as_size, rule
+
+aten = torch.ops.aten
+
+
+@rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+def _grouped_matmul(
+    _: Call,
+    x: Value,
+    matrices: Value,
+    offs: Value | None = None,
+    bias: Value | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Value:
+    del out_dtype  # PyTorch allows only that of the operands.
+    if matrices.rank != 3 or bias is not None:
+        raise CannotLowerError("only groups of rows, without a bias, are lowered")
+    return _core.matmul(x, matrices) if offs is None else _core.grouped_matmul(x, matrices, offs)
+
+
+@rule(aten.histc.default)
+def _histogram(call: Call, x: Value, bins: Extent = 100, min: float = 0, max: float = 0) -> Value:
+    """It finds each bin by the same steps as PyTorch, so that they round alike."""
+    if call.examples[0].dtype in (torch.float16, torch.bfloat16):
+        raise CannotLowerError("PyTorch's counts in 16 bits depend on its threads")
+    if not (isinstance(min, int | float) and isinstance(max, int | float)):
+        raise SymbolicArgumentError("its range must be constant")
+    if not -math.inf < min < max < math.inf:
+        raise CannotLowerError("its range must be given, and finite")
+    dtype = call.dtype if call.examples[0].is_floating_point() else DType.i64
+    x = call.operand(_core.reshape(x, [Size(-1)]), dtype)
+    low, high, count = (call.operand(it, dtype) for it in (min, max, bins))
+    is_inside = apply(Op.le, low, x) & apply(Op.le, x, high)
+    scaled = apply(Op.div, (_core.where(is_inside, x, low) - low) * count, high - low)
+    last = call.operand(as_size(bins) - Size(1), DType.i64)
+    places = apply(Op.min, call.operand(scaled, DType.i64), last)
+    blank = _core.expand(call.operand(0, DType.i64), [as_size(bins)])
+    ones = call.operand(is_inside, DType.i64)
+    return call.operand(_core.index_put(blank, [places], ones, Op.add, False))
