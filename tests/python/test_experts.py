@@ -74,8 +74,11 @@ def test_a_prompt_is_one_product(spelling, freeze):
     for routes in (which, which // 4 * 3, torch.full_like(which, EXPERTS - 1)):
         result, kernels = profiled(fast, x, routes)
         assert error_of(result, experts(x, routes)) < ERRORS["full"]
-    assert product_among(kernels).flops == 2 * rows * DEPTH * COLUMNS
-    assert sum(it.bytes for it in kernels) < experts.weights.nbytes + 5 * result.nbytes
+    product = product_among(kernels)
+    assert product.flops == 2 * rows * DEPTH * COLUMNS
+    assert product.bytes < 1.15 * (experts.weights.nbytes + x.nbytes + result.nbytes)
+    # The others sort the rows, and put the results back.
+    assert all(it.bytes < 2.1 * result.nbytes for it in kernels if it is not product)
 
 
 @pytest.mark.parametrize(

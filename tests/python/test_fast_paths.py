@@ -189,7 +189,10 @@ def test_a_plain_graph_is_called_without_aot_autograds_wrappers(is_training, mon
         y.backward()
         assert x.grad.tolist() == [2, 2, 2]
     assert is_wrapped == [False] * (1 + is_training)
-    compiled(lambda x: x.add_(1))(torch.ones(3))  # An update needs the wrappers.
+    compiled(lambda x: x[1:].cos().add_(x[:1]), dynamic=True)(torch.ones(3))
+    compiled(lambda x: x.add_(1) * 2)(torch.ones(3))
+    assert not any(is_wrapped)
+    compiled(lambda x: (x[1:], x * 2))(torch.ones(3))  # A view of an input needs the wrappers.
     assert is_wrapped[-1]
 
 

@@ -10,6 +10,7 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.importing.heads import specialise_shared_heads
 from tilestitch._torch.importing.translation import translate
 from tilestitch._torch.rules import has_rule
 
@@ -50,6 +51,8 @@ class Lowering:
     ) -> Translation:
         min_ops = settings.min_ops
         may_recompile = not settings.allows_fallback or _has_compilations_to_spare()
+        if may_recompile:
+            specialise_shared_heads(module)
         refusals = dict.fromkeys(self._refused_nodes(module), _core.REFUSED_BY_USER)
         nodes = {node.name: node for node in module.graph.nodes}
         verdicts: dict[tuple[str, ...], bool] = {}

@@ -1,7 +1,7 @@
 """Graphs that need none of AOTAutograd's wrappers when they run.
 
-Those lower whole, and return only new tensors. If they record gradients, they also have constant
-sizes and update no input.
+Those lower whole, and return no view of an input. If they record gradients, they also have constant
+sizes, update no input, and return only new tensors.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 from torch._functorch._aot_autograd import runtime_wrappers
-from torch._functorch._aot_autograd.schemas import MutationType, OutputType, ViewAndMutationMeta
+from torch._functorch._aot_autograd.schemas import MutationType, OutputAliasInfo, OutputType, ViewAndMutationMeta
 from torch.fx import GraphModule
 
 from tilestitch._torch.common.aliasing import is_plain
-from tilestitch._torch.common.host import Items
+from tilestitch._torch.common.host import Argument, Items
 from tilestitch._torch.common.lazy import is_lazy, tangent_positions
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.importer import example_of
@@ -64,6 +64,14 @@ def _is_self_contained(translation: Translation) -> bool:
     return not (translation.externs or translation.assumes_offsets)
 
 
+def _is_new_or_given(position: int, output: OutputAliasInfo, translation: Translation) -> bool:
+    """Whether the translation returns it as the wrappers would."""
+    if output.output_type != OutputType.is_input or not isinstance(translation.outputs, Items):
+        return output.output_type == OutputType.non_alias
+    fetch = translation.outputs.items[position]
+    return isinstance(fetch, Argument) and fetch.position == output.base_idx
+
+
 def as_forward(translation: Translation, metadata: ViewAndMutationMeta) -> Direct | None:
     inputs = metadata.input_info
     updated = [i for i, it in enumerate(inputs) if it.mutation_type != MutationType.NOT_MUTATED]
@@ -78,7 +86,7 @@ def as_forward(translation: Translation, metadata: ViewAndMutationMeta) -> Direc
         and _is_self_contained(translation)
         and not metadata.tokens
         and metadata.grad_enabled_mutation is None
-        and all(it.output_type == OutputType.non_alias for it in metadata.output_info)
+        and all(_is_new_or_given(i, it, translation) for i, it in enumerate(metadata.output_info))
     )
     if not is_direct:
         return None
@@ -112,6 +120,7 @@ def as_backward(
     is_direct = (
         _is_self_contained(translation)
         and not translation.symbols
+        and all(it.output_type == OutputType.non_alias for it in metadata.output_info)
         and all(isinstance(example_of(it), torch.Tensor) for it in inputs)
         and all(issubclass(it.raw_type, torch.Tensor) for it in metadata.output_info)
         and len(tangents) == sum(it.requires_grad for it in metadata.output_info)

@@ -1,0 +1,45 @@
+"""Makes constants of the numbers of heads, where single queries share their keys.
+
+Under ``dynamic=True`` Dynamo gives those a symbol like any other size. But the compiler must know
+how many queries share each key, to read it once for all of them.
+"""
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import guard_int, statically_known_true
+
+from tilestitch._torch.importing.importer import example_of
+
+aten = torch.ops.aten
+
+_ATTENTIONS = (
+    aten._scaled_dot_product_flash_attention_for_cpu.default,
+    aten._scaled_dot_product_flash_attention.default,
+    aten._scaled_dot_product_efficient_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+)
+_REGROUPINGS = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
+
+
+def _before_repeating(keys: Node) -> Node:
+    """The keys with an axis for their copies, if the model repeats them itself."""
+    source = keys
+    while source.target in _REGROUPINGS:
+        source = source.all_input_nodes[0]
+    is_repeated = source.target is aten.expand.default and example_of(source).dim() == 5
+    return source if is_repeated else keys
+
+
+def specialise_shared_heads(module: GraphModule) -> None:
+    """Adds guards to Dynamo's, which then replaces those symbols throughout the graph."""
+    for node in module.graph.nodes:
+        if node.target not in _ATTENTIONS:
+            continue
+        queries, keys = example_of(node.args[0]), example_of(_before_repeating(node.args[1]))
+        heads = [queries.size(1), keys.size(1)]
+        examples = [it if isinstance(it, int) else it.node.hint for it in heads]
+        if None in examples or examples[0] == examples[1]:
+            continue
+        if statically_known_true(queries.size(2) == 1):
+            for size in (*keys.shape[1:-2], queries.size(1)):
+                guard_int(size)
