@@ -76,7 +76,8 @@ def test_a_prompt_is_one_product(spelling, freeze):
         assert error_of(result, experts(x, routes)) < ERRORS["full"]
     product = product_among(kernels)
     assert product.flops == 2 * rows * DEPTH * COLUMNS
-    assert product.bytes < 1.15 * (experts.weights.nbytes + x.nbytes + result.nbytes)
+    in_whole_panels = 1.3 * experts.weights.nbytes
+    assert product.bytes < in_whole_panels + x.nbytes + result.nbytes
     # The others sort the rows, and put the results back.
     assert all(it.bytes < 2.1 * result.nbytes for it in kernels if it is not product)
 
@@ -152,11 +153,34 @@ def test_rows_after_the_last_group_are_zeros():
     assert_close(compiled(torch._grouped_mm)(x, table, ends), expected, exact=True)
 
 
-def test_the_tuners_configs_agree():
-    experts, given = Experts("grouped"), routed_rows(50)
-    explanation = tilestitch.explain(experts, *given, options={"freeze": True, "tune": "quick"})
-    assert any(it.configs_measured for it in explanation.kernels if "routed" in it.summary)
+@pytest.mark.long
+def test_the_product_is_tuned():
+    experts, given = Experts("grouped"), routed_rows(2000)
+    before = tilestitch.stats()["configs_measured"]
     assert error_of(compiled(experts, freeze=True, tune="quick")(*given), experts(*given)) < 1e-6
+    assert tilestitch.stats()["configs_measured"] > before
+
+
+@pytest.mark.parametrize("axis", [long(0), 1, long(2)])
+def test_experts_can_be_sharded(axis):
+    experts, (x, which) = Experts("grouped"), routed_rows(30)
+    mesh = tilestitch.Mesh((2,), ("tp",))
+    placements = {"weights": tilestitch.Shard(axis)}
+    expected = experts(x, which)
+    sharded = tilestitch.distribute_module(experts, mesh, placements, freeze=True)
+    result, kernels = profiled(sharded, x, which)
+    assert error_of(torch.from_numpy(result.full()), expected) < ERRORS["full"]
+    assert any("routed" in it.name for it in kernels)
+
+
+@pytest.mark.long
+def test_gradients_reach_the_chosen_experts():
+    experts, (x, which) = Experts("columns").requires_grad_(), routed_rows(30, "columns")
+    ours, theirs = (
+        torch.autograd.grad(it(x, which).square().sum(), experts.weights)[0]
+        for it in (compiled(experts), experts)
+    )
+    assert error_of(ours, theirs) < 1e-5
 
 
 @pytest.mark.parametrize(("bins", "low", "high"), [(60, 0, 59), (7, -1.3, 2.1)])

@@ -67,6 +67,7 @@ GIVEN = {
         "w": torch.ones(6, 4),
         "model": mlp(),
     },
+    "experts": dict,
     "precision": dict,
     "python": for_python,
     "quantized-models": dict,
@@ -75,7 +76,11 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("page", [it for it in pages_with("python") if it != "cuda"])
+#: These have tests of their own.
+TESTED_APART = ("cuda", "generate-in-pytorch")
+
+
+@pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"torch": torch, "tilestitch": tilestitch, "Path": Path, **GIVEN[page]()}

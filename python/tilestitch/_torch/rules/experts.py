@@ -15,7 +15,7 @@ aten = torch.ops.aten
 
 @rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
 def _grouped_matmul(
-    _: Call,
+    call: Call,
     x: Value,
     matrices: Value,
     offs: Value | None = None,
@@ -25,7 +25,12 @@ def _grouped_matmul(
     del out_dtype  # PyTorch allows only that of the operands.
     if matrices.rank != 3 or bias is not None:
         raise CannotLowerError("only groups of rows, without a bias, are lowered")
-    return _core.matmul(x, matrices) if offs is None else _core.grouped_matmul(x, matrices, offs)
+    if offs is None:
+        return _core.matmul(x, matrices)
+    rows, experts = (call.graph.typical(it.shape[0]) for it in (x, matrices))
+    if not call.examples[0].is_cpu and rows > 2 * experts:
+        raise CannotLowerError("on a GPU, our kernel would read an expert again for each row")
+    return _core.grouped_matmul(x, matrices, offs)
 
 
 @rule(aten.histc.default)
