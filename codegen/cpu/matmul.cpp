@@ -147,6 +147,7 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
   write_scratch(writer, tiling);
 
   const Sym& run = product.windows ? product.windows->run_length : product.depth;
+  // A run may have any number of rows.
   const Sym height = is_routed && rows != 1 ? Sym::symbol("any") : rows;
   writer.out().line("using Shape = {};", tile.type(*engine, height, block_rows, run));
   writer.out().line("using Access = {};", operand_access(writer, tiling));

@@ -1,5 +1,7 @@
 #include "compiler/fusion/interleave.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace tilestitch::fusion {
@@ -8,9 +10,10 @@ using Kind = Instruction::Kind;
 
 bool can_interleave_rows(const Kernel& kernel, int streams) {
   constexpr std::size_t kMostInstructions = 40;
+  // Sums over looked-up rows stream through memory, as when a token reads its experts.
+  const bool may_stream = !kernel.has(Kind::lookup) || kernel.has(Kind::total);
   return !kernel.anchor && mod(kernel.outer.front().extent(), streams) == 0 &&
-         kernel.instructions.size() <= kMostInstructions && !kernel.has(Kind::lookup) &&
-         !kernel.transforms_rows();
+         kernel.instructions.size() <= kMostInstructions && may_stream && !kernel.transforms_rows();
 }
 
 Kernel interleave_rows(const Kernel& kernel, int streams) {
@@ -23,10 +26,15 @@ Kernel interleave_rows(const Kernel& kernel, int streams) {
 
   for (int stream = 0; stream < streams; ++stream) {
     const auto shift = static_cast<int>(result.instructions.size());
+    Sym::Replacements own{{loop.name(), result.outer.front() + part * stream}};
     for (Instruction it : kernel.instructions) {
+      if (it.kind == Kind::lookup) {
+        const std::string name = fmt::format("{}_{}", it.index.name().substr(1), stream);
+        own[it.index.name()] = Sym::index(name, it.index.extent());
+      }
       for (int& operand : it.operands) operand += shift;
       if (it.guard != Instruction::kNone) it.guard += shift;
-      it.index = it.index.substitute({{loop.name(), result.outer.front() + part * stream}});
+      it.index = it.index.substitute(own);
       if (it.buffer != Instruction::kNone &&
           kernel.buffers[it.buffer].role == Kernel::Buffer::Role::local) {
         it.index += kernel.buffers[it.buffer].elements * stream;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/ops/routed.h"
 #include "tests/support/harness.h"
 
@@ -23,10 +25,27 @@ TEST_CASE("routed products match the interpreter under any config") {
     const ir::Value a = input(graph, {rows, 150});
     const ir::Value matrices = ops::transpose(input(graph, {kMatrices, 53, 150}), 1, 2);
     const ir::Value routes = growing_runs(graph, rows);
-    graph.outputs = {ops::routed_matmul(a, matrices, routes),
-                     ops::packed_routed_matmul(a, matrices, routes, target) + ops::slice(a, 1, 0, 53)};
+    graph.outputs = {
+        ops::routed_matmul(a, matrices, routes),
+        ops::packed_routed_matmul(a, matrices, routes, target) + ops::slice(a, 1, 0, 53)};
     check_with_configs(graph, target, at_random(seed), {{{"n", 1}}, {{"n", 330}}});
   }
+}
+
+TEST_CASE("sums over looked-up matrices can run side by side") {
+  Graph graph;
+  const ir::Value table = input(graph, {kMatrices, 12, 70});
+  const ir::Value chosen = ops::index(table, {growing_runs(graph, 8)}, false);
+  graph.outputs = {ops::reduce(Op::add, chosen * input(graph, {8, 1, 70}), {2}, false)};
+  bool has_streams = false;
+  check_with_configs(graph, find_target("host"), [&](const std::vector<codegen::Config>& space) {
+    const auto found = std::ranges::find_if(space, [](const codegen::Config& it) {
+      return to_string(it).find("streams=4") != std::string::npos;
+    });
+    has_streams |= found != space.end();
+    return found != space.end() ? *found : space.front();
+  });
+  CHECK(has_streams);
 }
 
 TEST_CASE("a routed product refuses what it cannot read") {

@@ -53,7 +53,7 @@ def product_among(kernels):
 
 
 @pytest.mark.parametrize("freeze", [False, True])
-@pytest.mark.parametrize("spelling", ["grouped", "rows", "columns"])
+@pytest.mark.parametrize("spelling", ["grouped", long("rows"), "columns"])
 def test_a_token_reads_only_its_experts(spelling, freeze):
     experts, given = Experts(spelling), routed_rows(2, spelling)
     result, kernels = profiled(compiled(experts, freeze=freeze), *given)
@@ -85,12 +85,12 @@ def test_a_prompt_is_one_product(spelling, freeze):
 @pytest.mark.parametrize(
     ("precision", "bits", "rows", "target"),
     [
-        ("bf16", 16, 2, None),
+        long("bf16", 16, 2, None),
         ("bf16", 16, 70, None),
-        ("int8", 8, 2, None),
+        long("int8", 8, 2, None),
         ("int8", 8, 70, None),
         ("int4", 4.5, 2, None),
-        ("int4", 4.5, 70, None),
+        long("int4", 4.5, 70, None),
         long("int8", 8, 70, "x86-64-v3"),
         long("int4", 4.5, 3, "x86-64-v3"),
         long("high", 32, 70, "x86-64~amx-bf16~amx-int8"),
@@ -194,7 +194,7 @@ def test_histograms(bins, low, high):
 
 @pytest.mark.parametrize(
     ("spelling", "precision", "bits"),
-    [("grouped", "int4", 4.5), ("rows", "int8", 8), long("columns", "bf16", 16)],
+    [("grouped", "int4", 4.5), long("rows", "int8", 8), long("columns", "bf16", 16)],
 )
 def test_experts_are_stored_small(spelling, precision, bits, tmp_path):
     experts, (x, which) = Experts(spelling), routed_rows(20, spelling)
@@ -211,8 +211,8 @@ def test_experts_are_stored_small(spelling, precision, bits, tmp_path):
     assert product_among(kernels).bytes < 0.35 * size
 
 
-def mixture(kind, implementation):
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
+def mixture(kind, implementation, **changes):
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2} | changes
     more = {
         "Mixtral": {"num_local_experts": 8},
         "Olmoe": {"num_experts": 12, "num_experts_per_tok": 3, "eos_token_id": 1},
@@ -237,11 +237,11 @@ def mixture(kind, implementation):
 @pytest.mark.parametrize(
     ("kind", "implementation"),
     [
-        ("Mixtral", None),
-        long("Mixtral", "batched_mm"),
-        *[long(it, None) for it in ("Olmoe", "Qwen2Moe", "Qwen3Moe", "GptOss")],
+        *[("Mixtral", it) for it in (None, "batched_mm")],
+        *[(it, None) for it in ("Olmoe", "Qwen2Moe", "Qwen3Moe", "GptOss")],
     ],
 )
+@pytest.mark.long
 def test_a_model_compiles_as_it_comes(kind, implementation):
     model, ids = mixture(kind, implementation), torch.randint(50, (2, 9))
     result, kernels = profiled(compiled(model, freeze=True), ids)
@@ -251,7 +251,7 @@ def test_a_model_compiles_as_it_comes(kind, implementation):
 
 @pytest.mark.parametrize(
     ("kind", "implementation"),
-    [("Mixtral", "batched_mm"), long("Mixtral", None), long("Qwen2Moe", None)],
+    [("Mixtral", None), long("Mixtral", "batched_mm"), long("Qwen2Moe", None)],
 )
 def test_a_model_exports_for_any_batch_and_length(kind, implementation, tmp_path):
     model, path = mixture(kind, implementation), tmp_path / "model.tsg"
@@ -265,3 +265,20 @@ def test_a_model_exports_for_any_batch_and_length(kind, implementation, tmp_path
     table = model.model.layers[0].mlp.experts.gate_up_proj
     largest = max(it.bytes for it in kernels if "routed" in it.name)
     assert largest < 1.1 * model.config.num_experts_per_tok * table[0].nbytes
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.bfloat16, "full"), (torch.float32, "int8")]
+)
+def test_a_models_experts_take_fewer_bits(dtype, precision):
+    model = mixture("Mixtral", None, hidden_size=128, intermediate_size=128).to(dtype)
+    experts = model.model.layers[0].mlp.experts
+    fast = compiled(experts, dynamic=True, freeze=True, precision=precision)
+    for tokens in (1, 50):
+        weights, chosen = torch.rand(tokens, 8).topk(2)
+        given = (torch.randn(tokens, 128, dtype=dtype), chosen, weights)
+        result, kernels = profiled(fast, *given)
+        assert error_of(result, experts(*given)) < 0.03
+        products = [it.name for it in kernels if "routed" in it.name]
+        assert ["in int8" in it for it in products] == [precision == "int8"] * 2

@@ -27,6 +27,14 @@ def tiny(kind):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
+def by_the_manual(model):
+    """What the recipe defines, for a copy of the model."""
+    names = {"model": copy.deepcopy(model)}
+    for code in blocks(PAGE, "python"):
+        exec(compile(code, PAGES[PAGE], "exec"), names)
+    return names
+
+
 def prompts(batch, length, is_padded):
     ids = torch.randint(1, 61, (batch, length))
     starts = torch.randint(length if is_padded else 1, (batch, 1))
@@ -68,9 +76,7 @@ def _own_config():
 )
 def test_the_recipe_compiles_nothing_after_its_warm_up(kind, cache):
     eager = tiny(kind)
-    names = {"model": copy.deepcopy(eager)}
-    for code in blocks(PAGE, "python"):
-        exec(compile(code, PAGES[PAGE], "exec"), names)
+    names = by_the_manual(eager)
     generate, fixed = names["generate"], {}
     if cache == "static":
         fixed = names["static"] | {"max_cache_len": STATIC["max_cache_len"]}
@@ -121,3 +127,19 @@ def test_the_other_ways_need_no_fallback(kind, way, settings):
         assert model.generate(**request).tolist() == expected.tolist()
     attentions = sum(it.launches for it in profile.kernels if "attention" in it.name)
     assert attentions == (8 if way == "module" else 7)
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("_own_config")
+@pytest.mark.parametrize("settings", [{}, STATIC])
+@pytest.mark.parametrize("kind", ["GPT2", "Mistral", "Mixtral"])
+def test_a_later_process_imports_nothing(kind, settings, monkeypatch):
+    eager, (ids, mask) = tiny(kind), prompts(3, 9, is_padded=True)
+    request = {"max_new_tokens": 6, **settings}
+    for is_later in (False, True):
+        if is_later:
+            torch._dynamo.reset()
+            monkeypatch.delattr("tilestitch._torch.backend.aot_autograd")
+        names = by_the_manual(eager)
+        tokens = names["generate"](ids, mask, **request)
+        assert tokens.tolist() == eager.generate(ids, attention_mask=mask, **request).tolist()

@@ -9,6 +9,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_int, statically_known_true
 
 from tilestitch._torch.importing.importer import example_of
+from tilestitch._torch.symbolic.symbols import Symbols
 
 aten = torch.ops.aten
 
@@ -30,7 +31,7 @@ def _before_repeating(keys: Node) -> Node:
     return source if is_repeated else keys
 
 
-def specialise_shared_heads(module: GraphModule) -> None:
+def specialise_shared_heads(module: GraphModule, symbols: Symbols) -> None:
     """Adds guards to Dynamo's, which then replaces those symbols throughout the graph."""
     for node in module.graph.nodes:
         if node.target not in _ATTENTIONS:
@@ -38,8 +39,8 @@ def specialise_shared_heads(module: GraphModule) -> None:
         queries, keys = example_of(node.args[0]), example_of(_before_repeating(node.args[1]))
         heads = [queries.size(1), keys.size(1)]
         examples = [it if isinstance(it, int) else it.node.hint for it in heads]
-        if None in examples or examples[0] == examples[1]:
+        if examples[0] == examples[1] or not statically_known_true(queries.size(2) == 1):
             continue
-        if statically_known_true(queries.size(2) == 1):
-            for size in (*keys.shape[1:-2], queries.size(1)):
+        for size in (*keys.shape[1:-2], queries.size(1)):
+            if isinstance(size, torch.SymInt) and symbols.can_specialise(size):
                 guard_int(size)

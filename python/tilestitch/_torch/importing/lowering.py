@@ -10,14 +10,15 @@ from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._torch.importing.boundary import Translation
-from tilestitch._torch.importing.heads import specialise_shared_heads
 from tilestitch._torch.importing.translation import translate
 from tilestitch._torch.rules import has_rule
 
 
-def _has_compilations_to_spare() -> bool:
+def may_recompile(settings: _core.Settings) -> bool:
     """Whether we may make Dynamo recompile. Past its limit it runs the function eagerly, so we use
     only the first quarter of that, and leave the rest for its own guards."""
+    if not settings.allows_fallback:
+        return True
     current = CompileContext.current_compile_id()
     earlier = None if current is None else current.frame_compile_id
     return earlier is not None and earlier < torch._dynamo.config.recompile_limit // 4
@@ -50,9 +51,6 @@ class Lowering:
         self, module: GraphModule, weights: Collection[int], settings: _core.Settings
     ) -> Translation:
         min_ops = settings.min_ops
-        may_recompile = not settings.allows_fallback or _has_compilations_to_spare()
-        if may_recompile:
-            specialise_shared_heads(module)
         refusals = dict.fromkeys(self._refused_nodes(module), _core.REFUSED_BY_USER)
         nodes = {node.name: node for node in module.graph.nodes}
         verdicts: dict[tuple[str, ...], bool] = {}
@@ -64,7 +62,7 @@ class Lowering:
             return verdicts.get(names, True)
 
         while True:
-            translation = translate(module, weights, refusals, may_recompile)
+            translation = translate(module, weights, refusals, may_recompile(settings))
             if self.lower_subgraph is None and min_ops <= 1:
                 return translation
             found = _core.refuse_subgraphs(translation.graph, min_ops, accepts)

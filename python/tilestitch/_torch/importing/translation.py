@@ -18,6 +18,7 @@ from tilestitch._torch.common.aliasing import covers, is_apart
 from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
 from tilestitch._torch.common.lazy import is_lazy
 from tilestitch._torch.importing.boundary import NOT_READ, Boundary, Translation
+from tilestitch._torch.importing.heads import specialise_shared_heads
 from tilestitch._torch.importing.importer import example_of, origin_of
 from tilestitch._torch.rules.context import Unreadable
 
@@ -93,6 +94,7 @@ def _first_location(module: GraphModule) -> str:
 class _Translator(Boundary):
     def run(self, weights: Collection[int], may_recompile: bool) -> Translation:
         self.symbols.may_recompile = may_recompile
+        specialise_shared_heads(self._module, self.symbols)
         for position, node in enumerate(self._placeholders):
             self._add_given(node, host.Argument(position), weight=position in weights)
         self._add_outputs(self._add_nodes())

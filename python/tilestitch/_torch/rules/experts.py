@@ -12,8 +12,11 @@ from tilestitch._torch.rules.registry import Call, Extent, SymbolicArgumentError
 
 aten = torch.ops.aten
 
+#: What transformers calls in the place of ``_grouped_mm``, unless the weights are bfloat16.
+GROUPED_FALLBACK = "transformers.grouped_mm_fallback"
 
-@rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+
+@rule(aten._grouped_mm.default, f"{GROUPED_FALLBACK}.default")
 def _grouped_matmul(
     call: Call,
     x: Value,

@@ -10,7 +10,12 @@ from typing import Any
 
 import torch
 from torch._functorch._aot_autograd import runtime_wrappers
-from torch._functorch._aot_autograd.schemas import MutationType, OutputAliasInfo, OutputType, ViewAndMutationMeta
+from torch._functorch._aot_autograd.schemas import (
+    MutationType,
+    OutputAliasInfo,
+    OutputType,
+    ViewAndMutationMeta,
+)
 from torch.fx import GraphModule
 
 from tilestitch._torch.common.aliasing import is_plain

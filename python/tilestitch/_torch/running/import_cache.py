@@ -15,6 +15,8 @@ from torch.fx import GraphModule, Node
 from tilestitch import _core
 from tilestitch._torch.common import host
 from tilestitch._torch.importing.boundary import Translation
+from tilestitch._torch.importing.lowering import may_recompile
+from tilestitch._torch.rules.experts import GROUPED_FALLBACK
 from tilestitch._torch.running.direct import Backward, Direct
 from tilestitch._torch.running.overlap import are_apart
 from tilestitch._torch.symbolic.assumptions import Assumptions
@@ -40,9 +42,8 @@ _RECORDS = {
     )
 }
 #: What formulas call.
-_FUNCTION_NAMES: dict[Any, str] = {
-    it: f"{it.__module__}.{it.__name__}" for it in (*FUNCTIONS, bool, int, float)
-}
+_CALLABLES: list[Any] = [*FUNCTIONS, bool, int, float]
+_FUNCTION_NAMES = {it: f"{it.__module__}.{it.__name__}" for it in _CALLABLES}
 _MAKERS: dict[str, Callable[..., Any]] = {
     **_RECORDS,
     "Graph": _core.Graph.parse,
@@ -95,7 +96,7 @@ def _is_identified_by_name(node: Node) -> bool:
     if node.op != "call_function":
         return node.op in ("placeholder", "call_method", "output")
     if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(target).startswith("aten.")
+        return str(target).startswith(("aten.", GROUPED_FALLBACK))
     is_higher_order = isinstance(target, torch._ops.HigherOrderOperator)
     # A wrapper that took a function's name has the globals of its own module.
     module = getattr(target, "__globals__", {}).get("__name__", getattr(target, "__module__", ""))
@@ -133,7 +134,11 @@ class StoredGraph:
         nodes = module.graph.nodes
         # AOTAutograd may trace such hooks into the graph.
         has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
-        if has_hooks or not self._assumptions.are_complete or not all(map(_is_identified_by_name, nodes)):
+        if (
+            has_hooks
+            or not self._assumptions.are_complete
+            or not all(map(_is_identified_by_name, nodes))
+        ):
             return
         state = json.loads(str(torch._C._dynamo.guards.GlobalStateGuard().__getstate__()))
         state.pop("num_threads", None)
@@ -144,6 +149,7 @@ class StoredGraph:
                 (state, [switch() for switch in _SWITCHES], module.code),
                 [_describe(it) for it in arguments],
                 self._assumptions.before(),
+                self._assumptions.has_symbols and may_recompile(settings),
                 [getattr(node.meta.get("example_value"), "dtype", None) for node in nodes],
                 [node.meta.get(note) for node in nodes for note in notes],
                 [[path for path, _ in n.meta.get("nn_module_stack", {}).values()] for n in nodes],

@@ -16,10 +16,11 @@ class Assumptions:
     """It is made before AOTAutograd traces the graph, which may add to Dynamo's guards."""
 
     def __init__(self, module: GraphModule, arguments: Sequence[Any]) -> None:
-        self._integers = [it for it in arguments if isinstance(it, torch.SymInt)]
+        self._integers: list[Any] = [it for it in arguments if isinstance(it, torch.SymInt)]
         self.has_symbols = bool(self._integers)
-        self._environment: Any = self._integers[0].node.shape_env if self._integers else None
-        self._old_guards = len(self._environment.guards) if self._integers else 0
+        if self.has_symbols:
+            self._environment = self._integers[0].node.shape_env
+            self._old_guards = len(self._environment.guards)
         inputs = module.graph.find_nodes(op="placeholder")
         self._inputs = [it.meta.get("example_value") for it in inputs]
         examples = pytree.tree_leaves([it.meta.get("example_value") for it in module.graph.nodes])
