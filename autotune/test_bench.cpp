@@ -56,6 +56,12 @@ void fill_with_sequences(const Tensor& table, const Problem& problem) {
   }
 }
 
+/// As in a mixture of experts: sorted, and evenly spread.
+void fill_with_routes(const Tensor& tensor, std::int64_t matrices) {
+  for (std::int64_t i = 0; i < tensor.numel(); ++i)
+    write_element(tensor.raw_data(), tensor.dtype(), i, i * matrices / tensor.numel());
+}
+
 /// Configs may add in another order, so floats need only be close, on the scale of the buffer.
 template <class Read>
 bool floats_agree(std::int64_t count, double tolerance, const Read& read) {
@@ -124,6 +130,8 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     if (role == Role::input) fill_with_noise(tensor, i + 1, is_factor);
     if (anchor && anchor->is_packed() && std::cmp_equal(anchor->operands.back().buffer, i))
       fill_with_sequences(tensor, problem);
+    if (anchor && anchor->is_routed() && std::cmp_equal(anchor->operands[2].buffer, i))
+      fill_with_routes(tensor, anchor->route.extent().constant());
     buffers_.push_back({tensor.to(problem.target.device)});
     if (problem.inputs_are_cold && problem.planned.is_plan_input[i]) {
       cold.push_back(i);

@@ -74,6 +74,7 @@ GIVEN = {
         "whisper": tiny("whisper"),
         "features": features(1)[0],
     },
+    "experts": dict,
     "precision": dict,
     "python": for_python,
     "quantized-models": dict,
@@ -82,7 +83,11 @@ GIVEN = {
 }
 
 
-@pytest.mark.parametrize("page", [it for it in pages_with("python") if it != "cuda"])
+#: These have tests of their own.
+TESTED_APART = ("cuda", "generate-in-pytorch")
+
+
+@pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"torch": torch, "tilestitch": tilestitch, "Path": Path, **GIVEN[page]()}

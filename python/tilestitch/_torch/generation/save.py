@@ -16,7 +16,7 @@ from tilestitch._torch.generation import check
 from tilestitch._torch.generation.cache import TRACEABLE, masks_by_rows
 from tilestitch._torch.generation.modules import Encode, Step
 
-_EXPERTS = "batched_mm"
+_EXPERTS = "grouped_mm"
 _USUAL_CAPACITY = 2048
 #: The layers that keep only a key and a value for each token, or nothing.
 _LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "moe", "mlp"}
