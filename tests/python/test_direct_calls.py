@@ -1,5 +1,7 @@
 """Graphs that update inputs or have symbolic sizes, without AOTAutograd's wrappers or its trace."""
 
+import math
+
 import pytest
 import torch
 from helpers import assert_close, compiled, launched, whole_numbers
@@ -69,7 +71,7 @@ def test_a_stored_graph_is_not_for_inputs_that_overlap(monkeypatch):
 def test_a_stored_graph_computes_numbers_and_views_from_its_sizes(monkeypatch):
     def window(x, seen):
         y = torch.cat([x, x * 2])
-        return y, y[1:], seen + x.size(0) // 2
+        return y, y[1:], y[: math.ceil(x.size(0) * 0.7)] + 1, seen + x.size(0) // 2
 
     for is_stored in (False, True):
         if is_stored:

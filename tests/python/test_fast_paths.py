@@ -78,9 +78,7 @@ def test_decoding_reads_shared_keys_once(symbolic):
         return torch.randn(2, 6, 1, 24), k, v, mask
 
     kernels = launched(check, fn, arguments, dynamic=symbolic == "everything" or None)
-    # The heads that share keys become one problem only if their number is a constant.
-    queries = 1 if symbolic == "everything" else 3
-    assert has(kernels, rf"attention .*\(queries={queries},")
+    assert has(kernels, r"attention .*\(queries=3,")
 
 
 class Residual(nn.Module):

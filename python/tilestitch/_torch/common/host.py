@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tilestitch._core import Allocator, DType
-from tilestitch._torch.common.dtypes import TORCH
+from tilestitch._torch.common.dtypes import OF_SCALAR, TORCH
 from tilestitch._torch.common.fallbacks import Fallback
 from tilestitch._torch.common.lazy import resolved
 
@@ -59,19 +59,6 @@ class Argument:
 
     def __call__(self, frame: Frame) -> Any:
         return frame.arguments[self.position]
-
-
-@dataclass(frozen=True, slots=True)
-class Given:
-    """Reads a symbol from the arguments: one of them, or what a method of that one tells."""
-
-    position: int
-    method: str = ""
-    axes: Sequence[int] = ()
-
-    def __call__(self, arguments: Sequence[Any]) -> Any:
-        argument = arguments[self.position]
-        return getattr(argument, self.method)(*self.axes) if self.method else argument
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,8 +115,14 @@ class Alias:
         return tensor.as_strided(self.shape(frame), self.strides(frame), start)
 
 
-def scalar_tensor(number: Fetch, dtype: torch.dtype) -> Fetch:
-    return lambda frame: torch.tensor(number(frame), dtype=dtype, device="cpu")
+@dataclass(frozen=True, slots=True)
+class ScalarTensor:
+    number: Fetch
+    #: Of a Python number.
+    kind: type
+
+    def __call__(self, frame: Frame) -> torch.Tensor:
+        return torch.tensor(self.number(frame), dtype=OF_SCALAR[self.kind], device="cpu")
 
 
 def item(tensor: Fetch) -> Fetch:

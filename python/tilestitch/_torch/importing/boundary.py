@@ -17,7 +17,8 @@ from tilestitch._torch.importing.importer import Importer, example_of, reads_a_s
 from tilestitch._torch.rules import has_rule
 from tilestitch._torch.rules.context import Unreadable
 from tilestitch._torch.symbolic.formulas import SYMBOLIC
-from tilestitch._torch.symbolic.symbols import Source, Symbols
+from tilestitch._torch.symbolic.sources import Source
+from tilestitch._torch.symbolic.symbols import Symbols
 
 aten = torch.ops.aten
 
@@ -128,8 +129,8 @@ class Boundary(Importer):
             return int(example.node.expr)
         if self.symbols.is_polynomial(example) and (size := self.symbols.size(example)):
             return size
-        dtype = OF_SCALAR[example.node.pytype]
-        return self._add_scalar_input(our_dtype(dtype), host.scalar_tensor(fetch, dtype))
+        kind = example.node.pytype
+        return self._add_scalar_input(our_dtype(OF_SCALAR[kind]), host.ScalarTensor(fetch, kind))
 
     def _add_attribute(self, node: Node, value: Any) -> None:
         if isinstance(value, GraphModule):

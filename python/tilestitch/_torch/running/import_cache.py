@@ -19,8 +19,9 @@ from tilestitch._torch.importing.lowering import may_recompile
 from tilestitch._torch.rules.experts import GROUPED_FALLBACK
 from tilestitch._torch.running.direct import Backward, Direct
 from tilestitch._torch.running.overlap import are_apart
+from tilestitch._torch.symbolic import sources
 from tilestitch._torch.symbolic.assumptions import Assumptions
-from tilestitch._torch.symbolic.formulas import FUNCTIONS, Evaluated, Formula
+from tilestitch._torch.symbolic.formulas import FUNCTIONS, Formula
 
 _HEADER = "tilestitch import 3\n"
 _RECORDS = {
@@ -29,16 +30,19 @@ _RECORDS = {
         Direct,
         Backward,
         Translation,
-        Evaluated,
         Formula,
         host.Alias,
         host.Argument,
         host.Constant,
-        host.Given,
         host.Items,
         host.OnCpu,
         host.Operand,
+        host.ScalarTensor,
         host.Seed,
+        sources.Derived,
+        sources.Evaluated,
+        sources.Given,
+        sources.PositivePart,
     )
 }
 #: What formulas call.

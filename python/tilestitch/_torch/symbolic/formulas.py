@@ -11,8 +11,6 @@ import sympy
 import torch
 from torch.fx import GraphModule, Node
 
-from tilestitch._torch.common.host import Frame
-
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -156,17 +154,3 @@ def evaluator(term: Term) -> Callable[[Mapping[str, Any]], Any]:
         left, right = operands
         return lambda symbols: function(left(symbols), right(symbols))
     return lambda symbols: function(*[it(symbols) for it in operands])
-
-
-@dataclass
-class Evaluated:
-    """Computes a scalar of that kind from the symbols of a call."""
-
-    term: Term
-    kind: type
-
-    def __post_init__(self) -> None:
-        self._evaluate = evaluator(self.term)
-
-    def __call__(self, frame: Frame) -> Any:
-        return self.kind(self._evaluate(frame.symbols))

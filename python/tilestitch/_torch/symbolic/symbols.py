@@ -25,18 +25,16 @@ from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.symbolic.arithmetic import compute, number_value
 from tilestitch._torch.symbolic.formulas import (
     SYMBOLIC,
-    Evaluated,
     Formula,
     Formulas,
     NoFormulaError,
     Term,
     evaluator,
 )
+from tilestitch._torch.symbolic.sources import Derived, Evaluated, Given, PositivePart, Source
 
 #: Stands in for the example value of a size that depends on data.
 _TYPICAL_UNKNOWN = 64
-
-Source = Callable[[Sequence[Any]], Any]
 
 _FOLDS: dict[type, Callable[[Size, Size], Size]] = {
     sympy.Add: Size.__add__,
@@ -108,7 +106,7 @@ class Symbols:
     def of_arguments(cls, module: GraphModule, examples: Sequence[Any]) -> "Symbols":
         symbols = cls(module)
         for position, example in enumerate(examples):
-            symbols._learn(example, host.Given(position))
+            symbols._learn(example, Given(position))
         for position, example in enumerate(examples):
             if isinstance(example, torch.Tensor) and example.layout == torch.strided:
                 symbols._learn_tensor(example, position)
@@ -127,7 +125,7 @@ class Symbols:
 
     def _learn_tensor(self, example: torch.Tensor, position: int) -> None:
         def read(method: str, *axis: int) -> Source:
-            return host.Given(position, method, axis)
+            return Given(position, method, axis)
 
         self._learn(example.storage_offset(), read("storage_offset"))
         for axis in range(example.dim()):
@@ -306,20 +304,15 @@ class Symbols:
         # A body measures its own: a branch that is not taken may divide by zero.
         is_measured = bool(self._enclosing) and all(name in self.sizes for name in names)
         if source is None and not is_measured and all(name in self.sources for name in names):
-            evaluate = evaluator(self._formulas.of(expr))
-            reads = {name: self.sources[name] for name in names}
-
-            def source(args: Sequence[Any]) -> int:
-                return int(evaluate({name: read(args) for name, read in reads.items()}))
-
+            source = Derived(self._formulas.of(expr), {name: self.sources[name] for name in names})
         if source is None:
             value = _core.cast(self.value(expr), DType.i64)
             return self._measured_with_sign(value, self.typical(expr), self._is_natural(expr))
         name, typical = f"derived{next(self._serials)}", self.typical(expr)
         if self._is_natural(expr):
             return self._give(name, source, typical)
-        above = self._give(f"{name}_above", lambda args: max(source(args), 0), max(typical, 0))
-        below = self._give(f"{name}_below", lambda args: max(-source(args), 0), max(-typical, 0))
+        above = self._give(f"{name}_above", PositivePart(source, 1), max(typical, 0))
+        below = self._give(f"{name}_below", PositivePart(source, -1), max(-typical, 0))
         return above - below
 
     def _is_natural(self, expr: sympy.Expr) -> bool:
