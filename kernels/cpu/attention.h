@@ -12,12 +12,12 @@ template <class T>
 constexpr T kNoScore = -__builtin_inff();
 
 /// Starts to fetch rows that lie too far apart for the CPU to foresee them.
-template <class T>
+template <int Level = kIntoL2, class T>
 TS_INLINE void prefetch_rows(Matrix<T> matrix, i64 rows, i64 columns) {
   if (matrix.column_stride != 1) return;
   for (i64 row = 0; row < rows; ++row) {
     for (i64 column = 0; column < columns; column += 64 / sizeof(T)) {
-      __builtin_prefetch(matrix.at(row, column), 0, 2);
+      __builtin_prefetch(matrix.at(row, column), 0, Level);
     }
   }
 }

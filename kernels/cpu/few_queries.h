@@ -150,7 +150,10 @@ TS_INLINE void few_queries(const Attention<T, S, T>& in, Pieces pieces, i64 bloc
   const Matrix<T> mask = in.mask.from(first_query, 0);
   const VisibleKeys<T, Pieces> visible(mask, pieces, count, in.keys);
   i64 first = visible.find(true, 0, in.keys);
-  prefetch_rows(in.key.from(first, 0), index::min(block_keys, in.keys - first), in.key_width);
+  const auto end_of_block = [&]() TS_LAMBDA {
+    return visible.find(false, first + kLanes, index::min(first + block_keys, in.keys));
+  };
+  prefetch_rows<kIntoL1>(in.key.from(first, 0), end_of_block() - first, in.key_width);
 
   Vec<T> peaks[Rows];
   Vec<T> totals[Rows] = {};
@@ -164,11 +167,14 @@ TS_INLINE void few_queries(const Attention<T, S, T>& in, Pieces pieces, i64 bloc
     store(scores + i, splat<T>(0));
 
   while (first < in.keys) {
-    const i64 end = visible.find(false, first + kLanes, index::min(first + block_keys, in.keys));
+    const i64 end = end_of_block();
     for_vectors<kAnyTail>(first, end, [&](i64 key, auto lanes) TS_LAMBDA {
       const i64 last = lanes.kAll ? kLanes - 1 : end - 1 - key;
-      prefetch_rows(in.value.from(key, 0), last + 1, in.value_width);
       for (i64 row = 0; row < count; ++row) {
+        // Each query fetches some of the values, since a long burst would stall the arithmetic.
+        const i64 fetched = row * kLanes / Rows;
+        prefetch_rows<kIntoL1>(in.value.from(key + fetched, 0), (row + 1) * kLanes / Rows - fetched,
+                               in.value_width);
         Vec<T> score =
             score_keys<Tail>(queries + row * query_stride, in.key.from(key, 0), last, in.key_width);
         if constexpr (Pieces::kChangesScores)
@@ -183,7 +189,7 @@ TS_INLINE void few_queries(const Attention<T, S, T>& in, Pieces pieces, i64 bloc
     for (i64 column = 0; column < in.value_width; column += kChunk) {
       const auto fetch_key = [&](i64 key) TS_LAMBDA {
         if (column == 0 && next + key < in.keys)
-          prefetch_rows(in.key.from(next + key, 0), 1, in.key_width);
+          prefetch_rows<kIntoL1>(in.key.from(next + key, 0), 1, in.key_width);
       };
       add_values<Rows, Vectors, Tail>(
           Matrix<T>{scores, block_keys, 1}, in.value.from(first, column), end - first,

@@ -33,15 +33,17 @@ struct MatmulScratch {
 };
 
 /// How a product gets at its operands.
-template <i64 PackedWidth, bool PacksLeft, int Lines, int LastVectors, class Encoding = Absent>
+template <i64 PackedWidth, bool PacksLeft, int Lines, int Level, int LastVectors,
+          class Encoding = Absent>
 struct OperandAccess {
   /// How the panels encode groups of weights, if they do.
   using Codes = Encoding;
   /// If it is not 0, b is already laid out in panels of this width.
   static constexpr i64 kPackedWidth = PackedWidth;
   static constexpr bool kPacksLeft = PacksLeft;
-  /// The prefetches in each step of a register tile.
+  /// The prefetches in each step of a register tile, and the cache that they fill.
   static constexpr int kLines = Lines;
+  static constexpr int kLevel = Level;
   /// If it is not 0, the last columns fill only this many vectors.
   static constexpr int kLastVectors = LastVectors;
 };
@@ -96,7 +98,8 @@ struct Panels {
   }
 
   /// Fetches a panel over the course of `tiles` register tiles.
-  TS_INLINE Prefetcher<Access::kLines> prefetcher(i64 k, i64 depth, i64 column, i64 tiles) const {
+  TS_INLINE Prefetcher<Access::kLines, Access::kLevel> prefetcher(i64 k, i64 depth, i64 column,
+                                                                  i64 tiles) const {
     constexpr i64 kRow = bytes(Shape::kWidth * kGroup) / kGroup;
     const auto* first = reinterpret_cast<const char*>(start(k, column));
     const i64 steps = index::max(tiles * Access::kLines, i64{1});

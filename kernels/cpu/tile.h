@@ -20,9 +20,13 @@ struct Tile {
   }
 };
 
+/// The localities of __builtin_prefetch.
+constexpr int kIntoL1 = 3;
+constexpr int kIntoL2 = 2;
+
 /// Walks over the memory that will be needed next, a little with each step of a product, so that
 /// it arrives from DRAM while the arithmetic goes on. The memory is runs of bytes, evenly spaced.
-template <int Lines>
+template <int Lines, int Level = kIntoL2>
 struct Prefetcher {
   const char* run;
   i64 run_bytes;
@@ -33,7 +37,7 @@ struct Prefetcher {
   TS_INLINE void step() {
 #pragma unroll
     for (int line = 0; line < Lines; ++line) {
-      __builtin_prefetch(run + position, 0, 2);
+      __builtin_prefetch(run + position, 0, Level);
       position += pace;
       if (run_stride != 0 && position >= run_bytes) [[unlikely]] {
         position -= run_bytes;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/interruption.h"
+#include "runtime/cpu/targets.h"
 #include "runtime/launch_log.h"
 
 namespace tilestitch::cpu {
@@ -46,7 +47,8 @@ class Rounds {
     if (streaming_ == launches_.size()) return team_.expect({});
     const int buffer = launches_[streaming_].streamed;
     team_.expect({static_cast<const char*>(sequence_.buffers.address_of(buffer)),
-                  sequence_.buffers.bytes_in(buffer), sequence_.sized[streaming_].division.tasks});
+                  sequence_.buffers.bytes_in(buffer), sequence_.sized[streaming_].division.tasks,
+                  host_l2_bytes() / 2});
   }
 
   void run_round(std::size_t first, std::size_t end) {

@@ -104,6 +104,8 @@ const Target& host() {
 
 }  // namespace
 
+std::int64_t cpu::host_l2_bytes() { return host().l2_bytes; }
+
 std::optional<Target> cpu::find_target(std::string_view name) {
   if (const std::size_t mark = name.rfind(kModelled); mark != std::string_view::npos) {
     constexpr std::string_view kWithModels[]{"amx-bf16", "amx-int8", "dotprod"};

@@ -11,4 +11,6 @@ std::optional<Target> find_target(std::string_view name);
 std::optional<Target> adopt_target(const Target& theirs);
 std::vector<std::string> target_names();
 
+std::int64_t host_l2_bytes();
+
 }  // namespace tilestitch::cpu

@@ -97,11 +97,10 @@ void run_lanes(int lanes, const Lane& lane) {
 /// Fetches the start of some memory into this core's caches, a little at a time.
 class ReadAhead {
  public:
-  void aim(const char* start, const char* end) {
-    constexpr std::ptrdiff_t kMostBytes = 192 << 10;  // They must stay in L2 until they are read.
+  void aim(const char* start, std::ptrdiff_t bytes) {
     if (std::exchange(start_, start) == start) return;
     next_ = start;
-    left_ = std::min(end - start, kMostBytes);
+    left_ = bytes;
   }
 
   /// Returns whether there was anything to do.
@@ -170,7 +169,9 @@ class Team::Board {
   void run(std::span<const Job> jobs, const Stream& expected, Interruptible interruptible) {
     for (std::size_t job = 0; job < jobs.size(); ++job) {
       for (int member = 0; member < members_; ++member) {
-        share_of(job, member).next = first_task(jobs[job].tasks, member);
+        // The new round publishes them, and until then their lines can be fetched side by side.
+        share_of(job, member)
+            .next.store(first_task(jobs[job].tasks, member), std::memory_order_relaxed);
         share_of(job, member).end = first_task(jobs[job].tasks, member + 1);
       }
     }
@@ -224,11 +225,11 @@ class Team::Board {
   }
 
   void take_part(int member, ReadAhead& ahead, Interruptible interruptible) {
-    const auto& [data, bytes, tasks] = expected_;
+    const auto& [data, bytes, tasks, room] = expected_;
     const auto start_of = [&](int whose) {
       return tasks > 0 ? data + bytes / tasks * first_task(tasks, whose) : nullptr;
     };
-    ahead.aim(start_of(member), start_of(member + 1));
+    ahead.aim(start_of(member), std::min(start_of(member + 1) - start_of(member), room));
     for (int turn = 0; turn < members_; ++turn) {
       for (std::size_t job = 0; job < jobs_.size(); ++job)
         claim_all(jobs_[job], share_of(job, (member + turn) % members_), member, interruptible);

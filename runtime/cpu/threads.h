@@ -39,6 +39,7 @@ class Team {
     const char* data = nullptr;
     std::int64_t bytes = 0;
     std::int64_t tasks = 0;
+    std::int64_t room = 0;  ///< The bytes that a core's cache can hold until they are read.
   };
 
   explicit Team(int size) : size_(size) {}
