@@ -74,16 +74,10 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
     const Precision precision = filters == Filters::int8 ? Precision::int8 : Precision::int4;
     return quantized_convolution(convolution, x, weight, precision, target);
   }
-  if (filters == Filters::transformed)
-    return winograd_convolution(x, permute(weight, {2, 3, 1, 0}));
-  if (filters == Filters::paired) {
-    const auto with_one_more = [](Value it, std::int64_t axis) {
-      Shape after(it.rank(), 0);
-      after[axis] = 1;
-      return pad(it, Shape(it.rank(), 0), after, 0.0);
-    };
-    x = with_one_more(x, x.rank() - 1);
-    weight = with_one_more(weight, 1);
+  if (filters >= Filters::for_small_tiles) {
+    return winograd_convolution(
+        x, permute(weight, {2, 3, 1, 0}),
+        filters == Filters::for_small_tiles ? kSmallWinogradTile : kLargeWinogradTile);
   }
   const auto& groups = convolution.get<Sym>("groups");
   const auto& steps = convolution.get<Shape>("steps");

@@ -6,12 +6,12 @@
 namespace tilestitch::ops {
 
 /// The most that is worth doing to a convolution's weights, which depends on whether it is done
-/// once.
+/// once. The tiles are Winograd's.
 enum class Filters : std::uint8_t {
   as_given,
   reordered,
-  paired /* with an even number of channels, for an engine that takes two at once */,
-  transformed /* for Winograd */,
+  for_small_tiles,
+  for_large_tiles,
   int8,
   int4
 };

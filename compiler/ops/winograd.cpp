@@ -1,7 +1,9 @@
-// The minimal filtering algorithm F(4x4, 3x3), interpolating at 0, 1, -1, 2, -2 and infinity.
+// The minimal filtering algorithms F(4x4, 3x3), interpolating at 0, 1, -1, 2, -2 and infinity, and
+// F(2x2, 3x3), at 0, 1, -1 and infinity.
 #include "compiler/ops/winograd.h"
 
 #include <array>
+#include <span>
 
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
@@ -12,9 +14,19 @@ namespace {
 
 using Line = std::vector<Value>;
 
-constexpr std::int64_t kPoints = kWinogradTile + 2;
+using Taps = std::array<double, 3>;
+
+constexpr auto kLargeTaps = std::to_array<Taps>({{1.0 / 4, 0, 0},
+                                                 {-1.0 / 6, -1.0 / 6, -1.0 / 6},
+                                                 {-1.0 / 6, 1.0 / 6, -1.0 / 6},
+                                                 {1.0 / 24, 1.0 / 12, 1.0 / 6},
+                                                 {1.0 / 24, -1.0 / 12, 1.0 / 6},
+                                                 {0, 0, 1}});
+constexpr auto kSmallTaps =
+    std::to_array<Taps>({{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}});
 
 Line to_points(const Line& d) {
+  if (d.size() == kSmallTaps.size()) return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
   const Value even = d[4] - d[2] * 4.0;
   const Value odd = d[3] - d[1] * 4.0;
   const Value far_even = d[4] - d[2];
@@ -36,78 +48,99 @@ Line from_points(const Line& m) {
           odd + far_odd * 8.0 + m[5]};
 }
 
-/// Applies `transform` to the columns and then the rows of a square, and stacks the results on
-/// the last axis but one.
+/// Applies `transform` to the columns and then the rows of a square.
 template <class Element>
-Value along_both(Line (*transform)(const Line&), const Element& element) {
+Line along_both(Line (*transform)(const Line&), std::int64_t side, const Element& element) {
   std::vector<Line> rows;
-  for (std::int64_t column = 0; column < kPoints; ++column) {
+  for (std::int64_t column = 0; column < side; ++column) {
     Line line;
-    for (std::int64_t row = 0; row < kPoints; ++row) line.push_back(element(row, column));
+    for (std::int64_t row = 0; row < side; ++row) line.push_back(element(row, column));
     line = transform(line);
     rows.resize(line.size());
     for (std::size_t row = 0; row < line.size(); ++row) rows[row].push_back(line[row]);
   }
   Line all;
   for (const Line& row : rows) std::ranges::copy(transform(row), std::back_inserter(all));
-  return concat(all, -2);
+  return all;
 }
 
 /// [points, channels, outputs]
-Value weights_at_points(Value weight) {
-  constexpr std::array<std::array<double, 3>, kPoints> kTaps{{{1.0 / 4, 0, 0},
-                                                              {-1.0 / 6, -1.0 / 6, -1.0 / 6},
-                                                              {-1.0 / 6, 1.0 / 6, -1.0 / 6},
-                                                              {1.0 / 24, 1.0 / 12, 1.0 / 6},
-                                                              {1.0 / 24, -1.0 / 12, 1.0 / 6},
-                                                              {0, 0, 1}}};
+Value weights_at_points(Value weight, std::span<const Taps> taps) {
   std::vector<float> products;
-  for (const auto& down : kTaps) {
-    for (const auto& across : kTaps) {
+  for (const Taps& down : taps) {
+    for (const Taps& across : taps) {
       for (int tap = 0; tap < 9; ++tap)
         products.push_back(static_cast<float>(down.at(tap / 3) * across.at(tap % 3)));
     }
   }
-  const Value mixing = constant(weight.graph(), Tensor::from({kPoints * kPoints, 9}, products));
+  const Value mixing =
+      constant(weight.graph(), Tensor::from({std::ssize(products) / 9, 9}, products));
   return reshape(matmul(mixing, reshape(weight, {9, -1})), {-1, weight.size(2), weight.size(3)});
+}
+
+// These two take [points, tiles, channels] and the weights at those points. They give
+// [tiles, rows, columns, outputs].
+
+Value large_tiles(Value matrices, Value weights) {
+  constexpr std::int64_t kSide = kLargeTaps.size();
+  // The transforms would magnify the errors of a lower precision.
+  const Value products =
+      transpose(matrices.graph().add(Op::matmul, {matrices, weights}, {{"exact", Sym(1)}}), 0, 1);
+  const auto at = [&](std::int64_t row, std::int64_t column) {
+    return slice(products, 1, row * kSide + column, 1);
+  };
+  return concat(along_both(from_points, kSide, at), -2);
+}
+
+/// Each result sums nine products with signs, which is little enough to fuse into its reader.
+Value small_tiles(Value matrices, Value weights) {
+  constexpr std::int64_t kSide = kSmallTaps.size();
+  const Value products = matmul(matrices, weights);
+  const Sym& outputs = products.size(2);
+  const Sym plane = products.size(1) * outputs;
+  const auto sum = [&](std::int64_t axis, const auto& term) {
+    const Value sign = cast(iota(products.graph(), {2, 2, 1}, axis), DType::f32) * -2.0 + 1.0;
+    return term(0) + (term(1) + term(2)) * sign;
+  };
+  return sum(0, [&](std::int64_t row) {
+    return sum(1, [&](std::int64_t column) {
+      return strided(products, {products.size(1), 2, 2, outputs},
+                     {outputs, kSide * plane, plane, 1}, (kSide * row + column) * plane);
+    });
+  });
 }
 
 }  // namespace
 
-Value winograd_convolution(Value x, Value weight) {
+Value winograd_convolution(Value x, Value weight, std::int64_t tile) {
+  const bool is_small = tile == kSmallWinogradTile;
   const Sym batch = x.size(0);
   const Sym height = x.size(1) - 2;
   const Sym width = x.size(2) - 2;
   const Sym& channels = weight.size(2);
   const Sym& outputs = weight.size(3);
-  const Sym down = ceil_div(height, kWinogradTile);
-  const Sym across = ceil_div(width, kWinogradTile);
-  x = pad(x, Shape(4, 0), {0, down * kWinogradTile - height, across * kWinogradTile - width, 0},
-          0.0);
+  const Sym down = ceil_div(height, tile);
+  const Sym across = ceil_div(width, tile);
+  x = pad(x, Shape(4, 0), {0, down * tile - height, across * tile - width, 0}, 0.0);
 
-  const Value points = along_both(to_points, [&](std::int64_t row, std::int64_t column) {
-    const Value corners =
-        slice(slice(x, 1, row, down, kWinogradTile), 2, column, across, kWinogradTile);
+  Line points = along_both(to_points, tile + 2, [&](std::int64_t row, std::int64_t column) {
+    const Value corners = slice(slice(x, 1, row, down, tile), 2, column, across, tile);
     return reshape(corners, {batch, down, across, 1, channels});
   });
-  const Value matrices =
-      transpose(reshape(points, {batch * down * across, kPoints * kPoints, channels}), 0, 1);
-  // The transforms would magnify the errors of a lower precision.
-  const Value products = transpose(
-      x.graph().add(Op::matmul, {matrices, weights_at_points(weight)}, {{"exact", Sym(1)}}), 0, 1);
-  const Value tiles = along_both(from_points, [&](std::int64_t row, std::int64_t column) {
-    return slice(products, 1, row * kPoints + column, 1);
-  });
+  for (Value& it : points) it = cast(it, is_small ? DType::bf16 : DType::f32);
+  const Value matrices = transpose(
+      reshape(widen(concat(points, -2)), {batch * down * across, std::ssize(points), channels}), 0,
+      1);
+  const Value tiles = is_small ? small_tiles(matrices, weights_at_points(weight, kSmallTaps))
+                               : large_tiles(matrices, weights_at_points(weight, kLargeTaps));
 
-  const Value apart = reshape(tiles, {batch, down, across, kWinogradTile, kWinogradTile, outputs});
-  const Value whole = reshape(transpose(apart, 2, 3),
-                              {batch, down * kWinogradTile, across * kWinogradTile, outputs});
+  const Value apart = reshape(tiles, {batch, down, across, tile, tile, outputs});
+  const Value whole = reshape(transpose(apart, 2, 3), {batch, down * tile, across * tile, outputs});
   return slice(slice(whole, 1, 0, height), 2, 0, width);
 }
 
-bool winograd_pays(const ir::Node& convolution, const Target& target, const Engine* faster) {
-  constexpr double kWindow = 3 * 3;
-  constexpr double kPoints = (kWinogradTile + 2) * (kWinogradTile + 2);  // Of a transformed tile.
+std::int64_t best_winograd_tile(const ir::Node& convolution, const Target& target,
+                                const Engine* faster) {
   constexpr double kCyclesPerWeight = 0.67;  // From memory, at 6 bytes a cycle.
   constexpr double kCyclesPerPoint = 0.65;   // To transform it, store it and load it again.
   constexpr double kWorthwhile = 0.8;        // It rounds more, so a small gain is not worth having.
@@ -120,25 +153,31 @@ bool winograd_pays(const ir::Node& convolution, const Target& target, const Engi
       convolution.get<Shape>("steps") != ones || convolution.get<Shape>("dilation") != ones ||
       !provably_at_most(kFewestChannels, min(weight.size(0), weight.size(1))) ||
       weight.size(2) != 3 || weight.size(3) != 3) {
-    return false;
+    return 0;
   }
   const auto typical = [&](const Sym& size) {
     return static_cast<double>(size.evaluate(convolution.graph->symbols));
   };
-  const Shape& shape = convolution.type().shape;
-  const double places = typical(shape[0] * shape[2] * shape[3]);
-  const double tiles =
-      typical(shape[0] * ceil_div(shape[2], kWinogradTile) * ceil_div(shape[3], kWinogradTile));
-  const double pairs = typical(weight.size(0) * weight.size(1));
-  const double rate =
-      engines_for(target, DType::f32, DType::f32).front()->rate * target.lanes(sizeof(float));
-
-  const double direct_rate = faster ? faster->rate * target.lanes(sizeof(float)) : rate;
-  const double direct_weight = faster ? kCyclesPerWeight * faster->parts / 2 : kCyclesPerWeight;
-  const double direct = kWindow * pairs * (places / direct_rate + direct_weight);
-  const double transforms =
-      kPoints * tiles * typical(weight.size(0) + weight.size(1)) * kCyclesPerPoint;
-  return kPoints * pairs * (tiles / rate + kCyclesPerWeight) + transforms < kWorthwhile * direct;
+  // The direct way counts as tiles of one result, with nine points and no transforms.
+  const auto cycles = [&](std::int64_t tile, const Engine& engine) {
+    const Shape& shape = convolution.type().shape;
+    const double tiles = typical(shape[0] * ceil_div(shape[2], tile) * ceil_div(shape[3], tile));
+    const double share_of_bytes = is_half(engine.left) ? 0.5 : 1;
+    const double product =
+        tiles / engine.rate / target.lanes(sizeof(float)) + share_of_bytes * kCyclesPerWeight;
+    const double transform = tile > 1 ? tiles * share_of_bytes * kCyclesPerPoint : 0;
+    return typical((tile + 2) * (tile + 2)) *
+           (typical(weight.size(0) * weight.size(1)) * product +
+            typical(weight.size(0) + weight.size(1)) * transform);
+  };
+  const Engine& plain = *engines_for(target, DType::f32, DType::f32).front();
+  const double to_beat = kWorthwhile * cycles(1, faster ? *faster : plain);
+  const double large = cycles(kLargeWinogradTile, plain);
+  const bool may_round =
+      faster && faster->left == DType::bf16 && mod(weight.size(1), faster->terms) == 0;
+  if (may_round && cycles(kSmallWinogradTile, *faster) < std::min(large, to_beat))
+    return kSmallWinogradTile;
+  return large < to_beat ? kLargeWinogradTile : 0;
 }
 
 }  // namespace tilestitch::ops

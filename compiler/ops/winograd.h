@@ -5,15 +5,19 @@
 
 namespace tilestitch::ops {
 
-/// The side of the squares of results that winograd_convolution() computes at once.
-constexpr std::int64_t kWinogradTile = 4;
+/// The sides of the squares of results that winograd_convolution() computes at once. Large ones
+/// take a quarter of the multiplications. Small ones take four ninths, and round so much less that
+/// they multiply in bf16.
+constexpr std::int64_t kLargeWinogradTile = 4;
+constexpr std::int64_t kSmallWinogradTile = 2;
 
 /// A convolution of [batch, height, width, channels] with [3, 3, channels, outputs], without
-/// padding, in a quarter of the multiplications. An infinity in x spreads NaN over whole tiles.
-Value winograd_convolution(Value x, Value weight);
+/// padding. An infinity in x spreads NaN over whole tiles.
+Value winograd_convolution(Value x, Value weight, std::int64_t tile);
 
-/// Whether that can compute the convolution, and by an estimate of both ways saves enough time.
-/// The direct way would run on the `faster` engine, if that is not null.
-bool winograd_pays(const ir::Node& convolution, const Target& target, const Engine* faster);
+/// The tile that by an estimate saves the most time, or 0 if none saves enough or can compute the
+/// convolution. The direct way would run on the `faster` engine, if that is not null.
+std::int64_t best_winograd_tile(const ir::Node& convolution, const Target& target,
+                                const Engine* faster);
 
 }  // namespace tilestitch::ops

@@ -180,18 +180,15 @@ class LayoutPropagation {
     if (wants_integers && int8_engine(target_) && ops::quantizing_pays(convolution))
       return options_.precision == Precision::int4 ? ops::Filters::int4 : ops::Filters::int8;
     if (!options_.freezes) return ops::Filters::as_given;
-    const Engine* const engine = float_engine(target_, options_.precision);
-    const Value weight = convolution.operands[1];
-    const bool is_odd =
-        mod(element_count(take(weight.shape(), all_axes(weight.rank(), {0}))), 2) == 1;
-    if (engine && is_odd && weight.size(1) != 1 && convolution.get<Sym>("groups") == 1 &&
-        !wants_integers)
-      return ops::Filters::paired;
     // Transformed filters would be floats.
-    const bool transforms = backend_of(target_).passes.uses_winograd &&
-                            !ops::as_dequantized(convolution.operands[1]) &&
-                            ops::winograd_pays(convolution, target_, engine);
-    return transforms ? ops::Filters::transformed : ops::Filters::reordered;
+    if (!backend_of(target_).passes.uses_winograd || ops::as_dequantized(convolution.operands[1]))
+      return ops::Filters::reordered;
+    switch (
+        ops::best_winograd_tile(convolution, target_, float_engine(target_, options_.precision))) {
+      case ops::kSmallWinogradTile: return ops::Filters::for_small_tiles;
+      case ops::kLargeWinogradTile: return ops::Filters::for_large_tiles;
+      default: return ops::Filters::reordered;
+    }
   }
 
   Rewriter rewriter_;

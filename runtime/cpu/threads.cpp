@@ -16,6 +16,7 @@
 
 #include "base/interruption.h"
 #include "base/locks.h"
+#include "base/stopwatch.h"
 #include "runtime/cpu/affinity.h"
 #include "runtime/cpu/quotas.h"
 #include "runtime/memory.h"
@@ -262,8 +263,10 @@ class Team::Vacancies {
   void post(const std::shared_ptr<Board>& board, int members) {
     for (int missing = add(board, members); missing > 0; --missing) {
       start_on_worker([this] {
-        const Vacancy first = take();
-        if (const auto joined = first.board.lock()) joined->serve(first.member);
+        for (Vacancy it = take(); it.member != 0; it = take()) {
+          if (const auto joined = it.board.lock()) joined->serve(it.member);
+          linger();
+        }
       });
     }
   }
@@ -281,12 +284,25 @@ class Team::Vacancies {
     for (int member = 1; member < members; ++member) open_.push_back({board, member});
     const int missing = std::max(0, static_cast<int>(open_.size()) - called_);
     called_ += missing;
+    is_any_open_ = true;
     return missing;
+  }
+
+  /// A caller that generates text is back in a moment, and then need not wake anybody.
+  void linger() {
+    constexpr double kSeconds = 200e-6;
+    {
+      const std::scoped_lock lock(mutex_);
+      ++called_;
+    }
+    for (const Stopwatch stopwatch; !is_any_open_ && stopwatch.seconds() < kSeconds;)
+      std::this_thread::yield();
   }
 
   Vacancy take() {
     const std::scoped_lock lock(mutex_);
     --called_;
+    is_any_open_ = open_.size() > 1;
     if (open_.empty()) return {};
     Vacancy first = std::move(open_.front());
     open_.erase(open_.begin());
@@ -295,7 +311,8 @@ class Team::Vacancies {
 
   Mutex mutex_;
   std::vector<Vacancy> open_;
-  int called_ = 0;  ///< Workers that have yet to arrive.
+  std::atomic<bool> is_any_open_{false};
+  int called_ = 0;  ///< Workers that have yet to arrive, or that linger.
 };
 
 void Team::run(std::span<const Job> jobs, Interruptible interruptible) {

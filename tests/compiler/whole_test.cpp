@@ -101,7 +101,7 @@ TEST_CASE("Winograd's algorithm is used where its transforms and its larger weig
     Graph graph;
     const ir::Value result =
         convolved(graph, {batch, channels, side, side}, {channels, channels, 3, 3});
-    return ops::winograd_pays(*result.node, find_target("x86-64-v4"), nullptr);
+    return ops::best_winograd_tile(*result.node, find_target("x86-64-v4"), nullptr) != 0;
   };
   CHECK(pays(1, 64, 56));
   CHECK(pays(1, 256, 14));

@@ -122,3 +122,14 @@ def test_the_model_of_amx_matches_the_hardware(precision):
         assert "engine=Amx" in launched(fast, x)
         results.append(fast(x))
     assert_close(*results, exact=True)
+
+
+@pytest.mark.parametrize("size", [(1, 28, 28), (2, 15, 22)])
+def test_winograd_multiplies_small_tiles_in_bf16(size):
+    model, x = nn.Conv2d(128, 160, 3, padding=1), torch.randn(size[0], 128, *size[1:])
+    fast = compiled(model, precision="bf16", freeze=True)
+    with torch.no_grad():
+        assert error_of(fast(x), model(x)) < 0.005
+        kernels = launched(fast, x)
+    is_zen = {"sse4a", "avx512_bf16"} <= set(Path("/proc/cpuinfo").read_text().split())
+    assert any("matmul [16, " in it and "in bf16" in it for it in kernels.splitlines()) == is_zen
