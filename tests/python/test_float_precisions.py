@@ -131,5 +131,5 @@ def test_winograd_multiplies_small_tiles_in_bf16(size):
     with torch.no_grad():
         assert error_of(fast(x), model(x)) < 0.005
         kernels = launched(fast, x)
-    is_zen = {"sse4a", "avx512_bf16"} <= set(Path("/proc/cpuinfo").read_text().split())
+    is_zen = HAS_BF16 and "amx_bf16" not in FLAGS
     assert any("matmul [16, " in it and "in bf16" in it for it in kernels.splitlines()) == is_zen
