@@ -11,7 +11,7 @@ from tilestitch._arrays import as_array, option_texts
 from tilestitch._mesh import Mesh, OnMesh, ShardedTensor, as_operand, collective, in_step, inner_of
 from tilestitch._placements import Placements, to_text
 from tilestitch._program_source import ProgramSource
-from tilestitch._results import OutputTypes, Results
+from tilestitch._results import OutputTypes, Results, in_order, named_results
 
 Path = str | os.PathLike[str]
 
@@ -76,14 +76,14 @@ class Program:
             named["state"], state = state, None
         if "out" in inputs and not isinstance(out, list | tuple):
             named["out"], out = out, ()
-        given = _core.in_order(inputs, arrays, named) if named else arrays
+        given = in_order(inputs, arrays, named)
         if not isinstance(out, list | tuple):
             raise _core.UserError("'out' must be a tuple, with an array for each output")
         if state is not None and not isinstance(state, Mapping):
             raise _core.UserError("'state' must be a dict, such as new_state() makes")
         held = {name: as_array(it) for name, it in (state or {}).items()}
         results = self._loaded.run([*map(as_array, given)], held, [*map(as_array, out)])
-        return Results(out or results, outputs)
+        return named_results(out or results, outputs)
 
     @cached_property
     def _names(self) -> tuple[list[str], list[str]]:
@@ -139,10 +139,10 @@ class ShardedProgram(OnMesh):
     def __call__(self, *tensors: Any, state: Any = None, **named: Any) -> Results:
         if "state" in self._inputs and not isinstance(state, Mapping | None):
             named["state"], state = state, None
-        given = _core.in_order(self._inputs, tensors, named) if named else tensors
+        given = in_order(self._inputs, tensors, named)
         inputs = [inner_of(as_operand(it, self._mesh)) for it in given]
         held = {name: _sharded_state(name, it) for name, it in (state or {}).items()}
-        return Results(map(ShardedTensor, self._loaded.run(inputs, held)), self._outputs)
+        return named_results(map(ShardedTensor, self._loaded.run(inputs, held)), self._outputs)
 
     @cached_property
     def _inputs(self) -> list[str]:

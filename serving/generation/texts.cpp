@@ -34,11 +34,21 @@ std::int64_t Texts::extend(const std::vector<Tokens>& prompts, const GenerateOpt
 std::int64_t Texts::answer(const std::vector<Tensor>& sources, const GenerateOptions& options) {
   const Tokens start = options.start.value_or(description_.start);
   if (start.empty()) fail("the decoder needs a token to begin with: give one as 'start'");
+  const auto is_known = [&](std::int64_t it) { return it >= 0 && it < description_.vocabulary; };
+  if (!std::ranges::all_of(start, is_known) || std::ssize(start) >= description_.capacity) {
+    fail("'start' must have fewer than {} tokens, each from 0 to {}", description_.capacity,
+         description_.vocabulary - 1);
+  }
   const std::int64_t turn = extend(std::vector(sources.size(), start), options);
   for (std::int64_t row = 0; row < std::ssize(sources); ++row) {
     source_lengths_.data<std::int64_t>()[row] =
         description_.takes_features() ? description_.source_capacity : sources[row].numel();
-    caches_->run(Entry::encode, {&sources[row], 1}, {row}, {});
+    try {
+      caches_->run(Entry::encode, {&sources[row], 1}, {row}, {});
+    } catch (const IndexError& error) {
+      fail("prompt {} has a token that the encoder does not know, or is too long for it: {}", row,
+           error.what());
+    }
   }
   return turn;
 }

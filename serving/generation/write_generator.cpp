@@ -67,7 +67,8 @@ ir::Graph specialized(const Traced::Part& part, std::size_t first_cache, const C
   graph.substitute(wanted.sizes);
   for (const auto& [name, size] : wanted.sizes) graph.symbols.erase(name);
   for (const Guard& guard : graph.guards) {
-    if (guard.proven() == false) fail("its code holds only for some sizes: {}", guard);
+    if (guard.proven() == false)
+      fail("its code needs {}, which this capacity, one text or one token breaks", guard);
   }
   return ir::merge_common_subexpressions(ir::simplify(ir::inline_calls(graph)));
 }

@@ -93,6 +93,13 @@ def test_frequencies_that_change_with_the_length_limit_the_capacity(path):
     assert rows(generated) == [eager_tokens(model, PROMPTS[0], 6)]
 
 
+def test_16_bit_rounding_does_not_hide_wrong_positions(path):
+    model = tiny("roberta", is_decoder=True, pad_token_id=1, initializer_range=0.02)
+    model.roberta.embeddings.position_embeddings.weight.data *= 0.05
+    with pytest.raises(UserError, match="not start at 0"):
+        tilestitch.export_generator(model.bfloat16(), path, 32)
+
+
 def test_the_model_stays_as_it_was_and_gives_the_defaults(path):
     model = tiny("gpt2", num_hidden_layers=1, max_position_embeddings=24)
     expected = eager_tokens(model, PROMPTS[0], 3)

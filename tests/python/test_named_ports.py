@@ -10,6 +10,7 @@ import pytest
 import safetensors.numpy
 import torch
 from helpers import assert_close
+from torch.utils._pytree import tree_map
 from transformers.modeling_outputs import SequenceClassifierOutput
 
 import tilestitch
@@ -57,6 +58,9 @@ def test_inputs_and_results_go_by_name_or_by_position(path):
         for it in (results, pickle.loads(pickle.dumps(results)), copy.deepcopy(results)):
             assert_close([it["logits"], it[0], it["output_0"], it[:1][0]], [logits] * 4)
             assert_close(copy.copy(it)["hidden_states.1"], negated)
+    assert all(name in it for name in ("logits", "output_2") for it in (results, program.outputs))
+    assert "loss" not in results
+    assert_close(tree_map(np.negative, results)["hidden_states.1"], X)
     out = tuple(np.empty_like(X) for _ in NAMES)
     assert program(x=X, bias=BIAS, out=out)["logits"] is out[0]
 

@@ -8,6 +8,7 @@ Each part may import from those above it in this list, and no modules import eac
 - importing: decomposes an ATen graph, and walks it with the rules.
 - running: calls a compiled graph.
 - export: saves programs that need no PyTorch.
+- generation: saves Hugging Face models with their KV caches.
 - sharding: functions and modules on a mesh.
 - backend: the entry point of ``torch.compile``.
 """

@@ -11,6 +11,7 @@ from tilestitch._torch.generation.modules import Encode, Step, run_model
 #: For two rows, the lengths of the pieces that each reads alone. Then they decode together.
 _PIECES = ((3, 2), (2,))
 _STEPS = 2
+_TOLERANCE = 3e-4
 LEAST_CAPACITY = 8
 
 
@@ -57,15 +58,14 @@ def expect_same_logits(step: Step, source: Tensor | None, capacity: int, source_
         found = [[*earlier, it] for earlier, it in zip(found, logits, strict=True)]
         past += 1
 
-    tolerance = max(3e-4, 16 * torch.finfo(step.model.dtype).eps)
     for text, source_of_row, ours in zip(texts, sources, found, strict=True):
         wanted = _own_logits(step.model, text, source_of_row)
         is_allowed = wanted != -torch.inf
         error = (torch.stack(ours) - wanted)[is_allowed].abs().max() / wanted[
             is_allowed
         ].abs().max()
-        if not error <= tolerance:
+        if not error <= _TOLERANCE:
             raise _core.UserError(
                 f"with a cache of fixed size, its logits differ from its own by {error:.2g} of the "
-                "largest; it may take positions from the length of the cache"
+                "largest; its positions may come from the length of the cache, or not start at 0"
             )

@@ -16,7 +16,6 @@ from tilestitch._torch.generation import check
 from tilestitch._torch.generation.cache import TRACEABLE, masks_by_rows
 from tilestitch._torch.generation.modules import Encode, Step
 
-_EXPERTS = "grouped_mm"
 _USUAL_CAPACITY = 2048
 #: The layers that keep only a key and a value for each token, or nothing.
 _LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention", "moe", "mlp"}
@@ -45,9 +44,7 @@ def save_generator(model: Any, path: Any, capacity: int | None, features: Tensor
         cause = str(error).strip()
         if not isinstance(error, _core.Error):
             first_line = cause.partition("\n")[0]
-            cause = (
-                f"with a cache of fixed size, its code raises {type(error).__name__}: {first_line}"
-            )
+            cause = f"its code raises {type(error).__name__}: {first_line}"
         raise _core.UserError(f"cannot export {kind} as a generator: {cause}") from error
 
 
@@ -78,7 +75,9 @@ def _prepared(original: Any, capacity: int) -> Any:
     model = copy.deepcopy(original, shared).cpu().eval()
     if model.config._attn_implementation not in TRACEABLE:
         model.set_attn_implementation("sdpa" if model._supports_sdpa else "eager")
-    model.set_experts_implementation(_EXPERTS)
+    for part in model.modules():
+        if isinstance(part, PreTrainedModel) and part._can_set_experts_implementation():
+            part.set_experts_implementation("grouped_mm")
     if (head := model.get_output_embeddings()) is not None:
         # PyTorch multiplies a strided view as a batch, which would read the weights for each row.
         head.register_forward_pre_hook(lambda _, given: given[0][:, -1].contiguous()[:, None])
@@ -130,7 +129,13 @@ def _traced(model: Any, capacity: int, features: Tensor | None) -> tuple[Any, An
         except (IndexError, RuntimeError) as error:
             message = f"it has learned {limit} positions, so capacity can be at most that"
             raise _core.UserError(f"{message}, and not {capacity}") from error
-    check.expect_same_logits(step, as_model_takes, capacity, source_slots)
+    # The rounding of 16-bit floats would hide a wrong position.
+    if model.dtype.itemsize < torch.float32.itemsize:
+        precise = Step(copy.deepcopy(model).float(), source)
+        check.expect_same_logits(precise, source, capacity, source_slots)
+    else:
+        check.expect_same_logits(step, as_model_takes, capacity, source_slots)
+    step.register_forward_hook(lambda _, __, logits: {"logits": logits})
 
     batch, length, slots = 3, 5, 7
     arguments = {
