@@ -83,7 +83,12 @@ def first_token(generator: tilestitch.Generator) -> float:
 
 def theirs(llama: Path, model: Path, threads: int) -> Figures:
     for flags in f"-p {SHORT},{LONG} -n {STEPS}", f"-p 0 -n {STEPS} -d {LONG}":
-        line = [llama / "llama-bench", "-m", model, *f"{flags} -t {threads} -r 1 -o json".split()]
+        line: list[Any] = [
+            llama / "llama-bench",
+            "-m",
+            model,
+            *f"{flags} -t {threads} -r 1 -o json".split(),
+        ]
         for it in json.loads(subprocess.check_output(line, stderr=subprocess.DEVNULL)):
             decoding = f"decoding after {LONG}" if it["n_depth"] else "decoding"
             yield f"prompt of {it['n_prompt']}" if it["n_prompt"] else decoding, it["avg_ts"]

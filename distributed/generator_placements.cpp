@@ -1,5 +1,7 @@
 #include "distributed/generator_placements.h"
 
+#include <ranges>
+
 #include "base/placements.h"
 #include "serving/generation/format.h"
 
@@ -21,8 +23,8 @@ std::optional<std::int64_t> axis_before_reshape(ir::Value reshaped, std::int64_t
 /// needs all of those.
 std::vector<bool> values_that_are_ranked(const ir::Graph& graph) {
   std::vector<bool> is_ranked(graph.value_count());
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    const ir::Node& it = **node;
+  for (const auto& node : graph.nodes() | std::views::reverse) {
+    const ir::Node& it = *node;
     if (it.is_step() || it.op == ir::Op::matmul) continue;
     if (it.op != ir::Op::sort && !is_ranked[it.value().id()]) continue;
     for (const ir::Value& operand : it.operands) is_ranked[operand.id()] = true;

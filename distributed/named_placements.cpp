@@ -67,8 +67,8 @@ void expect_each_matches(const NamedPlacements& named, const std::vector<ir::Ent
   std::vector<std::string> names;
   for (const auto& [name, graph] : entries) {
     for (const ir::Value& input : graph.inputs()) names.push_back(name_of(input));
-    for (std::size_t i = 0; i < graph.outputs.size(); ++i) 
- names.insert(names.end(), {output_name(graph, i), numbered_output(i)});
+    for (std::size_t i = 0; i < graph.outputs.size(); ++i)
+      names.insert(names.end(), {output_name(graph, i), numbered_output(i)});
   }
   expect_each_matches(named, names);
 }

@@ -3,8 +3,8 @@
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
 #include "runtime/strided.h"
-#include "serving/ports.h"
 #include "serving/generation/caches.h"
+#include "serving/ports.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
 

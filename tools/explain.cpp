@@ -44,7 +44,8 @@ void explain(const EntryArguments& which, const MeshArguments& mesh, const std::
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const bool is_named = is_named_output(entry.graph.outputs[i]);
-    fmt::print(console, "returns {}{}\n", is_named ? visible(output_name(entry.graph, i)) + ": " : "",
+    fmt::print(console, "returns {}{}\n",
+               is_named ? visible(output_name(entry.graph, i)) + ": " : "",
                graph.outputs[i].type());
   }
   Report report = report_on(compilation.module());

@@ -16,7 +16,8 @@ void read_input(const std::string& flag, const Words& names, formats::NamedTenso
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     if (std::ranges::count(names, name) == 0)
       fail("there is no input '{}'; the inputs are: {}", name, join(names));
-    if (!given.emplace(name, tensor).second) fail("the input '{}' is given twice; the inputs are: {}", name, join(names));
+    if (!given.emplace(name, tensor).second)
+      fail("the input '{}' is given twice; the inputs are: {}", name, join(names));
   };
   const auto [input, file] = parse_input(flag);
   if (!input.empty()) {

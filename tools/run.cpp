@@ -26,7 +26,8 @@ std::string benchmark_name(const EntryArguments& which, const EntryPoint& entry,
       entry.name(), join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
       settings.tune, settings.freeze ? "" : ",unfrozen",
       settings.precision == Precision::full ? "" : "," + to_string(settings.precision),
-      settings.skip_padding ? ",skip_padding" : "", settings.tf32 ? ",tf32" : "", settings.cuda_graphs ? ",cuda_graphs" : "");
+      settings.skip_padding ? ",skip_padding" : "", settings.tf32 ? ",tf32" : "",
+      settings.cuda_graphs ? ",cuda_graphs" : "");
 }
 
 std::string first_elements(const Tensor& tensor) {
@@ -59,7 +60,8 @@ void expect_nothing_overwritten(const EntryArguments& which, const RunArguments&
     expect_distinct_files({trace, json}, {{"an input", parse_input(it).path}});
 }
 
-void write_outputs(const std::string& path, const ir::Graph& graph, const std::vector<Tensor>& outputs) {
+void write_outputs(const std::string& path, const ir::Graph& graph,
+                   const std::vector<Tensor>& outputs) {
   if (path.ends_with(".npy")) return formats::write_npy(path, outputs.front());
   formats::NamedTensors named;
   for (std::size_t i = 0; i < outputs.size(); ++i) {

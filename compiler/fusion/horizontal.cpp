@@ -15,7 +15,8 @@ bool have_common(const std::vector<int>& some, const std::vector<int>& others) {
 LaunchOrder::Access LaunchOrder::access_of(const Plan::Launch& launch, const Kernel& kernel) const {
   Access access{.reads = {},
                 .writes = {},
-                .keeps_its_turn = (kernel.anchor && kernel.anchor->is_routed()) || std::ranges::any_of(kernel.instructions, can_fault)};
+                .keeps_its_turn = (kernel.anchor && kernel.anchor->is_routed()) ||
+                                  std::ranges::any_of(kernel.instructions, can_fault)};
   for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
     const int buffer = launch.buffers[i];
     const bool is_written = kernel.buffers[i].role == Kernel::Buffer::Role::output;
@@ -61,9 +62,8 @@ int streamed_buffer(const Kernel& kernel, const Bindings& sizes) {
   };
   if (is_anchored_on(kernel, ir::Op::packed_matmul)) {
     const bool waits = kernel.batch().empty() && kernel.row().extent().evaluate(sizes) <= kMostRows;
-    return waits && !kernel.anchor.value().is_routed()
-               ? kernel.anchor.value().operands[1].buffer
-               : Instruction::kNone;
+    return waits && !kernel.anchor.value().is_routed() ? kernel.anchor.value().operands[1].buffer
+                                                       : Instruction::kNone;
   }
   const Stage& stage = kernel.stages.front();
   if (kernel.anchor || stage.loops.empty()) return Instruction::kNone;

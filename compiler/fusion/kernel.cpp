@@ -174,10 +174,10 @@ Sym traffic_of(const Kernel& kernel) {
     const Sym& depth = anchor->depth;
     const Sym& keys = anchor->is_packed() ? rows : anchor->keys;
     Shape sizes = anchor->op == ir::Op::attention
-                            ? Shape{rows * depth, keys * depth, keys * outer.back(),
-                                    rows * keys_of(kernel), anchor->sequences}
-                            : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
-                                                      anchor->format.elements() * outer.back()};
+                      ? Shape{rows * depth, keys * depth, keys * outer.back(),
+                              rows * keys_of(kernel), anchor->sequences}
+                      : Shape{rows * depth, ceil_div(depth, anchor->format.rows()) *
+                                                anchor->format.elements() * outer.back()};
     if (anchor->is_routed()) {  // Each row may take another matrix.
       sizes[1] *= anchor->operands[2].row_stride == 0 ? 1 : rows;
       sizes.push_back(rows);

@@ -174,7 +174,7 @@ std::int64_t best_winograd_tile(const ir::Node& convolution, const Target& targe
   const double to_beat = kWorthwhile * cycles(1, faster ? *faster : plain);
   const double large = cycles(kLargeWinogradTile, plain);
   const bool may_round =
-      faster && faster->left == DType::bf16 && mod(weight.size(1), faster->terms) == 0;
+      faster != nullptr && faster->left == DType::bf16 && mod(weight.size(1), faster->terms) == 0;
   if (may_round && cycles(kSmallWinogradTile, *faster) < std::min(large, to_beat))
     return kSmallWinogradTile;
   return large < to_beat ? kLargeWinogradTile : 0;

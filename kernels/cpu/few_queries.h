@@ -137,6 +137,27 @@ struct FewQueriesScratch {
   i64 output_stride;
 };
 
+/// The scores of `count` queries for the keys from `first` to `end`.
+template <int Rows, bool Tail, class T, class S, class Pieces>
+TS_INLINE void score_block(const Attention<T, S, T>& in, Pieces pieces, Matrix<T> mask, i64 count,
+                           i64 first, i64 end, FewQueriesScratch<T> scratch, i64 block_keys) {
+  for_vectors<kAnyTail>(first, end, [&](i64 key, auto lanes) TS_LAMBDA {
+    const i64 last = lanes.kAll ? kLanes - 1 : end - 1 - key;
+    for (i64 row = 0; row < count; ++row) {
+      // Each query fetches some of the values, since a long burst would stall the arithmetic.
+      const i64 fetched = row * kLanes / Rows;
+      prefetch_rows<kIntoL1>(in.value.from(key + fetched, 0), (row + 1) * kLanes / Rows - fetched,
+                             in.value_width);
+      Vec<T> score = score_keys<Tail>(scratch.queries + row * scratch.query_stride,
+                                      in.key.from(key, 0), last, in.key_width);
+      if constexpr (Pieces::kChangesScores)
+        score = pieces.score(score, load_along_row(mask, row, key, lanes));
+      store(scratch.scores + row * block_keys + key - first,
+            select(lanes.mask(), score, splat(kNoScore<T>)));
+    }
+  });
+}
+
 /// Computes `Rows` queries. `Tail` says whether a width may leave vectors partly filled.
 template <int Rows, int Vectors, bool Tail, class Softmax, class T, class S, class Pieces,
           class Epilogue>
@@ -168,21 +189,7 @@ TS_INLINE void few_queries(const Attention<T, S, T>& in, Pieces pieces, i64 bloc
 
   while (first < in.keys) {
     const i64 end = end_of_block();
-    for_vectors<kAnyTail>(first, end, [&](i64 key, auto lanes) TS_LAMBDA {
-      const i64 last = lanes.kAll ? kLanes - 1 : end - 1 - key;
-      for (i64 row = 0; row < count; ++row) {
-        // Each query fetches some of the values, since a long burst would stall the arithmetic.
-        const i64 fetched = row * kLanes / Rows;
-        prefetch_rows<kIntoL1>(in.value.from(key + fetched, 0), (row + 1) * kLanes / Rows - fetched,
-                               in.value_width);
-        Vec<T> score =
-            score_keys<Tail>(queries + row * query_stride, in.key.from(key, 0), last, in.key_width);
-        if constexpr (Pieces::kChangesScores)
-          score = pieces.score(score, load_along_row(mask, row, key, lanes));
-        store(scores + row * block_keys + key - first,
-              select(lanes.mask(), score, splat(kNoScore<T>)));
-      }
-    });
+    score_block<Rows, Tail>(in, pieces, mask, count, first, end, scratch, block_keys);
     for (i64 row = 0; row < count; ++row)
       decays[row] = weigh(scores + row * block_keys, end - first, peaks[row], totals[row]);
     const i64 next = visible.find(true, end, in.keys);

@@ -120,7 +120,7 @@ def test_the_model_stays_as_it_was_and_gives_the_defaults(path):
     [
         ("mamba", 32, "MambaForCausalLM as a generator: it has layers of the type"),
         ("gpt_neo", 32, "GPTNeoForCausalLM as a generator: .* its logits differ"),
-        ("mpt", 32, "MptForCausalLM as a generator: .* its code raises"),
+        ("mpt", 32, "MptForCausalLM as a generator: its code raises"),
         ("gpt2", 1025, "learned 1024 positions"),
         ("whisper", 41, "learned 40 positions"),
         ("gpt2", 0, "capacity is 0"),
