@@ -15,7 +15,7 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
                          const std::optional<PlanCache::Stored>& chosen)
     : settings_(settings),
       warming_(warming),
-      plans_(graph, settings),
+      plans_(graph, settings, chosen),
       metadata_(plans_.wanted()),
       dump_(settings.dump) {
   if (!warming) runnable_target(settings.target);

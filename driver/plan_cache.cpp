@@ -27,28 +27,34 @@ auto merit_of(const Target& target) {
                     target.cpu == host_cpu_name(), std::ranges::count_if(target.features, is_on));
 }
 
-}  // namespace
-
-PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings)
-    : settings_(settings),
-      cache_(settings),
-      wanted_{target_for(settings), "", 0, settings.tune, graph.symbols} {
-  wanted_.cpu = backend_of(wanted_.target).model_of(wanted_.target);
-  wanted_.threads = threads_on(wanted_.target, settings.threads);
-  if (!wanted_.target.runs_here) wanted_.level = Tune::off;
+auto identity_of_plans(const ir::Graph& graph, const Settings& settings) {
   // A graph and its record, which has primitives alone, must find the same plans.
   ir::Outline outline = ops::has_whole_operators(graph) ? ir::outline_of(ops::decompose(graph))
                                                         : ir::outline_of(graph);
-  family_ =
+  const Digest family =
       digest({source_digest(), settings.freeze ? "frozen" : "",
               to_string(settings.precision) + (settings.skip_padding ? " without padding" : ""),
               outline.text});
-  origins_ = std::move(outline.origins);
+  return std::make_shared<const PlanCache::Identity>(
+      PlanCache::Identity{family, std::move(outline.origins)});
+}
+
+}  // namespace
+
+PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings,
+                     const std::optional<Stored>& known)
+    : settings_(settings),
+      cache_(settings),
+      wanted_{target_for(settings), "", 0, settings.tune, graph.symbols},
+      identity_(known ? known->identity : identity_of_plans(graph, settings)) {
+  wanted_.cpu = backend_of(wanted_.target).model_of(wanted_.target);
+  wanted_.threads = threads_on(wanted_.target, settings.threads);
+  if (!wanted_.target.runs_here) wanted_.level = Tune::off;
 }
 
 Digest PlanCache::key_of(const PlanMetadata& metadata) const {
   // Without the level, so that a better tuned one replaces it.
-  return member_key(family_,
+  return member_key(family(),
                     fmt::format("{} {} {} {} {}", metadata.target, metadata.cpu, metadata.threads,
                                 sizes_text(metadata.sizes), metadata.is_warmed));
 }
@@ -59,7 +65,7 @@ std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
     PlanMetadata it = unarchive_metadata(bytes.view);
     // A stored target does not say which GPU it is, so the one at hand takes its place.
     if (is_same_target(it, wanted_)) it.target = wanted_.target;
-    return Stored{std::move(it), bytes};
+    return Stored{std::move(it), bytes, identity_};
   } catch (const Error&) {
     return std::nullopt;  // Like any damaged entry, it is a miss.
   }
@@ -67,7 +73,7 @@ std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
 
 std::vector<PlanCache::Stored> PlanCache::all() const {
   std::vector<Stored> found;
-  for (const Bytes& content : cache_.read_family(family_, EntryKind::plan)) {
+  for (const Bytes& content : cache_.read_family(family(), EntryKind::plan)) {
     if (auto stored = parse(content)) found.push_back(*std::move(stored));
   }
   return found;
@@ -128,7 +134,7 @@ void PlanCache::drop_incomplete(std::vector<Stored>& plans) const {
 }
 
 SourceModule PlanCache::open(const Stored& stored) const {
-  return unarchive_module(stored.bytes.view, origins_);
+  return unarchive_module(stored.bytes.view, identity_->origins);
 }
 
 std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const {
@@ -143,7 +149,7 @@ std::vector<std::string> PlanCache::missing_kernels(const Stored& stored) const 
 bool PlanCache::store(const PlanMetadata& metadata, const SourceModule& module) const {
   return cache_.write(
       key_of(metadata), EntryKind::plan,
-      fmt::format("{}{}\n{}", kHeader, metadata, archive(metadata, module, origins_)));
+      fmt::format("{}{}\n{}", kHeader, metadata, archive(metadata, module, identity_->origins)));
 }
 
 bool is_same_target(const PlanMetadata& a, const PlanMetadata& b) {

@@ -13,15 +13,23 @@ namespace tilestitch {
 /// The source modules of one graph in the disk cache, each with other metadata.
 class PlanCache {
  public:
+  /// It takes printing the whole graph to find these.
+  struct Identity {
+    Digest family;
+    std::vector<Origin> origins;
+  };
   struct Stored {
     PlanMetadata metadata;
     Bytes bytes;
+    std::shared_ptr<const Identity> identity;
   };
 
-  PlanCache(const ir::Graph& graph, const Settings& settings);
+  /// `known` is a plan of the same graph, at any typical sizes.
+  PlanCache(const ir::Graph& graph, const Settings& settings,
+            const std::optional<Stored>& known = std::nullopt);
 
   /// The same for graphs that differ only in origins and typical sizes.
-  const Digest& family() const { return family_; }
+  const Digest& family() const { return identity_->family; }
   /// What this process would compile the graph for.
   const PlanMetadata& wanted() const { return wanted_; }
 
@@ -48,8 +56,7 @@ class PlanCache {
   Settings settings_;
   DiskCache cache_;
   PlanMetadata wanted_;
-  Digest family_;
-  std::vector<Origin> origins_;
+  std::shared_ptr<const Identity> identity_;
 };
 
 bool is_same_target(const PlanMetadata& a, const PlanMetadata& b);
