@@ -98,7 +98,10 @@ class Pipeline {
       const auto round = [&](const Graph& it) { return ir::round_products(it, options_, target_); };
       graph = pass("round-products.tsg", round, graph);
     }
-    graph = pass("vector-products.tsg", ir::vector_products_to_sums, graph);
+    const auto sum = [&](const Graph& it) {
+      return ir::vector_products_to_sums(it, options_, target_);
+    };
+    graph = pass("vector-products.tsg", sum, graph);
     graph = pass("narrow-products.tsg", narrow, graph);
     const auto split = [&](const Graph& it) { return ir::split_attention(it, target_); };
     graph = pass("split-attention.tsg", split, graph);

@@ -63,8 +63,9 @@ Graph find_integer_products(const Graph& graph, const PassOptions& options, cons
 Graph split_reductions(const Graph& graph, const Target& target);
 
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.
-/// Packing a matrix to use it once would cost more than the arithmetic.
-Graph vector_products_to_sums(const Graph& graph);
+/// Packing a matrix to use it once would cost more than the arithmetic. Large frozen weights are
+/// packed only once, so their products stay.
+Graph vector_products_to_sums(const Graph& graph, const PassOptions& options, const Target& target);
 
 /// Has products read 16-bit floats as they are, and not a widened copy: always the right operand,
 /// and the left one if the target has a fast engine for both. Attention does too, if its result is

@@ -4,7 +4,9 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -20,7 +22,6 @@ bool has_contiguous_columns(Value matrices) {
 }
 
 std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operands) {
-  if (node.op != Op::matmul) return std::nullopt;
   const bool is_dots = node.value().size(-1) == 1 ||
                        (node.value().size(-2) == 1 &&
                         (has_contiguous_columns(operands[1]) || ops::is_decoded(operands[1])));
@@ -31,6 +32,20 @@ std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operand
 
 }  // namespace
 
-Graph vector_products_to_sums(const Graph& graph) { return rewrite(graph, as_sums); }
+Graph vector_products_to_sums(const Graph& graph, const PassOptions& options,
+                              const Target& target) {
+  // Such weights come from memory, and panels are the faster way to stream them.
+  constexpr std::int64_t kShortestSide = 128;
+  const std::vector<BindingTime> known = find_binding_times(graph);
+  const auto gets_panels = [&](Value weights) {
+    return options.freezes && backend_of(target).passes.packs_weights && weights.rank() == 2 &&
+           known[weights.id()] == BindingTime::with_weights && !ops::is_decoded(weights) &&
+           provably_at_most(kShortestSide, min(weights.size(0), weights.size(1)));
+  };
+  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+    return node.op != Op::matmul || gets_panels(node.operands[1]) ? std::nullopt
+                                                                  : as_sums(node, operands);
+  });
+}
 
 }  // namespace tilestitch::ir
