@@ -56,6 +56,14 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
                      narrows ? last : 0, codes);
 }
 
+/// A short last block would wait for its weights, so a symbolic number of rows is dealt out evenly,
+/// to as many blocks as before.
+Sym even_rows(const Sym& rows, const MatmulTiling& tiling) {
+  if (rows.is_constant()) return tiling.block_rows;
+  const Sym each = ceil_div(rows, max(ceil_div(rows, tiling.block_rows), 1));
+  return min(ceil_div(each, tiling.tile.rows) * tiling.tile.rows, tiling.block_rows);
+}
+
 void write_windows(AnchorWriter& writer) {
   Writer& out = writer.out();
   const auto& windows = writer.anchor().windows;
@@ -111,8 +119,9 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
   const Sym height = is_routed && rows != 1 ? Sym::symbol("any") : rows;
   writer.out().line("using Shape = {};", tile.type(*engine, height, block_rows, run));
   writer.out().line("using Access = {};", operand_access(writer, tiling));
-  writer.out().line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};", block_rows,
-                    block_columns, block_depth);
+  writer.out().line("const Blocks blocks{{.rows = {}, .columns = {}, .depth = {}}};",
+                    index_text(is_routed ? block_rows : even_rows(rows, tiling)), block_columns,
+                    block_depth);
   if (is_routed) open_runs(writer, tiling);
   writer.write_problem(
       fmt::format("Product<{}, {}>", operand_dtype(kernel, 0), operand_dtype(kernel, 1)),
