@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/check.h"
+#include "formats/dlpack.h"
 #include "python/bindings/gil.h"
 #include "runtime/cuda/gpu.h"
 
@@ -39,37 +40,8 @@ const ExchangeApi& exchange_api(nb::handle object) {
 /// It takes the place of each class's own, unless it is null.
 const ExchangeApi* read_only_api = nullptr;
 
-nb::dlpack::dtype dlpack_dtype(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  constexpr std::array kCodes{Code::Bool, Code::UInt,  Code::Int,    Code::Int,   Code::Int,
-                              Code::Int,  Code::Float, Code::Bfloat, Code::Float, Code::Float};
-  return {static_cast<std::uint8_t>(kCodes.at(static_cast<std::size_t>(dtype))),
-          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
-std::string name_of(nb::dlpack::dtype dtype) {
-  constexpr std::array kFamilies{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  // The later codes are for floats of 8 bits or fewer.
-  return fmt::format("{}{}", dtype.code < kFamilies.size() ? kFamilies.at(dtype.code) : "float",
-                     dtype.bits * dtype.lanes);
-}
-
 DType dtype_from(nb::dlpack::dtype given, std::string_view role = "a tensor") {
-  for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
-    if (given == dlpack_dtype(static_cast<DType>(i))) return static_cast<DType>(i);
-  }
-  fail(
-      "{} is {}, which is not supported; cast it to bool, uint8, int8 to int64, bfloat16, or "
-      "float16 to float64",
-      role, name_of(given));
-}
-
-Device device_from(int type, int index) {
-  constexpr int kPinned = nb::device::cuda_host::value;
-  if (type == nb::device::cuda::value) return Device::cuda(index);
-  if (type != nb::device::cpu::value && type != kPinned)
-    fail("an array is neither on the host nor on a CUDA GPU; move it to one of those");
-  return {};
+  return formats::dtype_from({given.code, given.bits, given.lanes}, role);
 }
 
 template <class... Access>
@@ -81,19 +53,19 @@ std::optional<Tensor> import_as(nb::handle object, std::string_view role) {
                         dtype_from(array->dtype(), role),
                         Sizes(array->shape_ptr(), array->shape_ptr() + rank),
                         Sizes(array->stride_ptr(), array->stride_ptr() + rank), array,
-                        device_from(array->device_type(), array->device_id()));
+                        formats::device_from(array->device_type(), array->device_id(), role));
 }
 
 template <class Framework>
 nb::object export_as(const Tensor& tensor) {
   const nb::capsule owner(new Tensor(tensor),
                           [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const bool is_on_gpu = tensor.device().is_cuda();
+  const auto [code, bits, lanes] = formats::dlpack_dtype(tensor.dtype());
+  const DLDevice device = formats::dlpack_device(tensor.device());
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
-  return nb::cast(nb::ndarray<Framework>(
-      tensor.raw_data(), shape.size(), shape.data(), owner, tensor.strides().data(),
-      dlpack_dtype(tensor.dtype()), is_on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
-      is_on_gpu ? tensor.device().index() : 0));
+  return nb::cast(nb::ndarray<Framework>(tensor.raw_data(), shape.size(), shape.data(), owner,
+                                         tensor.strides().data(), {code, bits, lanes},
+                                         device.device_type, device.device_id));
 }
 
 Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
@@ -103,7 +75,8 @@ Tensor view_of(nb::handle object, bool opaque, std::shared_ptr<void> owner) {
       static_cast<char*>(array.data) + array.byte_offset, dtype_from(array.dtype),
       Sizes(array.shape, array.shape + array.ndim),
       array.strides != nullptr ? Sizes(array.strides, array.strides + array.ndim) : Sizes{},
-      std::move(owner), device_from(array.device.device_type, array.device.device_id));
+      std::move(owner),
+      formats::device_from(array.device.device_type, array.device.device_id, "a tensor"));
 }
 
 }  // namespace
