@@ -18,7 +18,7 @@ function(tilestitch_llvm_archives result)
   list(JOIN ARGN | wanted)
   list(FILTER components INCLUDE REGEX "^(${wanted})$")
   tilestitch_llvm_config(names --libnames ${components})
-  list(FILTER names EXCLUDE REGEX Polly)  # See codegen/cpu/clang.cpp.
+  list(FILTER names EXCLUDE REGEX Polly)  # See codegen/cpu/without_polly.cpp.
   list(TRANSFORM names PREPEND ${llvm_lib}/)
   set(${result} ${names} PARENT_SCOPE)
 endfunction()
@@ -58,3 +58,10 @@ set(LLVM_LINK_OPTIONS LINKER:--exclude-libs=${hidden} LINKER:--gc-sections)
 
 list(APPEND LLVM_LIBRARIES ${system})
 list(APPEND CLANG_LIBRARIES ${system})
+
+# A wheel links the archives once, in private_llvm.cmake, and the rest links that library.
+if(SKBUILD)
+  set(LLVM_ARCHIVES ${CLANG_LIBRARIES})
+  set(LLVM_LIBRARIES "")
+  set(CLANG_LIBRARIES tilestitch_llvm)
+endif()

@@ -1,4 +1,5 @@
-tilestitch_layer(codegen EXCEPT cpu/clang.cpp cpu/without_clang.cpp USES compiler kernels)
+tilestitch_layer(codegen EXCEPT cpu/clang.cpp cpu/without_clang.cpp cpu/without_polly.cpp
+                 USES compiler kernels)
 
 # A program links one of these two, which define compile_object().
 add_library(tilestitch_clang OBJECT)
@@ -8,5 +9,10 @@ foreach(choice clang no_clang)
   target_link_libraries(tilestitch_${choice} PRIVATE tilestitch_codegen tilestitch_internal)
 endforeach()
 if(TILESTITCH_LLVM STREQUAL static)
-  target_compile_definitions(tilestitch_clang PRIVATE TILESTITCH_STATIC_LLVM)
+  if(SKBUILD)
+    include(${PROJECT_SOURCE_DIR}/cmake/private_llvm.cmake)
+    tilestitch_llvm_source(llvm cpu/without_polly.cpp)
+  else()
+    tilestitch_llvm_source(clang cpu/without_polly.cpp)
+  endif()
 endif()

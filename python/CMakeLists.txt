@@ -10,7 +10,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/process_group.cpp bindings/quantize.cpp bindings/sharded.cpp
   bindings/profile.cpp bindings/program.cpp bindings/saved.cpp bindings/tensors.cpp)
 target_link_libraries(_core PRIVATE tilestitch_tools tilestitch::tilestitch tilestitch_internal)
-set_target_properties(_core PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib INSTALL_RPATH_USE_LINK_PATH ON)
 # Another LLVM in the process must not take the place of any function of ours.
 file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__core; local: *; };")
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)

@@ -14,6 +14,7 @@ CONFINED = {
         "runtime/cpu/linker.cpp",
         "runtime/cpu/detect.cpp",
         "codegen/cpu/clang.cpp",
+        "codegen/cpu/without_polly.cpp",
     },
     ("oneapi/", "tbb/"): {"runtime/cpu/threads.cpp"},
     ("cuda", "nvrtc", "nccl", "cublas", "mpi."): set(),
