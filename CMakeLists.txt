@@ -31,6 +31,7 @@ if(TILESTITCH_PYTHON)
   add_subdirectory(python)
 endif()
 
+include(cmake/install_c.cmake)
 if(NOT SKBUILD)
   include(cmake/install.cmake)
 endif()

@@ -1,6 +1,5 @@
-# What `cmake --install` puts down, and find_package(tilestitch) finds.
+# What `cmake --install` puts down, and find_package(tilestitch) finds, beside the C interface.
 include(GNUInstallDirs)
-include(CMakePackageConfigHelpers)
 
 get_property(layers GLOBAL PROPERTY TILESTITCH_LAYERS)
 foreach(name ${layers} internal clang no_clang)
@@ -14,8 +13,5 @@ install(TARGETS tilestitch_public_tilestitch tilestitch_public_runtime EXPORT ti
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS tilestitch_command)
 
-set(folder ${CMAKE_INSTALL_LIBDIR}/cmake/tilestitch)
-install(EXPORT tilestitch NAMESPACE tilestitch:: FILE tilestitch-targets.cmake DESTINATION ${folder})
-write_basic_package_version_file(tilestitch-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/tilestitch-config.cmake ${PROJECT_BINARY_DIR}/tilestitch-config-version.cmake
-        DESTINATION ${folder})
+install(EXPORT tilestitch NAMESPACE tilestitch:: FILE tilestitch-targets.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tilestitch)

@@ -3,6 +3,7 @@
 With --self-contained, it may load no system library but those of the C and C++ runtimes.
 """
 
+import ctypes
 import importlib
 import importlib.util
 import os
@@ -39,6 +40,17 @@ def use_other_compilers() -> None:
         assert sys.modules["jax"].jit(lambda x: x * 2)(3) == 6
 
 
+def compile_through_c(prefix: Path) -> None:
+    library = ctypes.CDLL(f"{prefix}/lib/libtilestitch.so.1")
+    library.tilestitch_last_error.restype = ctypes.c_char_p
+    option, program = (ctypes.c_char_p * 2)(b"cache_dir", b"for_c"), ctypes.c_void_p()
+    status = library.tilestitch_load(
+        b"model.tsg", option, ctypes.c_size_t(1), ctypes.byref(program)
+    )
+    assert (status or library.tilestitch_preload(program)) == 0, library.tilestitch_last_error()
+    assert any(Path("for_c").iterdir())
+
+
 def main() -> None:
     use_other_compilers()
     before = mapped_files()
@@ -56,6 +68,7 @@ def main() -> None:
         (result,) = program(x)
         np.testing.assert_allclose(result, np.tanh(x @ x), atol=1e-5)
     assert tilestitch.stats()["kernels_compiled"] > 0
+    compile_through_c(tilestitch.c_prefix())
     if "--self-contained" in sys.argv:
         outside = [it for it in mapped_files() - before if not it.startswith(sys.prefix)]
         assert not any(map(SYSTEM_ONLY.search, outside)), outside

@@ -1,1 +1,3 @@
-tilestitch_layer(serving USES driver)
+file(GLOB c_interface RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} c/*.cpp)
+tilestitch_layer(serving EXCEPT ${c_interface} USES driver)
+add_subdirectory(c)

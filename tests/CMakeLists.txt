@@ -18,7 +18,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cuda|fuzz)/")
 add_executable(tilestitch_tests ${sources})
-target_link_libraries(tilestitch_tests PRIVATE test_support)
+target_link_libraries(tilestitch_tests PRIVATE test_support tilestitch::c)
 
 include(Catch)
 catch_discover_tests(tilestitch_tests PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")

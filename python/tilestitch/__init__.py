@@ -1,5 +1,7 @@
 """A JIT compiler for tensor programs. Use it as ``torch.compile(model, backend="tilestitch")``."""
 
+from pathlib import Path as _Path
+
 from tilestitch import layout
 from tilestitch._core import BadIndexError, CollectiveError, Error, InternalError, UserError
 from tilestitch._core import stats as _stats
@@ -46,6 +48,7 @@ __all__ = [
     "ShardedTensor",
     "StridedShard",
     "UserError",
+    "c_prefix",
     "constrain",
     "distribute_module",
     "distribute_tensor",
@@ -65,6 +68,11 @@ __all__ = [
 
 for _exception in (BadIndexError, CollectiveError, Error, InternalError, UserError):
     _exception.__module__ = __name__
+
+
+def c_prefix() -> _Path:
+    """The folder with the C interface's ``include`` and ``lib``, for CMake and pkg-config."""
+    return _Path(__file__).parent
 
 
 def repack() -> None:

@@ -20,6 +20,7 @@ import tilestitch
 
 #: These build or test the project, or take minutes.
 FOR_DEVELOPERS = ("scripts/", "cmake ", "pip ", "python ", "ids=$(python", "ENDURANCE=", ". ~/")
+FOR_DEVELOPERS += ("cc ",)  # test_c.py runs this one.
 ON_A_SIMULATOR = """
 import torch, tilestitch
 model = torch.nn.Linear(4, 4)

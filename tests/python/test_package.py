@@ -75,12 +75,13 @@ def project(prefix, tmp_path_factory):
     return folder
 
 
-def test_public_headers_include_only_each_other_and_the_standard_library(prefix):
+def test_public_headers_include_only_each_other_dlpack_and_the_standard_library(prefix):
     text = "".join(path.read_text() for path in (prefix / "include").rglob("*.h"))
     included = set(re.findall(r'#include [<"](.*)[>"]', text))
     assert "tilestitch/tensor.h" in included
     foreign = {it for it in included if "." in it and not (prefix / "include" / it).exists()}
-    assert not foreign
+    assert foreign == {"dlpack/dlpack.h", "stddef.h", "stdint.h"}  # Those of c_api.h.
+    assert "tilestitch/c_api.h" not in included
 
 
 @pytest.mark.parametrize("page", pages_with("cpp"))
