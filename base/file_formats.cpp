@@ -95,7 +95,7 @@ constexpr std::array kKnown{
     FormatSignature{foreign, [](auto it) { return it.starts_with("\x89HDF"); }, "an HDF5 file"},
     FormatSignature{foreign, [](auto it) { return has_at(it, 4, "TFL3"); },
                     "a TensorFlow Lite model"},
-    FormatSignature{foreign, is_onnx, "an ONNX model"},
+    FormatSignature{onnx, is_onnx, "an ONNX model"},
     FormatSignature{
         foreign, [](auto it) { return it.starts_with("\xFF\xFE") || it.starts_with("\xFE\xFF"); },
         "UTF-16 text", "graphs and manifests must be saved as UTF-8"},
@@ -118,7 +118,7 @@ struct ExpectedFormat {
 };
 
 /// In the order of FileFormat.
-constexpr std::array<ExpectedFormat, 5> kWanted{{
+constexpr std::array<ExpectedFormat, 6> kWanted{{
     {"a Tilestitch graph",
      R"(load the model in PyTorch, and save it with tilestitch.export(model, examples, "model.tsg"))"},
     {"a safetensors file",
@@ -126,6 +126,7 @@ constexpr std::array<ExpectedFormat, 5> kWanted{{
     {"a .npy file", "write each array with numpy.save, or all of them to one safetensors file"},
     {"a manifest", "write one in TOML, with 'version = 1' and a [[graph]] for each program"},
     {"a bundle", "make one with `tilestitch cache pack`"},
+    {"an ONNX model", "export the model again, with torch.onnx.export or its framework's tool"},
 }};
 
 const FormatSignature* identify(std::string_view content) {

@@ -10,9 +10,10 @@
 // Telling files apart by their content, so that a refusal can say what a file is instead.
 namespace tilestitch {
 
-enum class FileFormat : std::uint8_t { graph, safetensors, npy, manifest, bundle, foreign };
+enum class FileFormat : std::uint8_t { graph, safetensors, npy, manifest, bundle, onnx, foreign };
 
-/// Whether the content starts as files of that format do. `foreign` is any known one but ours.
+/// Whether the content starts as files of that format do. `foreign` is any known one that we do not
+/// read.
 bool looks_like(std::string_view content, FileFormat format);
 
 /// If the content is known to be something else, throws UserError with what it is and what to do.

@@ -21,8 +21,10 @@ struct Limit {
 };
 
 constexpr Limit kGraphBytes{256 << 20, "bytes in a graph file"};
+constexpr Limit kOnnxBytes{std::int64_t{1} << 31, "bytes in an ONNX file, without external data"};
 constexpr Limit kEntries{4096, "entry points"};
 constexpr Limit kNodes{1'000'000, "nodes"};
+constexpr Limit kUnrolled{1024, "iterations of a loop that must be unrolled"};
 constexpr Limit kNesting{64, "levels of nesting"};
 constexpr Limit kRank{64, "axes in a tensor"};
 constexpr Limit kElements{std::int64_t{1} << 48, "elements in a tensor"};

@@ -23,9 +23,10 @@ class LoadedShards {
       : mesh_(std::move(mesh)),
         distribution_(std::move(distribution)),
         settings_(settings_for_loading(options)),
-        entries_(read_program(path, settings_.precision)),
-        file_(read_weights(path, entries_)),
         frozen_(std::make_shared<FrozenWeights>(settings_)) {
+    ProgramFile file(path, settings_.precision);
+    file_ = file.weights();
+    entries_ = std::move(file.entries);
     distribution_.named = or_those_of_generator(distribution_.named, entries_, mesh_.shape());
     expect_each_matches(distribution_.named, entries_);
     ShardedState weights;

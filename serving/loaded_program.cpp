@@ -12,15 +12,20 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
     : settings_(settings_for_loading(options)),
       device_(runnable_target(settings_.target).device),
       frozen_(settings_) {
-  const Bytes text = load_file(path);
-  std::vector<ir::Entry> entries = parse_program(path, text, settings_.precision);
-  text_digest_ = digest({text.view});
+  ProgramFile file(path, settings_.precision, ProgramFile::WithoutGraph::declare_interface);
+  std::vector<ir::Entry>& entries = file.entries;
+  has_only_interface_ = file.has_only_interface;
+  if (file.model && (has_only_interface_ || !entries[0].graph.symbols.empty()))
+    for_calls_.emplace(file.model, settings_, device_, frozen_);
+  // Most of an ONNX file is weights, which content_digest() reads only when it is asked.
+  const bool has_text = !file.model || has_only_interface_;
+  text_digest_ = digest({has_text ? file.content.view : to_string(entries[0].graph)});
   for (const ir::Entry& entry : entries) {
     if (const auto breaks = ir::breaks_of(entry.graph); !breaks.empty()) {
       fail("{}: only its host can run {}", path.string(), breaks.front());
     }
   }
-  weights_ = read_weights(path, entries);
+  weights_ = file.weights();
   for (auto& [name, weight] : weights_) weight = kept_on(device_, weight);
   state_ = inputs_with(Role::state, entries);
   try {
@@ -33,6 +38,20 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
 
 const EntryPoint& LoadedProgram::entry(const std::string& name) const {
   return choose_entry(entries_, name, &EntryPoint::name);
+}
+
+std::vector<Tensor> LoadedProgram::run(const std::string& name,
+                                       const std::vector<Tensor>& arguments, const State& state,
+                                       const std::vector<Tensor>& outputs) const {
+  const EntryPoint& general = entry(name);
+  if (for_calls_ && (has_only_interface_ || !general.signature().accepts(arguments)))
+    return for_calls_->entry_for(arguments)->run(arguments, state, outputs);
+  return general.run(arguments, state, outputs);
+}
+
+void LoadedProgram::preload() const {
+  if (has_only_interface_) return;
+  for (const EntryPoint& it : entries_) it.preload();
 }
 
 State LoadedProgram::new_state() const {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "serving/entry_point.h"
+#include "serving/entries_for_calls.h"
 
 namespace tilestitch::detail {
 
@@ -16,6 +16,9 @@ class LoadedProgram {
   const std::list<EntryPoint>& entries() const { return entries_; }
   /// An empty name means "main", or the only one.
   const EntryPoint& entry(const std::string& name) const;
+  std::vector<Tensor> run(const std::string& name, const std::vector<Tensor>& arguments,
+                          const State& state, const std::vector<Tensor>& outputs) const;
+  void preload() const;
   State new_state() const;
   /// Of the graph and the weights as they were loaded. It reads every weight.
   Digest content_digest() const;
@@ -28,6 +31,8 @@ class LoadedProgram {
   std::map<std::string, ir::Value> state_;
   FrozenWeights frozen_;
   std::list<EntryPoint> entries_;
+  std::optional<EntriesForCalls> for_calls_;
+  bool has_only_interface_ = false;
 };
 
 /// Loaded programs are frozen, unless the caller says otherwise.

@@ -25,7 +25,7 @@ State Program::new_state() const { return loaded_->new_state(); }
 
 std::vector<Tensor> Program::run(const std::vector<Tensor>& inputs, const State& state,
                                  const std::vector<Tensor>& outputs) const {
-  return loaded_->entry(entry_).run(inputs, state, outputs);
+  return loaded_->run(entry_, inputs, state, outputs);
 }
 
 std::map<std::string, Tensor> Program::run_named(const std::map<std::string, Tensor>& inputs,
@@ -33,9 +33,7 @@ std::map<std::string, Tensor> Program::run_named(const std::map<std::string, Ten
   return run_by_name(*this, inputs, state);
 }
 
-void Program::preload() const {
-  for (const EntryPoint& it : loaded_->entries()) it.preload();
-}
+void Program::preload() const { loaded_->preload(); }
 
 Program load(const std::filesystem::path& path, const Options& options) {
   return {std::make_shared<const detail::LoadedProgram>(path, options), ""};

@@ -2,6 +2,7 @@
 #include "base/file_formats.h"
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
+#include "frontends/onnx/import.h"
 #include "runtime/strided.h"
 #include "serving/generation/caches.h"
 #include "serving/ports.h"
@@ -14,6 +15,17 @@ namespace {
 std::vector<ir::Entry> entries_in(const std::filesystem::path& path, const Bytes& text) {
   return parse_file(path, text, FileFormat::graph,
                     [](const Bytes& it) { return ir::parse_entries(it.view); });
+}
+
+onnx::Model model_in(const std::filesystem::path& path, const Bytes& content) {
+  return parse_file(path, content, FileFormat::onnx,
+                    [&](const Bytes& it) { return onnx::read_model(path, it); });
+}
+
+std::vector<ir::Entry> all_as_loaded(std::vector<ir::Entry> entries, Precision precision) {
+  for (auto& [name, graph] : entries)
+    graph = generation::with_caches_for(precision, as_loaded(std::move(graph)));
+  return entries;
 }
 
 formats::NamedTensors read_weights_file(const std::string& path) {
@@ -33,8 +45,14 @@ std::filesystem::path weights_path_of(const std::filesystem::path& graph_path) {
   return is_here || is_stream(graph_path) ? beside(graph_path) : beside(link_target(graph_path));
 }
 
-std::vector<ir::Entry> read_entries(const std::filesystem::path& path) {
-  return entries_in(path, load_file(path));
+std::vector<std::filesystem::path> weight_files_of(const std::filesystem::path& path) {
+  std::error_code unknown;
+  if (is_regular_file(path, unknown) && !is_stream(path)) {
+    const Bytes content = load_file(path);
+    if (looks_like(content.view, FileFormat::onnx)) return model_in(path, content).external_files;
+  }
+  const std::filesystem::path weights = weights_path_of(path);
+  return exists(weights, unknown) ? std::vector{weights} : std::vector<std::filesystem::path>{};
 }
 
 ir::Graph as_loaded(ir::Graph graph) {
@@ -63,16 +81,53 @@ ir::Graph as_loaded(ir::Graph graph) {
   return graph;
 }
 
-std::vector<ir::Entry> read_program(const std::filesystem::path& path, Precision precision) {
-  return parse_program(path, load_file(path), precision);
-}
-
 std::vector<ir::Entry> parse_program(const std::filesystem::path& path, const Bytes& text,
                                      Precision precision) {
-  std::vector<ir::Entry> entries = entries_in(path, text);
-  for (auto& [name, graph] : entries)
-    graph = generation::with_caches_for(precision, as_loaded(std::move(graph)));
-  return entries;
+  return all_as_loaded(entries_in(path, text), precision);
+}
+
+ProgramFile::ProgramFile(std::filesystem::path path, std::optional<Precision> precision,
+                         WithoutGraph without_graph)
+    : path(std::move(path)), content(load_file(this->path)) {
+  // By its name too, so that a damaged one gets a message that fits.
+  if (looks_like(content.view, FileFormat::onnx) ||
+      (this->path.extension() == ".onnx" && !looks_like(content.view, FileFormat::graph))) {
+    import_model(without_graph);
+  } else {
+    entries = entries_in(this->path, content);
+  }
+  if (precision) entries = all_as_loaded(std::move(entries), *precision);
+}
+
+void ProgramFile::import_model(WithoutGraph without_graph) {
+  model = std::make_shared<const onnx::Model>(model_in(path, content));
+  try {
+    onnx::Imported imported = onnx::import_model(*model);
+    entries.push_back({ir::kMainEntry, std::move(imported.graph)});
+    imported_weights_ = std::move(imported.weights);
+  } catch (const onnx::NeedsCall& error) {
+    if (without_graph == WithoutGraph::refuse) {
+      fail(
+          "{}: {}; so each call needs a graph of its own, which only load() and `tilestitch run` "
+          "make",
+          path.string(), error.what());
+    }
+    entries.push_back({ir::kMainEntry, onnx::declared_interface(*model)});
+    has_only_interface = true;
+  } catch (const UserError& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+bool ProgramFile::has_weights() const { return model || exists(weights_path()); }
+
+formats::NamedTensors ProgramFile::weights() const {
+  return model ? imported_weights_ : read_weights(path, entries);
+}
+
+std::filesystem::path ProgramFile::weights_path() const {
+  if (!model) return weights_path_of(path);
+  return model->external_files.empty() ? path : model->external_files.front();
 }
 
 std::map<std::string, ir::Value> inputs_with(Role role, const std::vector<ir::Entry>& entries) {

@@ -123,6 +123,19 @@ Bindings Signature::infer(const std::vector<Tensor>& given) const {
   return apply(solve(equations), given);
 }
 
+bool Signature::accepts(const std::vector<Tensor>& given) const {
+  if (given.size() != arguments_.size()) return false;
+  for (int i = 0; i < std::ssize(given); ++i) {
+    if (!fits(i, given[i])) return false;
+  }
+  const Bindings symbols = apply(solutions_, given);
+  const auto is_met = [&](const Equation& it) {
+    return it.size.evaluate(symbols) == read(it, given);
+  };
+  return std::ranges::all_of(equations_, is_met) &&
+         std::ranges::all_of(guards_, [&](const Guard& it) { return it.holds(symbols); });
+}
+
 Bindings Signature::bind(const std::vector<Tensor>& given) const {
   if (given.size() != arguments_.size()) {
     fail("the program takes {} input(s) ({}), but got {}", arguments_.size(),

@@ -28,6 +28,8 @@ class Signature {
 
   /// The values of the symbols. Throws UserError if the graph does not hold for these tensors.
   Bindings bind(const std::vector<Tensor>& given) const;
+  /// Whether bind() would take them.
+  bool accepts(const std::vector<Tensor>& given) const;
   /// The symbols whose values follow from `given`. It skips placeholders, and tensors of the wrong
   /// dtype or rank.
   Bindings infer(const std::vector<Tensor>& given) const;

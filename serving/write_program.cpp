@@ -131,9 +131,11 @@ void expect_room_for_weights(const std::string& graph, const std::string& weight
         graph, target, weights);
   }
   if (!fs::is_regular_file(weights, unknown) || fs::is_empty(weights)) return;
-  const bool is_ours = fs::is_regular_file(graph, unknown)
-                           ? !looks_like(load_file(graph).view, FileFormat::foreign)
-                           : fs::exists(graph, unknown);
+  const auto is_foreign = [](const Bytes& it) {
+    return looks_like(it.view, FileFormat::foreign) || looks_like(it.view, FileFormat::onnx);
+  };
+  const bool is_ours = fs::is_regular_file(graph, unknown) ? !is_foreign(load_file(graph))
+                                                           : fs::exists(graph, unknown);
   if (is_ours) return;
   fail(
       "the weights of '{}' would replace '{}', which belongs to something else; "
@@ -142,6 +144,38 @@ void expect_room_for_weights(const std::string& graph, const std::string& weight
 }
 
 }  // namespace
+
+void expect_place_of_its_own(const std::filesystem::path& source,
+                             const std::filesystem::path& destination) {
+  std::vector<std::filesystem::path> originals = weight_files_of(source);
+  originals.insert(originals.begin(), source);
+  for (const std::filesystem::path& written : {destination, weights_path_of(destination)}) {
+    for (const std::filesystem::path& read : originals) {
+      if (is_same_file(written, read)) {
+        fail("saving to '{}' would replace '{}', which is the original; choose another name",
+             destination.string(), read.string());
+      }
+    }
+  }
+  // Writing would say so too, but only after all the work.
+  if (std::error_code unknown; !is_directory(absolute(destination, unknown).parent_path(), unknown))
+    fail("cannot write '{}': there is no such folder", destination.string());
+}
+
+void convert_program(const std::filesystem::path& source,
+                     const std::filesystem::path& destination) {
+  const ProgramFile file(source);
+  if (!file.model) fail("'{}' is a saved program already", source.string());
+  expect_place_of_its_own(source, destination);
+  const formats::NamedTensors weights = file.weights();
+  const auto& [name, graph] = file.entries.front();
+  UnsavedEntry entry{name, &graph, {}};
+  for (const ir::Value& input : graph.inputs()) {
+    if (role_of(input) == Role::weight)
+      entry.held[graph.position_of(input)] = weights.at(name_of(input));
+  }
+  write_program(destination, {entry});
+}
 
 void write_program(const std::filesystem::path& path, const std::vector<UnsavedEntry>& entries) {
   if (entries.empty()) fail("a program needs an entry point");

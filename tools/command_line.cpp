@@ -7,6 +7,7 @@
 
 #include "base/settings.h"
 #include "base/text.h"
+#include "serving/program_file.h"
 #include "tools/commands.h"
 #include "tools/outputs.h"
 
@@ -23,6 +24,7 @@ class CommandLine {
     add_warm();
     add_run();
     add_quantize();
+    add_convert();
     add_explain();
     add(app_, "info", "Show the CPU, any GPU, the libraries found and the cache", kCacheOptions)
         .callback([this] { info(options_); });
@@ -70,7 +72,7 @@ class CommandLine {
   }
 
   void add_entry_arguments(CLI::App& command) {
-    command.add_option("graph", entry_.path, "A .tsg file")->required();
+    command.add_option("graph", entry_.path, "A .tsg or .onnx file")->required();
     command.add_option("--entry", entry_.entry, "The entry point, if there are several");
     add_repeatable(command, "--dim", entry_.dims, "A size, such as batch=8");
   }
@@ -85,7 +87,7 @@ class CommandLine {
     CLI::App& command = add(app_, "warm", "Compile and tune ahead of time, into the cache");
     command
         .add_option("paths", warming_.paths,
-                    "Graphs (.tsg), manifests (.toml) and records (folders)")
+                    "Graphs (.tsg or .onnx), manifests (.toml) and records (folders)")
         ->required();
     add_repeatable(command, "--dim", warming_.dims,
                    "Sizes to tune for: batch=1,8,32 or length=16..512 or n=8..32:8");
@@ -118,7 +120,7 @@ class CommandLine {
   void add_quantize() {
     CLI::App& command =
         add(app_, "quantize", "Save a program with its weights stored small", kCacheOptions);
-    command.add_option("graph", entry_.path, "A .tsg file")->required();
+    command.add_option("graph", entry_.path, "A .tsg or .onnx file")->required();
     command.add_option("destination", quantizing_.destination, "The .tsg file to write")
         ->required();
     add_option(command, {"precision", "bf16, int8 (the default) or int4"});
@@ -129,6 +131,13 @@ class CommandLine {
                        "Choose the fastest mix of precisions within this relative error");
     add_option(command, {"threads", "The threads to work with, and to time layers on; 0 for all"});
     command.callback([this] { quantize(entry_, quantizing_, options_); });
+  }
+
+  void add_convert() {
+    CLI::App& command = *app_.add_subcommand("convert", "Save an ONNX model as a program");
+    command.add_option("model", entry_.path, "An .onnx file")->required();
+    command.add_option("destination", file_, "The .tsg file to write")->required();
+    command.callback([this] { convert_program(entry_.path, file_); });
   }
 
   void add_explain() {

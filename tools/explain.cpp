@@ -16,7 +16,7 @@ namespace tilestitch::tools {
 void explain(const EntryArguments& which, const MeshArguments& mesh, const std::string& picture,
              const Options& options) {
   const Settings settings = detail::settings_for_loading(options);
-  const std::vector<ir::Entry> entries = read_program(which.path, settings.precision);
+  const std::vector<ir::Entry> entries = ProgramFile(which.path, settings.precision).entries;
   expect_distinct_files({{"--picture", picture}}, files_of_program(which.path));
   const ir::Entry& entry = choose_entry(entries, which.entry, &ir::Entry::name);
   const Bindings sizes = single_sizes(which.dims, entry.graph);

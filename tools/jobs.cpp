@@ -63,24 +63,24 @@ class JobBuilder {
     options.precision = options.precision ? options.precision : request.options.precision;
     if (!options.skip_padding) options.skip_padding = request.options.skip_padding;
     const Settings settings = detail::settings_for_loading(options);
-    auto& entries = files_[{request.path, request.is_recorded, settings.precision}];
-    if (!entries) {
-      entries = std::make_shared<const std::vector<ir::Entry>>(
-          request.is_recorded ? read_entries(request.path)
-                              : read_program(request.path, settings.precision));
+    auto& file = files_[{request.path, request.is_recorded, settings.precision}];
+    if (!file) {
+      file = std::make_shared<const ProgramFile>(
+          request.path, request.is_recorded ? std::nullopt : std::optional(settings.precision));
     }
+    const std::vector<ir::Entry>& entries = file->entries;
     Bindings symbols;
-    for (const ir::Entry& it : *entries)
+    for (const ir::Entry& it : entries)
       symbols.insert(it.graph.symbols.begin(), it.graph.symbols.end());
     for (const auto& [name, sizes] : request.dims) {
       if (!symbols.contains(name)) refuse_unknown_size(name, symbols);
     }
     symbols_.merge(symbols);
-    if (!request.is_recorded) expect_each_matches(placed_, *entries);
+    if (!request.is_recorded) expect_each_matches(placed_, entries);
 
     for (const auto& [name, sizes] : dims_) request.dims[name] = sizes;
     Job job{request.path,
-            entries,
+            file,
             nullptr,
             {},
             settings,
@@ -90,7 +90,7 @@ class JobBuilder {
     if (request.targets.empty()) request.targets = {job.settings.target};
     for (const std::string& target : request.targets) {
       find_target(job.settings.target = target);
-      for (const ir::Entry& entry : *entries) add_sizes(job, entry, request.dims);
+      for (const ir::Entry& entry : entries) add_sizes(job, entry, request.dims);
     }
   }
 
@@ -103,7 +103,7 @@ class JobBuilder {
 
  private:
   void add_sizes(Job job, const ir::Entry& entry, const SizeLists& dims) {
-    job.entry = &entry;
+    job.entry = {job.file, &entry};
     const auto signature = job.is_recorded ? std::nullopt : std::optional<Signature>(entry.graph);
     std::vector<Bindings> points = combinations(dims, entry.graph);
     std::size_t refused = 0;
@@ -124,16 +124,14 @@ class JobBuilder {
   void add_ranks(Job job) {
     if (mesh_.empty() || job.is_recorded) return jobs_.push_back(std::move(job));
     const ir::Graph graph = ir::with_typical(job.entry->graph, job.sizes);
-    const NamedPlacements placed = or_those_of_generator(placed_, *job.entries, mesh_);
+    const NamedPlacements placed = or_those_of_generator(placed_, job.file->entries, mesh_);
     const sharding::Expansion expansion(graph, request_for(graph, mesh_, placed));
     std::set<Digest> seen;
     const std::string name = job.entry->name;
     for (std::int64_t rank = 0; rank < ranks_in(mesh_); ++rank) {
       ir::Graph local = expansion.for_rank(coordinate_of(rank, mesh_)).graph;
       if (!seen.insert(digest({ir::outline_of(local).text})).second) continue;
-      const auto own = std::make_shared<std::vector<ir::Entry>>();
-      job.entry = &own->emplace_back(ir::Entry{name, std::move(local)});
-      job.entries = own;
+      job.entry = std::make_shared<const ir::Entry>(ir::Entry{name, std::move(local)});
       job.rank = rank;
       jobs_.push_back(job);
     }
@@ -144,8 +142,7 @@ class JobBuilder {
   Sizes mesh_;
   NamedPlacements placed_;
   Options options_;
-  std::map<std::tuple<fs::path, bool, Precision>, std::shared_ptr<const std::vector<ir::Entry>>>
-      files_;
+  std::map<std::tuple<fs::path, bool, Precision>, std::shared_ptr<const ProgramFile>> files_;
   Bindings symbols_;
   std::vector<Job> jobs_;
 };

@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "compiler/ir/text.h"
+#include "serving/program_file.h"
 #include "tools/commands.h"
 
 namespace tilestitch::tools {
@@ -12,8 +13,8 @@ namespace tilestitch::tools {
 /// One entry point of one graph, at one set of sizes, for one target.
 struct Job {
   std::filesystem::path path;
-  std::shared_ptr<const std::vector<ir::Entry>> entries;
-  const ir::Entry* entry = nullptr;
+  std::shared_ptr<const ProgramFile> file;
+  std::shared_ptr<const ir::Entry> entry;
   Bindings sizes;  ///< Those that were asked for. The others are the graph's typical ones.
   Settings settings;
   bool is_recorded = false;      ///< See GraphRequest.

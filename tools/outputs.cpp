@@ -12,8 +12,7 @@ namespace tilestitch::tools {
 
 std::vector<NamedPath> files_of_program(const std::string& path) {
   std::vector<NamedPath> files{{"the program's graph", path}};
-  if (const auto weights = weights_path_of(path); std::filesystem::exists(weights))
-    files.push_back({"the program's weights", weights});
+  for (const auto& it : weight_files_of(path)) files.push_back({"the program's weights", it});
   return files;
 }
 

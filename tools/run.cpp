@@ -82,7 +82,7 @@ void run(const EntryArguments& which, const RunArguments& arguments, const Optio
   expect_nothing_overwritten(which, arguments);
   expect_can_hold(arguments.output, entry.graph().outputs.size());
   const std::vector<Tensor> inputs = inputs_for(entry, arguments.inputs, which.dims);
-  const std::vector<Tensor> outputs = entry.run(inputs, program.new_state(), {});
+  const std::vector<Tensor> outputs = program.run(which.entry, inputs, program.new_state(), {});
   const double first = since_start.seconds();
   if (!arguments.output.empty()) write_outputs(arguments.output, entry.graph(), outputs);
 
@@ -97,7 +97,8 @@ void run(const EntryArguments& which, const RunArguments& arguments, const Optio
   const auto time_a_call = [&] {
     const State state = program.new_state();
     const Stopwatch stopwatch;
-    entry.run(inputs, state, {});  // Its results come to the host, so it waits for a GPU.
+    program.run(which.entry, inputs, state,
+                {});  // Its results come to the host, so it waits for a GPU.
     return 1e3 * stopwatch.seconds();
   };
   const int repeat =

@@ -99,15 +99,13 @@ int check(const std::vector<Job>& jobs, bool as_json) {
 /// Packs the weights now, so that programs which start on this machine find them in the cache. It
 /// does nothing for a graph that came without its weights.
 void pack_weights(const Job& job, const ir::Graph& graph) {
-  if (job.is_recorded || job.rank || !job.settings.freeze ||
-      !std::filesystem::exists(weights_path_of(job.path)))
-    return;
-  const formats::NamedTensors weights = read_weights(job.path, *job.entries);
+  if (job.is_recorded || job.rank || !job.settings.freeze || !job.file->has_weights()) return;
+  const formats::NamedTensors weights = job.file->weights();
   std::vector<Tensor> inputs;
   for (const ir::Value& it : graph.inputs()) {
     inputs.push_back(role_of(it) == Role::weight ? weights.at(name_of(it)) : Tensor());
   }
-  share_packed_weights_like(weights_path_of(job.path));
+  share_packed_weights_like(job.file->weights_path());
   const auto warmed = PlanCache(graph, job.settings).exact();
   const CompiledGraph compiled(graph, job.settings, nullptr,
                                warmed.empty() ? std::nullopt : std::optional(warmed.front()));

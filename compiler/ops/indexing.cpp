@@ -77,6 +77,12 @@ Value index(Value x, const Subscripts& subscripts, bool wrap) {
   return add_indexed(Op::gather, {x}, full_indices(x, subscripts), std::nullopt, wrap);
 }
 
+Value take_along(Value x, std::int64_t axis, Value indices) {
+  Subscripts subscripts(checked_axis("take", x, axis) + 1);
+  subscripts.back() = indices;
+  return index(x, subscripts, true);
+}
+
 Value embedding(Value table, Value rows) {
   return add_indexed(Op::gather, {table}, full_indices(table, {rows}), std::nullopt, false,
                      {{"embedding", Sym(1)}});

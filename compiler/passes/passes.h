@@ -86,5 +86,7 @@ Graph copy_for_host(const Graph& graph);
 /// Has the program check that each node stays within its operands, where that depends on data. It
 /// is for front ends that cannot vouch for such sizes.
 Graph check_measured_sizes(const Graph& graph);
+/// The same for a body, whose other conditions no caller checks either.
+Graph check_all_sizes(const Graph& graph);
 
 }  // namespace tilestitch::ir

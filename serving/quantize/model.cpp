@@ -122,9 +122,10 @@ void find_layers(const ir::Graph& graph, Model& model) {
 }  // namespace
 
 Model::Model(const std::filesystem::path& path, const Options& options)
-    : entries(read_entries(path)),
-      weights(read_weights(path, entries)),
-      state(detail::LoadedProgram(path, options).new_state()) {
+    : state(detail::LoadedProgram(path, options).new_state()) {
+  ProgramFile file(path);
+  weights = file.weights();
+  entries = std::move(file.entries);
   for (auto& [name, graph] : entries) {
     if (contains(graph, [](const Node& it) { return it.op == Op::dequantize; })) {
       fail("'{}' is quantised already; start from the original, or the errors would add up",

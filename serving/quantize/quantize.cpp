@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/atomic_file.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
 #include "serving/quantize/search.h"
@@ -19,20 +18,6 @@ void expect_sensible(const Request& request, Precision precision) {
   if (std::isnan(*request.max_error) || *request.max_error < 0)
     fail("the most error allowed is {}, but must be 0 or more, such as 0.01", *request.max_error);
   if (request.samples.empty()) fail("a limit on the error needs samples to measure it on");
-}
-
-void expect_place_of_its_own(const fs::path& source, const fs::path& destination) {
-  for (const fs::path& written : {destination, weights_path_of(destination)}) {
-    for (const fs::path& read : {source, weights_path_of(source)}) {
-      if (is_same_file(written, read)) {
-        fail("saving to '{}' would replace '{}', which is the original; choose another name",
-             destination.string(), read.string());
-      }
-    }
-  }
-  // Writing would say so too, but only after all the work.
-  if (std::error_code unknown; !is_directory(absolute(destination, unknown).parent_path(), unknown))
-    fail("cannot write '{}': there is no such folder", destination.string());
 }
 
 Outcome choose_mix(const Model& model, const Request& request, Precision lowest, Jit& jit) {
@@ -71,8 +56,10 @@ void save_mix(const fs::path& path, const Model& model, const Mix& mix) {
 }
 
 std::int64_t bytes_of_program(const fs::path& path) {
+  std::vector<fs::path> files = weight_files_of(path);
+  files.push_back(path);
   std::int64_t total = 0;
-  for (const fs::path& it : {path, weights_path_of(path)}) {
+  for (const fs::path& it : files) {
     std::error_code missing;
     const auto bytes = static_cast<std::int64_t>(file_size(it, missing));
     if (!missing) total += bytes;

@@ -85,7 +85,7 @@ int main(int count, char** words) try {
   if (count < 2) throw std::invalid_argument("usage: print_kernels FOLDER GRAPH...");
   const std::filesystem::path folder = words[1];
   for (const std::filesystem::path path : std::span(words + 2, words + count)) {
-    for (const ir::Entry& entry : read_entries(path))
+    for (const ir::Entry& entry : ProgramFile(path).entries)
       test::print(entry.graph, folder / fmt::format("{}-{}", path.stem().string(), entry.name));
   }
   for (unsigned seed = 0; seed < test::kRandomGraphs; ++seed)

@@ -91,7 +91,7 @@ bool accepts_graph(std::string_view bytes) {
   ensure(ir::print_entries(ir::parse_entries(text)) == text, "a graph does not read back");
   // What is read goes on through the passes, which may refuse it but must survive it.
   is_accepted<Error>([&] {
-    for (const ir::Entry& entry : read_program(as_file(bytes), Precision::bf16)) {
+    for (const ir::Entry& entry : ProgramFile(as_file(bytes), Precision::bf16).entries) {
       const Signature signature(entry.graph);
       planned(entry.graph);
     }

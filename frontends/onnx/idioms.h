@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/ir/graph.h"
+
+namespace tilestitch::onnx {
+
+/// Undoes what exporters do to operators that ONNX lacked, so that passes find what they would in
+/// the model's own graph.
+ir::Graph rewrite_idioms(const ir::Graph& graph);
+
+}  // namespace tilestitch::onnx

@@ -1,0 +1,163 @@
+#include "frontends/onnx/loops.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "compiler/ir/rewriter.h"
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/indexing.h"
+#include "compiler/ops/steps.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/passes.h"
+
+namespace tilestitch::onnx {
+namespace {
+
+using Values = std::vector<Value>;
+
+Values joined(Values front, const Values& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Values part_of(const Values& all, std::size_t first, std::size_t count) {
+  const auto start = all.begin() + static_cast<std::ptrdiff_t>(first);
+  return {start, start + static_cast<std::ptrdiff_t>(count)};
+}
+
+/// A body that takes `operands`, and returns what `compute` makes of them. No caller vouches for
+/// the sizes within it, so it checks them itself.
+ir::Body body_over(Builder& outer, const Values& operands,
+                   const std::function<Values(ir::Graph&, const Values&)>& compute) {
+  ir::Graph graph;
+  graph.adopt_symbols(outer.graph());
+  Values inputs;
+  for (const Value& it : operands) inputs.push_back(ops::input_for(graph, it));
+  graph.origin = outer.graph().origin;
+  graph.outputs = compute(graph, inputs);
+  return std::make_shared<const ir::Graph>(ir::check_all_sizes(ir::remove_dead_code(graph)));
+}
+
+void expect_known_outside(Value result, Builder& outer) {
+  for (const Sym& size : result.shape()) {
+    size.for_each_atom([&](const Atom& it) {
+      if (it.is_variable() && !outer.graph().symbols.contains(it.name))
+        fail("a size of a body's result depends on data within that body");
+    });
+  }
+}
+
+/// Has the body return what it was given again, in sizes that are spelled the same.
+void close_cycle(Builder& body, const Values& given, Values& next) {
+  if (next.size() != given.size()) fail("its body returns too few values");
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const Bindings& typical = body.graph().symbols;
+    if (next[i].dtype() != given[i].dtype() ||
+        evaluate(next[i].shape(), typical) != evaluate(given[i].shape(), typical))
+      fail("an iteration takes {}, but hands on {}", given[i].type(), next[i].type());
+    next[i] = body.with_shape(next[i], given[i].shape());
+  }
+}
+
+/// `step` takes the number, the carried values and those captured. It gives whether to go on, the
+/// carried values and its rows. The result has the count, the carried values and the `stacks`.
+Values run_loop(Builder& outer, Builder& step, Value most, const Values& carried,
+                const Values& stacks) {
+  ir::Graph& graph = outer.graph();
+  const Values state{ops::size_value(graph, 0), ops::literal(graph, 1.0, DType::boolean)};
+  const Values operands =
+      joined(joined(joined(joined(state, carried), stacks), step.captured()), {most});
+  const std::size_t first_stack = state.size() + carried.size();
+  const auto test = [](ir::Graph& /*body*/, const Values& in) {
+    return Values{ops::less(in[0], in.back()) & in[1]};
+  };
+  const auto advance = [&](ir::Graph& body, const Values& in) {
+    const Values captured = part_of(in, first_stack + stacks.size(), step.captured().size());
+    const Values out = ir::inline_body(
+        step.graph(), body, joined(joined({in[0]}, part_of(in, 2, carried.size())), captured));
+    Values next = joined({in[0] + ops::like(in[0], 1.0)}, part_of(out, 0, 1 + carried.size()));
+    for (std::size_t i = 0; i < stacks.size(); ++i) {
+      next.push_back(ops::index_put(in[first_stack + i], {in[0]}, out[1 + carried.size() + i],
+                                    std::nullopt, false));
+    }
+    return next;
+  };
+  Values results = ops::while_loop(body_over(outer, operands, test),
+                                   body_over(outer, operands, advance), operands);
+  results.erase(results.begin() + 1);
+  return results;
+}
+
+}  // namespace
+
+Values choose_branch(Builder& builder, Value condition, const Branch& chosen,
+                     const Branch& otherwise) {
+  Builder first(&builder);
+  Builder second(&builder);
+  const Values& ones = first.graph().outputs = chosen(first);
+  const Values& others = second.graph().outputs = otherwise(second);
+  if (ones.size() != others.size()) fail("its branches differ in the number of their results");
+
+  condition = ops::truth_of(condition);
+  std::optional<Sym> is_chosen;
+  std::vector<Shape> shapes;
+  for (std::size_t i = 0; i < ones.size(); ++i) {
+    if (ones[i].dtype() != others[i].dtype() || ones[i].rank() != others[i].rank())
+      fail("one branch gives {}, and the other {}", ones[i].type(), others[i].type());
+    for (const Value& it : {ones[i], others[i]}) expect_known_outside(it, builder);
+  }
+  for (std::size_t i = 0; i < ones.size(); ++i) {
+    Shape& shape = shapes.emplace_back(others[i].shape());
+    if (shape == ones[i].shape()) continue;
+    if (!is_chosen) is_chosen = builder.measure(condition, 1);
+    for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis)
+      shape[axis] += *is_chosen * (ones[i].size(axis) - shape[axis]);
+  }
+
+  const Values operands = joined(first.captured(), second.captured());
+  const auto body_of = [&](Builder& branch, std::size_t first_operand) {
+    return body_over(builder, operands, [&](ir::Graph& body, const Values& in) {
+      Values out = ir::inline_body(branch.graph(), body,
+                                   part_of(in, first_operand, branch.captured().size()));
+      for (std::size_t i = 0; i < out.size(); ++i) {
+        for (std::int64_t axis = 0; axis < out[i].rank(); ++axis)
+          out[i] = ops::slice(out[i], axis, 0, shapes[i][axis]);
+      }
+      return out;
+    });
+  };
+  return ops::cond(condition, body_of(first, 0), body_of(second, first.captured().size()),
+                   operands);
+}
+
+Iteration repeat(Builder& builder, Value most, const Values& carried, const LoopBody& body) {
+  Builder step(&builder);
+  const Value number = step.argument({DType::i64});
+  step.set_iteration(number);
+  Values given;
+  for (const Value& it : carried) given.push_back(step.argument(it.type()));
+  auto [next, rows, continues] = body(step, number, given);
+  close_cycle(step, given, next);
+  for (const Value& row : rows) expect_known_outside(row, builder);
+  const Value goes_on = continues ? step.folded(ops::truth_of(*continues))
+                                  : ops::literal(step.graph(), 1.0, DType::boolean);
+  step.graph().outputs = joined(joined({goes_on}, next), rows);
+
+  Values stacks;
+  if (!rows.empty()) {
+    constexpr std::int64_t kTypicalCount = 32;
+    // A loop that may stop early runs twice, first to tell how many rows it needs.
+    const Value counted = ops::as_literal(goes_on) == Number(std::int64_t{1})
+                              ? ops::clamp(most, ops::like(most, 0.0), std::nullopt)
+                              : run_loop(builder, step, most, carried, {}).front();
+    const Sym count = builder.sizes(counted, kTypicalCount).front();
+    for (const Value& row : rows) {
+      stacks.push_back(ops::expand(ops::literal(builder.graph(), 0.0, row.dtype()),
+                                   concatenated({count}, row.shape())));
+    }
+  }
+  const Values results = run_loop(builder, step, most, carried, stacks);
+  return {part_of(results, 1, carried.size()), part_of(results, 1 + carried.size(), rows.size())};
+}
+
+}  // namespace tilestitch::onnx

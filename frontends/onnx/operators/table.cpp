@@ -1,0 +1,34 @@
+#include "frontends/onnx/operators/table.h"
+
+#include <unordered_map>
+
+#include "base/check.h"
+
+namespace tilestitch::onnx {
+
+const Operator* find_operator(std::string_view name) {
+  static const auto* const table = [] {  // Never destroyed: calls may outlast main().
+    auto* all = new std::unordered_map<std::string_view, Operator>;
+    for (const auto part : {
+             activation_operators,
+             control_operators,
+             elementwise_operators,
+             indexing_operators,
+             normalization_operators,
+             product_operators,
+             reduction_operators,
+             sequence_operators,
+             source_operators,
+             view_operators,
+             window_operators,
+         }) {
+      for (const Operator& it : part())
+        ensure(all->emplace(it.name, it).second, "an operator has two rows");
+    }
+    return all;
+  }();
+  const auto found = table->find(name);
+  return found == table->end() ? nullptr : &found->second;
+}
+
+}  // namespace tilestitch::onnx

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "frontends/onnx/call.h"
+
+namespace tilestitch::onnx {
+
+using ir::Op;
+using Operators = std::vector<Operator>;
+
+/// By NodeDef::op(). Null if there is none.
+const Operator* find_operator(std::string_view name);
+
+// Each file in this folder has one part of the table.
+Operators activation_operators();
+Operators control_operators();
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators normalization_operators();
+Operators product_operators();
+Operators reduction_operators();
+Operators sequence_operators();
+Operators source_operators();
+Operators view_operators();
+Operators window_operators();
+
+}  // namespace tilestitch::onnx
