@@ -16,6 +16,7 @@ const Operator* find_operator(std::string_view name) {
              indexing_operators,
              normalization_operators,
              product_operators,
+             recurrent_operators,
              reduction_operators,
              sequence_operators,
              source_operators,

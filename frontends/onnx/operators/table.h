@@ -19,6 +19,7 @@ Operators elementwise_operators();
 Operators indexing_operators();
 Operators normalization_operators();
 Operators product_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
 Operators sequence_operators();
 Operators source_operators();
