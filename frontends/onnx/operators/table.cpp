@@ -11,9 +11,15 @@ const Operator* find_operator(std::string_view name) {
     auto* all = new std::unordered_map<std::string_view, Operator>;
     for (const auto part : {
              activation_operators,
+             attention_operators,
+             cached_attention_operators,
              control_operators,
              elementwise_operators,
+             fused_attention_operators,
+             fused_layer_operators,
+             fused_product_operators,
              indexing_operators,
+             linear_attention_operators,
              normalization_operators,
              product_operators,
              recurrent_operators,

@@ -14,9 +14,15 @@ const Operator* find_operator(std::string_view name);
 
 // Each file in this folder has one part of the table.
 Operators activation_operators();
+Operators attention_operators();
+Operators cached_attention_operators();
 Operators control_operators();
 Operators elementwise_operators();
+Operators fused_attention_operators();
+Operators fused_layer_operators();
+Operators fused_product_operators();
 Operators indexing_operators();
+Operators linear_attention_operators();
 Operators normalization_operators();
 Operators product_operators();
 Operators recurrent_operators();
