@@ -15,8 +15,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
   ProgramFile file(path, settings_.precision, ProgramFile::WithoutGraph::declare_interface);
   std::vector<ir::Entry>& entries = file.entries;
   has_only_interface_ = file.has_only_interface;
-  if (file.model && (has_only_interface_ || !entries[0].graph.symbols.empty()))
-    for_calls_.emplace(file.model, settings_, device_, frozen_);
+  if (file.model) for_calls_.emplace(file.model, settings_, device_, frozen_);
   // Most of an ONNX file is weights, which content_digest() reads only when it is asked.
   const bool has_text = !file.model || has_only_interface_;
   text_digest_ = digest({has_text ? file.content.view : to_string(entries[0].graph)});

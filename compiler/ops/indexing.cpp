@@ -83,8 +83,8 @@ Value take_along(Value x, std::int64_t axis, Value indices) {
   return index(x, subscripts, true);
 }
 
-Value embedding(Value table, Value rows) {
-  return add_indexed(Op::gather, {table}, full_indices(table, {rows}), std::nullopt, false,
+Value embedding(Value table, Value rows, bool wrap) {
+  return add_indexed(Op::gather, {table}, full_indices(table, {rows}), std::nullopt, wrap,
                      {{"embedding", Sym(1)}});
 }
 

@@ -15,7 +15,7 @@ Value index(Value x, const Subscripts& subscripts, bool wrap);
 /// numpy.take: the axes of `indices` replace that one of x. Negative ones count from the end.
 Value take_along(Value x, std::int64_t axis, Value indices);
 /// The rows of a table. Unlike other lookups it is marked as one that a low precision may quantise.
-Value embedding(Value table, Value rows);
+Value embedding(Value table, Value rows, bool wrap = false);
 /// A copy of x in which those elements are replaced by `updates`, or combined with them.
 Value index_put(Value x, const Subscripts& subscripts, Value updates, std::optional<Op> combine,
                 bool wrap);

@@ -15,7 +15,10 @@ Value decompose_softmax(const ir::Node& node, Value x) {
   const std::int64_t axis = node.integer("axis");
   const Value weights = unary(Op::exp, below_peak(x, axis));
   const Value total = reduce(Op::add, weights, {axis}, true);
-  return node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
+  const Value shares = node.has("divides") ? weights / total : weights * (like(x, 1.0) / total);
+  if (!node.has("safe") || element_count(x.shape()) == 0) return shares;
+  return where(equal(reduce(Op::max, x, {axis}, true), like(x, lowest(x.dtype()))), like(x, 0.0),
+               shares);
 }
 
 Value decompose_hadamard(Value x) {

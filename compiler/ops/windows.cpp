@@ -113,6 +113,47 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
   return where(is_inside, index(x, subscripts, false), like(x, fill));
 }
 
+/// The whole of an undilated transposed convolution, before its padding is cut off. Places that
+/// are equal modulo the step take the same taps, so each such phase is a plain convolution.
+Value convolution_in_phases(Value x, Value weight, const Axes& steps, std::int64_t groups) {
+  const auto axes = std::ssize(steps);
+  const Sym inputs = floor_div(weight.size(0), groups);
+  const Sym outputs = weight.size(1);
+  Shape taps;
+  Shape missing{0, 0};
+  Shape in_phases{groups, inputs, outputs};
+  Sliding plain{Axes(axes, 1), {}, {}, Axes(axes, 1)};
+  Axes tap_axes;
+  Axes order{0};
+  for (std::int64_t i = 0; i < axes; ++i) {
+    taps.push_back(ceil_div(weight.size(2 + i), steps[i]));
+    missing.push_back(taps[i] * steps[i] - weight.size(2 + i));
+    in_phases.insert(in_phases.end(), {taps[i], steps[i]});
+    plain.before.push_back(taps[i] - 1);
+    tap_axes.push_back(3 + 2 * i);
+    order.push_back(4 + 2 * i);
+  }
+  plain.after = plain.before;
+  // The outputs go last among the channels, so that with channels last the phases are neighbours.
+  order.insert(order.end(), {2, 1});
+  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
+  const Value padded = reshape(pad(weight, Shape(weight.rank(), 0), missing, 0.0), in_phases);
+  const Sym channels = groups * element_count(to_shape(steps)) * outputs;
+  const Value filters =
+      reshape(permute(flip(padded, tap_axes), order), concatenated({channels, inputs}, taps));
+  const Value phases = convolution(x, filters, std::nullopt, plain.over(x, taps), groups);
+
+  Shape apart = concatenated(concatenated({x.size(0), groups}, to_shape(steps)), {outputs});
+  Shape whole{x.size(0), groups * outputs};
+  Axes interleaved{0, 1, 2 + axes};
+  for (std::int64_t i = 0; i < axes; ++i) {
+    apart.push_back(phases.size(2 + i));
+    whole.push_back(phases.size(2 + i) * steps[i]);
+    interleaved.insert(interleaved.end(), {3 + axes + i, 2 + i});
+  }
+  return reshape(permute(reshape(phases, apart), interleaved), whole);
+}
+
 }  // namespace
 
 Sliding Sliding::over(Value x, const Shape& window, bool ceil_mode) const {
@@ -183,10 +224,23 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
   }
   const Sym channels = weight.size(1) * groups;
   const Value wide = widen(x);
-  const Value blank = alias(expand(like(wide, 0.0), concatenated({x.size(0), channels}, spatial)));
-  const Value forward =
-      convolution(blank, weight, std::nullopt, sliding.over(blank, window), groups);
-  Value result = gradients({forward}, {wide}, {blank}).front();
+  Value result;
+  if (element_count(to_shape(sliding.dilation)) == 1 && mod(weight.size(0), groups) == 0) {
+    result = convolution_in_phases(wide, widen(weight), sliding.steps, groups);
+    Shape before{0, 0};
+    Shape after{0, 0};
+    for (std::int64_t i = 0; i < std::ssize(window); ++i) {
+      before.push_back(-sliding.before[i]);
+      after.push_back(spatial[i] + sliding.before[i] - result.size(2 + i));
+    }
+    result = pad(result, before, after, 0.0);
+  } else {
+    const Value blank =
+        alias(expand(like(wide, 0.0), concatenated({x.size(0), channels}, spatial)));
+    const Value forward =
+        convolution(blank, weight, std::nullopt, sliding.over(blank, window), groups);
+    result = gradients({forward}, {wide}, {blank}).front();
+  }
   if (bias)
     result = result + reshape(widen(*bias), concatenated({channels}, Shape(spatial.size(), 1)));
   return cast(result, x.dtype());

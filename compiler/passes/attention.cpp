@@ -4,6 +4,7 @@
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
@@ -27,20 +28,21 @@ class AttentionMatcher {
     if (softmax.node == nullptr || softmax.op() != Op::softmax ||
         softmax.node->integer("axis") != softmax.rank() - 1)
       return std::nullopt;
-    const Value scores = softmax.node->operands[0];
-    if (!is_private(scores)) return std::nullopt;
+    const Value scores = reshaped(softmax.node->operands[0]);
+    if (scores.node == nullptr) return std::nullopt;
     const Masked masked = without_mask(scores);
-    const auto [product, scale] = without_scale(masked.scores);
+    auto [product, scale] = without_scale(masked.scores);
     const Value first = reshaped(product);
     const Value weights = second.operands[0];
     if (first.node == nullptr || first.op() != Op::matmul || first.type() != weights.type() ||
-        scores.size(-1) != weights.size(-1) || second.graph->depends_on_data(weights.size(-1))) {
+        softmax.size(-1) != weights.size(-1) || second.graph->depends_on_data(weights.size(-1))) {
       return std::nullopt;
     }
-    std::vector operands{images[first.node->operands[0]],
-                         ops::transpose(images[first.node->operands[1]], -1, -2),
+    std::vector operands{unscaled(first.node->operands[0], scale, images),
+                         ops::transpose(unscaled(first.node->operands[1], scale, images), -1, -2),
                          images[second.operands[1]]};
-    Attributes attributes{{"scale", scale}, {"strict", Sym(1)}};
+    Attributes attributes{{"scale", scale}};
+    if (!softmax.node->has("safe")) attributes["strict"] = Sym(1);
     if (masked.mask) operands.push_back(ops::reshape(mask_of(masked, images), weights.shape()));
     if (masked.fill) attributes["replaces"] = Sym(1);
     return operands[0].graph().add(Op::attention, operands, attributes);
@@ -102,6 +104,18 @@ class AttentionMatcher {
     // Kernels scale the queries, which a large factor could overflow.
     return scale > 0 && scale <= 1 ? std::pair(scores.node->operands[scaled_side(scores)], scale)
                                    : std::pair(scores, 1.0);
+  }
+
+  /// The image of the queries or the keys. If they were scaled, that moves into `scale`.
+  Value unscaled(Value factor, double& scale, const Rewriter& images) const {
+    std::vector<Value> views;
+    Value source = factor;
+    for (; source.node->family() == Family::view; source = source.node->operands[0])
+      views.insert(views.begin(), source);
+    const auto [plain, share] = without_scale(source);
+    if (plain == source) return images[factor];
+    scale *= share;
+    return ops::seen_through(views, images[plain]);
   }
 
   static Value mask_of(const Masked& masked, const Rewriter& images) {

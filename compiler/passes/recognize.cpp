@@ -49,6 +49,20 @@ std::optional<Value> as_softmax(const Node& node, const std::vector<Value>& oper
   return x.graph().add(Op::softmax, {x}, attributes);
 }
 
+/// A softmax whose rows are zeros where their maximum is minus infinity.
+std::optional<Value> as_safe_softmax(const std::vector<Value>& operands) {
+  const Value x = operand_of(operands[2], Op::softmax);
+  const Value test = under_all(Op::broadcast, operands[0]);
+  if (x.node == nullptr || test.op() != Op::eq || ops::as_literal(operands[1]) != Number(0.0) ||
+      ops::as_literal(operand_of(test, Op::eq, 1)) != lowest(x.dtype()) ||
+      axes_of_total(operand_of(test, Op::eq), Op::max, x) !=
+          Axes{operands[2].node->integer("axis")})
+    return std::nullopt;
+  Attributes attributes = operands[2].node->attributes;
+  attributes["safe"] = Sym(1);
+  return x.graph().add(Op::softmax, {x}, attributes);
+}
+
 /// A product of filters and windows, as ops::decompose() spells it.
 std::optional<Value> as_convolution(const Node& node, const std::vector<Value>& operands) {
   const Value filters = under_all(Op::broadcast, operands[0]);
@@ -82,6 +96,7 @@ std::optional<Value> as_convolution(const Node& node, const std::vector<Value>& 
 }
 
 std::optional<Value> as_whole(const Node& node, const std::vector<Value>& operands) {
+  if (node.op == Op::select) return as_safe_softmax(operands);
   return node.op == Op::matmul ? as_convolution(node, operands) : as_softmax(node, operands);
 }
 

@@ -64,15 +64,17 @@ void Assumptions::move_typical_sizes(const Sym& difference) {
   });
   for (const std::string& name : names) {
     Bindings sizes = typical_;
-    std::int64_t nearest = 0;
+    std::vector<std::int64_t> solutions;
     for (std::int64_t& size = sizes[name] = 1; size <= kLargestTried; ++size) {
-      if (difference.evaluate(sizes) == 0 && (nearest == 0 || size < typical_[name]))
-        nearest = size;
+      if (difference.evaluate(sizes) == 0) solutions.push_back(size);
     }
-    if (nearest == 0) continue;
+    if (solutions.empty()) continue;
+    const auto distance = [&](std::int64_t it) { return std::abs(it - typical_[name]); };
+    const std::int64_t nearest = std::ranges::min(solutions, {}, distance);
+    if (solutions.size() == 1 && difference.substitute({{name, nearest}}) == 0)
+      return learn(name, nearest);
     typical_[name] = nearest;
     for (const auto& [other, equal] : solved_) typical_[other] = equal.evaluate(typical_);
-    if (difference.substitute({{name, nearest}}) == 0) learn(name, nearest);
     return;
   }
 }

@@ -250,7 +250,8 @@ void Builder::pin_sources_of(Value value) {
     const Value argument = arguments_[i];
     if (!is_used[argument.id()]) continue;
     const auto& name = argument.node->get<std::string>("name");
-    if (typical(element_count(argument.shape())) > kLongestList && assumptions_.follows_call())
+    const Sym count = element_count(argument.shape());
+    if ((count.is_constant() || assumptions_.follows_call()) && typical(count) > kLongestList)
       fail("what decides its shape depends on the data in '{}'", name);
     if (!assumptions_.follows_call())
       fail<NeedsCall>("the value of the input '{}' decides the graph", name);

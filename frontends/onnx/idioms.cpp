@@ -1,9 +1,117 @@
 #include "frontends/onnx/idioms.h"
 
+#include <utility>
+
 #include "compiler/ir/rewriter.h"
+#include "compiler/ops/dequantized.h"
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/passes.h"
 
 namespace tilestitch::onnx {
+namespace {
 
-ir::Graph rewrite_idioms(const ir::Graph& graph) { return ir::with_typical(graph, graph.symbols); }
+using ir::Node;
+using ir::Op;
+using ir::Value;
+using Replacement = std::optional<Value>;
+
+Value first_operand(Value value) { return value.node->operands[0]; }
+
+/// x in f32. What an operator has only just rounded to 16 bits is taken as it was before.
+Value unrounded(Value x) {
+  std::vector<Value> views;
+  Value source = x;
+  for (; source.node->family() == ir::Family::view; source = first_operand(source))
+    views.insert(views.begin(), source);
+  const ir::OriginRef& origin = source.node->origin;
+  const bool was_asked_for = origin && origin->op.starts_with("Cast");
+  if (source.op() == Op::cast && first_operand(source).dtype() == DType::f32 && !was_asked_for)
+    return ops::seen_through(views, first_operand(source));
+  const auto number = ops::as_literal(x);
+  return number ? ops::expand(ops::literal(x.graph(), *number, DType::f32), x.shape())
+                : ops::cast(x, DType::f32);
+}
+
+/// A model that was converted to 16 bits computes in f32 between its casts, as on other runtimes.
+Replacement without_rounding(const Node& node, std::vector<Value> operands) {
+  const DType dtype = node.type().dtype;
+  if (node.family() != ir::Family::elementwise || !is_half(operands.back().dtype()))
+    return std::nullopt;
+  if (node.op == Op::cast) return dtype == DType::f32 ? unrounded(operands[0]) : Replacement();
+  for (Value& it : operands) it = is_half(it.dtype()) ? unrounded(it) : it;
+  return ops::cast(operands[0].graph().add(node.op, operands), dtype);
+}
+
+/// Exporters spell GELU and the norms with divisions, which take several times as long.
+Replacement without_division(const Node& node, const std::vector<Value>& operands) {
+  if (node.op == Op::erf && operands[0].op() == Op::div) {
+    const auto divisor = ops::as_literal(operands[0].node->operands[1]);
+    if (!divisor || !(as_double(*divisor) >= 1)) return std::nullopt;
+    return ops::unary(Op::erf, first_operand(operands[0]) * (1 / as_double(*divisor)));
+  }
+  if (node.op != Op::div || operands[1].op() != Op::broadcast) return std::nullopt;
+  const Value root = first_operand(operands[1]);
+  return base_of(root).op() == Op::sqrt ? operands[0] * (ops::like(root, 1.0) / root)
+                                        : Replacement();
+}
+
+/// PyTorch's attention gives zeros to a query that sees no key. Its exporter spells that as the
+/// replacement of NaN after the softmax.
+Replacement with_safe_softmax(const Node& node, const std::vector<Value>& operands) {
+  if (node.op != Op::matmul || operands[0].op() != Op::select) return std::nullopt;
+  const std::vector<Value>& parts = operands[0].node->operands;
+  const Value weights = parts[2];
+  if (weights.op() != Op::softmax || ops::as_literal(parts[1]) != Number(0.0) ||
+      parts[0].op() != Op::ne || parts[0].node->operands != std::vector{weights, weights})
+    return std::nullopt;
+  ir::Attributes attributes = weights.node->attributes;
+  attributes["safe"] = Sym(1);
+  ir::Graph& graph = weights.graph();
+  return graph.add(node.op,
+                   {graph.add(Op::softmax, weights.node->operands, attributes), operands[1]},
+                   node.attributes);
+}
+
+/// A causal mask that selects the lowest float, below a padding mask that is added. Adding that
+/// float absorbs any score too, and attention can take the sum of the masks.
+Replacement with_one_mask(const Node& node, const std::vector<Value>& operands) {
+  constexpr double kAbsorbs = -1e38;
+  if (node.op != Op::softmax || operands[0].op() != Op::add) return std::nullopt;
+  const Value selected = first_operand(operands[0]);
+  if (selected.op() != Op::select || selected.dtype() != DType::f32) return std::nullopt;
+  std::vector<Value> parts = selected.node->operands;
+  for (const int side : {1, 2}) {
+    const auto fill = ops::as_literal(parts[side]);
+    if (!fill || !(as_double(*fill) < kAbsorbs)) continue;
+    const Value scores = std::exchange(parts[3 - side], ops::like(selected, 0.0));
+    const Value mask = ops::where(parts[0], parts[1], parts[2]) + operands[0].node->operands[1];
+    return scores.graph().add(node.op, {scores + mask}, node.attributes);
+  }
+  return std::nullopt;
+}
+
+Replacement without_idiom(const Node& node, const std::vector<Value>& operands) {
+  for (const auto rule : {without_division, with_safe_softmax, with_one_mask}) {
+    if (auto replacement = rule(node, operands)) return replacement;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+ir::Graph rewrite_idioms(const ir::Graph& imported) {
+  ir::Graph graph = ir::remove_dead_code(imported);
+  // Each pass copies the graph, so it runs only where it has work.
+  const auto has = [&](const auto& test) { return contains(graph, test); };
+  if (has([](const Node& it) { return it.op == Op::cond || it.op == Op::while_loop; })) {
+    ir::Rewriter rewriter(graph);
+    for (const auto& node : graph.nodes()) rewriter.clone_with_bodies(*node, rewrite_idioms);
+    graph = rewriter.finish();
+  }
+  if (has([](const Node& it) { return !it.is_step() && is_half(it.type().dtype); }))
+    graph = ir::rewrite(graph, without_rounding);
+  return ir::remove_dead_code(ir::rewrite(graph, without_idiom));
+}
 
 }  // namespace tilestitch::onnx

@@ -6,7 +6,6 @@
 #include "compiler/ir/conditions.h"
 #include "compiler/ir/verify.h"
 #include "compiler/ops/views.h"
-#include "compiler/passes/passes.h"
 #include "frontends/onnx/idioms.h"
 #include "frontends/onnx/scope.h"
 #include "frontends/onnx/support.h"
@@ -150,7 +149,7 @@ class Importer {
   }
 
   static Imported finished(Imported imported) {
-    ir::Graph& graph = imported.graph = rewrite_idioms(ir::remove_dead_code(imported.graph));
+    ir::Graph& graph = imported.graph = rewrite_idioms(imported.graph);
     ir::verify(graph);
     for (const auto& node : graph.nodes()) {
       for (const Guard& guard : conditions_of(*node)) {

@@ -69,7 +69,7 @@ void bind_operators(nb::module_& module) {
       .def("position_of", ops::position_of)
       .def("scan", ops::scan)
       .def("index", ops::index)
-      .def("embedding", ops::embedding)
+      .def("embedding", [](Value table, Value rows) { return ops::embedding(table, rows); })
       .def("index_put", ops::index_put, "x"_a, "subscripts"_a, "updates"_a, "combine"_a.none(),
            "wrap"_a)
       .def("gather", ops::gather)

@@ -1,5 +1,6 @@
-add_library(fuzz_support STATIC readers.cpp shrink.cpp trial.cpp)
+add_library(fuzz_support STATIC onnx_examples.cpp readers.cpp shrink.cpp trial.cpp)
 target_link_libraries(fuzz_support PUBLIC test_data tilestitch_tools)
+target_include_directories(fuzz_support SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_sources(tilestitch_tests PRIVATE fuzz_test.cpp)
 target_link_libraries(tilestitch_tests PRIVATE fuzz_support)
 

@@ -9,9 +9,11 @@
 #include "driver/pipeline.h"
 #include "driver/plan_cache.h"
 #include "formats/npy.h"
+#include "frontends/onnx/import.h"
 #include "runtime/cache/bundle.h"
 #include "serving/program_file.h"
 #include "serving/signature.h"
+#include "tests/fuzz/onnx_examples.h"
 #include "tests/support/data.h"
 #include "tests/support/random_graph.h"
 #include "tools/manifest.h"
@@ -108,6 +110,16 @@ Files graphs() {
   return all;
 }
 
+bool accepts_onnx(std::string_view bytes) {
+  std::optional<onnx::Imported> imported;
+  const auto import = [&] {
+    imported = onnx::import_model(onnx::read_model(as_file(bytes), {bytes, nullptr}));
+  };
+  if (!is_accepted(import)) return false;
+  is_accepted<Error>([&] { planned(as_loaded(std::move(imported->graph))); });
+  return true;
+}
+
 Tensor counting(const Sizes& shape, DType dtype) {
   Tensor tensor = Tensor::empty(shape, dtype);
   for (std::int64_t i = 0; i < tensor.numel(); ++i) write_element(tensor.raw_data(), dtype, i, i);
@@ -201,9 +213,10 @@ Files bundles() {
 
 std::vector<Reader> readers() {
   return {
-      {"graph", accepts_graph, graphs},  {"safetensors", accepts_safetensors, safetensors_files},
-      {"npy", accepts_npy, npy_files},   {"manifest", accepts_manifest, manifests},
-      {"entry", accepts_entry, entries}, {"bundle", accepts_bundle, bundles}};
+      {"graph", accepts_graph, graphs},     {"safetensors", accepts_safetensors, safetensors_files},
+      {"npy", accepts_npy, npy_files},      {"manifest", accepts_manifest, manifests},
+      {"entry", accepts_entry, entries},    {"bundle", accepts_bundle, bundles},
+      {"onnx", accepts_onnx, onnx_examples}};
 }
 
 }  // namespace tilestitch::test

@@ -13,6 +13,7 @@ import pytest
 import torch
 from generators import features, tiny
 from manual import PAGES, ROOT, blocks, pages_with, simulated_gpu
+from onnx_models import floats, model_of, saved
 from torch import nn
 from torch.export import Dim
 
@@ -60,9 +61,19 @@ def for_python():
     return {"model": model, "prompt": {"input_ids": ids, "max_new_tokens": 2}, "x": ids}
 
 
+def for_onnx():
+    text = """m (int64[batch, length] input_ids, int64[batch, length] attention_mask)
+        => (last_hidden_state) {
+            seen = Mul(input_ids, attention_mask) last_hidden_state = Gather(table, seen)
+        }"""
+    saved(model_of(text, table=floats(9, 8)), Path())
+    return dict(zip(("ids", "mask"), tokens(), strict=True))
+
+
 #: What the examples of a page take as given.
 GIVEN = {
-    "README": dict,
+    "README": for_onnx,
+    "onnx": for_onnx,
     "distributed": lambda: {
         "fn": torch.matmul,
         "x": torch.ones(4, 6),

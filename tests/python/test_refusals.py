@@ -70,7 +70,6 @@ def save_exported(file):
 @pytest.mark.parametrize(
     ("write", "name", "advice"),
     [
-        (raw(b"\x08\x0a\x12\x07pytorch"), "an ONNX model", "tilestitch.export(model"),
         (lambda it: torch.save({}, it), "a PyTorch checkpoint", "tilestitch.export(model"),
         (save_exported, "an exported PyTorch program", "torch.export.load"),
         (raw(pickle.dumps({})), "a Python pickle", "tilestitch.export(model"),

@@ -34,7 +34,7 @@ Operands gather(Call& call) {
     }
   }
   if (axis == 0 && x.rank() == 2 && x.op() == Op::input && x.node->has("weight"))
-    return {ops::embedding(x, from_the_start(indices, x.size(0)))};
+    return {ops::embedding(x, indices, true)};
   return {ops::take_along(x, axis, indices)};
 }
 
