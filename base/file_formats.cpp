@@ -95,6 +95,9 @@ constexpr std::array kKnown{
     FormatSignature{foreign, [](auto it) { return it.starts_with("\x89HDF"); }, "an HDF5 file"},
     FormatSignature{foreign, [](auto it) { return has_at(it, 4, "TFL3"); },
                     "a TensorFlow Lite model"},
+    FormatSignature{foreign, [](auto it) { return has_at(it, 4, "ORTM"); },
+                    "a model in ONNX Runtime's own format",
+                    "use the .onnx file that it was made from"},
     FormatSignature{onnx, is_onnx, "an ONNX model"},
     FormatSignature{
         foreign, [](auto it) { return it.starts_with("\xFF\xFE") || it.starts_with("\xFE\xFF"); },

@@ -73,22 +73,28 @@ Replacement with_safe_softmax(const Node& node, const std::vector<Value>& operan
                    node.attributes);
 }
 
-/// A causal mask that selects the lowest float, below a padding mask that is added. Adding that
-/// float absorbs any score too, and attention can take the sum of the masks.
-Replacement with_one_mask(const Node& node, const std::vector<Value>& operands) {
+/// Scores, and what is added to them. Selecting the lowest float counts as adding it, since that
+/// absorbs any score.
+std::optional<std::pair<Value, Value>> as_biased(Value value) {
   constexpr double kAbsorbs = -1e38;
-  if (node.op != Op::softmax || operands[0].op() != Op::add) return std::nullopt;
-  const Value selected = first_operand(operands[0]);
-  if (selected.op() != Op::select || selected.dtype() != DType::f32) return std::nullopt;
-  std::vector<Value> parts = selected.node->operands;
+  std::vector<Value> parts = value.node->operands;
+  if (value.op() == Op::add) return std::pair(parts[0], parts[1]);
+  if (value.op() != Op::select || value.dtype() != DType::f32) return std::nullopt;
   for (const int side : {1, 2}) {
-    const auto fill = ops::as_literal(parts[side]);
-    if (!fill || !(as_double(*fill) < kAbsorbs)) continue;
-    const Value scores = std::exchange(parts[3 - side], ops::like(selected, 0.0));
-    const Value mask = ops::where(parts[0], parts[1], parts[2]) + operands[0].node->operands[1];
-    return scores.graph().add(node.op, {scores + mask}, node.attributes);
+    if (!(as_double(ops::as_literal(parts[side]).value_or(0.0)) < kAbsorbs)) continue;
+    const Value scores = std::exchange(parts[3 - side], ops::like(value, 0.0));
+    return std::pair(scores, ops::where(parts[0], parts[1], parts[2]));
   }
   return std::nullopt;
+}
+
+/// Attention takes one mask, so a padding mask joins the causal mask or the bias before it.
+Replacement with_one_mask(const Node& node, const std::vector<Value>& operands) {
+  if (node.op != Op::softmax || operands[0].op() != Op::add) return std::nullopt;
+  const Value mask = operands[0].node->operands[1];
+  const auto biased = as_biased(first_operand(operands[0]));
+  if (!biased || mask.op() != Op::broadcast || node.value().rank() < 3) return std::nullopt;
+  return mask.graph().add(node.op, {biased->first + (biased->second + mask)}, node.attributes);
 }
 
 Replacement without_idiom(const Node& node, const std::vector<Value>& operands) {

@@ -82,6 +82,17 @@ Value as_result(Value value, const std::string& name) {
                            {{"name", name}, {"strides", contiguous_strides(value.shape())}});
 }
 
+/// Whether strides have shrunk the typical sizes to where a plan for them would serve others badly.
+bool has_shrunk(const ir::Graph& graph) {
+  constexpr std::int64_t kFewestPlaces = 8;
+  return contains(graph, [&](const ir::Node& it) {
+    if (it.op != ir::Op::convolution) return false;
+    const Sym places = element_count({it.type().shape.begin() + 2, it.type().shape.end()});
+    return !places.is_constant() && !it.graph->depends_on_data(places) &&
+           places.evaluate(it.graph->symbols) < kFewestPlaces;
+  });
+}
+
 class Importer {
  public:
   Importer(const Model& model, const std::vector<Tensor>* call, int rung)
@@ -173,18 +184,20 @@ Imported import_model(const Model& model) {
   constexpr int kRungs = 3;
   expect_supported(model);
   const auto varies = [](const PortDef& it) { return it.shape && count_dynamic(*it.shape) > 0; };
-  std::optional<UserError> first;
-  for (int rung = 0; rung < (std::ranges::any_of(model.graph.inputs, varies) ? kRungs : 1);
-       ++rung) {
+  const int rungs = std::ranges::any_of(model.graph.inputs, varies) ? kRungs : 1;
+  std::optional<Imported> best;
+  std::exception_ptr first_error;
+  for (int rung = 0; rung < rungs && (!best || has_shrunk(best->graph)); ++rung) {
     try {
-      return Importer(model, nullptr, rung).run();
+      best = Importer(model, nullptr, rung).run();
     } catch (const NeedsCall&) {
       throw;
-    } catch (const UserError& error) {
-      if (!first) first = error;
+    } catch (const UserError&) {
+      if (!first_error) first_error = std::current_exception();
     }
   }
-  throw UserError(first.value());
+  if (!best) std::rethrow_exception(first_error);
+  return std::move(*best);
 }
 
 Imported import_model(const Model& model, const std::vector<Tensor>& arguments) {

@@ -38,7 +38,9 @@ Tensor tensor_in(const Bytes& bytes, const ElementType& type, const Sizes& shape
     fail("it has a bool that is neither 0 nor 1");
   if (type.bits < 8) return formats::tensor_over(bytes, DType::u8, {needed});
   const DType same_width = type.bits == 16 ? DType::i16 : DType::i32;
-  return formats::tensor_over(bytes, type.is_narrow() ? same_width : type.dtype(), shape);
+  Tensor data = formats::tensor_over(bytes, type.is_narrow() ? same_width : type.dtype(), shape);
+  if (data.raw_data() != bytes.view.data()) release_pages(bytes);
+  return data;
 }
 
 bool lies_in(const fs::path& file, const fs::path& folder) {

@@ -25,6 +25,8 @@ SPELLINGS = {
                ones = Expand(yes, shape) causal = Trilu<upper=0>(ones)
                past = Where(causal, scaled, lowest) masked = Add(past, mask)
                weights = Softmax<axis=-1>(masked)""",
+    "mpnet": """scores = MatMul(q, keys) bias = Sin(mask) biased = Add(scores, bias)
+                masked = Add(biased, mask) weights = Softmax<axis=-1>(masked)""",
     "bart": """scores = MatMul(q, keys) masked = Add(scores, mask) shape = Shape(masked)
                rows = Flatten<axis=3>(masked) shares = Softmax<axis=-1>(rows)
                weights = Reshape(shares, shape)""",

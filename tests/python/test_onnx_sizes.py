@@ -100,6 +100,12 @@ def test_the_guessed_sizes_give_way_to_the_model(tmp_path, graphs_made):
     assert graphs_made() == 0
 
 
+def test_strides_do_not_shrink_the_guessed_sizes_to_nothing(tmp_path, graphs_made):
+    text = "m (float[1, 1, samples] x) => (y) { y = Conv<strides=[320]>(x, w) }"
+    check(model_of(text, w=floats(4, 1, 400)), tmp_path, [floats(1, 1, 400)], [floats(1, 1, 3000)])
+    assert graphs_made() == 0
+
+
 def test_sizes_that_depend_on_data_are_measured(tmp_path, graphs_made):
     model = model_of(
         """m (float[n] x, int64[2] shape, int64[1] start) => (found, counted, y, z) {
