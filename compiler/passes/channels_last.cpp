@@ -103,6 +103,7 @@ class LayoutPropagation {
 
   std::optional<Permuted> permute_node(const Node& node) {
     if (node.op == Op::convolution) return convolution(node);
+    if (node.op == Op::gather) return resampling(node);
     const auto leader = std::ranges::find_if(
         node.operands, [&](Value it) { return permuted_[it.id()].has_value(); });
     if (leader == node.operands.end()) return std::nullopt;
@@ -164,6 +165,21 @@ class LayoutPropagation {
     const Sym offset = place - offset_at(index, strides);
     return Permuted{ops::strided(source.value, take(shape, order), take(strides, order), offset),
                     order};
+  }
+
+  /// A gather that leaves the innermost axis as it is, as resizing an image does.
+  std::optional<Permuted> resampling(const Node& gather) const {
+    const auto& source = permuted_[gather.operands[0].id()];
+    if (!source || gather.value().rank() != source->value.rank()) return std::nullopt;
+    const Axes& order = source->order;
+    const Value innermost = gather.operands[1 + order.back()];
+    if (base_of(innermost).op() != Op::iota ||
+        gather.value().size(order.back()) != source->value.size(-1))
+      return std::nullopt;
+    std::vector<Value> operands{source->value};
+    for (const std::int64_t axis : order)
+      operands.push_back(in_order(gather.operands[1 + axis], order));
+    return Permuted{source->value.graph().add(Op::gather, operands, gather.attributes), order};
   }
 
   Permuted convolution(const Node& node) const {
