@@ -63,22 +63,36 @@ Operands gather_nd(Call& call) {
   return {ops::index(call[0], subscripts_in(call, call[1], call.integer("batch_dims", 0)), true)};
 }
 
-std::optional<Op> combiner_of(const Call& call) {
-  return ir::find_op(call.choice("reduction", {"none", "add", "mul", "max", "min"}));
+/// `scatter` takes a tensor, its updates and how to combine them.
+template <class Scatter>
+Value with_reduction(const Call& call, Value x, Value updates, const Scatter& scatter) {
+  const auto reduction = call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  if (reduction != "mean") return scatter(x, updates, ir::find_op(reduction));
+  const DType wide = is_float(x.dtype()) ? math_type(x.dtype()) : DType::i64;
+  const Value one = ops::size_value(call.graph(), 1);
+  const Value sums = scatter(ops::cast(x, wide), ops::cast(updates, wide), Op::add);
+  const Value counts =
+      scatter(ops::expand(one, x.shape()), ops::expand(one, updates.shape()), Op::add);
+  return ops::cast(is_float(wide) ? sums / counts : ops::floor_divide(sums, counts), x.dtype());
 }
 
 Operands scatter_elements(Call& call) {
   const Value x = call[0];
   const std::int64_t axis = call.axis("axis", x.rank(), 0);
   const Value updates = call.builder().with_shape(call[2], call[1].shape());
-  return {ops::scatter(x, axis, from_the_start(call[1], x.size(axis)), updates, combiner_of(call))};
+  const Value indices = from_the_start(call[1], x.size(axis));
+  return {with_reduction(call, x, updates, [&](Value into, Value what, std::optional<Op> combine) {
+    return ops::scatter(into, axis, indices, what, combine);
+  })};
 }
 
 Operands scatter_nd(Call& call) {
   const Value x = call[0];
   const ops::Subscripts subscripts = subscripts_in(call, call[1], 0);
   const Value updates = call.builder().with_shape(call[2], ops::index(x, subscripts, true).shape());
-  return {ops::index_put(x, subscripts, updates, combiner_of(call), true)};
+  return {with_reduction(call, x, updates, [&](Value into, Value what, std::optional<Op> combine) {
+    return ops::index_put(into, subscripts, what, combine, true);
+  })};
 }
 
 Value positions_of_nonzero(Call& call, Value x) {

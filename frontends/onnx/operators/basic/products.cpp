@@ -13,10 +13,11 @@ Value scaled(Value x, double factor) { return factor == 1 ? x : x * factor; }
 
 Operands gemm(Call& call) {
   const auto factor = [&](int input, const char* is_transposed) {
-    expect_rank(call[input], 2, 2);
+    expect_rank(call[input], 1);
     const Value wide = ops::widen(call[input]);
-    return call.flag(is_transposed) ? ops::transpose(wide, 0, 1) : wide;
+    return call.flag(is_transposed) && wide.rank() > 1 ? ops::transpose(wide, -2, -1) : wide;
   };
+  expect_rank(call[1], 2, 2);
   Value result = scaled(matrix_product(call.builder(), factor(0, "transA"), factor(1, "transB")),
                         call.real("alpha", 1));
   if (const double beta = call.real("beta", 1); call.has(2) && beta != 0) {

@@ -179,15 +179,17 @@ Operands pad(Call& call) {
   if (pads.size() != 2 * axes.size()) fail("it needs two amounts for each of {} axes", axes.size());
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
+  const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
   for (std::size_t i = 0; i < axes.size(); ++i) {
+    Sym& front = before[axes[i]] = pads[i];
+    Sym& back = after[axes[i]] = pads[axes.size() + i];
+    if (mode == "constant") continue;
     // What is cut off does not show in the padding of the other end.
-    const Sym first = max(-pads[i], 0);
-    x = ops::slice(x, axes[i], first, x.size(axes[i]) - first - max(-pads[axes.size() + i], 0));
-    before[axes[i]] = max(pads[i], 0);
-    after[axes[i]] = max(pads[axes.size() + i], 0);
+    x = ops::slice(x, axes[i], max(-front, 0), x.size(axes[i]) - max(-front, 0) - max(-back, 0));
+    front = max(front, 0);
+    back = max(back, 0);
   }
   const auto filler = call.moved("value", 2);
-  const std::string_view mode = call.choice("mode", {"constant", "edge", "reflect", "wrap"});
   if (mode == "edge") return {ops::pad_with_edges(x, before, after)};
   if (mode != "constant") {
     for (const std::int64_t axis : axes)

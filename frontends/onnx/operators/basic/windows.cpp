@@ -76,8 +76,14 @@ Operands max_pool(Call& call) {
 
 Operands average_pool(Call& call) {
   const Shape window = pooled_window(call);
-  return {ops::average_pool(call[0], window, sliding_over(call, call[0], window),
-                            call.flag("count_include_pad"), std::nullopt)};
+  const ops::Sliding sliding = sliding_over(call, call[0], window);
+  const bool counts_padding = call.flag("count_include_pad");
+  // ONNX's reference also counts what `ceil_mode` lets hang over the padding. PyTorch does not, and
+  // its exports rely on that, but it has no dilated windows.
+  const bool counts_all = counts_padding && sliding.dilation != Axes(window.size(), 1);
+  return {ops::average_pool(
+      call[0], window, sliding, counts_padding,
+      counts_all ? std::optional(element_count(window).constant()) : std::nullopt)};
 }
 
 /// `sum` adds up the elements of each window.
