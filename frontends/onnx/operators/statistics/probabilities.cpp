@@ -1,0 +1,105 @@
+// Losses, and other operators on the logarithms of probabilities.
+#include <bit>
+#include <numbers>
+
+#include "compiler/ops/elementwise.h"
+#include "compiler/ops/indexing.h"
+#include "compiler/ops/neural.h"
+#include "compiler/ops/random.h"
+#include "compiler/ops/reductions.h"
+#include "compiler/ops/views.h"
+#include "frontends/onnx/loops.h"
+#include "frontends/onnx/operators/checks.h"
+#include "frontends/onnx/operators/table.h"
+
+namespace tilestitch::onnx {
+namespace {
+
+/// `logarithms` is [batch, classes, ...].
+Value loss_of(Call& call, Value logarithms) {
+  Builder& builder = call.builder();
+  expect_rank(logarithms, 2);
+  const Shape shape = take(logarithms.shape(), all_axes(logarithms.rank(), {1}));
+  Value labels = builder.with_shape(integer_input(call, 1), shape);
+  Value counts = ops::expand(ops::literal(call.graph(), 1.0, DType::boolean), shape);
+  if (call.has("ignore_index")) {
+    counts = ops::with_number(Op::ne, labels, call.integer("ignore_index"));
+    labels = ops::where(counts, labels, ops::like(labels, 0.0));
+  }
+  Shape column = logarithms.shape();
+  column[1] = 1;
+  const Value picked =
+      ops::reshape(ops::gather(logarithms, 1, ops::reshape(labels, column)), shape);
+  const Value weights =
+      call.has(2) ? ops::index(builder.with_shape(float_input(call, 2), {logarithms.size(1)}),
+                               {labels}, false)
+                  : ops::like(picked, 1.0);
+  const auto counted = [&](Value it) { return ops::where(counts, it, ops::like(it, 0.0)); };
+  const auto total = [](Value it) { return ops::reduce(Op::add, it, all_axes(it.rank()), false); };
+  Value loss = counted(-picked * weights);
+  const auto reduction = call.choice("reduction", {"mean", "sum", "none"});
+  if (reduction != "none") loss = total(loss);
+  if (reduction == "mean") loss = loss / total(counted(weights));
+  return ops::cast(loss, call[0].dtype());
+}
+
+Operands negative_log_likelihood_loss(Call& call) { return {loss_of(call, float_input(call, 0))}; }
+
+Operands softmax_cross_entropy_loss(Call& call) {
+  const Value logarithms = ops::log_softmax(float_input(call, 0), 1);
+  return {loss_of(call, logarithms), ops::cast(logarithms, call[0].dtype())};
+}
+
+Value log_add_exp(Value a, Value b) {
+  const Value ratio = ops::unary(Op::exp, -ops::unary(Op::abs, a - b));
+  return ops::where(ops::equal(a, b), a + std::numbers::ln2,  // Infinities have no difference.
+                    ops::elementwise(Op::max, {a, b}) + ops::unary(Op::log1p, ratio));
+}
+
+/// No one shift keeps exp() in range for every prefix. So each iteration doubles the elements that
+/// a result covers, by adding the one that lies so far before it.
+Operands log_cumulative_sum_exp(Call& call) {
+  const Value x = float_input(call, 0);
+  const std::int64_t axis = call.axis("axis", x.rank(), 0);
+  const auto double_reach = [&](Builder& body, Value number, const std::vector<Value>& carried) {
+    const Value sums = carried[0];
+    const Value reach = ops::elementwise(Op::shift_left, {ops::like(number, 1.0), number});
+    const Value earlier = ops::iota(body.graph(), sums.shape(), axis) - reach;
+    const Value longer = log_add_exp(sums, ops::gather(sums, axis, ops::relu(earlier)));
+    return Iteration{
+        .carried = {ops::where(ops::less(earlier, ops::like(earlier, 0.0)), sums, longer)},
+        .continues = ops::less(reach + reach, ops::size_value(body.graph(), sums.size(axis)))};
+  };
+  const Value most = ops::size_value(call.graph(), x.size(axis));
+  return {ops::cast(repeat(call.builder(), most, {x}, double_reach).carried[0], call[0].dtype())};
+}
+
+/// A sample is the number of classes whose cumulative probability a uniform number has passed.
+Operands multinomial(Call& call) {
+  const Value x = float_input(call, 0);
+  expect_rank(x, 2, 2);
+  const Value key =
+      call.has("seed")
+          ? ops::literal(call.graph(), std::bit_cast<std::int64_t>(call.real("seed")), DType::i64)
+          : call.builder().random_key();
+  const Value shares = ops::cast(ops::softmax(x, 1), DType::f64);
+  const Value bounds = ops::reshape(ops::scan(Op::add, shares, 1), {x.size(0), 1, x.size(1)});
+  const Shape shape{x.size(0), positive_attribute(call, "sample_size", 1), 1};
+  const Value drawn =
+      ops::uniform(key, shape, DType::f64) * ops::slice(bounds, 2, x.size(1) - 1, 1);
+  return {ops::cast(ops::reduce(Op::add, ops::elementwise(Op::le, {bounds, drawn}), {2}, false),
+                    call.dtype("dtype", DType::i32))};
+}
+
+}  // namespace
+
+Operators probability_operators() {
+  return {
+      {"NegativeLogLikelihoodLoss", negative_log_likelihood_loss, "ignore_index reduction"},
+      {"SoftmaxCrossEntropyLoss", softmax_cross_entropy_loss, "ignore_index reduction"},
+      {"LogCumSumExp", log_cumulative_sum_exp, "axis"},
+      {"Multinomial", multinomial, "dtype sample_size seed"},
+  };
+}
+
+}  // namespace tilestitch::onnx
