@@ -104,7 +104,7 @@ class Resizing {
 
   Stretch by_scale(std::int64_t axis, const Sym& from, Value scale, double added) const {
     const double factor = known(scale).value_or(1);
-    if (!(factor > 0 && factor < 1e9)) fail("a scale cannot be {}", factor);
+    if (std::isnan(factor) || factor <= 0 || factor > 1e9) fail("a scale cannot be {}", factor);
     const double typical = std::min(factor * static_cast<double>(builder_.typical(from)), 1e9);
     return {axis, from, rounded_down(real(from) * scale + added, std::llround(typical)), scale};
   }
@@ -122,6 +122,7 @@ class Resizing {
     if (scales.has_value() == sizes.has_value()) fail("it needs either scales or sizes");
     const Shape wanted = sizes ? builder_.shape_in(*sizes) : Shape{};
     std::vector<Stretch> all;
+    all.reserve(count);
     for (std::int64_t i = 0; i < count; ++i) {
       all.push_back(scales ? by_scale(axes[i], x.size(axes[i]), entry(*scales, i), 0)
                            : to_size(axes[i], x.size(axes[i]), wanted[i]));
@@ -173,7 +174,8 @@ class Resizing {
     const Value centred = (own + 0.5) / it.scale + -0.5;
     if (mapping_ == "pytorch_half_pixel") return unless_alone(centred, real(0));
     if (mapping_ == "half_pixel") return centred;
-    return centred + (real(it.from) - real(it.to) / it.scale) * 0.5;
+    const Value filled = real(it.to) / (real(it.from) * it.scale);
+    return centred + real(it.from) * 0.5 * (real(1) - filled);
   }
 
   /// Whether each element is just repeated, if the scale is whole.

@@ -156,7 +156,7 @@ Operands deformable_convolution(Call& call) {
   const std::int64_t groups = positive_attribute(call, "group", 1);
   const std::int64_t shared = positive_attribute(call, "offset_group", 1);
   const Value image = builder.with_size(float_input(call, 0), 1, weight.size(1) * groups);
-  const Sym batch = image.size(0);
+  const Sym& batch = image.size(0);
   const Sym area = element_count(window);
   const Value x = builder.reshape(
       image, concatenated({batch, shared, floor_div(image.size(1), shared)}, spatial_shape(image)));
@@ -184,7 +184,7 @@ Operands deformable_convolution(Call& call) {
       blend(x, {count(0, batch), count(1, shared), count(2, x.size(2))}, taps, Outside::zeros);
   if (call.has(4)) windows = windows * ops::reshape(for_each_tap(4, 1), each);
 
-  const Sym outputs = weight.size(0);
+  const Sym& outputs = weight.size(0);
   const Sym depth = weight.size(1) * area;
   const Value products =
       ops::matmul(builder.reshape(weight, {groups, floor_div(outputs, groups), depth}),

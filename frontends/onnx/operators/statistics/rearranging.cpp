@@ -15,7 +15,7 @@ namespace {
 /// The positions of a matrix's rows, were they sorted like words. Stable sorts by each column, from
 /// the last, achieve that.
 Value order_of_rows(Builder& builder, Value keys) {
-  const Sym count = keys.size(0);
+  const Sym& count = keys.size(0);
   if (keys.size(1) == 1) return ops::sort_order(ops::reshape(keys, {count}), 0, false, count);
   const auto sort_by_column = [&](Builder& body, Value number, const std::vector<Value>& carried) {
     const Value all = body.adopt(keys);
@@ -33,7 +33,7 @@ Operands unique(Call& call) {
   const Value x =
       call.has("axis") ? call[0] : ops::reshape(call[0], {element_count(call[0].shape())});
   const std::int64_t axis = call.axis("axis", x.rank(), 0);
-  const Sym count = x.size(axis);
+  const Sym& count = x.size(axis);
   Axes axes = all_axes(x.rank(), {axis});
   const Sym width = element_count(take(x.shape(), axes));
   axes.insert(axes.begin(), axis);
