@@ -59,9 +59,13 @@ Value appended(Builder& builder, Value past, Value rows, Value start, const Sym&
   if (past.dtype() != rows.dtype()) fail("the past {} must be {}", past.type(), rows.dtype());
   past = builder.with_shape(past, {rows.size(0), rows.size(1), past.size(2), rows.size(3)});
   const Value padded = ops::pad(past, {0, 0, 0, 0}, {0, 0, capacity - past.size(2), 0}, 0.0);
-  const Value is_past = ops::less(ops::iota(past.graph(), {capacity, 1}, 0), start);
-  return ops::scatter(ops::where(is_past, padded, ops::like(past, 0.0)), 2,
-                      ops::iota(past.graph(), rows.shape(), 2) + start, rows, {});
+  // A scatter would take a copy of the cache first. This writes it once.
+  const Value row = ops::iota(past.graph(), {capacity, 1}, 0) - start;
+  const Value first = ops::like(row, 0.0);
+  const Value nearest = ops::clamp(row, first, ops::size_value(past.graph(), rows.size(2) - 1));
+  const Value added = ops::gather(rows, 2, ops::expand(nearest, padded.shape()));
+  return ops::where(ops::less(row, first), padded,
+                    ops::where(ops::equal(row, nearest), added, ops::like(past, 0.0)));
 }
 
 /// For the rotation, as [batch, length]. A first prompt counts up from the first that is given.
@@ -116,7 +120,7 @@ Operands group_query_attention(Call& call) {
   const Value start =
       known_below(ops::clamp(last - ops::size_value(call.graph(), parts[0].size(2) - 1),
                              ops::like(last, 0.0), std::nullopt),
-                  past + 1);
+                  max(min(past, total - parts[0].size(2)) + 1, 0));
   const Value positions = token_positions(call, start, parts[0].size(2), total);
   const Value query = prepared(call, parts[0], kQueryNorm, "q_norm_epsilon", positions);
   Value key = prepared(call, parts[1], kKeyNorm, "k_norm_epsilon", positions);
