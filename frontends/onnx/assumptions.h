@@ -26,6 +26,8 @@ class Assumptions {
 
   bool follows_call() const { return follows_call_; }
   const Bindings& typical() const { return typical_; }
+  /// Without the symbols that have turned out to be made of others.
+  Sym solved(const Sym& size) const { return size.substitute(solved_); }
   const std::vector<Guard>& guards() const { return guards_; }
   /// Whether a choice went by guessed sizes.
   bool has_guessed() const { return has_guessed_; }

@@ -93,6 +93,7 @@ class Builder {
   Shape measured(Value value, const std::function<Sym(Value)>& measure_one);
   Value seed();
   Sym common_size(const Sym& a, const Sym& b);
+  bool is_only_for_body(const Guard& equality) const;
   void expect_sizes_of_arguments(const Sym& size);
   [[noreturn]] void pin_sources_of(Value value);
   void adopt_typical_sizes();

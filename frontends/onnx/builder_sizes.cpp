@@ -48,17 +48,28 @@ bool Builder::decide(const Guard& guard) {
   return assumptions_.choose(guard);
 }
 
+/// A body may never run, so what it needs must not leave the whole model with only empty inputs.
+/// A merged decoder has one branch with a past, and one that is right only without.
+bool Builder::is_only_for_body(const Guard& equality) const {
+  if (outer_ == nullptr || assumptions_.follows_call()) return false;
+  const Sym difference = assumptions_.solved(equality.difference);
+  return difference.evaluate(assumptions_.typical()) != 0 &&
+         (provably_at_most(0, difference) || provably_at_most(difference, 0));
+}
+
 Sym Builder::equate(const Sym& a, const Sym& b) {
   const Guard guard = Guard::equal(a, b);
   if (const auto outcome = guard.proven()) {
     if (!*outcome) fail("the sizes {} and {} differ", a, b);
-  } else if (!graph_.depends_on_data(guard.difference)) {
+  } else if (!graph_.depends_on_data(guard.difference) && !is_only_for_body(guard)) {
     assumptions_.equate(a, b);
     adopt_typical_sizes();
   } else if (std::ranges::count(checked_, guard) == 0) {
     checked_.push_back(guard);
-    ops::check(ops::guard_value(graph_, guard),
-               fmt::format("the sizes {} and {}, which depend on data, differ", a, b));
+    ops::check(
+        ops::guard_value(graph_, guard),
+        fmt::format("the sizes {} and {}{} differ", a, b,
+                    graph_.depends_on_data(guard.difference) ? ", which depend on data," : ""));
   }
   return simpler(a, b);
 }
@@ -101,8 +112,9 @@ std::vector<Value> Builder::reconciled(std::vector<Value> values, std::int64_t b
     for (std::int64_t i = but; i < it.rank(); ++i) {
       const Sym size = it.size(-1 - i);
       if (size == 1) continue;
-      const bool repeats =
-          !graph_.depends_on_data(size - common[i]) && typical(size) != typical(common[i]);
+      const bool repeats = !graph_.depends_on_data(size - common[i]) && typical(size) == 1 &&
+                           typical(common[i]) != 1 &&
+                           !is_only_for_body(Guard::equal(size, common[i]));
       it = ops::slice(it, -1 - i, 0, repeats ? 1 : common[i]);
     }
   }

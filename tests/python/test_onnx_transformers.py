@@ -123,6 +123,22 @@ def test_lengths_beyond_the_cache_are_errors(tmp_path, last, total):
         program(*step_inputs(1, 1, 4), ints([last]), ints(total))
 
 
+def test_a_merged_decoder_has_one_graph(agrees):
+    text = """g (float[b,s] x, float[b,t] mask, float[b,p] past, bool[1] cached) => (y) {
+        y = If(cached) <
+            then_branch = one () => (float[b,t] u) {
+                all = Concat<axis=1>(past, x)  u = Mul(all, mask) },
+            else_branch = other () => (float[b,t] v) { v = Add(mask, x) }>
+    }"""
+
+    def inputs(b, s, p, is_cached):
+        return floats(b, s), floats(b, s + p, seed=1), floats(b, p), np.array([is_cached])
+
+    program = agrees(text, *[inputs(b, s, p, p > 0) for b, s, p in STEPS])
+    with pytest.raises(tilestitch.UserError, match="differ"):
+        program(*inputs(2, 3, 4, False))
+
+
 def test_merged_projections_with_a_past(agrees):
     text = """g (float[b,s,12] x, int32[b,t] mask, float[2,b,2,p,8] past) => (y, present) {
         y, present = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, c, mask, past)
