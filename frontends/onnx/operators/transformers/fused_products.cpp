@@ -21,7 +21,7 @@ Operands grouped_matmul(Call& call) {
   expect_rank(call[1], 3, 3);
   expect_rank(call[2], 2, 2);
   const Value matrices = call.flag("transB") ? call[1] : ops::transpose(call[1], 1, 2);
-  const Sym depth = matrices.size(2);
+  const Sym& depth = matrices.size(2);
   const Shape choices = call[2].shape();
   const Sym count = element_count(choices);
   const Value x = builder.with_shape(call[0], {choices[0], depth});

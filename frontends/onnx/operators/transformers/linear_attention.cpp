@@ -30,7 +30,7 @@ Operands causal_convolution(Call& call) {
   const Value weight = call.builder().with_size(call[1], 1, 1);
   const Sym dilation = call.has("dilation") ? count_in(call, "dilation") : 1;
   const Sym history = (taps - 1) * dilation;
-  const Sym length = x.size(2);
+  const Sym& length = x.size(2);
   const Value all = ops::concat({state_or_zeros(call, 3, {x.size(0), channels, history}), x}, 2);
   const Value windows = ops::strided(ops::widen(all), {x.size(0), channels, length, taps},
                                      {channels * all.size(2), all.size(2), 1, dilation}, 0);
@@ -81,7 +81,7 @@ Recurrence recurrence_of(Call& call) {
     fail("with v_num_heads, queries and keys must have as many heads");
   const std::int64_t heads = has_own_heads ? count_in(call, "v_num_heads") : key_heads;
   const Value queries = apart(0, query_heads);
-  const Sym width = queries.size(3);
+  const Sym& width = queries.size(3);
   const auto scale = nonzero_scale(call);
   Recurrence it{
       repeated_heads(
@@ -104,7 +104,7 @@ Recurrence recurrence_of(Call& call) {
 Operands linear_attention(Call& call) {
   const Recurrence recurrence = recurrence_of(call);
   const Value keys = recurrence.keys;
-  const Sym length = keys.size(2);
+  const Sym& length = keys.size(2);
   const Value initial = state_or_zeros(
       call, 3, {keys.size(0), keys.size(1), keys.size(3), recurrence.values.size(3)});
   const auto [last, stacks, continues] = repeat(
