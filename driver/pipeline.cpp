@@ -11,6 +11,7 @@
 #include "compiler/ir/text.h"
 #include "compiler/ir/verify.h"
 #include "compiler/ops/whole.h"
+#include "compiler/passes/bodies.h"
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/route_products.h"
 #include "runtime/backend.h"
@@ -29,6 +30,17 @@ bool has(const Graph& graph, ir::Op op) {
   return contains(graph, [op](const ir::Node& it) { return it.op == op; });
 }
 
+bool has_bodies(const Graph& graph) { return contains(graph, ir::runs_bodies); }
+
+/// A loop hands its new values on by swapping buffers, so none may be part of an arena.
+void give_updates_own_memory(Plan& iteration) {
+  using enum Plan::Buffer::Storage;
+  for (const Plan::Update& it : iteration.updates) {
+    auto& storage = iteration.buffers[it.source].storage;
+    if (storage == arena) storage = host;
+  }
+}
+
 bool is_routed(const ir::Node& node) { return ir::routing_of(node).has_value(); }
 
 class Pipeline {
@@ -40,12 +52,9 @@ class Pipeline {
     dump_.stage(
         "input.tsg", [&] { return ir::verify(input), &input; },
         [](const Graph* graph) { return to_string(*graph); });
-    ir::FrozenGraph split{.main = optimize(pass("inline-calls.tsg", ir::inline_calls, input))};
-    if (options_.freezes) {
-      split = dump_.stage(
-          "freeze.tsg", [&] { return ir::freeze(split.main, target_); },
-          [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
-    }
+    Graph whole = pass("inline-calls.tsg", ir::inline_calls, input);
+    if (has_bodies(whole)) whole = pass("move-weights.tsg", ir::move_weights_into_bodies, whole);
+    const ir::FrozenGraph split = optimize_and_split(whole, options_.freezes);
     plan(split.main, false);
     std::map<Digest, int> parts;  // Layers that are alike share one plan.
     for (const auto& [weights, graph] : split.preparations) {
@@ -57,6 +66,20 @@ class Pipeline {
   }
 
  private:
+  /// A loop's body is split even if weights are not frozen, so that a call prepares them just once.
+  ir::FrozenGraph optimize_and_split(const Graph& input, bool prepares) {
+    Graph graph = optimize(input);
+    if (has_bodies(graph)) {
+      graph = ir::prepare_outside_bodies(graph, [&](const ir::Node& step, const Graph& body) {
+        return optimize_and_split(body, prepares || step.op == ir::Op::while_loop);
+      });
+    }
+    if (!prepares) return {.main = std::move(graph)};
+    return dump_.stage(
+        "freeze.tsg", [&] { return ir::freeze(graph, target_); },
+        [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
+  }
+
   Graph optimize(const Graph& input) {
     const auto decompose = [&](const Graph& it) {
       std::vector<bool> kept = ir::find_channels_last_products(it, target_);
@@ -134,7 +157,8 @@ class Pipeline {
     kernels.resize(kernels.size() + lowered.kernels.size());
     planned_.kernels.push_back({std::move(lowered.kernels), lowered.input_bytes});
     for (const ir::Body& body : lowered.bodies) {
-      const int inner = plan(optimize(*body), is_preparation);
+      const int inner = plan(*body, is_preparation);
+      give_updates_own_memory(parts[inner].plan);
       parts[part].bodies.push_back(inner);
     }
     return part;

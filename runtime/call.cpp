@@ -14,14 +14,14 @@ namespace tilestitch {
 
 class Executable::Call {
  public:
-  Call(const Executable& owner, Bindings& symbols, Host& host, int threads)
+  Call(const Executable& owner, Bindings& symbols, Host& host, Team& team)
       : owner_(owner),
         plan_(owner.plan_),
         symbols_(symbols),
         host_(host),
         device_(owner.device()),
         backend_(backend_of(device_)),
-        team_(threads),
+        team_(team),
         buffers_(plan_, owner.schedule_, host, device_) {}
 
   std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& homes,
@@ -46,9 +46,7 @@ class Executable::Call {
     buffers_.separate_inputs();
     for (std::size_t i = 0; i < homes.size(); ++i)
       buffers_.offer_destination(plan_.outputs.at(i), homes[i]);
-    for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
-      std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
-    }
+    perform_steps();
     team_.dismiss();
     settle();
     finish_updates(targets);
@@ -58,6 +56,56 @@ class Executable::Call {
  private:
   using Kind = Plan::Action::Kind;
   using Layout = Schedule::Layout;
+
+  static bool is_true(const Tensor& scalar) { return *scalar.to({}).data<bool>(); }
+
+  void perform_steps() {
+    time_ = 0;
+    for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
+      std::visit([&](const auto& step) { perform(step); }, plan_.steps[step_]);
+    }
+  }
+
+  void enter(const std::vector<Tensor>& operands) {
+    buffers_.start_phase(symbols_);
+    for (std::size_t i = 0; i < operands.size(); ++i)
+      buffers_.adopt(plan_.inputs[i], operands[i], "operand", i);
+  }
+
+  /// A body shares this call's team, but the sizes that it measures are its own.
+  std::vector<Tensor> run_body(int position, const std::vector<Tensor>& operands) {
+    Bindings symbols = symbols_;
+    Call body(*owner_.bodies_[position], symbols, host_, team_);
+    body.enter(operands);
+    body.perform_steps();
+    body.settle();
+    return body.buffers_.tensors_of(body.plan_.outputs);
+  }
+
+  /// All iterations are one call of the body, and so reuse its memory. If it has an output, that
+  /// is the next test.
+  std::vector<Tensor> run_loop(const Plan::Action& loop, std::vector<Tensor> operands) {
+    const auto passes = [&] { return is_true(run_body(loop.bodies[0], operands).front()); };
+    if (passes()) {
+      Bindings symbols = symbols_;
+      Call body(*owner_.bodies_[loop.bodies[1]], symbols, host_, team_);
+      const Plan& plan = body.plan_;
+      body.enter(operands);
+      for (bool goes_on = true; goes_on;) {
+        poll_interruption();
+        body.perform_steps();
+        body.settle();
+        if (!plan.outputs.empty()) goes_on = is_true(body.buffers_.tensor_of(plan.outputs[0]));
+        body.buffers_.rewind();
+        if (symbols.size() != symbols_.size()) symbols = symbols_;
+        if (goes_on && !plan.outputs.empty()) continue;
+        operands = body.buffers_.tensors_of(plan.inputs);
+        goes_on = goes_on && passes();
+      }
+    }
+    operands.resize(loop.results.size());
+    return operands;
+  }
 
   /// Copies the new values that kernels have not written in place.
   void finish_updates(const std::vector<Tensor>& targets) {
@@ -95,9 +143,9 @@ class Executable::Call {
   }
 
   void perform(const Plan::Action& action) {
-    // Any other action may have threads of its own.
-    if (action.kind != Kind::measure && action.kind != Kind::check) team_.dismiss();
-    if (action.kind != Kind::start && action.kind != Kind::await) settle();
+    const bool communicates = action.kind == Kind::start || action.kind == Kind::await;
+    if (communicates || action.kind == Kind::external) team_.dismiss();  // They may have threads.
+    if (!communicates) settle();
     std::vector<Tensor> results =
         results_of(action, action.kind == Kind::external ? buffers_.for_host(action.operands)
                                                          : buffers_.tensors_of(action.operands));
@@ -118,11 +166,6 @@ class Executable::Call {
   }
 
   std::vector<Tensor> results_of(const Plan::Action& action, std::vector<Tensor> operands) {
-    const auto is_true = [](const Tensor& scalar) { return *scalar.to({}).data<bool>(); };
-    const auto run_body = [&](int which) {
-      Bindings symbols = symbols_;
-      return owner_.bodies_[action.bodies[which]]->run(operands, symbols, host_, team_.size());
-    };
     switch (action.kind) {
       case Kind::external: return host_.call(action.callee, operands, symbols_);
       case Kind::measure:
@@ -134,18 +177,13 @@ class Executable::Call {
       case Kind::cond: {
         const bool holds = is_true(operands.front());
         operands.erase(operands.begin());
-        return run_body(holds ? 0 : 1);
+        return run_body(action.bodies[holds ? 0 : 1], operands);
       }
       case Kind::start: return {start(action, operands[0])};
       case Kind::await: join(action.operands[0]); return operands;
       case Kind::loop: break;
     }
-    while (is_true(run_body(0).front())) {
-      poll_interruption();
-      std::ranges::move(run_body(1), operands.begin());
-    }
-    operands.resize(action.results.size());
-    return operands;
+    return run_loop(action, std::move(operands));
   }
 
   Tensor start(const Plan::Action& action, const Tensor& operand) {
@@ -176,7 +214,7 @@ class Executable::Call {
   Host& host_;
   Device device_;
   const Backend& backend_;
-  Team team_;
+  Team& team_;
   CallBuffers buffers_;
   std::map<int, Communicator::Pending> pending_;  ///< By the buffer of the result.
   std::vector<Communicator::Pending> joined_;
@@ -187,7 +225,8 @@ class Executable::Call {
 std::vector<Tensor> Executable::run(std::vector<Tensor> inputs, Bindings& symbols, Host& host,
                                     int threads, const std::vector<Tensor>& homes,
                                     const BoundInputs* bound) const {
-  return Call(*this, symbols, host, threads).run(std::move(inputs), homes, bound);
+  Team team(threads);
+  return Call(*this, symbols, host, team).run(std::move(inputs), homes, bound);
 }
 
 }  // namespace tilestitch

@@ -115,7 +115,8 @@ Tensor CallBuffers::view_of(int buffer) {
 std::vector<Tensor> CallBuffers::tensors_of(const std::vector<int>& buffers) {
   std::vector<Tensor> tensors;
   tensors.reserve(buffers.size());
-  for (const int buffer : buffers) tensors.push_back(tensor_of(buffer));
+  for (const int buffer : buffers)
+    tensors.push_back(schedule_.use_of(buffer).is_temporary ? view_of(buffer) : tensor_of(buffer));
   return tensors;
 }
 
@@ -137,6 +138,19 @@ void CallBuffers::release(const std::vector<int>& buffers, int time) {
     tensors_[buffer] = {};
     moved_.erase(buffer);
   }
+}
+
+void CallBuffers::rewind() {
+  for (const auto& [input, source] : plan_.updates) {
+    tensor_of(source);  // If it is empty, no launch has asked for it.
+    std::swap(tensors_[plan_.inputs[input]], tensors_[source]);
+  }
+  while (phases_.size() > 1) phases_.pop_back();
+}
+
+char* CallBuffers::scratch(std::int64_t bytes) {
+  if (!scratch_ || bytes > scratch_bytes_) scratch_.emplace(scratch_bytes_ = bytes);
+  return scratch_->data();
 }
 
 const Schedule::Layout::Buffer& CallBuffers::sizes_of(int buffer) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -51,12 +52,21 @@ class CallBuffers {
   void* address_of(int buffer);
   std::int64_t bytes_in(int buffer) const { return sizes_of(buffer).bytes; }
   Tensor view_of(int buffer);
+  const Tensor& tensor_of(int buffer);
   std::vector<Tensor> tensors_of(const std::vector<int>& buffers);
   /// The same, on the device where the host wants them.
   std::vector<Tensor> for_host(const std::vector<int>& buffers);
 
   /// Lets go of those whose last use is at this time of the schedule.
   void release(const std::vector<int>& buffers, int time);
+  /// Readies a loop's body for the next iteration, in which the updated inputs have their new
+  /// values.
+  void rewind();
+
+  /// Memory for kernels on the host, which is theirs until the next request.
+  char* scratch(std::int64_t bytes);
+  /// Room for the addresses of one round of launches, which is kept from round to round.
+  std::vector<void*>& address_list() { return address_list_; }
 
  private:
   struct Phase {
@@ -66,7 +76,6 @@ class CallBuffers {
 
   const Schedule::Layout::Buffer& sizes_of(int buffer) const;
   void* bound_address_of(int buffer) const;
-  const Tensor& tensor_of(int buffer);
   bool is_within_reach(const Tensor& tensor) const;
   Tensor relaid(int buffer, const Tensor& tensor, Device device);
 
@@ -81,6 +90,9 @@ class CallBuffers {
   std::vector<Tensor> tensors_;
   /// Copies for kernels, of the tensors that are out of their reach.
   std::map<int, Tensor> moved_;
+  std::optional<Arena> scratch_;
+  std::int64_t scratch_bytes_ = 0;
+  std::vector<void*> address_list_;
 };
 
 }  // namespace tilestitch

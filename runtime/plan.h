@@ -58,7 +58,7 @@ struct Plan {
       measure,   ///< The operand is the value of a symbol.
       check,     ///< Throws `text` unless the operand is true.
       cond,      ///< The first operand chooses between two bodies, which take the others.
-      loop,      ///< Runs the second body on its own results, while the first returns true.
+      loop,      ///< While the first body is true, the second updates the first operands.
       start,     ///< Starts `exchange`. Nothing but an await may read its result.
       await,     ///< Returns its operand, once the collective has filled that.
     };

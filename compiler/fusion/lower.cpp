@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <unordered_map>
 
 #include "base/interruption.h"
@@ -9,6 +10,7 @@
 #include "compiler/fusion/horizontal.h"
 #include "compiler/fusion/in_place.h"
 #include "compiler/fusion/normalize.h"
+#include "compiler/passes/bodies.h"
 
 namespace tilestitch::fusion {
 namespace {
@@ -24,6 +26,22 @@ Storage storage_of(Op op) {
     case Op::constant: return Storage::constant;
     case Op::copy: return Storage::host;
     default: return is_given(op) ? Storage::result : Storage::arena;
+  }
+}
+
+/// A branch may return its operands, and an extern operator may keep them.
+bool only_reads(const ir::Node& step, std::size_t operand) {
+  const auto has_extern = [&](std::string_view body) {
+    return contains(*step.get<ir::Body>(body),
+                    [](const ir::Node& it) { return it.op == Op::external; });
+  };
+  switch (step.op) {
+    case Op::check:
+    case Op::measure: return true;
+    case Op::cond: return operand == 0;
+    case Op::while_loop:
+      return operand >= step.results.size() && !has_extern("test") && !has_extern("body");
+    default: return false;
   }
 }
 
@@ -54,6 +72,7 @@ class Planner {
       }
     }
     plan.outputs = buffers_of(graph_.outputs);
+    lend_from_arena();
     plan.kernels = static_cast<int>(lowered_.kernels.size());
     return std::move(lowered_);
   }
@@ -92,20 +111,41 @@ class Planner {
     }
   }
 
+  /// A copy needs no memory of its own if it goes only to steps that read it and let it go.
+  void lend_from_arena() {
+    std::set<int> lent;
+    std::set<int> kept;
+    for (const Value& it : graph_.outputs) kept.insert(it.id());
+    for (const auto& node : graph_.nodes()) {
+      for (std::size_t i = 0; node->is_step() && i < node->operands.size(); ++i) {
+        const Value operand = node->operands[i];
+        if (operand.op() == Op::copy) (only_reads(*node, i) ? lent : kept).insert(operand.id());
+      }
+    }
+    for (const int id : lent) {
+      if (!kept.contains(id)) lowered_.plan.buffers[buffer_ids_.at(id)].storage = Storage::arena;
+    }
+  }
+
   Plan::Action action_of(const ir::Node& node) {
     Plan::Action action{ActionKind::external, "", buffers_of(node.operands),
                         buffers_of(node.values())};
     action.binds = node.binds();
-    const auto with_bodies = [&](ActionKind kind, std::string_view first, std::string_view second) {
+    const auto with_bodies = [&](ActionKind kind, const ir::Body& first, const ir::Body& second) {
       action.kind = kind;
-      for (const std::string_view name : {first, second}) {
+      for (const ir::Body& body : {first, second}) {
         action.bodies.push_back(static_cast<int>(lowered_.bodies.size()));
-        lowered_.bodies.push_back(node.get<ir::Body>(name));
+        lowered_.bodies.push_back(body);
       }
     };
     switch (node.op) {
-      case Op::cond: with_bodies(ActionKind::cond, "then", "else"); break;
-      case Op::while_loop: with_bodies(ActionKind::loop, "test", "body"); break;
+      case Op::cond:
+        with_bodies(ActionKind::cond, node.get<ir::Body>("then"), node.get<ir::Body>("else"));
+        break;
+      case Op::while_loop:
+        with_bodies(ActionKind::loop, node.get<ir::Body>("test"),
+                    std::make_shared<const ir::Graph>(ir::iteration_of(node)));
+        break;
       case Op::wait: action.kind = ActionKind::await; break;
       case Op::collective:
         action.kind = ActionKind::start;

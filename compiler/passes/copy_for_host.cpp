@@ -15,6 +15,9 @@ class HostCopier {
       if (node->op == Op::update) {
         operands[1] = unshared(operands[1], operands[0].node->get<Shape>("strides"));
       } else if (node->is_step()) {
+        // A loop writes to what it carries.
+        for (std::size_t i = 0; node->op == Op::while_loop && i < node->results.size(); ++i)
+          operands[i] = copy_of(operands[i], contiguous_strides(operands[i].shape()));
         operands = held_by_host(operands);
       }
       rewriter_.clone(*node, operands);

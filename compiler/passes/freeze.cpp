@@ -9,6 +9,7 @@
 #include "compiler/ops/dequantized.h"
 #include "compiler/ops/panels.h"
 #include "compiler/ops/views.h"
+#include "compiler/passes/bodies.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 
@@ -98,10 +99,12 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
         continue;
       }
       const bool is_last = &operand == &node->operands.back();
-      choose(node->has_panels() && &operand == &node->operands[1]
-                 ? operand
-                 : to_keep(operand, node->family() == Family::elementwise,
-                           is_last && node->op == Op::matmul));
+      const bool is_laid_out = runs_bodies(*node)
+                                   ? !is_broadcast(operand)
+                                   : node->has_panels() && &operand == &node->operands[1];
+      choose(is_laid_out ? operand
+                         : to_keep(operand, node->family() == Family::elementwise,
+                                   is_last && node->op == Op::matmul));
     }
   }
   return prepared;

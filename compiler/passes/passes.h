@@ -80,7 +80,7 @@ bool has_few_queries(const Node& attention, const Target& target);
 Graph split_attention(const Graph& graph, const Target& target);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
-/// step's result or a copy.
+/// step's result or a copy. What a loop carries is always a copy of its own.
 Graph copy_for_host(const Graph& graph);
 
 /// Has the program check that each node stays within its operands, where that depends on data. It

@@ -17,7 +17,7 @@ class Rounds {
       : sequence_(sequence),
         launches_(sequence.subgraph.launches),
         team_(sequence.team),
-        scratch_(team_.size() * sequence.sized.scratch_bytes) {}
+        scratch_(sequence.buffers.scratch(team_.size() * sequence.sized.scratch_bytes)) {}
 
   void run() {
     for (std::size_t first = 0, end = 0; first < launches_.size(); first = end) {
@@ -57,15 +57,18 @@ class Rounds {
         is_guarded ? sequence_.sized[first].division.scratch_bytes : sequence_.sized.scratch_bytes;
     const Arena guarded(is_guarded ? team_.size() * stride : 0);
     auto interruptible = Interruptible::yes;
+    std::vector<void*>& addresses = sequence_.buffers.address_list();
+    addresses.clear();
     for (std::size_t i = first; i < end; ++i) {
-      const auto& [sizes, division, touches_update] = sequence_.sized[i];
-      std::vector<void*>& addresses = addresses_.at(i - first);
-      addresses.clear();
       for (const int buffer : launches_[i].buffers)
         addresses.push_back(sequence_.buffers.address_of(buffer));
+    }
+    void* const* next = addresses.data();
+    for (std::size_t i = first; i < end; next += launches_[i++].buffers.size()) {
+      const auto& [sizes, division, touches_update] = sequence_.sized[i];
       KernelJob& kernel = kernels_.at(i - first).emplace(
-          sequence_.kernels[launches_[i].kernel].code.entry, addresses.data(), sizes.data(),
-          (is_guarded ? guarded : scratch_).data(), stride);
+          sequence_.kernels[launches_[i].kernel].code.entry, next, sizes.data(),
+          is_guarded ? guarded.data() : scratch_, stride);
       jobs_.at(i - first) = {division.tasks, division.grain, std::ref(kernel)};
       // As in eager PyTorch, a tensor that is updated in place gets all of its new value or none.
       if (touches_update) interruptible = Interruptible::no;
@@ -78,9 +81,8 @@ class Rounds {
   const Sequence& sequence_;
   const std::vector<Plan::Launch>& launches_;
   Team& team_;
-  Arena scratch_;
+  char* scratch_;
   std::size_t streaming_ = 0;  ///< The launch whose weights the team expects.
-  std::array<std::vector<void*>, Team::kMostJobs> addresses_;
   std::array<std::optional<KernelJob>, Team::kMostJobs> kernels_;
   std::array<Team::Job, Team::kMostJobs> jobs_;
 };

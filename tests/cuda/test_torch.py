@@ -53,6 +53,21 @@ def test_a_transformer_gives_eagers_answers_at_any_length(device):
 
 
 @torch.no_grad()
+def test_a_loop_reads_frozen_weights_and_leaves_its_input_alone(device):
+    layer = nn.Linear(8, 8).to(device)
+
+    def repeat(x):
+        start = torch.zeros((), dtype=torch.int64, device=device), x
+        return torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, layer(y) + y), start)[1]
+
+    x = torch.randn(2, 8, device=device)
+    result = compiled(repeat, freeze=True)(x)
+    for _ in range(3):
+        x = layer(x) + x
+    assert_close(result, x)
+
+
+@torch.no_grad()
 def test_a_frozen_network_in_bfloat16_is_as_near_the_truth_as_eager(device):
     layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 24, 3, padding=1)
     model = nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(600, 10))
