@@ -86,6 +86,9 @@ Value Builder::adopt(Value value) {
   graph_.adopt_symbols(outer_->graph_);
   if (const auto copy = copy_of_known(value, *outer_)) return adopted_[value.id()] = *copy;
   captured_.push_back(value);
+  if (value.op() == ir::Op::input && value.node->has("weight"))
+    return adopted_[value.id()] =
+               graph_.add(ir::Op::input, {}, value.node->attributes, value.type());
   return adopted_[value.id()] = ops::input_for(graph_, value);
 }
 

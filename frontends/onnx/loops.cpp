@@ -9,11 +9,14 @@
 #include "compiler/ops/steps.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/passes.h"
+#include "frontends/onnx/idioms.h"
 
 namespace tilestitch::onnx {
 namespace {
 
 using Values = std::vector<Value>;
+
+constexpr std::int64_t kTypicalCount = 32;
 
 Values joined(Values front, const Values& back) {
   front.insert(front.end(), back.begin(), back.end());
@@ -35,7 +38,8 @@ ir::Body body_over(Builder& outer, const Values& operands,
   for (const Value& it : operands) inputs.push_back(ops::input_for(graph, it));
   graph.origin = outer.graph().origin;
   graph.outputs = compute(graph, inputs);
-  return std::make_shared<const ir::Graph>(ir::check_all_sizes(ir::remove_dead_code(graph)));
+  return std::make_shared<const ir::Graph>(
+      ir::check_all_sizes(rewrite_idioms(graph)));
 }
 
 void expect_known_outside(Value result, Builder& outer) {
@@ -59,10 +63,32 @@ void close_cycle(Builder& body, const Values& given, Values& next) {
   }
 }
 
+bool may_stop(Builder& step) {
+  return ops::as_literal(step.graph().outputs.front()) != Number(std::int64_t{1});
+}
+
+/// How many iterations' rows cost little to make room for, whether or not they come.
+Sym room_for(const Values& rows) {
+  constexpr std::int64_t kMostRows = 1024;
+  constexpr std::int64_t kMostElements = 1 << 20;
+  Sym each = 1;
+  for (const Value& row : rows) each += element_count(row.shape());
+  return min(floor_div(Sym(kMostElements), each) + 1, Sym(kMostRows));
+}
+
+Value at_most_last(Value position, Value stack) {
+  return ops::clamp(position, std::nullopt, ops::size_value(position.graph(), stack.size(0) - 1));
+}
+
+struct Outcome {
+  Value count;
+  Iteration last;
+};
+
 /// `step` takes the number, the carried values and those captured. It gives whether to go on, the
-/// carried values and its rows. The result has the count, the carried values and the `stacks`.
-Values run_loop(Builder& outer, Builder& step, Value most, const Values& carried,
-                const Values& stacks) {
+/// carried values and its rows. Rows for which the `stacks` are too short overwrite the last.
+Outcome run_loop(Builder& outer, Builder& step, Value most, const Values& carried,
+                 const Values& stacks) {
   ir::Graph& graph = outer.graph();
   const Values state{ops::size_value(graph, 0), ops::literal(graph, 1.0, DType::boolean)};
   const Values operands =
@@ -76,16 +102,20 @@ Values run_loop(Builder& outer, Builder& step, Value most, const Values& carried
     const Values out = ir::inline_body(
         step.graph(), body, joined(joined({in[0]}, part_of(in, 2, carried.size())), captured));
     Values next = joined({in[0] + ops::like(in[0], 1.0)}, part_of(out, 0, 1 + carried.size()));
+    if (!may_stop(step)) next[1] = in[1];
     for (std::size_t i = 0; i < stacks.size(); ++i) {
-      next.push_back(ops::index_put(in[first_stack + i], {in[0]}, out[1 + carried.size() + i],
-                                    std::nullopt, false));
+      const Value stack = in[first_stack + i];
+      const Value place = may_stop(step) ? at_most_last(in[0], stack) : in[0];
+      next.push_back(ops::index_put(stack, {place},
+                                    out[1 + carried.size() + i], std::nullopt, false));
     }
     return next;
   };
-  Values results = ops::while_loop(body_over(outer, operands, test),
-                                   body_over(outer, operands, advance), operands);
-  results.erase(results.begin() + 1);
-  return results;
+  const Values results = ops::while_loop(body_over(outer, operands, test),
+                                         body_over(outer, operands, advance), operands);
+  return {results[0],
+          {part_of(results, state.size(), carried.size()),
+           part_of(results, first_stack, stacks.size())}};
 }
 
 }  // namespace
@@ -143,21 +173,29 @@ Iteration repeat(Builder& builder, Value most, const Values& carried, const Loop
                                   : ops::literal(step.graph(), 1.0, DType::boolean);
   step.graph().outputs = joined(joined({goes_on}, next), rows);
 
-  Values stacks;
-  if (!rows.empty()) {
-    constexpr std::int64_t kTypicalCount = 32;
-    // A loop that may stop early runs twice, first to tell how many rows it needs.
-    const Value counted = ops::as_literal(goes_on) == Number(std::int64_t{1})
-                              ? ops::clamp(most, ops::like(most, 0.0), std::nullopt)
-                              : run_loop(builder, step, most, carried, {}).front();
-    const Sym count = builder.sizes(counted, kTypicalCount).front();
+  const auto stacks_with = [&](const Sym& count) {
+    Values stacks;
     for (const Value& row : rows) {
       stacks.push_back(ops::expand(ops::literal(builder.graph(), 0.0, row.dtype()),
                                    concatenated({count}, row.shape())));
     }
+    return stacks;
+  };
+  if (rows.empty()) return run_loop(builder, step, most, carried, {}).last;
+  if (!may_stop(step)) {
+    const Value count = ops::clamp(most, ops::like(most, 0.0), std::nullopt);
+    const Values stacks = stacks_with(builder.sizes(count, kTypicalCount).front());
+    return run_loop(builder, step, most, carried, stacks).last;
   }
-  const Values results = run_loop(builder, step, most, carried, stacks);
-  return {part_of(results, 1, carried.size()), part_of(results, 1 + carried.size(), rows.size())};
+
+  // Only a run tells how many rows there are. It is repeated if they did not fit.
+  const Sym room = room_for(rows);
+  auto [count, last] = run_loop(builder, step, most, carried, stacks_with(room));
+  const Value places = ops::iota(builder.graph(), {builder.measure(count, kTypicalCount)}, 0);
+  for (Value& it : last.stacked) it = ops::index(it, {at_most_last(places, it)}, false);
+  const Value overflowed = ops::less(ops::size_value(builder.graph(), room), count);
+  const Value again = ops::where(overflowed, count, ops::like(count, 0.0));
+  return {last.carried, run_loop(builder, step, again, carried, last.stacked).last.stacked};
 }
 
 }  // namespace tilestitch::onnx

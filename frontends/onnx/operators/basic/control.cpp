@@ -65,13 +65,21 @@ Operands results_of(const Iteration& last) {
   return results;
 }
 
-Value yes(Builder& builder) { return ops::literal(builder.graph(), 1.0, DType::boolean); }
+/// The first two inputs of a Loop's body, which may be declared as scalars or as lists of one.
+Operands number_and_condition(const GraphDef& body, Value number) {
+  Operands inputs{number, ops::literal(number.graph(), 1.0, DType::boolean)};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto& declared = body.inputs.at(i).shape;
+    if (declared && declared->size() == 1) inputs[i] = ops::reshape(inputs[i].tensor, {1});
+  }
+  return inputs;
+}
 
 /// Without a condition to start with, the one that the body returns means nothing.
 Operands loop_as_step(Call& call, Value most) {
   const std::vector<Value> carried = call.inputs(2);
   const auto advance = [&](Builder& body, Value number, const std::vector<Value>& given) {
-    Operands inputs{number, yes(body)};
+    Operands inputs = number_and_condition(call.body("body"), number);
     inputs.insert(inputs.end(), given.begin(), given.end());
     const Operands out = call.scope().run_within(call.body("body"), inputs, body);
     return Iteration{tensors_in(out, 1, 1 + given.size()),
@@ -91,7 +99,7 @@ Operands loop_unrolled(Call& call, Value most) {
   for (std::int64_t i = 0; i < count && (!call.has(1) || builder.decide(state.at(0).plain()));
        ++i) {
     limits::kUnrolled.expect(i + 1);
-    Operands inputs{ops::size_value(call.graph(), i), yes(builder)};
+    Operands inputs = number_and_condition(call.body("body"), ops::size_value(call.graph(), i));
     for (std::size_t j = 1; j < state.size(); ++j) inputs.push_back(state[j]);
     const Operands out = call.scope().run_within(call.body("body"), inputs, builder);
     for (std::size_t j = 0; j < state.size(); ++j) state[j] = out.at(j);
