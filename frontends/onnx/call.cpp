@@ -1,6 +1,7 @@
 #include "frontends/onnx/call.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/check.h"
 
@@ -116,6 +117,13 @@ std::optional<Value> Call::moved(std::string_view name, int input) {
 std::optional<Axes> Call::axes(int input, std::int64_t rank) {
   const auto list = moved("axes", input);
   return list ? std::optional(axes_among(builder().integers(*list), rank)) : std::nullopt;
+}
+
+Value Call::random_key() const {
+  if (!has("seed")) return builder().random_key();
+  const bool is_real = attribute("seed").integers.empty();
+  return ops::size_value(graph(),
+                         is_real ? std::bit_cast<std::int64_t>(real("seed")) : integer("seed"));
 }
 
 std::int64_t axis_among(std::int64_t axis, std::int64_t rank) {

@@ -70,6 +70,8 @@ class Call {
   std::optional<Value> moved(std::string_view name, int input);
   /// The same, as distinct axes of a tensor of this rank, counted from 0.
   std::optional<Axes> axes(int input, std::int64_t rank);
+  /// A node with a `seed` gives the same random numbers at each call.
+  Value random_key() const;
 
  private:
   const NodeDef& node_;

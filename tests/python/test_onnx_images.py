@@ -144,6 +144,9 @@ def test_an_image_must_fill_its_blocks(tmp_path):
 def test_average_pool_counts_no_overhang_as_in_pytorch(tmp_path):
     attributes = "kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1"
     check(on_images(f"y = AveragePool <{attributes}> (x)"), tmp_path, *IMAGES)
+    dilated = on_images(f"y = AveragePool <{attributes}, dilations = [2, 2]> (x)")
+    with pytest.raises(tilestitch.UserError, match="runtimes differ"):
+        check(dilated, tmp_path, *IMAGES)
 
 
 @pytest.mark.parametrize("most", [3, 2**62])

@@ -1,6 +1,4 @@
 // Operators that make a tensor of constants, sizes or random numbers.
-#include <bit>
-
 #include "base/check.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/neural.h"
@@ -86,15 +84,6 @@ Operands eye_like(Call& call) {
                     call.dtype("dtype", x.dtype()))};
 }
 
-/// A node with a seed of its own gives the same numbers at each call.
-Value key_of(Call& call) {
-  if (!call.has("seed")) return call.builder().random_key();
-  const double seed = call.attribute("seed").reals.empty()
-                          ? static_cast<double>(call.integer("seed"))
-                          : call.real("seed");
-  return ops::literal(call.graph(), std::bit_cast<std::int64_t>(seed), DType::i64);
-}
-
 ir::Type random_type(Call& call) {
   if (!call.has(0)) return {call.dtype("dtype", DType::f32), to_shape(call.integers("shape"))};
   return {call.dtype("dtype", call[0].dtype()), call[0].shape()};
@@ -102,19 +91,20 @@ ir::Type random_type(Call& call) {
 
 Operands random_normal(Call& call) {
   const ir::Type type = random_type(call);
-  return {ops::normal(key_of(call), type.shape, type.dtype) * call.real("scale", 1) +
+  return {ops::normal(call.random_key(), type.shape, type.dtype) * call.real("scale", 1) +
           call.real("mean", 0)};
 }
 
 Operands random_uniform(Call& call) {
   const ir::Type type = random_type(call);
   const double low = call.real("low", 0);
-  return {ops::uniform(key_of(call), type.shape, type.dtype) * (call.real("high", 1) - low) + low};
+  return {ops::uniform(call.random_key(), type.shape, type.dtype) * (call.real("high", 1) - low) +
+          low};
 }
 
 Operands bernoulli(Call& call) {
   const ir::Type type = random_type(call);
-  return {ops::cast(ops::bernoulli(key_of(call), type.shape, call[0]), type.dtype)};
+  return {ops::cast(ops::bernoulli(call.random_key(), type.shape, call[0]), type.dtype)};
 }
 
 Operands dropout(Call& call) {
@@ -123,7 +113,7 @@ Operands dropout(Call& call) {
   if (!call.has(2) || !call.builder().decide(call[2]))
     return {x, ops::expand(ops::literal(call.graph(), 1.0, DType::boolean), x.shape())};
   const Value share = ops::like(ratio, 1.0) - ops::reshape(ratio, {});
-  const Value kept = ops::bernoulli(key_of(call), x.shape(), share);
+  const Value kept = ops::bernoulli(call.random_key(), x.shape(), share);
   return {ops::where(kept, x / ops::cast(share, x.dtype()), ops::like(x, 0.0)), kept};
 }
 

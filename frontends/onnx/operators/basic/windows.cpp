@@ -78,12 +78,14 @@ Operands average_pool(Call& call) {
   const Shape window = pooled_window(call);
   const ops::Sliding sliding = sliding_over(call, call[0], window);
   const bool counts_padding = call.flag("count_include_pad");
-  // ONNX's reference also counts what `ceil_mode` lets hang over the padding. PyTorch does not, and
-  // its exports rely on that, but it has no dilated windows.
-  const bool counts_all = counts_padding && sliding.dilation != Axes(window.size(), 1);
-  return {ops::average_pool(
-      call[0], window, sliding, counts_padding,
-      counts_all ? std::optional(element_count(window).constant()) : std::nullopt)};
+  // PyTorch, whose pooling ONNX follows, has no dilation to settle this.
+  if (counts_padding && sliding.dilation != Axes(window.size(), 1) &&
+      sliding.places != sliding.over(call[0], window).places) {
+    fail(
+        "a dilated window hangs over the padding, and runtimes differ in whether that part counts; "
+        "turn off ceil_mode or count_include_pad");
+  }
+  return {ops::average_pool(call[0], window, sliding, counts_padding, std::nullopt)};
 }
 
 /// `sum` adds up the elements of each window.

@@ -1,5 +1,4 @@
 // Losses, and other operators on the logarithms of probabilities.
-#include <bit>
 #include <numbers>
 
 #include "compiler/ops/elementwise.h"
@@ -78,15 +77,11 @@ Operands log_cumulative_sum_exp(Call& call) {
 Operands multinomial(Call& call) {
   const Value x = float_input(call, 0);
   expect_rank(x, 2, 2);
-  const Value key =
-      call.has("seed")
-          ? ops::literal(call.graph(), std::bit_cast<std::int64_t>(call.real("seed")), DType::i64)
-          : call.builder().random_key();
   const Value shares = ops::cast(ops::softmax(x, 1), DType::f64);
   const Value bounds = ops::reshape(ops::scan(Op::add, shares, 1), {x.size(0), 1, x.size(1)});
   const Shape shape{x.size(0), positive_attribute(call, "sample_size", 1), 1};
   const Value drawn =
-      ops::uniform(key, shape, DType::f64) * ops::slice(bounds, 2, x.size(1) - 1, 1);
+      ops::uniform(call.random_key(), shape, DType::f64) * ops::slice(bounds, 2, x.size(1) - 1, 1);
   return {ops::cast(ops::reduce(Op::add, ops::elementwise(Op::le, {bounds, drawn}), {2}, false),
                     call.dtype("dtype", DType::i32))};
 }
