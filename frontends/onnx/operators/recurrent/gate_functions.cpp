@@ -24,7 +24,6 @@ struct Formula {
   std::optional<double> beta{};
 };
 
-// NOLINTBEGIN(readability-named-parameter)
 constexpr std::array kFormulas{
     Formula{"Relu", [](Value x, double, double) { return ops::relu(x); }},
     Formula{"Tanh", [](Value x, double, double) { return unary(Op::tanh, x); }},
@@ -50,7 +49,6 @@ constexpr std::array kFormulas{
             },
             0.2, 0.5},
 };
-// NOLINTEND(readability-named-parameter)
 
 /// Exporters differ in their capitals.
 const Formula& formula_named(std::string_view name) {
