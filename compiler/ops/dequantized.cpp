@@ -37,6 +37,14 @@ std::optional<double> zero_code(const Dequantized& floats) {
   return as_double(*zero);
 }
 
+bool zero_is_some_code(const Dequantized& floats) {
+  return zero_code(floats) || origin_dtype(floats.zero.value()) == origin_dtype(floats.codes);
+}
+
+bool is_padded(const Dequantized& floats) {
+  return std::ranges::count(floats.views, Op::concat, &Value::op) > 0;
+}
+
 /// What moves a byte from the range of one dtype into that of the other.
 double shift_between(DType from, DType to) {
   if (from == to || !is_byte(to)) return 0;
@@ -51,11 +59,25 @@ std::optional<Value> parameter_along(const Dequantized& floats, Value parameter,
 
 }  // namespace
 
-Value seen_through(const std::vector<Value>& views, Value x, double fill) {
+Value fields_of(Value bytes, std::int64_t bits) {
+  if (bits == 8) return bytes;
+  const Value places = cast(iota(bytes.graph(), {8 / bits}, 0), DType::u8);
+  const Value shifted = elementwise(
+      Op::shift_right,
+      {reshape(bytes, concatenated(bytes.shape(), {1})), with_number(Op::mul, places, bits)});
+  Shape shape = bytes.shape();
+  shape.back() = shape.back() * (8 / bits);
+  // Passes know nibbles by the mask.
+  return reshape(with_number(Op::bit_and, shifted, (std::int64_t{1} << bits) - 1), shape);
+}
+
+Value seen_through(const std::vector<Value>& views, Value x, std::optional<Value> fill) {
   for (const Value& view : views) {
     std::vector<Value> operands = view.node->operands;
-    for (Value& it : operands)
-      it = view.op() == Op::concat && is_blank(it) ? expand(like(x, fill), it.shape()) : x;
+    for (Value& it : operands) {
+      const bool pads = view.op() == Op::concat && is_blank(it);
+      it = pads ? expand(fill ? *fill : like(x, 0.0), it.shape()) : x;
+    }
     x = x.graph().add(view.op(), operands, view.node->attributes, {x.dtype(), view.shape()});
   }
   return x;
@@ -98,14 +120,21 @@ Value Dequantized::codes_in(DType dtype) const {
   const double shift = shift_between(bytes.dtype(), dtype);
   // This goes below the views, so that a product can read windows where they lie.
   if (shift != 0) bytes = with_number(Op::bit_xor, cast(bytes, DType::u8), kZeroPoint);
-  return seen_through(views, cast(bytes, dtype), zero_code(*this).value_or(0) + shift);
+  bytes = cast(bytes, dtype);
+  if (!is_padded(*this)) return seen_through(views, bytes);
+  const auto code = zero_code(*this);
+  return seen_through(
+      views, bytes, code ? like(bytes, *code + shift) : cast(zero_along(0, dtype).value(), dtype));
 }
 
 std::optional<Value> Dequantized::zero_along(std::int64_t axis, DType dtype) const {
   const double shift = shift_between(origin_dtype(codes), dtype);
-  if (const auto code = zero_code(*this)) return literal(codes.graph(), *code + shift, DType::f64);
+  if (const auto code = zero_code(*this)) return literal(codes.graph(), *code + shift, DType::i32);
   const auto found = parameter_along(*this, *zero, axis);
-  return found ? std::optional(cast(*found, DType::f64) + shift) : std::nullopt;
+  if (!found) return std::nullopt;
+  const Value wide =
+      zero_is_some_code(*this) ? cast(as_bytes(*found), DType::i32) : cast(*found, DType::f64);
+  return shift == 0 ? wide : wide + like(wide, shift);
 }
 
 std::optional<Value> Dequantized::scale_along(std::int64_t axis) const {
@@ -139,9 +168,9 @@ std::optional<Dequantized> as_dequantized(Value value) {
   found.zero = second_of(Op::sub);
   found.codes = value;
   if (!is_byte(origin_dtype(value))) return std::nullopt;
-  const bool is_padded = std::ranges::count(found.views, Op::concat, &Value::op) > 0;
   // Padding must be some code, and the same one everywhere.
-  if (is_padded && (!zero_code(found) || (found.scale && !is_single(*found.scale))))
+  const auto varies = [](std::optional<Value> it) { return it && !is_single(*it); };
+  if (is_padded(found) && (!zero_is_some_code(found) || varies(found.zero) || varies(found.scale)))
     return std::nullopt;
   return found;
 }

@@ -11,8 +11,12 @@ namespace tilestitch::ops {
 
 inline bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::i8; }
 
-/// Applies these views to another value, the first one first. Those that pad do it with `fill`.
-Value seen_through(const std::vector<Value>& views, Value x, double fill = 0);
+/// The codes of 2, 4 or 8 bits in each u8, the lowest first. The last axis grows to hold them.
+Value fields_of(Value bytes, std::int64_t bits);
+
+/// Applies these views to another value, the first one first. Those that pad do it with the one
+/// number in `fill`, or else with 0.
+Value seen_through(const std::vector<Value>& views, Value x, std::optional<Value> fill = {});
 
 /// The dtype that the elements had, before views and casts to wider dtypes.
 DType origin_dtype(Value value);
@@ -32,8 +36,9 @@ struct Dequantized {
 
   /// The codes as u8, i8 or i16, through the views.
   Value codes_in(DType dtype) const;
-  /// The zero point of those codes in f64, and the scale in f32, if they stay the same along that
-  /// axis of the last view. Both have size 1 where they repeat.
+  /// The zero point of those codes, and the scale in f32, if they stay the same along that axis of
+  /// the last view. Both have size 1 where they repeat. The zero point is an i32 if it is sure to
+  /// be some code, and otherwise an f64.
   std::optional<Value> zero_along(std::int64_t axis, DType dtype) const;
   std::optional<Value> scale_along(std::int64_t axis) const;
 };

@@ -26,8 +26,10 @@ std::optional<Value> for_each_group(Value matrix) {
 }
 
 bool is_nibble(Value value) {
-  return value.op() == Op::bit_and &&
-         as_literal(value.node->operands[1]) == Number(std::int64_t{15});
+  value = base_of(value);
+  if (value.op() != Op::bit_and) return false;
+  const auto mask = as_literal(value.node->operands[1]);
+  return mask == Number(std::int64_t{15}) || mask == Number(std::int64_t{3});
 }
 
 /// Whether no integer wraps in it, or is cut short.

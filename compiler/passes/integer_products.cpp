@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
@@ -50,12 +51,13 @@ struct Affine {
   Value zero;
   Value scale;
 
-  bool has_zero() const { return ops::as_literal(zero) != Number(0.0); }
+  bool has_zero() const { return ops::as_literal(zero) != Number(std::int64_t{0}); }
 };
 
 std::optional<Affine> as_affine(Value matrices, std::int64_t depth_axis, DType dtype) {
   const auto floats = ops::as_dequantized(matrices);
-  if (!floats) return std::nullopt;
+  // Scales are applied in f32.
+  if (!floats || (floats->scale && matrices.dtype() == DType::f64)) return std::nullopt;
   const auto zero = floats->zero_along(depth_axis, dtype);
   const auto scale = floats->scale_along(depth_axis);
   if (!zero || !scale) return std::nullopt;
@@ -63,21 +65,38 @@ std::optional<Affine> as_affine(Value matrices, std::int64_t depth_axis, DType d
 }
 
 /// The sums of bytes are exact in f32, at any depth that fits an engine.
-Value totals_of(Value codes, std::int64_t axis) {
-  return ops::cast(ops::reduce(Op::add, ops::cast(codes, DType::f32), {axis}, true), DType::f64);
+Value totals_of(Value codes, std::int64_t axis, DType dtype) {
+  return ops::cast(ops::reduce(Op::add, ops::cast(codes, DType::f32), {axis}, true), dtype);
 }
+
+Value times(Value x, Value scale) { return ops::as_literal(scale) == Number(1.0) ? x : x * scale; }
 
 // In both products, the totals of rows come first, so that the product's epilogue can read them.
 
-Value product_in_integers(const Affine& a, const Affine& b, const Target& target) {
-  const auto depth = static_cast<double>(b.codes.size(0).constant());
-  const Value of_rows = totals_of(a.codes, 1) + a.zero * -depth;
-  const Value of_columns = totals_of(b.codes, 0);
+Value product_in_integers(const Affine& a, const Affine& b, DType dtype, const Target& target) {
+  constexpr std::int64_t kDeepestInI32 = std::numeric_limits<std::int32_t>::max() / (255 * 255);
+  const std::int64_t depth = b.codes.size(0).constant();
+  // A zero point that is no code may be any number, whose share would overflow i32.
+  const bool fits =
+      !is_float(a.zero.dtype()) && !is_float(b.zero.dtype()) && depth <= kDeepestInI32;
+  const DType exact = fits ? DType::i32 : DType::f64;
+  const Value a_zero = ops::cast(a.zero, exact);
+  const Value of_rows = totals_of(a.codes, 1, exact) - a_zero * ops::like(a_zero, depth);
+  const Value of_columns = totals_of(b.codes, 0, exact);
   Value sums = ops::byte_matmul(a.codes, b.codes, target);
-  // A zero point in a tensor may be any number, whose share would overflow i32.
-  if (a.has_zero()) sums = ops::cast(sums, DType::f64) - a.zero * of_columns;
-  if (b.has_zero()) sums = ops::cast(sums, DType::f64) - b.zero * of_rows;
-  return ops::cast(sums, DType::f32) * b.scale * a.scale;
+  if (a.has_zero()) sums = ops::cast(sums, exact) - a_zero * of_columns;
+  if (b.has_zero()) sums = ops::cast(sums, exact) - ops::cast(b.zero, exact) * of_rows;
+  return times(times(ops::cast(sums, dtype), b.scale), a.scale);
+}
+
+/// The integers that f64 values were cast from, through any views.
+std::optional<Value> integers_behind(Value floats) {
+  if (floats.dtype() != DType::f64 || floats.node->operands.size() != 1) return std::nullopt;
+  const Value source = floats.node->operands[0];
+  if (floats.op() == Op::cast && source.dtype() == DType::i32) return source;
+  const auto integers =
+      floats.node->family() == Family::view ? integers_behind(source) : std::nullopt;
+  return integers ? std::optional(ops::seen_through({floats}, *integers)) : std::nullopt;
 }
 
 /// Only a widening is left between the bytes and the product, which a kernel does as it reads.
@@ -85,7 +104,7 @@ Value product_in_floats(Value a, const Affine& b) {
   const Value of_rows = ops::reduce(Op::add, a, {-1}, true);
   Value sums = a.graph().add(Op::matmul, {a, ops::cast(b.codes, DType::f32)});
   if (b.has_zero()) sums = sums - ops::cast(b.zero, DType::f32) * of_rows;
-  return sums * b.scale;
+  return times(sums, b.scale);
 }
 
 /// Whether rows are windows whose runs end within a lane's terms, so that they must be copied.
@@ -118,8 +137,10 @@ class ByteReaders {
   std::optional<Value> operator()(const Node& node, const std::vector<Value>& operands) const {
     if (node.op == Op::gather) return lookup(node, operands);
     if (node.op == Op::reduce) return sum_of_integers(node, operands[0]);
-    const bool is_product = node.op == Op::matmul && node.operands[1].dtype() == DType::f32 &&
-                            node.attributes.empty() && backend_of(target_).passes.packs_weights;
+    if (node.op == Op::cast && node.type().dtype == DType::i32) return integers_behind(operands[0]);
+    const bool is_product = node.op == Op::matmul && !is_half(node.operands[1].dtype()) &&
+                            is_float(node.operands[1].dtype()) && node.attributes.empty() &&
+                            backend_of(target_).passes.packs_weights;
     if (!is_product || !ops::as_dequantized(operands[1])) return std::nullopt;
     const bool has_weights = known_[base_of(node.operands[1]).id()] != BindingTime::at_call;
     const auto product = dequantized_product(operands[0], operands[1], has_weights);
@@ -176,10 +197,12 @@ class ByteReaders {
     }
     const auto b = as_affine(right, right.rank() - 2, DType::i8);
     if (!b) return std::nullopt;
+    const bool is_f64 = right.dtype() == DType::f64;
     if (right.rank() == 2 && suits_engine(left, matrix[0], matrix[1], has_weights)) {
       const Engine& engine = *int8_engine(target_);
-      const auto a = has_ragged_runs(left, engine) ? std::nullopt : as_affine(left, 1, engine.left);
-      if (a) return product_in_integers(*a, *b, target_);
+      const bool prefers_floats = !is_f64 && has_ragged_runs(left, engine);
+      const auto a = prefers_floats ? std::nullopt : as_affine(left, 1, engine.left);
+      if (a) return product_in_integers(*a, *b, right.dtype(), target_);
     }
     const bool has_faster_way =
         is_bf16 && faster_than_f32(target_, DType::bf16) != nullptr && has_many_rows(left, -2);
@@ -189,7 +212,7 @@ class ByteReaders {
     const bool may_be_small =
         ops::origin_dtype(ops::as_dequantized(right).value().codes) == DType::u8 &&
         (!zero || std::fabs(as_double(*zero)) > kNearMiddle);
-    if (!has_weights || has_faster_way || may_be_small) return std::nullopt;
+    if (!has_weights || is_f64 || has_faster_way || may_be_small) return std::nullopt;
     return product_in_floats(left, *b);
   }
 

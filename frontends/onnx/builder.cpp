@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/random.h"
 #include "compiler/ops/steps.h"
@@ -21,7 +22,7 @@ bool is_list(DType dtype, std::int64_t count) {
   return count <= 1 || (count <= kLongestList && (dtype == DType::i64 || dtype == DType::i32));
 }
 
-/// The bits of a narrow type's elements, as their values. Passes know nibbles by the mask.
+/// The bits of a narrow type's elements, as their values.
 Value widened_codes(Value bits, const ElementType& type, const Shape& shape) {
   const DType dtype = type.held_as.value();
   const auto with = [](ir::Op op, Value x, std::int64_t number) {
@@ -30,12 +31,10 @@ Value widened_codes(Value bits, const ElementType& type, const Shape& shape) {
   const std::int64_t mask = (std::int64_t{1} << type.bits) - 1;
   if (type.bits > 8) return with(ir::Op::bit_and, ops::cast(bits, dtype), mask);
   const std::int64_t middle = type.is_signed ? (mask + 1) / 2 : 0;
-  const Value places = ops::cast(ops::iota(bits.graph(), {8 / type.bits}, 0), DType::u8);
-  Value codes = ops::elementwise(ir::Op::shift_right, {ops::reshape(bits, {bits.size(0), 1}),
-                                                       with(ir::Op::mul, places, type.bits)});
-  if (type.is_signed) codes = with(ir::Op::bit_xor, codes, middle);
-  codes = ops::reshape(with(ir::Op::bit_and, codes, mask), {-1});
-  codes = ops::reshape(ops::slice(codes, 0, 0, element_count(shape)), shape);
+  // Flipping the top bit of each signed code adds `middle` to it.
+  if (type.is_signed) bits = with(ir::Op::bit_xor, bits, 0xFF / mask * middle);
+  const Value all = ops::fields_of(bits, type.bits);
+  const Value codes = ops::reshape(ops::slice(all, 0, 0, element_count(shape)), shape);
   return type.is_signed ? with(ir::Op::sub, ops::cast(codes, dtype), middle) : codes;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/check.h"
 
@@ -42,6 +43,10 @@ Value Call::operator[](int input) {
 
 Value Call::codes(int input) {
   return operand(input).narrow != nullptr ? operand(input).tensor : (*this)[input];
+}
+
+const ElementType* Call::widen(int input) {
+  return has(input) ? std::exchange(inputs_[input].narrow, nullptr) : nullptr;
 }
 
 std::optional<Value> Call::optional(int input) {

@@ -43,6 +43,8 @@ class Call {
   std::vector<Value> inputs(int first = 0);
   /// It may also be of a narrow type.
   Value codes(int input);
+  /// Lets an input of a narrow type pass for one of its wider dtype. Returns that type, or null.
+  const ElementType* widen(int input);
   /// It may also be a sequence.
   const Operand& operand(int input);
 
@@ -79,6 +81,15 @@ class Call {
   std::vector<bool> was_asked_;
   Scope& scope_;
 };
+
+/// For an operator that only moves the elements of its first input, which may then be narrow.
+template <Operands (*convert)(Call&)>
+Operands moving_codes(Call& call) {
+  const ElementType* narrow = call.widen(0);
+  Operands results = convert(call);
+  for (Operand& it : results) it.narrow = narrow;
+  return results;
+}
 
 /// Counted from 0. Throws UserError if a tensor of this rank has no such axis.
 std::int64_t axis_among(std::int64_t axis, std::int64_t rank);

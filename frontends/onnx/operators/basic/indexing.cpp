@@ -129,7 +129,7 @@ Operands one_hot(Call& call) {
 
 Operators indexing_operators() {
   return {
-      {"Gather", gather, "axis"},
+      {"Gather", moving_codes<gather>, "axis"},
       {"GatherElements", gather_elements, "axis"},
       {"GatherND", gather_nd, "batch_dims"},
       {"Scatter", scatter_elements, "axis"},

@@ -11,6 +11,12 @@ Shape spatial_shape(Value x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
+std::int64_t groups_of(const Call& call) {
+  const std::int64_t groups = call.integer("group", 1);
+  if (groups < 1) fail("it cannot have {} groups", groups);
+  return groups;
+}
+
 ops::Sliding stated_sliding(const Call& call, const Shape& window) {
   const auto list = [&](const char* name, std::size_t each, std::int64_t least) {
     Axes given = call.integers(name, Axes{});

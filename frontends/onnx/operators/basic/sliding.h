@@ -8,6 +8,8 @@ namespace tilestitch::onnx {
 /// The axes after the batch and the channels.
 Shape spatial_shape(Value x);
 
+std::int64_t groups_of(const Call& call);
+
 /// How the node's attributes have a window move, without the padding that `auto_pad` asks for.
 ops::Sliding stated_sliding(const Call& call, const Shape& window);
 

@@ -86,10 +86,10 @@ Operands unsqueeze(Call& call) {
 }
 
 Operands transpose(Call& call) {
-  const Value x = call.codes(0);
+  const Value x = call[0];
   Axes reversed = all_axes(x.rank());
   std::ranges::reverse(reversed);
-  return {{ops::permute(x, call.integers("perm", reversed)), call.operand(0).narrow}};
+  return {ops::permute(x, call.integers("perm", reversed))};
 }
 
 Operands expand(Call& call) {
@@ -220,16 +220,16 @@ Operands trilu(Call& call) {
 Operators view_operators() {
   return {
       {"Identity", identity},
-      {"Reshape", reshape, "allowzero"},
-      {"Flatten", flatten, "axis"},
-      {"Squeeze", squeeze, "axes"},
-      {"Unsqueeze", unsqueeze, "axes"},
-      {"Transpose", transpose, "perm"},
-      {"Expand", expand},
-      {"Tile", tile},
+      {"Reshape", moving_codes<reshape>, "allowzero"},
+      {"Flatten", moving_codes<flatten>, "axis"},
+      {"Squeeze", moving_codes<squeeze>, "axes"},
+      {"Unsqueeze", moving_codes<unsqueeze>, "axes"},
+      {"Transpose", moving_codes<transpose>, "perm"},
+      {"Expand", moving_codes<expand>},
+      {"Tile", moving_codes<tile>},
       {"Concat", concat, "axis"},
-      {"Split", split_into_outputs, "axis num_outputs split"},
-      {"Slice", slice, "axes ends starts"},
+      {"Split", moving_codes<split_into_outputs>, "axis num_outputs split"},
+      {"Slice", moving_codes<slice>, "axes ends starts"},
       {"Pad", pad, "mode pads value"},
       {"Trilu", trilu, "upper"},
   };

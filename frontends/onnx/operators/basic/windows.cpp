@@ -11,12 +11,6 @@
 namespace tilestitch::onnx {
 namespace {
 
-std::int64_t groups_of(const Call& call) {
-  const std::int64_t groups = call.integer("group", 1);
-  if (groups < 1) fail("it cannot have {} groups", groups);
-  return groups;
-}
-
 Operands convolution(Call& call) {
   const Value weight = call[1];
   const ops::Sliding sliding = sliding_over(call, call[0], spatial_shape(weight));
