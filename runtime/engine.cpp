@@ -26,6 +26,8 @@ const auto& all_engines() {
       {"Vnni", "engines/vnni", kCpu, "+avx512vnni", u8, i8, i32, 4, 8},
       {"Vnni", "engines/vnni", kCpu, "+avxvnni", u8, i8, i32, 4, 8},
       {"Dot", "engines/dot", kCpu, "+dotprod", i8, i8, i32, 4, 8},
+      {"Maddubs", "engines/maddubs", kCpu, "+avx512bw", u8, i8, i32, 4, 2.7, false, 1, true},
+      {"Maddubs", "engines/maddubs", kCpu, "+avx2", u8, i8, i32, 4, 4, false, 1, true},
       {"Madd", "engines/madd", kCpu, "+avx512bw", i16, i8, i32, 2, 2},
       {"Madd", "engines/madd", kCpu, "+avx2", i16, i8, i32, 2, 3},
       {"OnThreads", "matmul", kCuda, "", f32, f32, f32, 1, 64},
@@ -54,10 +56,12 @@ int Engine::panel_columns(const Target& target) const {
   return (has_tiles ? kTilesAcross : target.panel_vectors()) * target.lanes(bytes_of(accumulator));
 }
 
-std::vector<const Engine*> engines_for(const Target& target, DType left, DType right, int parts) {
+std::vector<const Engine*> engines_for(const Target& target, DType left, DType right, int parts,
+                                       bool has_small_weights) {
   std::vector<const Engine*> found;
   for (const Engine& it : all_engines()) {
-    if (it.backend == target.backend && it.takes(left, right) && it.parts == parts)
+    if (it.backend == target.backend && it.takes(left, right) && it.parts == parts &&
+        (has_small_weights || !it.needs_small_weights))
       found.push_back(&it);
   }
   const auto runs = [&](const Engine* it) { return it->runs_on(target); };
@@ -83,9 +87,11 @@ const Engine* float_engine(const Target& target, Precision precision) {
                                       : faster_than_f32(target, DType::bf16);
 }
 
-const Engine* int8_engine(const Target& target) {
+const Engine* int8_engine(const Target& target, bool has_small_weights) {
   for (const Engine& it : all_engines()) {
-    if (it.right == DType::i8 && it.runs_on(target)) return &it;
+    if (it.right == DType::i8 && it.runs_on(target) &&
+        (has_small_weights || !it.needs_small_weights))
+      return &it;
   }
   return nullptr;
 }

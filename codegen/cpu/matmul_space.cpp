@@ -130,8 +130,8 @@ std::vector<const Engine*> engines_of(const Problem& problem) {
                       : parts > 1 || anchor.format.code_bits != 0
                           ? left
                           : operand_dtype(problem.kernel(), 1);
-  std::vector<const Engine*> engines =
-      engines_for(problem.target, left, right, static_cast<int>(parts));
+  std::vector<const Engine*> engines = engines_for(
+      problem.target, left, right, static_cast<int>(parts), anchor.format.has_small_weights);
   if (parts > 1)
     std::ranges::copy(engines_for(problem.target, left, right), std::back_inserter(engines));
   if (is_half(left) && !anchor.windows)

@@ -48,6 +48,7 @@ std::string text_of(const Anchor& anchor) {
   if (anchor.is_packed()) text += fmt::format(" sequences={}", anchor.sequences);
   if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
   if (anchor.format.parts > 1) text += " split";
+  if (anchor.format.has_small_weights) text += " small";
   if (anchor.format.code_bits != 0) text += fmt::format(" code_bits={}", anchor.format.code_bits);
   if (anchor.is_routed()) text += fmt::format(" routed by {}", loops_text({anchor.route}));
   if (const auto& windows = anchor.windows) {

@@ -193,7 +193,7 @@ class Evaluation {
   /// The element in row `k` of the column that `index` is in, from a packed_matmul's panels.
   double from_panels(Sizes index, std::int64_t k) const {
     const ProductFormat format = node_.product_format();
-    const auto [terms, parts, has_nibbles, code_bits] = format;
+    const auto [terms, parts, has_nibbles, code_bits, has_small_weights] = format;
     const std::int64_t width = operands_[1].shape().back() / format.elements();
     const std::int64_t column = index.back() % width;
     index.insert(index.end() - 2, index.back() / width);

@@ -50,7 +50,7 @@ ProductFormat Node::product_format() const {
   if (!has_panels()) return {.parts = parts};
   const std::int64_t unless_given = operands[0].dtype() == DType::bf16 ? 2 : 1;
   return {has("terms") ? integer("terms") : unless_given, parts, operands[1].dtype() == DType::u8,
-          has("code_bits") ? integer("code_bits") : 0};
+          has("code_bits") ? integer("code_bits") : 0, has("small")};
 }
 
 Exchange Node::exchange() const {

@@ -68,6 +68,7 @@ struct ProductFormat {
   /// If it is not 0, panels hold groups of signed codes of this many bits, in words, and then the
   /// bits of an f32 scale and offset.
   std::int64_t code_bits = 0;
+  bool has_small_weights = false;  ///< Whether panels hold bytes from -64 to 64 only.
 
   /// Whether weights come in groups, which a kernel decodes.
   bool is_encoded() const { return has_nibbles || code_bits != 0; }

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/number.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/panels.h"
 #include "compiler/ops/reductions.h"
@@ -25,7 +26,7 @@ bool fits_an_engine(const Sym& depth, const Sym& columns) {
 }
 
 Value byte_matmul(Value left, Value right, const Target& target) {
-  const Engine& engine = *int8_engine(target);
+  const Engine& engine = *int8_engine(target, are_small_codes(right));
   const Sym padding = mod(-left.size(1), engine.terms);
   left = pad(left, {0, 0}, {0, padding}, 0.0);
   right = pad(right, {0, 0}, {padding, 0}, 0.0);

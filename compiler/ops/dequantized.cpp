@@ -9,6 +9,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/quantized.h"
 #include "compiler/ops/views.h"
+#include "runtime/engine.h"
 
 namespace tilestitch::ops {
 namespace {
@@ -45,9 +46,10 @@ bool is_padded(const Dequantized& floats) {
   return std::ranges::count(floats.views, Op::concat, &Value::op) > 0;
 }
 
-/// What moves a byte from the range of one dtype into that of the other.
-double shift_between(DType from, DType to) {
-  if (from == to || !is_byte(to)) return 0;
+/// What moves codes from the range of their dtype into that of another.
+double shift_between(Value codes, DType to) {
+  if (origin_dtype(codes) == to || !is_byte(to)) return 0;
+  if (to == DType::i8 && are_small_codes(as_bytes(codes))) return -kLargestSmallWeight;
   return to == DType::u8 ? kZeroPoint : -kZeroPoint;
 }
 
@@ -69,6 +71,26 @@ Value fields_of(Value bytes, std::int64_t bits) {
   shape.back() = shape.back() * (8 / bits);
   // Passes know nibbles by the mask.
   return reshape(with_number(Op::bit_and, shifted, (std::int64_t{1} << bits) - 1), shape);
+}
+
+std::pair<std::int64_t, std::int64_t> range_of_small_codes(DType bytes) {
+  const std::int64_t middle = bytes == DType::u8 ? kLargestSmallWeight : 0;
+  return {middle - kLargestSmallWeight, middle + kLargestSmallWeight};
+}
+
+Value as_small_codes(Value bytes) {
+  const auto [least, most] = range_of_small_codes(bytes.dtype());
+  return with_number(Op::min, with_number(Op::max, bytes, least), most);
+}
+
+bool are_small_codes(Value bytes) {
+  while (const auto shown = shown_by(bytes)) bytes = *shown;
+  const auto bounds = [](Value it, Op op, std::int64_t bound) {
+    return it.op() == op && as_literal(it.node->operands[1]) == Number(bound);
+  };
+  const auto [least, most] = range_of_small_codes(bytes.dtype());
+  return is_byte(bytes.dtype()) && bounds(bytes, Op::min, most) &&
+         bounds(bytes.node->operands[0], Op::max, least);
 }
 
 Value seen_through(const std::vector<Value>& views, Value x, std::optional<Value> fill) {
@@ -117,9 +139,13 @@ std::optional<Value> without_repeats(Value value, const Axes& axes) {
 
 Value Dequantized::codes_in(DType dtype) const {
   Value bytes = as_bytes(codes);
-  const double shift = shift_between(bytes.dtype(), dtype);
+  const double shift = shift_between(bytes, dtype);
   // This goes below the views, so that a product can read windows where they lie.
-  if (shift != 0) bytes = with_number(Op::bit_xor, cast(bytes, DType::u8), kZeroPoint);
+  if (shift == -kLargestSmallWeight) {
+    bytes = as_small_codes(cast(bytes - like(bytes, -shift), dtype));
+  } else if (shift != 0) {
+    bytes = with_number(Op::bit_xor, cast(bytes, DType::u8), kZeroPoint);
+  }
   bytes = cast(bytes, dtype);
   if (!is_padded(*this)) return seen_through(views, bytes);
   const auto code = zero_code(*this);
@@ -128,7 +154,7 @@ Value Dequantized::codes_in(DType dtype) const {
 }
 
 std::optional<Value> Dequantized::zero_along(std::int64_t axis, DType dtype) const {
-  const double shift = shift_between(origin_dtype(codes), dtype);
+  const double shift = shift_between(codes, dtype);
   if (const auto code = zero_code(*this)) return literal(codes.graph(), *code + shift, DType::i32);
   const auto found = parameter_along(*this, *zero, axis);
   if (!found) return std::nullopt;
@@ -176,14 +202,14 @@ std::optional<Dequantized> as_dequantized(Value value) {
 }
 
 bool is_decoded(Value value) {
-  constexpr std::array kSteps{Op::cast,    Op::add,     Op::sub,        Op::mul,
-                              Op::bit_and, Op::bit_xor, Op::shift_right};
+  constexpr std::array kSteps{Op::cast,    Op::add,         Op::sub, Op::mul, Op::bit_and,
+                              Op::bit_xor, Op::shift_right, Op::min, Op::max};
   const auto is_shared = [](Value it) { return it.op() == Op::broadcast; };
   bool computes = false;
   for (value = base_of(value); std::ranges::count(kSteps, value.op()) > 0;
        value = base_of(value.node->operands[0])) {
     if (!std::ranges::all_of(value.node->operands | std::views::drop(1), is_shared)) return false;
-    computes |= value.op() != Op::cast;
+    computes |= value.op() != Op::cast && value.op() != Op::min && value.op() != Op::max;
   }
   return computes && value.op() == Op::input && is_byte(value.dtype());
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "compiler/ops/sources.h"
@@ -13,6 +14,14 @@ inline bool is_byte(DType dtype) { return dtype == DType::u8 || dtype == DType::
 
 /// The codes of 2, 4 or 8 bits in each u8, the lowest first. The last axis grows to hold them.
 Value fields_of(Value bytes, std::int64_t bits);
+
+/// The least and the greatest of small codes, which keep to 7 bits. Some CPUs multiply those
+/// faster.
+std::pair<std::int64_t, std::int64_t> range_of_small_codes(DType bytes);
+/// Clamps bytes to that range. It is how a front end that has seen the weights tells the passes.
+Value as_small_codes(Value bytes);
+/// Whether that has made them, before any views and padding with zeros.
+bool are_small_codes(Value bytes);
 
 /// Applies these views to another value, the first one first. Those that pad do it with the one
 /// number in `fill`, or else with 0.

@@ -1,5 +1,6 @@
 #include "compiler/ops/panels.h"
 
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
@@ -28,13 +29,15 @@ Value multiply_panels(Value a, Value panels, const Sym& columns, const Engine& e
   shape.back() = columns;
   attributes["terms"] = Sym(engine.terms);
   if (engine.parts > 1) attributes["split"] = Sym(1);
+  if (engine.needs_small_weights) attributes["small"] = Sym(1);
   return a.graph().add(Op::packed_matmul, {a, panels}, attributes, {engine.accumulator, shape});
 }
 
 }  // namespace
 
 Value packed_matmul(Value a, Value b, const Target& target, int parts) {
-  const Engine& engine = *engines_for(target, a.dtype(), b.dtype(), parts).front();
+  const Engine& engine =
+      *engines_for(target, a.dtype(), b.dtype(), parts, are_small_codes(b)).front();
   Value panels = into_panels(b, engine.panel_columns(target), engine.terms);
   if (parts > 1) {
     const Value high = cast(panels, DType::bf16);

@@ -199,7 +199,7 @@ class ByteReaders {
     if (!b) return std::nullopt;
     const bool is_f64 = right.dtype() == DType::f64;
     if (right.rank() == 2 && suits_engine(left, matrix[0], matrix[1], has_weights)) {
-      const Engine& engine = *int8_engine(target_);
+      const Engine& engine = *int8_engine(target_, ops::are_small_codes(b->codes));
       const bool prefers_floats = !is_f64 && has_ragged_runs(left, engine);
       const auto a = prefers_floats ? std::nullopt : as_affine(left, 1, engine.left);
       if (a) return product_in_integers(*a, *b, right.dtype(), target_);

@@ -1,5 +1,5 @@
 // Products of 16-bit integers, two at a time, for x86 without VNNI. The instruction for bytes,
-// vpmaddubsw, would saturate.
+// vpmaddubsw, would saturate with weights of all 8 bits.
 #pragma once
 
 #include "kernels/cpu/pack.h"

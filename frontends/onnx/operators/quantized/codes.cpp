@@ -1,10 +1,11 @@
 #include "frontends/onnx/operators/quantized/codes.h"
 
 #include <algorithm>
-#include <cstring>
+#include <span>
 
 #include "base/check.h"
 #include "base/limits.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
@@ -14,6 +15,30 @@ namespace {
 
 bool is_one_number(Value parameter) { return element_count(parameter.shape()) == 1; }
 
+using Extremes = std::pair<std::int64_t, std::int64_t>;
+
+template <class Byte>
+Extremes extremes_of(const Tensor& data) {
+  const std::span all(static_cast<const Byte*>(data.raw_data()), data.numel());
+  Byte least = all.front();
+  Byte most = all.front();
+  for (const Byte it : all) {  // Unlike std::ranges::minmax(), this runs in vectors.
+    least = std::min(least, it);
+    most = std::max(most, it);
+  }
+  return {least, most};
+}
+
+std::optional<Extremes> range_of_stored_bytes(const Builder& builder, Value x) {
+  if (!ops::is_byte(x.dtype()) || x.op() != ir::Op::input || !x.node->has("weight") ||
+      !x.node->has("name"))
+    return std::nullopt;
+  const auto stored = builder.weights().find(x.node->get<std::string>("name"));
+  if (stored == builder.weights().end()) return std::nullopt;
+  return x.dtype() == DType::u8 ? extremes_of<std::uint8_t>(stored->second)
+                                : extremes_of<std::int8_t>(stored->second);
+}
+
 /// The number in every element, if the file tells that there is one.
 std::optional<Number> uniform_number(Builder& builder, Value x) {
   const Value base = base_of(x);
@@ -22,15 +47,18 @@ std::optional<Number> uniform_number(Builder& builder, Value x) {
         !numbers->empty() && std::ranges::count(*numbers, numbers->front()) == std::ssize(*numbers);
     return is_uniform ? std::optional(numbers->front()) : std::nullopt;
   }
-  if (base.op() != ir::Op::input || !base.node->has("weight") || !base.node->has("name"))
-    return std::nullopt;
-  const auto stored = builder.weights().find(base.node->get<std::string>("name"));
-  if (stored == builder.weights().end()) return std::nullopt;
-  const Tensor& data = stored->second;
-  const auto* first = static_cast<const char*>(data.raw_data());
-  const std::int64_t each = bytes_of(data.dtype());
-  if (std::memcmp(first, first + each, (data.numel() - 1) * each) != 0) return std::nullopt;
-  return read_element(first, data.dtype(), 0);
+  const auto range = range_of_stored_bytes(builder, base);
+  return range && range->first == range->second ? std::optional<Number>(range->first)
+                                                : std::nullopt;
+}
+
+/// The same codes. Passes are told if they are weights that keep to 7 bits.
+Value noting_if_small(Builder& builder, Value codes) {
+  const auto range =
+      codes.rank() < 2 ? std::nullopt : range_of_stored_bytes(builder, base_of(codes));
+  const auto [least, most] = ops::range_of_small_codes(codes.dtype());
+  return range && least <= range->first && range->second <= most ? ops::as_small_codes(codes)
+                                                                 : codes;
 }
 
 /// As a literal if it can be one, for then a product needs less work to apply it. None if it is 0.
@@ -95,7 +123,8 @@ Value along_axis_of(Builder& builder, Value x, std::int64_t axis, Value paramete
 
 Value centered(Builder& builder, Value codes, Value zero, DType dtype) {
   const auto offset = zero_as(builder, zero, dtype);
-  return offset ? ops::cast(codes, dtype) - *offset : ops::cast(codes, dtype);
+  const Value floats = ops::cast(noting_if_small(builder, codes), dtype);
+  return offset ? floats - *offset : floats;
 }
 
 Value nearest_codes(Builder& builder, Value steps, Value zero, const ElementType& type) {
