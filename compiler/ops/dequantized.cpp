@@ -19,7 +19,10 @@ bool is_roomy(DType dtype) { return bytes_of(dtype) >= bytes_of(DType::f32); }
 
 bool is_single(Value value) { return element_count(base_of(value).shape()) == 1; }
 
-bool is_blank(Value value) { return as_literal(value) == Number(0.0); }
+bool is_blank(Value value) {
+  const auto number = as_literal(value);
+  return number && as_double(*number) == 0;
+}
 
 /// What a view shows, or what a concat surrounds with zeros.
 std::optional<Value> shown_by(Value value) {
