@@ -6,6 +6,7 @@
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/operators/basic/agreement.h"
+#include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/quantized/codes.h"
 #include "frontends/onnx/operators/table.h"
 
@@ -82,8 +83,7 @@ Value table_of_blocks(Call& call) {
 Operands gather_of_blocks(Call& call) {
   const Value table = table_of_blocks(call);
   const std::int64_t axis = call.axis("gather_axis", table.rank(), 0);
-  if (!is_integer(call[1].dtype())) fail("the indices must be integers, not {}", call[1].type());
-  const Value indices = ops::cast(call[1], DType::i64);
+  const Value indices = integer_input(call, 1);
   const Value extent = ops::size_value(call.graph(), table.size(axis));
   const Value nearest = ops::clamp(indices, -extent, extent - ops::like(extent, 1.0));
   const Shape down = concatenated(indices.shape(), Shape(table.rank() - axis - 1, 1));
