@@ -218,6 +218,28 @@ def test_fused_layers(agrees):
     agrees(text, *calls, **weights, c=floats(24, seed=1))
 
 
+def test_a_quantized_encoder(agrees):
+    text = """g (int32[b,s] ids, int32[b,s] mask, uint8[b,s,16] x) => (e, y) {
+        e, lengths = com.microsoft.QEmbedLayerNormalization(ids, mask, table, table, table, g, g,
+            mask, fine, coarse, fine, coarse, fine, zero, zero, middle, zero, middle)
+        y = com.microsoft.QAttention<num_heads=2>(x, w, c, fine, scales, lengths, middle)
+    }"""
+    random = np.random.default_rng(0)
+
+    def codes(*shape):
+        return random.integers(0, 256, shape, np.uint8)
+
+    calls = [
+        (ints(np.arange(b * s).reshape(b, s)), left_padding(b, s), codes(b, s, 16))
+        for b, s in [(2, 19), (1, 3)]
+    ]
+    # With seven bits, ONNX Runtime's sums do not saturate on any CPU.
+    weights = {"w": codes(16, 48).view(np.int8) // 2, "table": codes(40, 16), "g": codes(16)}
+    scales = {"fine": np.float32(0.01), "coarse": np.float32(0.03), "scales": floats(48) / 100}
+    zeros = {"zero": np.uint8(3), "middle": np.uint8(120)}
+    agrees(text, *calls, **weights, **scales, **zeros, c=floats(48))
+
+
 def test_fused_products(agrees):
     text = """g (float[b,3,s,6] x, float[s,6] m) => (p, q, r, y, z) {
         p = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, x)

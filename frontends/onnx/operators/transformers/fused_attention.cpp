@@ -84,6 +84,15 @@ Operands projecting_attention(Call& call) {
   return self_attention(call, projected, call.optional(3), call.optional(4), call.optional(5));
 }
 
+Operands quantized_attention(Call& call) {
+  expect_rank(call[1], 2, 2);
+  const Operands factors{call[0],         call[1],         call[3], call[4],
+                         call.operand(6), call.operand(7), call[2]};
+  const Value projected =
+      result_of("com.microsoft.MatMulIntegerToFloat", Call(call.node(), factors, call.scope()));
+  return self_attention(call, projected, call.optional(5), call.optional(8), std::nullopt);
+}
+
 /// One of the parts that alternate within each head of [batch, length, heads, parts, width].
 Value interleaved_part(Call& call, Value x, std::int64_t part, std::int64_t parts) {
   const Sym heads = count_in(call, "num_heads");
@@ -139,6 +148,8 @@ Operators fused_attention_operators() {
       {"com.microsoft.Attention", projecting_attention,
        "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
        "rotary_embedding_dim scale unidirectional"},
+      {"com.microsoft.QAttention", quantized_attention,
+       "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
       {"com.microsoft.MultiHeadAttention", multi_head_attention,
        "mask_filter_value num_heads scale unidirectional"},
   };
