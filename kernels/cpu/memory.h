@@ -123,6 +123,8 @@ __attribute__((noinline)) void copy_lanes(T* to, const T* from, const Mask& mask
 
 template <class T, class Lanes>
 TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
+  // On a page that is not mapped, even an idle masked load takes hundreds of cycles.
+  if (__is_same(Lanes, GuardedLanes) && !any(lanes.mask())) return 0;
 #if TS_NATIVE_LANES
   if constexpr (!Lanes::kAll && sizeof(T) == 4) {
     return reinterpret<T>(load_masked(reinterpret_cast<const f32*>(from), lanes.mask()));

@@ -109,9 +109,12 @@ TS_INLINE Mask lanes_within(i64 first, i64 extent) {
   return (lane_numbers<i32>() >= clamped(-first)) & (lane_numbers<i32>() < clamped(extent - first));
 }
 
+/// For a part of a concat. Where none of them is active, the address may be far from any memory.
+struct GuardedLanes : SomeLanes {};
+
 template <class Lanes>
-TS_INLINE SomeLanes guarded(Lanes lanes, Mask guard) {
-  return {lanes.mask() & guard};
+TS_INLINE GuardedLanes guarded(Lanes lanes, Mask guard) {
+  return {{lanes.mask() & guard}};
 }
 
 }  // namespace ts
