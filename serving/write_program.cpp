@@ -157,6 +157,8 @@ void expect_place_of_its_own(const std::filesystem::path& source,
       }
     }
   }
+  if (destination.extension() == ".onnx")
+    fail("'{}' would be a saved program, so its name should end in .tsg", destination.string());
   // Writing would say so too, but only after all the work.
   if (std::error_code unknown; !is_directory(absolute(destination, unknown).parent_path(), unknown))
     fail("cannot write '{}': there is no such folder", destination.string());

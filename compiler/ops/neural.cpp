@@ -54,6 +54,30 @@ Value silu(Value x) {
   return precisely(x, [](Value v) { return v / (unary(Op::exp, -v) + 1.0); });
 }
 
+Value swish(Value x, double alpha) {
+  return alpha == 1 ? silu(x) : precisely(x, [&](Value v) { return v * sigmoid(v * alpha); });
+}
+
+Value leaky_relu(Value x, double slope) { return where(less(x, like(x, 0.0)), x * slope, x); }
+
+Value thresholded_relu(Value x, double threshold) {
+  return where(less(like(x, threshold), x), x, like(x, 0.0));
+}
+
+Value elu(Value x, double alpha) {
+  return precisely(
+      x, [&](Value v) { return where(less(v, like(v, 0.0)), unary(Op::expm1, v) * alpha, v); });
+}
+
+Value softsign(Value x) {
+  return precisely(x, [](Value v) { return v / (unary(Op::abs, v) + 1.0); });
+}
+
+Value hard_sigmoid(Value x, double slope, double offset) {
+  return precisely(x,
+                   [&](Value v) { return clamp(v * slope + offset, like(v, 0.0), like(v, 1.0)); });
+}
+
 Value gelu(Value x, bool tanh_approximation) {
   return precisely(x, [&](Value v) {
     const Value half = v * 0.5;

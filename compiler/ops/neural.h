@@ -10,6 +10,15 @@ namespace tilestitch::ops {
 Value relu(Value x);
 Value sigmoid(Value x);
 Value silu(Value x);
+/// x * sigmoid(alpha * x)
+Value swish(Value x, double alpha);
+Value leaky_relu(Value x, double slope);
+/// x where it exceeds the threshold, and 0 elsewhere.
+Value thresholded_relu(Value x, double threshold);
+Value elu(Value x, double alpha);
+Value softsign(Value x);
+/// slope * x + offset, kept from 0 to 1.
+Value hard_sigmoid(Value x, double slope, double offset);
 Value gelu(Value x, bool tanh_approximation);
 /// log(1 + exp(beta * x)) / beta, or x itself where beta * x exceeds the threshold.
 Value softplus(Value x, double beta, double threshold);

@@ -120,14 +120,12 @@ Value convolution_in_phases(Value x, Value weight, const Axes& steps, std::int64
   const Sym inputs = floor_div(weight.size(0), groups);
   const Sym outputs = weight.size(1);
   Shape taps;
-  Shape missing{0, 0};
   Shape in_phases{groups, inputs, outputs};
   Sliding plain{Axes(axes, 1), {}, {}, Axes(axes, 1)};
   Axes tap_axes;
   Axes order{0};
   for (std::int64_t i = 0; i < axes; ++i) {
-    taps.push_back(ceil_div(weight.size(2 + i), steps[i]));
-    missing.push_back(taps[i] * steps[i] - weight.size(2 + i));
+    taps.push_back(floor_div(weight.size(2 + i), steps[i]));
     in_phases.insert(in_phases.end(), {taps[i], steps[i]});
     plain.before.push_back(taps[i] - 1);
     tap_axes.push_back(3 + 2 * i);
@@ -137,10 +135,9 @@ Value convolution_in_phases(Value x, Value weight, const Axes& steps, std::int64
   // The outputs go last among the channels, so that with channels last the phases are neighbours.
   order.insert(order.end(), {2, 1});
   order.insert(order.end(), tap_axes.begin(), tap_axes.end());
-  const Value padded = reshape(pad(weight, Shape(weight.rank(), 0), missing, 0.0), in_phases);
   const Sym channels = groups * element_count(to_shape(steps)) * outputs;
-  const Value filters =
-      reshape(permute(flip(padded, tap_axes), order), concatenated({channels, inputs}, taps));
+  const Value filters = reshape(permute(flip(reshape(weight, in_phases), tap_axes), order),
+                                concatenated({channels, inputs}, taps));
   const Value phases = convolution(x, filters, std::nullopt, plain.over(x, taps), groups);
 
   Shape apart = concatenated(concatenated({x.size(0), groups}, to_shape(steps)), {outputs});
@@ -225,7 +222,11 @@ Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
   const Sym channels = weight.size(1) * groups;
   const Value wide = widen(x);
   Value result;
-  if (element_count(to_shape(sliding.dilation)) == 1 && mod(weight.size(0), groups) == 0) {
+  // Taps of zero could even out the phases of other windows, but would make NaN of an infinity.
+  bool has_even_phases = mod(weight.size(0), groups) == 0;
+  for (std::size_t i = 0; i < window.size(); ++i)
+    has_even_phases &= sliding.dilation[i] == 1 && mod(window[i], sliding.steps[i]) == 0;
+  if (has_even_phases) {
     result = convolution_in_phases(wide, widen(weight), sliding.steps, groups);
     Shape before{0, 0};
     Shape after{0, 0};

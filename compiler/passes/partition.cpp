@@ -31,9 +31,13 @@ std::multimap<int, const Node*> by_level(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     int level = awaits(*node) ? highest : last_collective;
     for (const Value& operand : node->operands) level = std::max(level, level_of[operand.id()]);
-    node->for_each_size([&](const Sym& size) {
+    const auto wait_for_checks = [&](const Sym& size) {
       if (graph.depends_on_data(size)) level = std::max(level, fence);
-    });
+    };
+    node->for_each_size(wait_for_checks);
+    // A view of constant sizes may reach beyond an operand whose size was measured.
+    if (node->family() == Family::view)
+      std::ranges::for_each(node->operands[0].shape(), wait_for_checks);
     if (node->op == Op::update) {
       level = std::numeric_limits<int>::max();
     } else if (node->is_step()) {

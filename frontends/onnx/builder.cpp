@@ -253,7 +253,9 @@ void Builder::pin_sources_of(Value value) {
     if (!is_used[argument.id()]) continue;
     const auto& name = argument.node->get<std::string>("name");
     const Sym count = element_count(argument.shape());
-    if ((count.is_constant() || assumptions_.follows_call()) && typical(count) > kLongestList)
+    constexpr std::int64_t kMostScales = 8;  // More floats are data, which differs at each call.
+    const std::int64_t most = is_float(argument.dtype()) ? kMostScales : kLongestList;
+    if ((count.is_constant() || assumptions_.follows_call()) && typical(count) > most)
       fail("what decides its shape depends on the data in '{}'", name);
     if (!assumptions_.follows_call())
       fail<NeedsCall>("the value of the input '{}' decides the graph", name);

@@ -92,6 +92,7 @@ class Builder {
   const Elements& elements(Value value);
   Shape measured(Value value, const std::function<Sym(Value)>& measure_one);
   Value seed();
+  void check(const Guard& guard, const std::string& message);
   Sym common_size(const Sym& a, const Sym& b);
   bool is_only_for_body(const Guard& equality) const;
   void expect_sizes_of_arguments(const Sym& size);

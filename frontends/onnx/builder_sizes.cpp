@@ -57,6 +57,12 @@ bool Builder::is_only_for_body(const Guard& equality) const {
          (provably_at_most(0, difference) || provably_at_most(difference, 0));
 }
 
+void Builder::check(const Guard& guard, const std::string& message) {
+  if (std::ranges::count(checked_, guard) > 0) return;
+  checked_.push_back(guard);
+  ops::check(ops::guard_value(graph_, guard), message);
+}
+
 Sym Builder::equate(const Sym& a, const Sym& b) {
   const Guard guard = Guard::equal(a, b);
   if (const auto outcome = guard.proven()) {
@@ -64,12 +70,9 @@ Sym Builder::equate(const Sym& a, const Sym& b) {
   } else if (!graph_.depends_on_data(guard.difference) && !is_only_for_body(guard)) {
     assumptions_.equate(a, b);
     adopt_typical_sizes();
-  } else if (std::ranges::count(checked_, guard) == 0) {
-    checked_.push_back(guard);
-    ops::check(
-        ops::guard_value(graph_, guard),
-        fmt::format("the sizes {} and {}{} differ", a, b,
-                    graph_.depends_on_data(guard.difference) ? ", which depend on data," : ""));
+  } else {
+    check(guard, fmt::format("the sizes {} and {}{} differ", a, b,
+                             graph_.depends_on_data(a - b) ? ", which depend on data," : ""));
   }
   return simpler(a, b);
 }
@@ -89,6 +92,13 @@ Value Builder::with_shape(Value x, const Shape& shape) {
 Sym Builder::common_size(const Sym& a, const Sym& b) {
   if (a == 1 || a == b) return b;
   if (b == 1) return a;
+  if (graph_.depends_on_data(a) != graph_.depends_on_data(b)) {
+    const auto [measured, given] = graph_.depends_on_data(a) ? std::pair(a, b) : std::pair(b, a);
+    if (decide(Guard::equal(given, 1))) return measured;
+    check(Guard::equal((measured - 1) * (measured - given), 0),
+          fmt::format("a size that depends on data is neither 1 nor {}", given));
+    return given;
+  }
   if (assumptions_.follows_call() && !graph_.depends_on_data(a - b) && typical(a) != typical(b)) {
     if (typical(a) == 1) return equate(a, 1), b;
     if (typical(b) == 1) return equate(b, 1), a;
@@ -112,9 +122,14 @@ std::vector<Value> Builder::reconciled(std::vector<Value> values, std::int64_t b
     for (std::int64_t i = but; i < it.rank(); ++i) {
       const Sym size = it.size(-1 - i);
       if (size == 1) continue;
-      const bool repeats = !graph_.depends_on_data(size - common[i]) && typical(size) == 1 &&
-                           typical(common[i]) != 1 &&
-                           !is_only_for_body(Guard::equal(size, common[i]));
+      if (graph_.depends_on_data(size) && !graph_.depends_on_data(common[i])) {
+        it = ops::slice(it, -1 - i, 0, common[i], min(max(size - 1, 0), 1));  // A 1 repeats.
+        continue;
+      }
+      const bool is_one = !graph_.depends_on_data(size) && typical(size) == 1;
+      const bool repeats =
+          is_one && (graph_.depends_on_data(common[i]) ||
+                     (typical(common[i]) != 1 && !is_only_for_body(Guard::equal(size, common[i]))));
       it = ops::slice(it, -1 - i, 0, repeats ? 1 : common[i]);
     }
   }

@@ -18,29 +18,50 @@ using Replacement = std::optional<Value>;
 
 Value first_operand(Value value) { return value.node->operands[0]; }
 
-/// x in f32. What an operator has only just rounded to 16 bits is taken as it was before.
-Value unrounded(Value x) {
+/// What x was in f32, if an operator has only just rounded it to 16 bits.
+std::optional<Value> before_rounding(Value x) {
   std::vector<Value> views;
   Value source = x;
   for (; source.node->family() == ir::Family::view; source = first_operand(source))
     views.insert(views.begin(), source);
   const ir::OriginRef& origin = source.node->origin;
   const bool was_asked_for = origin && origin->op.starts_with("Cast");
-  if (source.op() == Op::cast && first_operand(source).dtype() == DType::f32 && !was_asked_for)
-    return ops::seen_through(views, first_operand(source));
-  const auto number = ops::as_literal(x);
-  return number ? ops::expand(ops::literal(x.graph(), *number, DType::f32), x.shape())
-                : ops::cast(x, DType::f32);
+  if (source.op() != Op::cast || first_operand(source).dtype() != DType::f32 || was_asked_for)
+    return std::nullopt;
+  return ops::seen_through(views, first_operand(source));
 }
 
 /// A model that was converted to 16 bits computes in f32 between its casts, as on other runtimes.
+/// Operators that only move elements follow, or equal elements would come to differ.
 Replacement without_rounding(const Node& node, std::vector<Value> operands) {
+  const bool moves = node.op == Op::concat || node.op == Op::gather || node.op == Op::scatter;
+  if (node.family() != ir::Family::elementwise && !moves) return std::nullopt;
   const DType dtype = node.type().dtype;
-  if (node.family() != ir::Family::elementwise || !is_half(operands.back().dtype()))
-    return std::nullopt;
-  if (node.op == Op::cast) return dtype == DType::f32 ? unrounded(operands[0]) : Replacement();
-  for (Value& it : operands) it = is_half(it.dtype()) ? unrounded(it) : it;
-  return ops::cast(operands[0].graph().add(node.op, operands), dtype);
+  bool gains = false;
+  for (Value& it : operands) {
+    if (!is_half(it.dtype())) continue;
+    const auto wide = before_rounding(it);
+    const auto number = ops::as_literal(it);
+    gains |= wide || (!moves && node.op != Op::cast);
+    it = number ? ops::expand(ops::literal(it.graph(), *number, DType::f32), it.shape())
+                : wide.value_or(ops::widen(it));
+  }
+  if (!gains) return std::nullopt;
+  return ops::cast(node.op == Op::cast
+                       ? operands[0]
+                       : operands[0].graph().add(node.op, operands, node.attributes),
+                   dtype);
+}
+
+/// Whether it comes from that operator, through views and arithmetic with others.
+bool stems_from(Value value, Op op) {
+  constexpr int kMostSteps = 4;
+  for (int step = 0; step < kMostSteps; ++step) {
+    value = base_of(value);
+    if (value.node->family() != ir::Family::elementwise) break;
+    value = first_operand(value);
+  }
+  return base_of(value).op() == op;
 }
 
 /// Exporters spell GELU and the norms with divisions, which take several times as long.
@@ -52,8 +73,8 @@ Replacement without_division(const Node& node, const std::vector<Value>& operand
   }
   if (node.op != Op::div || operands[1].op() != Op::broadcast) return std::nullopt;
   const Value root = first_operand(operands[1]);
-  return base_of(root).op() == Op::sqrt ? operands[0] * (ops::like(root, 1.0) / root)
-                                        : Replacement();
+  if (base_of(root).op() != Op::sqrt || !stems_from(root, Op::reduce)) return std::nullopt;
+  return operands[0] * (ops::like(root, 1.0) / root);
 }
 
 /// PyTorch's attention gives zeros to a query that sees no key. Its exporter spells that as the
@@ -93,7 +114,8 @@ Replacement with_one_mask(const Node& node, const std::vector<Value>& operands) 
   if (node.op != Op::softmax || operands[0].op() != Op::add) return std::nullopt;
   const Value mask = operands[0].node->operands[1];
   const auto biased = as_biased(first_operand(operands[0]));
-  if (!biased || mask.op() != Op::broadcast || node.value().rank() < 3) return std::nullopt;
+  if (!biased || mask.op() != Op::broadcast || !stems_from(biased->first, Op::matmul))
+    return std::nullopt;
   return mask.graph().add(node.op, {biased->first + (biased->second + mask)}, node.attributes);
 }
 
@@ -108,14 +130,7 @@ Replacement without_idiom(const Node& node, const std::vector<Value>& operands) 
 
 ir::Graph rewrite_idioms(const ir::Graph& imported) {
   ir::Graph graph = ir::remove_dead_code(imported);
-  // Each pass copies the graph, so it runs only where it has work.
-  const auto has = [&](const auto& test) { return contains(graph, test); };
-  if (has([](const Node& it) { return it.op == Op::cond || it.op == Op::while_loop; })) {
-    ir::Rewriter rewriter(graph);
-    for (const auto& node : graph.nodes()) rewriter.clone_with_bodies(*node, rewrite_idioms);
-    graph = rewriter.finish();
-  }
-  if (has([](const Node& it) { return !it.is_step() && is_half(it.type().dtype); }))
+  if (contains(graph, [](const Node& it) { return !it.is_step() && is_half(it.type().dtype); }))
     graph = ir::rewrite(graph, without_rounding);
   return ir::remove_dead_code(ir::rewrite(graph, without_idiom));
 }

@@ -51,7 +51,7 @@ std::int64_t guessed_size(const std::vector<Dimension>& shape, std::size_t axis,
   const bool is_image = shape.size() >= 4;
   if (axis > 0) return is_image ? 128 << rung : 128 << 3 * rung;
   const bool is_only_one = count_dynamic(shape) == 1;
-  return is_image ? 1 : is_only_one && shape.size() <= 2 ? 32 : 2;
+  return is_only_one && shape.size() <= 2 ? 32 : 2;  // With 1, Squeeze would take the batch away.
 }
 
 void expect_as_declared(const PortDef& port, const Tensor& given) {

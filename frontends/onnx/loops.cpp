@@ -38,17 +38,39 @@ ir::Body body_over(Builder& outer, const Values& operands,
   for (const Value& it : operands) inputs.push_back(ops::input_for(graph, it));
   graph.origin = outer.graph().origin;
   graph.outputs = compute(graph, inputs);
-  return std::make_shared<const ir::Graph>(
-      ir::check_all_sizes(rewrite_idioms(graph)));
+  return std::make_shared<const ir::Graph>(ir::check_all_sizes(rewrite_idioms(graph)));
 }
 
-void expect_known_outside(Value result, Builder& outer) {
-  for (const Sym& size : result.shape()) {
-    size.for_each_atom([&](const Atom& it) {
-      if (it.is_variable() && !outer.graph().symbols.contains(it.name))
-        fail("a size of a body's result depends on data within that body");
-    });
+bool is_known_to(Builder& outer, const Sym& size) {
+  bool is_known = true;
+  size.for_each_atom([&](const Atom& it) {
+    is_known &= !it.is_variable() || outer.graph().symbols.contains(it.name);
+  });
+  return is_known;
+}
+
+Shape all_sizes_of(const Values& values) {
+  Shape sizes;
+  for (const Value& it : values) sizes = concatenated(std::move(sizes), it.shape());
+  return sizes;
+}
+
+/// One size for each pair that the branches give. A size that is measured within a branch cannot
+/// leave it, so `rehearse` then runs the branch once for its sizes alone.
+Shape sizes_after_branch(Builder& builder, Value condition, const Shape& ones, Shape others,
+                         const std::function<Values()>& rehearse) {
+  std::optional<Sym> is_chosen;
+  Values rehearsed;
+  for (std::size_t i = 0; i < ones.size(); ++i) {
+    if (!is_known_to(builder, ones[i]) || !is_known_to(builder, others[i])) {
+      if (rehearsed.empty()) rehearsed = rehearse();
+      others[i] = builder.measure(rehearsed[i], kTypicalCount);
+    } else if (ones[i] != others[i]) {
+      if (!is_chosen) is_chosen = builder.measure(condition, 1);
+      others[i] += *is_chosen * (ones[i] - others[i]);
+    }
   }
+  return others;
 }
 
 /// Has the body return what it was given again, in sizes that are spelled the same.
@@ -106,8 +128,8 @@ Outcome run_loop(Builder& outer, Builder& step, Value most, const Values& carrie
     for (std::size_t i = 0; i < stacks.size(); ++i) {
       const Value stack = in[first_stack + i];
       const Value place = may_stop(step) ? at_most_last(in[0], stack) : in[0];
-      next.push_back(ops::index_put(stack, {place},
-                                    out[1 + carried.size() + i], std::nullopt, false));
+      next.push_back(
+          ops::index_put(stack, {place}, out[1 + carried.size() + i], std::nullopt, false));
     }
     return next;
   };
@@ -128,36 +150,38 @@ Values choose_branch(Builder& builder, Value condition, const Branch& chosen,
   const Values& others = second.graph().outputs = otherwise(second);
   if (ones.size() != others.size()) fail("its branches differ in the number of their results");
 
-  condition = ops::truth_of(condition);
-  std::optional<Sym> is_chosen;
-  std::vector<Shape> shapes;
   for (std::size_t i = 0; i < ones.size(); ++i) {
     if (ones[i].dtype() != others[i].dtype() || ones[i].rank() != others[i].rank())
       fail("one branch gives {}, and the other {}", ones[i].type(), others[i].type());
-    for (const Value& it : {ones[i], others[i]}) expect_known_outside(it, builder);
-  }
-  for (std::size_t i = 0; i < ones.size(); ++i) {
-    Shape& shape = shapes.emplace_back(others[i].shape());
-    if (shape == ones[i].shape()) continue;
-    if (!is_chosen) is_chosen = builder.measure(condition, 1);
-    for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis)
-      shape[axis] += *is_chosen * (ones[i].size(axis) - shape[axis]);
   }
 
+  condition = ops::truth_of(condition);
   const Values operands = joined(first.captured(), second.captured());
-  const auto body_of = [&](Builder& branch, std::size_t first_operand) {
-    return body_over(builder, operands, [&](ir::Graph& body, const Values& in) {
-      Values out = ir::inline_body(branch.graph(), body,
-                                   part_of(in, first_operand, branch.captured().size()));
-      for (std::size_t i = 0; i < out.size(); ++i) {
-        for (std::int64_t axis = 0; axis < out[i].rank(); ++axis)
-          out[i] = ops::slice(out[i], axis, 0, shapes[i][axis]);
-      }
-      return out;
-    });
+  const auto run_branch = [&](const std::function<Values(Values)>& finish) {
+    const auto body_of = [&](Builder& branch, std::size_t first_operand) {
+      return body_over(builder, operands, [&](ir::Graph& body, const Values& in) {
+        const Values captured = part_of(in, first_operand, branch.captured().size());
+        return finish(ir::inline_body(branch.graph(), body, captured));
+      });
+    };
+    return ops::cond(condition, body_of(first, 0), body_of(second, first.captured().size()),
+                     operands);
   };
-  return ops::cond(condition, body_of(first, 0), body_of(second, first.captured().size()),
-                   operands);
+  const Shape sizes =
+      sizes_after_branch(builder, condition, all_sizes_of(ones), all_sizes_of(others), [&] {
+        return run_branch([](const Values& results) {
+          Values found;
+          for (const Sym& it : all_sizes_of(results))
+            found.push_back(ops::size_value(results[0].graph(), it));
+          return found;
+        });
+      });
+  return run_branch([&](Values results) {
+    for (auto size = sizes.begin(); Value& it : results) {
+      for (std::int64_t axis = 0; axis < it.rank(); ++axis) it = ops::slice(it, axis, 0, *size++);
+    }
+    return results;
+  });
 }
 
 Iteration repeat(Builder& builder, Value most, const Values& carried, const LoopBody& body) {
@@ -168,7 +192,10 @@ Iteration repeat(Builder& builder, Value most, const Values& carried, const Loop
   for (const Value& it : carried) given.push_back(step.argument(it.type()));
   auto [next, rows, continues] = body(step, number, given);
   close_cycle(step, given, next);
-  for (const Value& row : rows) expect_known_outside(row, builder);
+  for (const Value& row : rows) {
+    if (!is_known_to(builder, element_count(row.shape())))
+      fail("the size of a row that it stacks depends on data within its body");
+  }
   const Value goes_on = continues ? step.folded(ops::truth_of(*continues))
                                   : ops::literal(step.graph(), 1.0, DType::boolean);
   step.graph().outputs = joined(joined({goes_on}, next), rows);

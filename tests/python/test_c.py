@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import torch
 from manual import BUILD, ROOT, blocks
+from onnx_models import model_of, saved
 
 import tilestitch
 
@@ -50,9 +51,9 @@ def library(prefix):
     return path
 
 
-def check_example(*command, **variables):
+def check_example(*command, model=MODEL, **variables):
     scores = np.array([[1, 2, 3, 4], [0, 0, 0, 0], [-1, 5, 0.5, 2]])
-    lines = must(*command, MODEL, *map(str, scores.flat), **variables).splitlines()
+    lines = must(*command, model, *map(str, scores.flat), **variables).splitlines()
     assert lines[:2] == ["scores[rows, 4]", "chances[rows, 4]"]
     chances = np.exp(scores) / np.exp(scores).sum(1, keepdims=True)
     np.testing.assert_allclose(np.array(lines[2:], float), chances.ravel(), atol=1e-6)
@@ -102,6 +103,16 @@ def test_the_manuals_example_builds_with_pkg_config(library, tmp_path):
 
 def test_the_example_in_lua_runs(library):
     check_example("luajit", ROOT / "examples/run_program.lua", LD_LIBRARY_PATH=library.parent)
+
+
+def test_an_onnx_file_runs_from_another_language(library, tmp_path):
+    model = model_of("m (float[rows, 4] scores) => (chances) { chances = Softmax(scores) }")
+    check_example(
+        "luajit",
+        ROOT / "examples/run_program.lua",
+        model=saved(model, tmp_path),
+        LD_LIBRARY_PATH=library.parent,
+    )
 
 
 def test_the_wheel_brings_dlpacks_header():

@@ -303,3 +303,30 @@ def test_precision_reaches_the_weights_in_a_body(tmp_path):
     _, keys = tilestitch.load(path, tune="off", precision="int8")(*inputs)
     _, right = reference(path, *inputs)
     assert 1e-4 < np.abs(keys - right).max() / np.abs(right[3:]).max() < 0.05
+
+
+def test_a_loop_without_a_first_condition_obeys_its_bodys(tmp_path):
+    model = model_of(
+        """m (float x) => (y) {
+            y = Loop("", "", x) <body = b (int64 i, bool go, float a) => (bool more, float twice) {
+                twice = Add(a, a)
+                more = Less(twice, limit)
+            }>
+        }""",
+        limit=np.float32(10),
+    )
+    check(model, tmp_path, [np.array(1, "f4")], [np.array(30, "f4")])
+
+
+def test_a_branch_may_measure_the_size_of_its_result(tmp_path):
+    model = model_of(
+        """m (float[n] x, bool c) => (y) {
+            y = If(c) <
+                then_branch = t () => (u) { above = Greater(x, zero) u = Compress(x, above) },
+                else_branch = e () => (v) { v = Neg(x) }
+            >
+        }""",
+        zero=np.float32(0),
+    )
+    calls = [(x, np.array(c)) for x in (floats(400), -np.ones(3, "f4")) for c in (True, False)]
+    assert "measured" in check(model, tmp_path, *calls).outputs["y"]

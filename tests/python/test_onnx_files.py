@@ -65,6 +65,7 @@ def test_convert_writes_a_saved_program():
     assert Path("model.tsg").read_text().startswith("tilestitch graph 1\n")
     assert_same(tilestitch.load("model.tsg")(X), tilestitch.load("model.onnx")(X), tolerance=0)
     assert "which is the original" in command("convert model.onnx model.onnx", 1)
+    assert "should end in .tsg" in command("convert model.onnx other.onnx", 1)
     assert "is a saved program already" in command("convert model.tsg other.tsg", 1)
 
 

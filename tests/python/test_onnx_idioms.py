@@ -106,7 +106,8 @@ def test_a_cast_to_16_bits_that_the_file_asks_for_still_rounds(tmp_path):
     ("attributes", "weight"),
     [
         ("strides=[4], pads=[2, 2]", (16, 24, 8)),
-        ("strides=[3], output_padding=[2], group=2", (16, 4, 2)),
+        ("strides=[3], output_padding=[2], group=2", (16, 4, 6)),
+        ("strides=[2, 1], pads=[1, 0, 0, 2]", (16, 16, 4, 3)),
         ("strides=[2, 2], pads=[1, 0, 1, 2], output_padding=[1, 1]", (16, 16, 3, 5)),
         ("strides=[2, 1], dilations=[1, 2], group=16", (16, 1, 4, 2)),
     ],
@@ -115,4 +116,24 @@ def test_transposed_convolutions(attributes, weight, tmp_path):
     places = len(weight) - 2
     text = f"m (float[b, 16{', ?' * places}] x) => (y) {{ y = ConvTranspose<{attributes}>(x, w) }}"
     calls = [[floats(2, 16, *[n] * places)] for n in (1, 7)]
+    calls[1][0].flat[3] = np.inf
     check(model_of(text, w=floats(*weight)), tmp_path, *calls)
+
+
+def test_equal_16_bit_elements_stay_equal_wherever_they_are_moved(tmp_path):
+    text = """m (float16[1, 1, 9, 9] x) => (y) {
+        heat = Sigmoid(x)
+        peaks = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(heat)
+        y = Equal(peaks, heat)
+    }"""
+    check(model_of(text), tmp_path, [floats(1, 1, 9, 9, dtype=np.float16)])
+
+
+def test_a_division_outside_a_norm_stays_exact(tmp_path):
+    text = "m (float[n] x, float[1] s) => (y) { root = Sqrt(s) y = Div(x, root) }"
+    check(
+        model_of(text),
+        tmp_path,
+        [41 * np.arange(9, dtype="f4"), np.array([1681], "f4")],
+        tolerance=0,
+    )

@@ -180,3 +180,21 @@ def test_an_axis_that_is_computed_from_data_is_refused(tmp_path):
     )
     with pytest.raises(tilestitch.UserError, match=r"ReduceSum.*depends on the data in 'x'"):
         tilestitch.load(saved(model, tmp_path))
+
+
+def test_a_measured_size_broadcasts_with_a_given_one(tmp_path):
+    model = model_of("m (float[n, 3] x, int64[2] shape) => (y) { y = Expand(x, shape) }")
+    calls = [(floats(n, 3), ints(*shape)) for n, shape in [(4, (4, 1)), (4, (1, 3)), (1, (5, 3))]]
+    with pytest.raises(tilestitch.UserError, match="neither 1 nor n"):
+        check(model, tmp_path, *calls)(floats(4, 3), ints(2, 3))
+
+
+def test_no_kernel_reads_a_measured_tensor_before_its_size_is_checked(tmp_path):
+    model = model_of(
+        """m (float[n] x) => (y) {
+            found = NonZero(x) picked = Gather(x, found) y = MatMul(picked, w)
+        }""",
+        w=floats(3, 2),
+    )
+    with pytest.raises(tilestitch.UserError, match="depend on data, differ"):
+        check(model, tmp_path, [floats(3)])(floats(2))

@@ -20,12 +20,10 @@ Value where_negative(Value x, Value then, Value otherwise) {
   return ops::where(ops::less(x, like(x, 0.0)), then, otherwise);
 }
 
-Value within_zero_and_one(Value x) { return ops::clamp(x, like(x, 0.0), like(x, 1.0)); }
-
 Value relu(Call& /*call*/, Value x) { return ops::relu(x); }
 Value sigmoid(Call& /*call*/, Value x) { return ops::sigmoid(x); }
-Value softsign(Call& /*call*/, Value x) { return x / (ops::unary(Op::abs, x) + 1.0); }
-Value hard_swish(Call& /*call*/, Value x) { return x * within_zero_and_one(x * (1.0 / 6) + 0.5); }
+Value softsign(Call& /*call*/, Value x) { return ops::softsign(x); }
+Value hard_swish(Call& /*call*/, Value x) { return x * ops::hard_sigmoid(x, 1.0 / 6, 0.5); }
 
 Value softplus(Call& /*call*/, Value x) {
   constexpr double kLinearFrom = 40;  // Even in f64, the rest is then rounded away.
@@ -38,10 +36,7 @@ Value gelu(Call& call, Value x) {
   return ops::gelu(x, call.choice("approximate", {"none", "tanh"}) == "tanh");
 }
 
-Value swish(Call& call, Value x) {
-  const double alpha = call.real("alpha", 1);
-  return alpha == 1 ? ops::silu(x) : x * ops::sigmoid(x * alpha);
-}
+Value swish(Call& call, Value x) { return ops::swish(x, call.real("alpha", 1)); }
 
 /// The second input times an activation of the first.
 template <Value (*gate)(Call&, Value)>
@@ -49,7 +44,7 @@ Value gated(Call& call, Value x) {
   return gate(call, x) * ops::widen(call.builder().with_shape(call[1], x.shape()));
 }
 
-Value leaky_relu(Call& call, Value x) { return where_negative(x, x * call.real("alpha", 0.01), x); }
+Value leaky_relu(Call& call, Value x) { return ops::leaky_relu(x, call.real("alpha", 0.01)); }
 
 Value parametric_relu(Call& call, Value x) {
   const std::vector<Value> both = call.builder().reconciled({x, ops::widen(call[1])});
@@ -57,16 +52,14 @@ Value parametric_relu(Call& call, Value x) {
 }
 
 Value thresholded_relu(Call& call, Value x) {
-  return ops::where(ops::less(like(x, call.real("alpha", 1)), x), x, like(x, 0.0));
+  return ops::thresholded_relu(x, call.real("alpha", 1));
 }
 
-Value elu(Call& call, Value x) {
-  return where_negative(x, ops::unary(Op::expm1, x) * call.real("alpha", 1), x);
-}
+Value elu(Call& call, Value x) { return ops::elu(x, call.real("alpha", 1)); }
 
 Value selu(Call& call, Value x) {
-  const Value below = ops::unary(Op::expm1, x) * call.real("alpha", 1.6732632423543772);
-  return where_negative(x, below, x) * call.real("gamma", 1.0507009873554805);
+  return ops::elu(x, call.real("alpha", 1.6732632423543772)) *
+         call.real("gamma", 1.0507009873554805);
 }
 
 Value celu(Call& call, Value x) {
@@ -75,7 +68,7 @@ Value celu(Call& call, Value x) {
 }
 
 Value hard_sigmoid(Call& call, Value x) {
-  return within_zero_and_one(x * call.real("alpha", 0.2) + call.real("beta", 0.5));
+  return ops::hard_sigmoid(x, call.real("alpha", 0.2), call.real("beta", 0.5));
 }
 
 Value shrink(Call& call, Value x) {

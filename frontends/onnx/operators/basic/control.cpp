@@ -19,7 +19,7 @@ std::vector<Value> tensors_in(const Operands& operands, std::size_t first, std::
 }
 
 /// A step cannot hold sequences, or values that change their shapes. Then the way that it takes
-/// must be known while importing. If it is not, the first error is the one that helps.
+/// must be known while importing.
 template <class AsStep, class SpelledOut>
 Operands as_step_or_else(const AsStep& as_step, const SpelledOut& spelled_out) {
   try {
@@ -31,8 +31,9 @@ Operands as_step_or_else(const AsStep& as_step, const SpelledOut& spelled_out) {
       return spelled_out();
     } catch (const NeedsCall&) {
       throw;
-    } catch (const UserError&) {
-      throw UserError(first);
+    } catch (const UserError& second) {
+      if (std::string_view(first.what()) == second.what()) throw;
+      fail("{}; nor can it be decided when compiling: {}", first.what(), second.what());
     }
   }
 }
@@ -75,7 +76,8 @@ Operands number_and_condition(const GraphDef& body, Value number) {
   return inputs;
 }
 
-/// Without a condition to start with, the one that the body returns means nothing.
+/// The body's condition counts even without one to start with. ONNX's table says otherwise, but
+/// runtimes and exporters agree.
 Operands loop_as_step(Call& call, Value most) {
   const std::vector<Value> carried = call.inputs(2);
   const auto advance = [&](Builder& body, Value number, const std::vector<Value>& given) {
@@ -83,8 +85,7 @@ Operands loop_as_step(Call& call, Value most) {
     inputs.insert(inputs.end(), given.begin(), given.end());
     const Operands out = call.scope().run_within(call.body("body"), inputs, body);
     return Iteration{tensors_in(out, 1, 1 + given.size()),
-                     tensors_in(out, 1 + given.size(), out.size()),
-                     call.has(1) ? std::optional(out.at(0).plain()) : std::nullopt};
+                     tensors_in(out, 1 + given.size(), out.size()), out.at(0).plain()};
   };
   if (call.has(1)) most = ops::where(ops::truth_of(call[1]), most, ops::like(most, 0.0));
   return results_of(repeat(call.builder(), most, carried, advance));
@@ -92,12 +93,12 @@ Operands loop_as_step(Call& call, Value most) {
 
 Operands loop_unrolled(Call& call, Value most) {
   Builder& builder = call.builder();
-  Operands state;  // The condition, and then what is carried.
-  for (int i = 1; i < call.input_count(); ++i) state.push_back(call.operand(i));
+  // The condition, and then what is carried.
+  Operands state{call.optional(1).value_or(ops::literal(call.graph(), 1.0, DType::boolean))};
+  for (int i = 2; i < call.input_count(); ++i) state.push_back(call.operand(i));
   std::vector<std::vector<Value>> rows;
   const std::int64_t count = builder.integers(most).at(0);
-  for (std::int64_t i = 0; i < count && (!call.has(1) || builder.decide(state.at(0).plain()));
-       ++i) {
+  for (std::int64_t i = 0; i < count && builder.decide(state[0].plain()); ++i) {
     limits::kUnrolled.expect(i + 1);
     Operands inputs = number_and_condition(call.body("body"), ops::size_value(call.graph(), i));
     for (std::size_t j = 1; j < state.size(); ++j) inputs.push_back(state[j]);
@@ -106,7 +107,7 @@ Operands loop_unrolled(Call& call, Value most) {
     rows.resize(out.size() - state.size());
     for (std::size_t j = 0; j < rows.size(); ++j) rows[j].push_back(out[state.size() + j].plain());
   }
-  if (!state.empty()) state.erase(state.begin());
+  state.erase(state.begin());
   for (const std::vector<Value>& it : rows) state.emplace_back(stack(builder, it, 0));
   return state;
 }

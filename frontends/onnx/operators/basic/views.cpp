@@ -95,14 +95,7 @@ Operands transpose(Call& call) {
 Operands expand(Call& call) {
   Builder& builder = call.builder();
   const Value x = call[0];
-  Shape shape = builder.shape_in(call[1]);
-  for (std::int64_t i = 1; i <= std::min(x.rank(), std::ssize(shape)); ++i) {
-    // A measured size may be a 1 that leaves the axis as it is.
-    Sym& size = shape.end()[-i];
-    if (!call.graph().depends_on_data(size) || x.size(-i) == 1 || x.size(-i) == size) continue;
-    builder.equate((size - 1) * (size - x.size(-i)), 0);
-    size = x.size(-i);
-  }
+  const Shape shape = builder.shape_in(call[1]);
   const std::vector<Value> both = builder.reconciled({x, ops::expand(ops::like(x, 0.0), shape)});
   return {ops::expand(both[0], ops::common_shape("Expand", both))};
 }

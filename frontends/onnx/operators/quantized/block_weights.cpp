@@ -19,13 +19,6 @@ std::int64_t bits_of_codes(const Call& call) {
   return bits;
 }
 
-std::int64_t positive_count(const Call& call, const char* name,
-                            std::optional<std::int64_t> otherwise = {}) {
-  const std::int64_t count = call.integer(name, otherwise);
-  if (count < 1 || count > limits::kElements.most) fail("its {} cannot be {}", name, count);
-  return count;
-}
-
 /// The codes of this shape that an input holds. Each row starts with a new byte.
 Value packed_rows(Call& call, int input, const Shape& shape) {
   if (call[input].dtype() != DType::u8)
@@ -47,9 +40,9 @@ Value packed_zeros(Call& call, int input, const Shape& shape) {
 Operands matmul_of_blocks(Call& call) {
   Builder& builder = call.builder();
   if (call.flag("weight_prepacked")) fail("its weights were packed for another runtime's GPU");
-  const std::int64_t depth = positive_count(call, "K");
-  const std::int64_t length = positive_count(call, "block_size");
-  const Shape grid{positive_count(call, "N"), ceil_div(depth, length)};
+  const std::int64_t depth = positive_attribute(call, "K");
+  const std::int64_t length = positive_attribute(call, "block_size");
+  const Shape grid{positive_attribute(call, "N"), ceil_div(depth, length)};
   const Shape whole{grid[0], grid[1] * length};
   const Value zeros = call.has(3) && is_float(call[3].dtype()) ? builder.reshape(call[3], grid)
                                                                : packed_zeros(call, 3, grid);
@@ -73,7 +66,7 @@ Value table_of_blocks(Call& call) {
     codes = packed_rows(call, 0, shape);
   }
   return Blocks(call.builder(), shape, call.axis("quantize_axis", codes.rank(), 1),
-                positive_count(call, "block_size", 128))
+                positive_attribute(call, "block_size", 128))
       .dequantized(
           codes, scales,
           type.is_narrow() ? zero_in(call, 3, type) : packed_zeros(call, 3, scales.shape()));

@@ -9,6 +9,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "frontends/onnx/operators/checks.h"
 
 namespace tilestitch::onnx {
 namespace {
@@ -94,11 +95,7 @@ Value bytes_in(Call& call, int input) {
   return call[input];
 }
 
-Value scale_in(Call& call, int input) {
-  if (!is_float(call[input].dtype()))
-    fail("its input {} must have floats, not {}", input, call[input].type());
-  return ops::cast(call[input], DType::f32);
-}
+Value scale_in(Call& call, int input) { return ops::cast(float_input(call, input), DType::f32); }
 
 Value zero_in(Call& call, int input, const ElementType& type) {
   if (!call.has(input)) return ops::literal(call.graph(), 0.0, type.held_as.value());

@@ -27,7 +27,7 @@ Operands of_two_inputs(Call& call) {
 Value qlinear_sigmoid(Call& /*call*/, Value x) { return ops::sigmoid(x); }
 
 Value qlinear_leaky_relu(Call& call, Value x) {
-  return ops::where(ops::less(x, ops::like(x, 0.0)), x * call.real("alpha", 0.01), x);
+  return ops::leaky_relu(x, call.real("alpha", 0.01));
 }
 
 Value qlinear_softmax(Call& call, Value x) {

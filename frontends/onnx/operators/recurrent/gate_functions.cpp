@@ -11,10 +11,7 @@ namespace tilestitch::onnx {
 namespace {
 
 using ir::Op;
-using ops::less;
-using ops::like;
 using ops::unary;
-using ops::where;
 
 struct Formula {
   std::string_view name;
@@ -28,26 +25,16 @@ constexpr std::array kFormulas{
     Formula{"Relu", [](Value x, double, double) { return ops::relu(x); }},
     Formula{"Tanh", [](Value x, double, double) { return unary(Op::tanh, x); }},
     Formula{"Sigmoid", [](Value x, double, double) { return ops::sigmoid(x); }},
-    Formula{"Softsign", [](Value x, double, double) { return x / (unary(Op::abs, x) + 1.0); }},
+    Formula{"Softsign", [](Value x, double, double) { return ops::softsign(x); }},
     Formula{"Softplus", [](Value x, double, double) { return ops::softplus(x, 1, 40); }},
     Formula{"Affine", [](Value x, double a, double b) { return x * a + b; }, 1, 0},
     Formula{"ScaledTanh", [](Value x, double a, double b) { return unary(Op::tanh, x * b) * a; }, 1,
             1},
-    Formula{"LeakyRelu",
-            [](Value x, double a, double) { return where(less(x, like(x, 0.0)), x * a, x); }, 0.01},
+    Formula{"LeakyRelu", [](Value x, double a, double) { return ops::leaky_relu(x, a); }, 0.01},
     Formula{"ThresholdedRelu",
-            [](Value x, double a, double) { return where(less(like(x, a), x), x, like(x, 0.0)); },
-            1},
-    Formula{"Elu",
-            [](Value x, double a, double) {
-              return where(less(x, like(x, 0.0)), unary(Op::expm1, x) * a, x);
-            },
-            1},
-    Formula{"HardSigmoid",
-            [](Value x, double a, double b) {
-              return ops::clamp(x * a + b, like(x, 0.0), like(x, 1.0));
-            },
-            0.2, 0.5},
+            [](Value x, double a, double) { return ops::thresholded_relu(x, a); }, 1},
+    Formula{"Elu", [](Value x, double a, double) { return ops::elu(x, a); }, 1},
+    Formula{"HardSigmoid", ops::hard_sigmoid, 0.2, 0.5},
 };
 
 /// Exporters differ in their capitals.

@@ -9,6 +9,7 @@
 #include "compiler/ops/steps.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/loops.h"
+#include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/recurrent/gate_functions.h"
 #include "frontends/onnx/operators/table.h"
 
@@ -151,13 +152,10 @@ class Recurrence {
   Value in_layout(Value x) const { return is_batch_first_ ? ops::transpose(x, 0, 1) : x; }
 
   Value checked_lengths() {
-    if (!is_integer(call_[kLengths].dtype()))
-      fail("the lengths must be integers, not {}", call_[kLengths].type());
-    const Value lengths = ops::cast(builder_.with_shape(call_[kLengths], {x_.size(1)}), DType::i64);
+    const Value lengths = builder_.with_shape(integer_input(call_, kLengths), {x_.size(1)});
     const Value fits = ops::less(ops::like(lengths, -1.0), lengths) &
                        ops::less(lengths, ops::size_value(call_.graph(), x_.size(0) + 1));
-    ops::check(ops::reduce(Op::bit_and, fits, {0}, false),
-               "an entry of sequence_lens is negative, or longer than the input");
+    require(call_, fits, "an entry of sequence_lens is negative, or longer than the input");
     return ops::reshape(lengths, {x_.size(1), 1});
   }
 

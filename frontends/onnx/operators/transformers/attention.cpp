@@ -18,9 +18,9 @@ namespace {
 Value with_heads(Call& call, int input, std::string_view attribute) {
   const Value x = call[input];
   expect_rank(x, 3, 4);
-  if (x.rank() == 3) return split_heads(call.builder(), x, count_in(call, attribute));
+  if (x.rank() == 3) return split_heads(call.builder(), x, positive_attribute(call, attribute));
   if (call.integer(attribute, 0) == 0) return x;
-  return call.builder().with_size(x, 1, count_in(call, attribute));
+  return call.builder().with_size(x, 1, positive_attribute(call, attribute));
 }
 
 /// The softmax is never in less than f32, even if the node would allow that.
@@ -110,7 +110,7 @@ Operands flex_attention(Call& call) {
 Operands rotation_of(Call& call, Value x, Value cosines, Value sines) {
   expect_rank(cosines, 3, 3);
   const bool turns_all = call.integer("rotary_embedding_dim", 0) == 0;
-  const Sym turned = turns_all ? x.size(3) : count_in(call, "rotary_embedding_dim");
+  const Sym turned = turns_all ? x.size(3) : positive_attribute(call, "rotary_embedding_dim");
   if (Guard::equal(2 * cosines.size(2), turned).proven() == false)
     fail("{} cosines cannot rotate {} elements of each head", cosines.size(2), turned);
   call.builder().equate(2 * cosines.size(2), turned);

@@ -33,8 +33,8 @@ enum CachedInput : std::uint8_t {
 
 std::vector<Value> new_heads(Call& call) {
   Builder& builder = call.builder();
-  const Sym heads = count_in(call, "num_heads");
-  const Sym shared = count_in(call, "kv_num_heads");
+  const Sym heads = positive_attribute(call, "num_heads");
+  const Sym shared = positive_attribute(call, "kv_num_heads");
   if (!call.has(kKey) && !call.has(kValue)) {
     return parts_along(builder, split_heads(builder, call[kQuery], heads + 2 * shared), 1,
                        {heads, shared, shared});

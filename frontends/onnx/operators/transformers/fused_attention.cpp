@@ -5,6 +5,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/operators/basic/agreement.h"
+#include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/table.h"
 #include "frontends/onnx/operators/transformers/attending.h"
 #include "frontends/onnx/operators/transformers/heads.h"
@@ -58,7 +59,7 @@ Operands self_attention(Call& call, Value projected, std::optional<Value> mask,
   std::vector<Value> parts = parts_along(
       builder, projected, -1,
       stated.empty() ? Shape(3, width_of_parts(builder, projected, 3)) : to_shape(stated));
-  for (Value& it : parts) it = split_heads(builder, it, count_in(call, "num_heads"));
+  for (Value& it : parts) it = split_heads(builder, it, positive_attribute(call, "num_heads"));
   if (past) {
     expect_rank(*past, 5, 5);
     const std::vector<Value> halves = parts_along(builder, *past, 0, {1, 1});
@@ -95,7 +96,7 @@ Operands quantized_attention(Call& call) {
 
 /// One of the parts that alternate within each head of [batch, length, heads, parts, width].
 Value interleaved_part(Call& call, Value x, std::int64_t part, std::int64_t parts) {
-  const Sym heads = count_in(call, "num_heads");
+  const Sym heads = positive_attribute(call, "num_heads");
   x = call.builder().with_shape(x, {x.size(0), x.size(1), heads, parts, x.size(4)});
   return ops::reshape(ops::slice(x, 3, part, 1), {x.size(0), x.size(1), heads * x.size(4)});
 }
@@ -105,7 +106,7 @@ Value interleaved_part(Call& call, Value x, std::int64_t part, std::int64_t part
 std::array<Value, 3> queries_keys_and_values(Call& call) {
   Builder& builder = call.builder();
   const int given = call[0].rank() == 5 ? 0 : call[1].rank() == 5 ? 1 : 3;
-  const Sym heads = count_in(call, "num_heads");
+  const Sym heads = positive_attribute(call, "num_heads");
   std::array<Value, 3> parts;
   Shape widths;
   for (int i = 0; i < 3; ++i) {
@@ -127,6 +128,10 @@ Operands multi_head_attention(Call& call) {
   auto [query, key, value] = queries_keys_and_values(call);
   // A single query sees all keys, even if more than one is new.
   Sym start = key.size(2) == query.size(2) ? 0 : max(2 - query.size(2), 0) * key.size(2);
+  if (call.flag("unidirectional")) {
+    require(call, Guard::equal((query.size(2) - 1) * (query.size(2) - key.size(2)), 0),
+            "unidirectional attention needs one query, or as many as there are new keys");
+  }
   if (call.has(6) || call.has(7)) {
     key = after_past(call.builder(), call[6], key);
     value = after_past(call.builder(), call[7], value);

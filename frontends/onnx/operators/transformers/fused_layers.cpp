@@ -98,9 +98,10 @@ Operands fused_group_norm(Call& call) {
                            : channels_last(call[3]);
     sum = with_residual(builder, sum, call.optional(4), skip);
   }
-  Value output = ops::group_norm(ops::permute(sum, {0, 3, 1, 2}), count_in(call, "groups"), call[1],
-                                 call[2], call.real("epsilon", 1e-5))
-                     .output;
+  Value output =
+      ops::group_norm(ops::permute(sum, {0, 3, 1, 2}), positive_attribute(call, "groups"), call[1],
+                      call[2], call.real("epsilon", 1e-5))
+          .output;
   if (call.integer("activation") != 0) {
     if (call.integer("activation") != 1) fail("its activation must be 0, or 1 for SiLU");
     output = ops::silu(output);
@@ -114,11 +115,7 @@ Operands biased_gelu(Call& call) {
   return {ops::cast(ops::gelu(x, tanh_approximation), call[0].dtype())};
 }
 
-Operands quick_gelu(Call& call) {
-  const Value x = ops::widen(call[0]);
-  const double alpha = call.real("alpha", 1.702);
-  return {ops::cast(alpha == 1 ? ops::silu(x) : x * ops::sigmoid(x * alpha), call[0].dtype())};
-}
+Operands quick_gelu(Call& call) { return {ops::swish(call[0], call.real("alpha", 1.702))}; }
 
 Operands bias_split_gelu(Call& call) {
   const Value x = with_bias(call.builder(), ops::widen(call[0]), call[1]);

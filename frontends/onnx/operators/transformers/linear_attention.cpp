@@ -28,7 +28,7 @@ Operands causal_convolution(Call& call) {
   if (taps == 0) fail("its kernel is empty");
   const Value x = call.builder().with_size(call[0], 1, channels);
   const Value weight = call.builder().with_size(call[1], 1, 1);
-  const Sym dilation = call.has("dilation") ? count_in(call, "dilation") : 1;
+  const Sym dilation = call.has("dilation") ? positive_attribute(call, "dilation") : 1;
   const Sym history = (taps - 1) * dilation;
   const Sym& length = x.size(2);
   const Value all = ops::concat({state_or_zeros(call, 3, {x.size(0), channels, history}), x}, 2);
@@ -74,12 +74,12 @@ Recurrence recurrence_of(Call& call) {
     const Value x = split_heads(builder, ops::cast(call[input], DType::f32), heads);
     return builder.with_shape(x, {call[0].size(0), heads, call[0].size(1), x.size(3)});
   };
-  const std::int64_t query_heads = count_in(call, "q_num_heads");
-  const std::int64_t key_heads = count_in(call, "kv_num_heads");
+  const std::int64_t query_heads = positive_attribute(call, "q_num_heads");
+  const std::int64_t key_heads = positive_attribute(call, "kv_num_heads");
   const bool has_own_heads = call.integer("v_num_heads", 0) != 0;
   if (has_own_heads && query_heads != key_heads)
     fail("with v_num_heads, queries and keys must have as many heads");
-  const std::int64_t heads = has_own_heads ? count_in(call, "v_num_heads") : key_heads;
+  const std::int64_t heads = has_own_heads ? positive_attribute(call, "v_num_heads") : key_heads;
   const Value queries = apart(0, query_heads);
   const Sym& width = queries.size(3);
   const auto scale = nonzero_scale(call);

@@ -1,21 +1,11 @@
 #include "frontends/onnx/operators/transformers/operands.h"
 
-#include "base/limits.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/operators/table.h"
 
 namespace tilestitch::onnx {
-
-std::int64_t count_in(const Call& call, std::string_view attribute) {
-  const std::int64_t count = call.integer(attribute);
-  if (count < 1 || count > limits::kListed.most) {
-    fail("the attribute '{}' is {}, but must be from 1 to {}", attribute, count,
-         limits::kListed.most);
-  }
-  return count;
-}
 
 void expect_default(const Call& call, std::string_view attribute, std::int64_t value) {
   if (const std::int64_t given = call.integer(attribute, value); given != value)

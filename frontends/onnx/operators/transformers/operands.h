@@ -1,12 +1,9 @@
 #pragma once
 
-#include "frontends/onnx/call.h"
+#include "frontends/onnx/operators/checks.h"
 
 // What the operators of transformers ask of their attributes and inputs.
 namespace tilestitch::onnx {
-
-/// A required attribute, which must be positive and of a plausible size.
-std::int64_t count_in(const Call& call, std::string_view attribute);
 
 /// For an attribute that files spell out, but whose other values are not supported.
 void expect_default(const Call& call, std::string_view attribute, std::int64_t value);
