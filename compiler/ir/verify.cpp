@@ -19,20 +19,6 @@ void expect_only(const Names& known, const Sym& size) {
   });
 }
 
-/// Symbols count at their typical values. An empty axis counts as 1, since it still has a stride.
-void expect_within_limits(const Node& node) {
-  const auto typical = [&](const Sym& size) {
-    return std::fabs(static_cast<double>(size.evaluate(node.graph->symbols)));
-  };
-  for (const Type& type : node.results) {
-    limits::kRank.expect(std::ssize(type.shape));
-    double elements = 1;
-    for (const Sym& size : type.shape) elements *= std::max(typical(size), 1.0);
-    if (elements > static_cast<double>(limits::kElements.most))
-      fail("{} of {}: {}", node.op, type, limits::kElements.refusal());
-  }
-}
-
 void verify_alone(const Node& node) {
   if (infer_results(node) != node.results) fail("{}: its results have other types", node.op);
   // Kernels trust its table of sequences, which is safe only if a pass has made that.
@@ -72,6 +58,20 @@ void verify(const Graph& graph, Names known, int nesting) {
 }
 
 }  // namespace
+
+// An empty axis counts as 1, since it still has a stride.
+void expect_within_limits(const Node& node) {
+  const auto typical = [&](const Sym& size) {
+    return std::fabs(static_cast<double>(size.evaluate(node.graph->symbols)));
+  };
+  for (const Type& type : node.results) {
+    limits::kRank.expect(std::ssize(type.shape));
+    double elements = 1;
+    for (const Sym& size : type.shape) elements *= std::max(typical(size), 1.0);
+    if (elements > static_cast<double>(limits::kElements.most))
+      fail("{} of {}: {}", node.op, type, limits::kElements.refusal());
+  }
+}
 
 void verify(const Graph& graph) {
   Names given;

@@ -118,7 +118,7 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
 Value convolution_in_phases(Value x, Value weight, const Axes& steps, std::int64_t groups) {
   const auto axes = std::ssize(steps);
   const Sym inputs = floor_div(weight.size(0), groups);
-  const Sym outputs = weight.size(1);
+  const Sym& outputs = weight.size(1);
   Shape taps;
   Shape in_phases{groups, inputs, outputs};
   Sliding plain{Axes(axes, 1), {}, {}, Axes(axes, 1)};

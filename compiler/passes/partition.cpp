@@ -17,6 +17,15 @@ bool communicates(const Node& node) {
 
 bool awaits(const Node& node) { return node.op == Op::wait || node.has("awaits"); }
 
+bool uses_measured_size(const Node& node) {
+  bool uses = false;
+  const auto note = [&](const Sym& size) { uses |= node.graph->depends_on_data(size); };
+  node.for_each_size(note);
+  // A view of constant sizes may reach beyond an operand whose size was measured.
+  if (node.family() == Family::view) std::ranges::for_each(node.operands[0].shape(), note);
+  return uses;
+}
+
 /// Subgraphs have the even levels, and the runs of steps between them the odd ones.
 /// A node takes the lowest level at which its operands are ready. But nothing moves
 /// ahead of a collective, and no wait for one moves ahead of anything: the work between them hides
@@ -31,13 +40,7 @@ std::multimap<int, const Node*> by_level(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     int level = awaits(*node) ? highest : last_collective;
     for (const Value& operand : node->operands) level = std::max(level, level_of[operand.id()]);
-    const auto wait_for_checks = [&](const Sym& size) {
-      if (graph.depends_on_data(size)) level = std::max(level, fence);
-    };
-    node->for_each_size(wait_for_checks);
-    // A view of constant sizes may reach beyond an operand whose size was measured.
-    if (node->family() == Family::view)
-      std::ranges::for_each(node->operands[0].shape(), wait_for_checks);
+    if (uses_measured_size(*node)) level = std::max(level, fence);
     if (node->op == Op::update) {
       level = std::numeric_limits<int>::max();
     } else if (node->is_step()) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "compiler/ir/verify.h"
 #include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/random.h"
@@ -48,7 +49,9 @@ Builder::Builder(Builder* outer) : assumptions_(outer->assumptions_), outer_(out
 Value Builder::argument(const ir::Type& type, const std::string& name) {
   ir::Attributes attributes{{"strides", contiguous_strides(type.shape)}};
   if (!name.empty()) attributes["name"] = name;
-  return arguments_.emplace_back(graph_.add(ir::Op::input, {}, attributes, type));
+  const Value input = graph_.add(ir::Op::input, {}, attributes, type);
+  ir::expect_within_limits(*input.node);
+  return arguments_.emplace_back(input);
 }
 
 Value Builder::stored(const StoredTensor& tensor, const std::string& name) {

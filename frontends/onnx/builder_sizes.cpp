@@ -9,7 +9,7 @@
 namespace tilestitch::onnx {
 namespace {
 
-const Sym& simpler(const Sym& a, const Sym& b) {
+Sym simpler(const Sym& a, const Sym& b) {
   const auto atoms_in = [](const Sym& size) {
     int atoms = 0;
     size.for_each_atom([&](const Atom& /*atom*/) { ++atoms; });

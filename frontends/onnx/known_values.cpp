@@ -1,7 +1,6 @@
 #include "frontends/onnx/known_values.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "compiler/interpreter/interpreter.h"
 #include "compiler/ir/view_index.h"
@@ -99,33 +98,38 @@ std::optional<Element> KnownValues::element_of(const ir::Node& node, const Shape
     for (const Value& it : operands) terms.push_back(at(it, index));
     return apply_to_sizes(node.op, terms, dtype);
   }
+  if (node.op == ir::Op::gather) return gathered(node, index);
+  if (node.op == ir::Op::reduce && element_count(node.type().shape) == 1) return total_of(node);
+  if (node.op != ir::Op::concat) return std::nullopt;
+  const std::int64_t axis = node.integer("axis");
   Shape source = index;
-  if (node.op == ir::Op::concat) {
-    const std::int64_t axis = node.integer("axis");
-    for (const Value& part : operands) {
-      if (source[axis].constant() < part.size(axis).constant()) return at(part, source);
-      source[axis] += -part.size(axis);
-    }
-  } else if (node.op == ir::Op::gather) {
-    source.clear();
-    for (std::int64_t axis = 0; axis < operands[0].rank(); ++axis) {
-      Sym position = as_size(at(operands[axis + 1], index)).value_or(operands[0].size(axis));
-      if (node.has("wrap") && provably_at_most(position, -1)) position += operands[0].size(axis);
-      if (!provably_within(position, operands[0].size(axis))) return std::nullopt;
-      source.push_back(position);
-    }
-    return at(operands[0], source);
-  } else if (node.op == ir::Op::reduce && element_count(node.type().shape) == 1) {
-    std::optional<Element> total = ir::identity_of(node.combiner(), dtype);
-    for (bool is_first = true; const Element& term : known_.at(operands[0].id())) {
-      if (!total) break;
-      total = std::exchange(is_first, false)
-                  ? term
-                  : apply_to_sizes(node.combiner(), {*total, term}, dtype);
-    }
-    return total;
+  for (const Value& part : operands) {
+    if (source[axis].constant() < part.size(axis).constant()) return at(part, source);
+    source[axis] += -part.size(axis);
   }
   return std::nullopt;
+}
+
+std::optional<Element> KnownValues::gathered(const ir::Node& gather, const Shape& index) const {
+  const Value x = gather.operands[0];
+  Shape source;
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    Sym position = as_size(at(gather.operands[axis + 1], index)).value_or(x.size(axis));
+    if (gather.has("wrap") && provably_at_most(position, -1)) position += x.size(axis);
+    if (!position.is_constant() || !provably_within(position, x.size(axis))) return std::nullopt;
+    source.push_back(position);
+  }
+  return at(x, source);
+}
+
+std::optional<Element> KnownValues::total_of(const ir::Node& reduce) const {
+  const Elements& terms = known_.at(reduce.operands[0].id());
+  const DType dtype = reduce.type().dtype;
+  if (terms.empty()) return ir::identity_of(reduce.combiner(), dtype);
+  std::optional<Element> total = terms.front();
+  for (std::size_t i = 1; total && i < terms.size(); ++i)
+    total = apply_to_sizes(reduce.combiner(), {*total, terms[i]}, dtype);
+  return total;
 }
 
 const Element& KnownValues::at(Value value, const Shape& index) const {

@@ -47,6 +47,8 @@ class KnownValues {
  private:
   Elements compute(Value value) const;
   std::optional<Element> element_of(const ir::Node& node, const Shape& index) const;
+  std::optional<Element> gathered(const ir::Node& gather, const Shape& index) const;
+  std::optional<Element> total_of(const ir::Node& reduce) const;
   const Element& at(Value value, const Shape& index) const;
 
   std::unordered_map<int, Elements> known_;  ///< By id.

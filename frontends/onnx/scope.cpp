@@ -2,6 +2,7 @@
 
 #include "base/interruption.h"
 #include "base/limits.h"
+#include "compiler/ir/verify.h"
 #include "frontends/onnx/operators/table.h"
 
 namespace tilestitch::onnx {
@@ -110,7 +111,7 @@ void Scope::add(const NodeDef& node) {
     if (node.outputs[i].empty()) continue;
     if (i >= results.size()) fail("its output {} is not supported", i);
     if (Value& it = results[i].tensor; it.node != nullptr) {
-      limits::kRank.expect(it.rank());
+      ir::expect_within_limits(*it.node);
       it = builder_.folded(it);
     }
     names_[node.outputs[i]] = results[i];

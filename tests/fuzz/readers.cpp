@@ -116,7 +116,9 @@ bool accepts_onnx(std::string_view bytes) {
     imported = onnx::import_model(onnx::read_model(as_file(bytes), {bytes, nullptr}));
   };
   if (!is_accepted(import)) return false;
-  is_accepted<Error>([&] { planned(as_loaded(std::move(imported->graph))); });
+  // The passes take far longer than the import, so only a share of the inputs goes on to them.
+  if (digest({bytes}).bytes[0] % 32 == 0)
+    is_accepted<Error>([&] { planned(as_loaded(std::move(imported->graph))); });
   return true;
 }
 

@@ -178,6 +178,11 @@ def test_a_wrong_graph_is_refused_with_its_cause(text, opset, message):
     assert message in refusal(model_of(f"m (float[2, 3] x) => (y) {text}", opset))
 
 
+def test_an_input_beyond_the_limits_is_refused():
+    model = model_of(f"m (float[{2**63 - 1}] x) => (y) {{ y = NonZero(x) }}")
+    assert "elements in a tensor is exceeded" in refusal(model)
+
+
 def test_a_damaged_file_is_refused_with_its_cause():
     whole = Path("model.onnx").read_bytes()
     short = mlp()
