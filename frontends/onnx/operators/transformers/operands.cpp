@@ -24,6 +24,11 @@ Sym width_of_parts(Builder& builder, Value x, const Sym& parts) {
 Value fitted_to(Builder& builder, Value x, const Shape& shape) {
   expect_rank(x, 0, std::ssize(shape));
   const Value whole = ops::expand(ops::like(x, 0.0), shape);
+  for (std::int64_t i = 1; i <= std::min(x.rank(), std::ssize(shape)); ++i) {
+    // Only a graph of its own could repeat a dynamic 1 to a measured size, so it must be equal.
+    if (x.size(-i) != 1 && x.graph().depends_on_data(shape.end()[-i]))
+      x = builder.with_size(x, -i, shape.end()[-i]);
+  }
   x = builder.reconciled({whole, x}).back();
   x = ops::reshape(x, concatenated(Shape(shape.size() - x.rank(), 1), x.shape()));
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
