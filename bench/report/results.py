@@ -56,6 +56,31 @@ class Untimed:
 
 
 @dataclass(frozen=True)
+class Surveyed:
+    """One of a survey's random problems."""
+
+    name: str
+    family: str
+    dtype: str
+    text: str
+    floor_seconds: float
+    #: By contender.
+    seconds: dict[str, float]
+
+    @property
+    def lead(self) -> float:
+        """Over the fastest peer."""
+        peers = (seconds for name, seconds in self.seconds.items() if not is_ours(name))
+        return min(peers) / self.seconds["tilestitch"]
+
+
+@dataclass(frozen=True)
+class Survey:
+    settings: str
+    problems: list[Surveyed]
+
+
+@dataclass(frozen=True)
 class Run:
     """One file."""
 
@@ -71,6 +96,7 @@ class Run:
     flops_per_second: dict[str, float]
     #: Cold and warm seconds, by contender.
     first_use: dict[str, tuple[float | None, float | None]]
+    survey: Survey | None
 
 
 def is_ours(contender: str) -> bool:
@@ -93,6 +119,18 @@ def _landscape(it: Fields) -> Landscape:
     times = it.part("seconds")
     seconds = [(config, times.optional_amount(config)) for config in times.values]
     return Landscape(it.text("kernel"), it.text("best"), seconds)
+
+
+def _surveyed(it: Fields) -> Surveyed:
+    times = it.part("seconds")
+    seconds = {name: times.amount(name) for name in ("eager", "tilestitch", *times.values)}
+    name, family, dtype, text = map(it.text, ("name", "family", "dtype", "text"))
+    return Surveyed(name, family, dtype, text, it.amount("floor_seconds"), seconds)
+
+
+def _survey(it: Fields) -> Survey | None:
+    problems = [_surveyed(problem) for problem in it.parts("problems")]
+    return Survey(it.text("settings"), problems) if problems else None
 
 
 def _benchmark(name: str, rows: list[Fields], extras: Fields) -> Benchmark:
@@ -166,6 +204,7 @@ def _run(path: Path, content: object) -> Run:
         limits.optional_amount("bytes_per_second"),
         {dtype: peaks.amount(dtype) for dtype in peaks.values},
         {k: (it.optional_amount("cold"), it.optional_amount("warm")) for k, it in starts.items()},
+        _survey(extras.part("survey")),
     )
 
 

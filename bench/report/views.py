@@ -52,6 +52,14 @@ def _machine(hardware: str, runs: list[Run]) -> dict[str, Any]:
             | {"seconds": it.seconds, "commit": run.commit, "ours": is_ours(it.contender)}
             for run, it in latest
         ],
+        "surveys": [
+            {
+                "name": f"{run.commit}, {run.survey.settings}",
+                "problems": [asdict(it) | {"lead": it.lead} for it in run.survey.problems],
+            }
+            for run in reversed(runs)
+            if run.survey
+        ],
         "history": _history(runs),
         "untimed": [
             asdict(it)

@@ -31,6 +31,11 @@ def results(commit=1, hardware="one box", times=STEADY, ours=1.0, peer=2.0, heat
     ]
     kernel = {"benchmark": name, "name": heat, "seconds": 1e-4, "bytes": 1e6}
     seconds = {f"{heat},a": 2e-4, "tile=6x4": 1e-4, "tile=8x8": None}
+    problems = [
+        {"name": heat, "family": heat, "dtype": "float32", "text": heat, "floor_seconds": 1}
+        | {"seconds": {"eager": eager, "onnxruntime": 8, "tilestitch": 1}}
+        for eager in (2, 9)
+    ]
     return {
         "context": {"tilestitch_format": "1", "hardware": hardware, "commit": f"{commit}e5"}
         | {"commit_date": f"2026-01-0{commit}T00:00:00Z", "date": "2026-02-01T00:00:00+01:00"},
@@ -39,6 +44,7 @@ def results(commit=1, hardware="one box", times=STEADY, ours=1.0, peer=2.0, heat
             "limits": {"bytes_per_second": 5e10, "flops_per_second": {"float32": 4e11}},
             "kernels": [kernel | {"flops": flops} for flops in (0, 1e6, 2e7)],
             "tuning": [{"benchmark": name, "kernel": heat, "best": "tile=6x4", "seconds": seconds}],
+            "survey": {"settings": heat, "problems": problems},
             "untimed": [{"benchmark": f"{heat}/openvino", "status": "skipped", "reason": heat}],
         },
     }
@@ -199,7 +205,8 @@ def page(tmp_path_factory):
 def test_the_page_draws_every_chart(page):
     assert "inductor (geometric mean 2.00x)" in page.texts["speed"]
     assert (page.marks("roofline"), page.marks("bandwidth"), page.marks("starts")) == (2, 1, 4)
-    assert page.marks("error") == 2
+    assert (page.marks("error"), page.marks("spread")) == (2, 2)
+    assert "float32 (geometric mean 4.00x)" in page.texts["spread"]
     assert "400 GFLOP/s" in page.texts["roofline"]
     assert {"100 µs, chosen", "200 µs", "rejected"} <= set(page.texts["tuning"])
 
@@ -211,7 +218,8 @@ def test_a_history_keeps_to_one_kind_of_hardware_and_marks_only_the_regression(p
 
 
 def test_names_from_the_data_stay_text(page):
-    for place in ("hardware", "speed", "starts", "kernel", "tuning", "regressions", "untimed"):
+    charts = ("speed", "spread", "starts", "tuning")
+    for place in ("hardware", "survey", "kernel", "regressions", "untimed", *charts):
         assert any(MARKUP in it for it in page.texts[place]), place
         assert not page.tags[place] & {"a", "b", "script"}, place
 

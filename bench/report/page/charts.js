@@ -7,6 +7,18 @@ const isRegression = (point) => point.change?.verdict === "regression";
 /** Spreads the marks of one row a little, so that equal ones stay visible. */
 const nudge = (index, count) => (count > 1 ? (index / (count - 1) - 0.5) * 0.45 : 0);
 
+const geometricMean = (values) =>
+  Math.exp(values.reduce((sum, it) => sum + Math.log(it), 0) / values.length);
+
+function drawLeads(id, traces, rows, title) {
+  draw(id, traces, {
+    height: 120 + 30 * rows.length,
+    xaxis: logAxis(title, [1, ...traces.flatMap((it) => it.x)], "x"),
+    yaxis: rowsAxis(rows),
+    shapes: [...stripes(rows), { type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1 }],
+  });
+}
+
 function drawSpeed(machine, contender) {
   const raced = machine.latest.filter((it) => it.heat);
   const ours = new Map(raced.filter((it) => it.contender === contender).map((it) => [it.heat, it]));
@@ -17,7 +29,7 @@ function drawSpeed(machine, contender) {
   const timeOf = (it) => `${it.contender}: ${duration(it.seconds)} ${it.label}`;
   const traces = contendersIn(peers).map((name, index, all) => {
     const rows = peers.filter((it) => it.contender === name);
-    const mean = Math.exp(rows.reduce((sum, it) => sum + Math.log(lead(it)), 0) / rows.length);
+    const mean = geometricMean(rows.map(lead));
     return {
       name: plain(`${name} (geometric mean ${mean.toFixed(2)}x)`),
       x: rows.map(lead),
@@ -28,12 +40,28 @@ function drawSpeed(machine, contender) {
       marker: { color: colourOf(name), size: 10 },
     };
   });
-  draw("speed", traces, {
-    height: 120 + 30 * heats.length,
-    xaxis: logAxis("times as fast as the peer", [1, ...peers.map(lead)], "x"),
-    yaxis: rowsAxis(heats),
-    shapes: [...stripes(heats), { type: "line", x0: 1, x1: 1, yref: "paper", y0: 0, y1: 1 }],
+  drawLeads("speed", traces, heats, "times as fast as the peer");
+}
+
+function drawSurvey(survey) {
+  if (!survey) return say("spread", "No survey was taken.");
+  const { problems } = survey;
+  const families = distinct(problems.map((it) => it.family));
+  const timesOf = (it) => Object.entries({ ...it.seconds, floor: it.floor_seconds });
+  const traces = distinct(problems.map((it) => it.dtype)).toSorted().map((dtype, index, all) => {
+    const own = problems.filter((it) => it.dtype === dtype);
+    const mean = geometricMean(own.map((it) => it.lead));
+    return {
+      name: plain(`${dtype} (geometric mean ${mean.toFixed(2)}x)`),
+      x: own.map((it) => it.lead),
+      y: own.map((it) => families.indexOf(it.family) + nudge(index, all.length)),
+      hovertext: own.map((it) =>
+        tooltip(it.name, it.text, ...timesOf(it).map(([name, time]) => `${name}: ${duration(time)}`)),
+      ),
+      marker: { color: PALETTE[index % PALETTE.length], size: 8, opacity: 0.7 },
+    };
   });
+  drawLeads("spread", traces, families, "times as fast as the faster peer");
 }
 
 const workloadOf = (benchmark) => benchmark.heat.split("/")[0];

@@ -43,6 +43,7 @@ function showMachine(machine) {
     `${count(files, "file")} from ${count(commits.length, "commit")}, up to ${commits.at(-1)}.`;
   const ours = contendersIn(latest.filter((it) => it.ours && it.heat)).toSorted();
   menu("ours", ours, String, (contender) => drawSpeed(machine, contender));
+  menu("survey", machine.surveys, (it) => it.name, drawSurvey);
   const workloads = distinct(withError(machine).map(workloadOf));
   menu("workload", workloads, String, (workload) => drawError(machine, workload));
   const dtypes = distinct(latest.filter((it) => it.kernels.length > 0).map(dtypeOf));

@@ -1,0 +1,1 @@
+"""The survey. `families` draws problems, `trial` times one, and `summary` ranks them."""
