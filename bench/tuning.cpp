@@ -96,7 +96,8 @@ void compare_levels(Value (*define)(Graph&), const codegen::KernelStore& store) 
   Graph graph;
   graph.outputs = {define(graph)};
   graph = ir::freeze(ir::remove_dead_code(ir::simplify(graph)), store.target()).main;
-  const fusion::Lowered lowered = fusion::lower(ir::partition(ir::copy_for_host(graph)));
+  const fusion::Lowered lowered =
+      fusion::lower(ir::partition(ir::copy_for_host(graph)), store.target());
   Contest contest(lowered.kernels.at(0), store);
   // It is there twice, to be timed in the same way as the others.
   std::vector<Config> configs(2, contest.best_of_all());

@@ -13,6 +13,7 @@
 #include "compiler/ops/whole.h"
 #include "compiler/passes/bodies.h"
 #include "compiler/passes/freeze.h"
+#include "compiler/passes/image_layouts.h"
 #include "compiler/passes/route_products.h"
 #include "runtime/backend.h"
 #include "runtime/engine.h"
@@ -82,7 +83,7 @@ class Pipeline {
 
   Graph optimize(const Graph& input) {
     const auto decompose = [&](const Graph& it) {
-      std::vector<bool> kept = ir::find_channels_last_products(it, target_);
+      std::vector<bool> kept = ir::find_channels_last_products(it, options_, target_);
       for (const auto& node : it.nodes()) {
         if (node->op == ir::Op::hadamard) kept[node->first_id] = int8_engine(target_) != nullptr;
       }
@@ -146,7 +147,9 @@ class Pipeline {
     Graph graph = pass("split-reductions.tsg", split, optimized);
     graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
     graph = pass("partition.tsg", ir::partition, graph);
-    const auto fuse = [](const Graph& it) { return fusion::share_kernels(fusion::lower(it)); };
+    const auto fuse = [&](const Graph& it) {
+      return fusion::share_kernels(fusion::lower(it, target_));
+    };
     fusion::Lowered lowered = pass("fuse.txt", fuse, graph);
     label_subgraphs(lowered, graph, is_preparation);
 

@@ -20,8 +20,11 @@ struct PassPolicy {
   /// Whether frozen weights go into the panels that the engines read.
   bool packs_weights = false;
   bool uses_winograd = false;
-  /// Whether a convolution reads its windows where they lie even if its filters are not weights.
-  bool convolves_any_filters = false;
+  /// Whether a product of f32 or f64 can read windows on its right too, and on its left in the
+  /// order of filters that have their channels first.
+  bool gathers_operands = false;
+  /// Whether the kernel of a depthwise convolution, or of pooling, pads the image by itself.
+  bool stages_stencils = false;
   /// Whether attention can read 16-bit floats at any sizes, and in its mask too.
   bool narrows_any_attention = false;
   /// Whether attention with few queries reads 16-bit keys and values beside f32 queries, and skips

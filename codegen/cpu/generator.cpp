@@ -8,7 +8,7 @@
 
 namespace tilestitch::codegen::cpu {
 
-#define TILESTITCH_CPU_FAMILIES kLoops, kMatmul, kAttention, kFewQueries
+#define TILESTITCH_CPU_FAMILIES kLoops, kStencils, kMatmul, kAttention, kFewQueries
 
 extern const Family TILESTITCH_CPU_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CPU_FAMILIES};

@@ -39,7 +39,7 @@ std::string operand_access(const AnchorWriter& writer, const MatmulTiling& tilin
   const std::int64_t step_bytes =
       row_bytes * tiling.tile.unroll(*tiling.engine) * tiling.engine->terms;
   const std::int64_t prefetches =
-      tiling.streaming == Streaming::by_hardware
+      tiling.streaming == Streaming::by_hardware || writer.anchor().gathered
           ? 0
           : ceil_div(step_bytes, kAlignment * std::max<std::int64_t>(tiles, 1));
   const Sym& columns = writer.columns();
@@ -64,17 +64,37 @@ Sym even_rows(const Sym& rows, const MatmulTiling& tiling) {
   return min(ceil_div(each, tiling.tile.rows) * tiling.tile.rows, tiling.block_rows);
 }
 
+std::string function_text(const Sym& variable, const Sym& offset) {
+  return fmt::format("[&](i64 {}) -> i64 {{ return {}; }}", variable_name(variable),
+                     index_text(offset));
+}
+
 void write_windows(AnchorWriter& writer) {
-  Writer& out = writer.out();
   const auto& windows = writer.anchor().windows;
-  if (!windows) return out.line("const NoWindows windows;");
-  out.open("const Windows windows", "};");
-  out.line("{},", index_text(windows->run_length));
-  for (const auto& [variable, offset] : {std::pair(writer.kernel().row(), windows->row_offset),
-                                         std::pair(windows->run, windows->run_offset)}) {
-    out.line("[&](i64 {}) -> i64 {{ return {}; }},", variable_name(variable), index_text(offset));
+  if (!windows) return writer.out().line("const NoWindows windows;");
+  writer.out().line("const auto windows = windows_at<{}, {}>(", windows->run_length,
+                    windows->is_interleaved ? windows->run.extent() : 0);
+  writer.out().line("    {},", function_text(writer.kernel().row(), windows->row_offset));
+  writer.out().line("    {});", function_text(windows->run, windows->run_offset));
+}
+
+/// Between neighbouring columns. It only has to be right for most of them, for speed.
+std::int64_t usual_step(const ir::SeparableLayout& layout) {
+  std::int64_t step = 0;
+  for (const Term& term : layout.column_offset.terms()) {
+    if (term.factors.size() == 1 && (step == 0 || std::abs(term.coefficient) < std::abs(step)))
+      step = term.coefficient;
   }
-  out.close();
+  return step == 0 ? 1 : step;
+}
+
+void write_gatherer(AnchorWriter& writer, const MatmulTiling& tiling) {
+  const auto& gathered = writer.anchor().gathered;
+  if (!gathered) return writer.out().line("const Absent gatherer;");
+  writer.out().line("const auto gatherer = gathered_at<{}>(", usual_step(*gathered));
+  writer.out().line("    {},", function_text(gathered->row, gathered->row_offset));
+  writer.out().line("    {},", function_text(gathered->column, gathered->column_offset));
+  writer.out().line("    {});", writer.reserve(DType::i64, tiling.block_depth));
 }
 
 void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
@@ -129,7 +149,8 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
   if (is_routed)
     return writer.finish_with_epilogue("matmul_of_run<Shape, Access>(problem, run, blocks");
   write_windows(writer);
-  return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, blocks");
+  write_gatherer(writer, tiling);
+  return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, gatherer, blocks");
 }
 
 }  // namespace tilestitch::codegen::cpu

@@ -35,6 +35,14 @@ double left_penalty(const Problem& problem, const MatmulTiling& tiling) {
   return rivals < kWays ? kCrowdedSet : kThrashedSet;
 }
 
+/// The runs of windows that a register tile steps between, in one slab.
+double pieces_of(const fusion::Anchor& product, const MatmulTiling& tiling) {
+  if (!product.windows || tiling.packs_left) return 0;
+  const double runs = real(product.windows->run.extent().constant());
+  if (product.windows->is_interleaved) return runs;
+  return std::min(real(tiling.block_depth) / real(product.windows->run_length.constant()), runs);
+}
+
 /// AMD's cores keep many lines on their way to L1, so one stream is enough for them. Others do
 /// better with several, or with prefetches into L2.
 double share_of_stream(const Problem& problem, const MatmulTiling& tiling) {
@@ -68,6 +76,7 @@ double share_of_bandwidth(const Problem& problem, const MatmulTiling& tiling) {
 double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   constexpr double kUsableL1 = 0.75;
   constexpr double kUsableL2 = 0.75;
+  constexpr double kCyclesPerPiece = 10;
   constexpr double kPanelsInL2 = 3;  // The last, this one and the prefetched one.
   const fusion::Kernel& kernel = problem.kernel();
   const fusion::Anchor& anchor = problem.anchor();
@@ -87,11 +96,9 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
 
   // The arithmetic. A last panel that is partly empty saves half of what it could.
   const double filled = (blocks(n, problem.lanes()) / vectors + panels) / 2;
-  const double pieces = anchor.windows && !tiling.packs_left
-                            ? blocks(depth * terms, real(anchor.windows->run_length.constant()))
-                            : 1;
   const auto panel = [&](double height) {
-    return pieces * panel_cycles(*tiling.engine, tiling.tile, height, depth / pieces);
+    return panel_cycles(*tiling.engine, tiling.tile, height, depth) +
+           blocks(height, tiling.tile.rows) * pieces_of(anchor, tiling) * kCyclesPerPiece;
   };
   double cycles =
       filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));

@@ -38,6 +38,13 @@ std::set<std::int64_t> block_steps(const Problem& problem, const Engine& engine)
   constexpr std::int64_t kStepMultiple = 16;  // Of any unrolling, and of any vector.
   constexpr std::int64_t kFewRows = 16;
   const fusion::Anchor& anchor = problem.anchor();
+  if (anchor.windows && anchor.windows->is_interleaved) {  // A slab takes a part of every run.
+    std::set<std::int64_t> steps;
+    for (const std::int64_t part :
+         even_blocks(anchor.windows->run_length, problem, kStepMultiple, {16, 32, 64, 128}))
+      steps.insert(part * anchor.windows->run.extent().constant());
+    return steps;
+  }
   auto steps = even_blocks(floor_div(anchor.depth, engine.terms), problem,
                            std::max(kStepMultiple, anchor.format.rows() / engine.terms),
                            {128, 256, 384, 512, 768, 1024, 1536});

@@ -145,11 +145,7 @@ std::string StageWriter::expression(int id) const {
   switch (it.kind) {
     case Kind::literal: return literal_text(it.number, it.dtype);
     case Kind::position: return vector_index(it.index);
-    case Kind::in_range:
-      if (vector_loop_ != 0 && !varies(it.index - vector_loop_)) {
-        return fmt::format("lanes_within({}, {})", index_text(it.index), index_text(it.extent));
-      }
-      return fmt::format("in_range({}, {})", vector_index(it.index), index_text(it.extent));
+    case Kind::in_range: return in_range_text(it);
     case Kind::lookup:
       return fmt::format("lookup<{}>({}, {}, {}, fault)", it.wrap, value_name(it.operands[0]),
                          index_text(it.extent), lanes_text(it));
@@ -168,9 +164,24 @@ std::string StageWriter::expression(int id) const {
     case Kind::total:
     case Kind::running: break;
   }
+  if (it.operands.size() == 2) {
+    return fmt::format("sum{}.add_product({}, {})", id, value_name(it.operands[0]),
+                       value_name(it.operands[1]));
+  }
   const bool scans = it.kind == Kind::running && !across_rows_;
   return fmt::format("sum{}.{}({}, {})", id, scans ? "scan" : "add", value_name(it.operands[0]),
                      lanes_text(it));
+}
+
+std::string StageWriter::in_range_text(const Instruction& it) const {
+  if (!varies(it.index))
+    return fmt::format("all_within({}, {})", index_text(it.index), index_text(it.extent));
+  const Sym step = vector_loop_ == 0 ? 0 : it.index.stride_along(vector_loop_).value_or(0);
+  if (!provably_at_most(1, step) || varies(it.index - vector_loop_ * step))
+    return fmt::format("in_range({}, {})", vector_index(it.index), index_text(it.extent));
+  const Sym first = floor_div(it.index, step);
+  return fmt::format("lanes_within({}, {})", index_text(first),
+                     index_text(first + ceil_div(it.extent - it.index, step)));
 }
 
 std::string StageWriter::lanes_text(const Instruction& it) const {
@@ -232,6 +243,10 @@ std::string StageWriter::load_text(const Instruction& it) const {
     return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
   if (form == Address::Form::spaced)
     return fmt::format("load_spaced({}, {}, {})", pointer, stride, lanes);
+  if (form == Address::Form::consecutive && it.guard != Instruction::kNone && !varying_[it.guard]) {
+    return fmt::format("load_if({}, {}, {})", value_name(it.guard), pointer,
+                       lanes_text(Instruction{}));
+  }
   if (form == Address::Form::consecutive) return fmt::format("load({}, {})", pointer, lanes);
   if (it.guard == Instruction::kNone) return fmt::format("load_one({})", pointer);
   return fmt::format("load_one({}, {})", pointer, lanes);

@@ -27,6 +27,7 @@ class StageWriter {
   void write(int id);
 
   std::string expression(int id) const;
+  std::string in_range_text(const Instruction& it) const;
   std::string lanes_text(const Instruction& it) const;
   bool varies(const Atom& variable) const;
   bool varies(const Sym& index) const;

@@ -103,12 +103,17 @@ int Inliner::literal(const ir::Node& node) {
 int Inliner::concat(const ir::Node& node, const Shape& index, int guard) {
   const std::int64_t axis = node.integer("axis");
   const DType dtype = node.type().dtype;
-  int result = Instruction::kNone;
+  // Padding is what remains where no other part is, so it needs no test of its own.
+  const auto filler = std::ranges::find(node.operands, Op::literal,
+                                        [](ir::Value part) { return base_of(part).op(); });
+  const bool has_filler = filler != node.operands.end();
+  int result = has_filler ? literal(*base_of(*filler).node) : Instruction::kNone;
   Shape shifted = index;
   for (const ir::Value& part : node.operands) {
     const Sym& length = part.size(axis);
     if (provably_within(shifted[axis], length)) return read(part, shifted, guard);
-    if (!provably_at_most(shifted[axis], -1) && !provably_at_most(length, shifted[axis])) {
+    if (!provably_at_most(shifted[axis], -1) && !provably_at_most(length, shifted[axis]) &&
+        !(has_filler && base_of(part) == base_of(*filler))) {
       const int inside = within(shifted[axis], length, guard);
       const int element = read(part, shifted, inside);
       result = result == Instruction::kNone ? element

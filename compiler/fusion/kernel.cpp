@@ -54,7 +54,10 @@ std::string text_of(const Anchor& anchor) {
   if (const auto& windows = anchor.windows) {
     text += fmt::format(" runs of {} at {} + {}", windows->run_length, windows->row_offset,
                         windows->run_offset);
+    if (windows->is_interleaved) text += " in turn";
   }
+  if (const auto& gathered = anchor.gathered)
+    text += fmt::format(" gathered at {} + {}", gathered->row_offset, gathered->column_offset);
   for (const Anchor::Matrix& matrix : anchor.operands) {
     text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,
                         matrix.row_stride, matrix.column_stride);
@@ -84,6 +87,11 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   if (auto& windows = anchor->windows) {
     visit(windows->row_offset);
     visit(windows->run_offset);
+  }
+  if (auto& gathered = anchor->gathered) {
+    for (Sym* part :
+         {&gathered->row, &gathered->column, &gathered->row_offset, &gathered->column_offset})
+      visit(*part);
   }
   for (Anchor::Matrix& matrix : anchor->operands) {
     for (Sym* part : {&matrix.offset, &matrix.row_stride, &matrix.column_stride}) visit(*part);

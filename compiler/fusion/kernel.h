@@ -20,7 +20,9 @@ struct Instruction {
     lookup,  ///< Checks operand 0 against `extent`, and makes it the value of the variable `index`.
     load,    ///< buffer[index].
     apply,   ///< The elementwise `op`.
-    total,   ///< Operand 0 combined by `op` over a whole stage. Later stages may use it.
+    /// Operand 0 combined by `op` over a whole stage. Later stages may use it. An emitter may give
+    /// a sum two operands, whose product it then adds without rounding it.
+    total,
     running,   ///< Operand 0 combined by `op` over its stage so far.
     anchored,  ///< The anchor's result at the current point.
     store,     ///< buffer[index] = operand 0, or combined with it by `op` unless that is copy.
@@ -78,6 +80,8 @@ struct Anchor {
   ir::ProductFormat format{};
   /// If a product has these, they say where the rows of its left operand lie.
   std::optional<ir::WindowsLayout> windows{};
+  /// If it has this, it says where the elements of its right operand lie.
+  std::optional<ir::SeparableLayout> gathered{};
   /// In a routed product, the offset of the right operand depends on this index variable. A third
   /// operand is a column with its value for each row.
   Sym route{};

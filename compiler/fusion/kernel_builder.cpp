@@ -202,9 +202,14 @@ class KernelBuilder {
       const auto layout = matrix_layout(operand, is_panels ? concatenated(which, {0}) : which, base,
                                         roots_.strides_of(base));
       if (!layout) {
-        anchor.windows =
-            windows_layout(operand, concatenated(batch, {place[0]}), base, roots_.strides_of(base));
-        ensure(anchor.windows && anchor.operands.empty(), "an anchor's operand is not strided");
+        const Shape strides = roots_.strides_of(base);
+        if (is_right) {
+          anchor.gathered = separable_layout(operand, batch, base, strides);
+        } else {
+          anchor.windows = windows_layout(operand, concatenated(batch, {place[0]}), base, strides);
+        }
+        ensure(is_right ? anchor.gathered.has_value() : anchor.windows && anchor.operands.empty(),
+               "an anchor's operand is not strided");
         anchor.operands.push_back({buffer_of(base, Role::input), 0, 0, 1});
         continue;
       }

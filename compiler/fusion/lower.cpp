@@ -47,7 +47,8 @@ bool only_reads(const ir::Node& step, std::size_t operand) {
 
 class Planner {
  public:
-  explicit Planner(const ir::Graph& graph) : graph_(graph), roots_(graph) {}
+  Planner(const ir::Graph& graph, const Target& target)
+      : graph_(graph), roots_(graph, backend_of(target).passes) {}
 
   Lowered run() {
     Plan& plan = lowered_.plan;
@@ -111,19 +112,19 @@ class Planner {
     }
   }
 
-  /// A copy needs no memory of its own if it goes only to steps that read it and let it go.
+  /// A copy needs no memory of its own unless it is an output, or a step may keep it.
   void lend_from_arena() {
-    std::set<int> lent;
     std::set<int> kept;
     for (const Value& it : graph_.outputs) kept.insert(it.id());
     for (const auto& node : graph_.nodes()) {
       for (std::size_t i = 0; node->is_step() && i < node->operands.size(); ++i) {
-        const Value operand = node->operands[i];
-        if (operand.op() == Op::copy) (only_reads(*node, i) ? lent : kept).insert(operand.id());
+        if (!only_reads(*node, i)) kept.insert(node->operands[i].id());
       }
     }
-    for (const int id : lent) {
-      if (!kept.contains(id)) lowered_.plan.buffers[buffer_ids_.at(id)].storage = Storage::arena;
+    for (const auto& node : graph_.nodes()) {
+      if (node->op != Op::copy || kept.contains(node->first_id)) continue;
+      if (const auto found = buffer_ids_.find(node->first_id); found != buffer_ids_.end())
+        lowered_.plan.buffers[found->second].storage = Storage::arena;
     }
   }
 
@@ -230,7 +231,7 @@ class Planner {
 
 }  // namespace
 
-Lowered lower(const ir::Graph& graph) { return Planner(graph).run(); }
+Lowered lower(const ir::Graph& graph, const Target& target) { return Planner(graph, target).run(); }
 
 std::string to_string(const Lowered& lowered) {
   std::string text = to_string(lowered.plan);

@@ -6,6 +6,7 @@
 #include "compiler/fusion/kernel.h"
 #include "compiler/ir/graph.h"
 #include "runtime/plan.h"
+#include "runtime/target.h"
 
 namespace tilestitch::fusion {
 
@@ -33,7 +34,7 @@ struct Lowered {
 };
 
 /// Fuses a graph into kernels. It must have been through copy_for_host() and partition().
-Lowered lower(const ir::Graph& graph);
+Lowered lower(const ir::Graph& graph, const Target& target);
 
 std::string to_string(const Lowered& lowered);
 

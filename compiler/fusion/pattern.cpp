@@ -59,6 +59,7 @@ class Parameterizer {
     anchor.depth = size(anchor.depth);
     anchor.keys = size(anchor.keys);
     if (anchor.windows) anchor.windows->row_offset = polynomial(anchor.windows->row_offset);
+    if (anchor.gathered) anchor.gathered->row_offset = polynomial(anchor.gathered->row_offset);
     for (Anchor::Matrix& matrix : anchor.operands) {
       matrix.offset = polynomial(matrix.offset);
       matrix.row_stride = size(matrix.row_stride);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/ir/view_index.h"
+#include "compiler/ops/views.h"
 
 namespace tilestitch::fusion {
 namespace {
@@ -79,13 +80,46 @@ bool wants_transposed_copy(const Node& reader, Value transposed) {
 /// Whether a product should read its left operand as an image's windows, with no im2col copy. It
 /// then steps between the windows' contiguous runs once for each panel of columns, so a copy is
 /// cheaper if the runs are short and the columns many.
-bool reads_windows(const Node& product, const Shape& batch, Value base, const Shape& strides) {
+bool reads_windows(const Node& product, const Shape& batch, Value base, const Shape& strides,
+                   bool may_interleave) {
   constexpr std::int64_t kColumnsForEachElement = 16;
   const Value left = product.operands[0];
   const Shape rows = concatenated(batch, {Sym::index("row", left.size(-2))});
   const auto layout = windows_layout(left, rows, base, strides);
-  return layout &&
+  return layout && (may_interleave || !layout->is_interleaved) &&
          provably_at_most(product.value().size(-1), layout->run_length * kColumnsForEachElement);
+}
+
+/// Whether a product's kernel should gather the panels of its right operand, in place of an im2col
+/// copy.
+bool gathers_panels(const Node& product, const Shape& batch, Value base, const Shape& strides) {
+  Value view = product.operands[1];
+  while (view != base && view.op() != Op::strided) view = view.node->operands[0];
+  return view != base && separable_layout(product.operands[1], batch, base, strides);
+}
+
+/// Whether it multiplies f32 or f64 one term at a time, so that its operands may lie anywhere.
+bool has_plain_terms(const Node& product) {
+  const auto is_plain = [](Value it) { return is_float(it.dtype()) && !is_half(it.dtype()); };
+  return product.op == Op::matmul && product.product_format().parts == 1 &&
+         std::ranges::all_of(product.operands, is_plain);
+}
+
+/// Whether a broadcast would have its readers transpose each element many times.
+bool repeats_transposition(const Node& reader, Value operand) {
+  if (reader.op != Op::broadcast || operand.size(-1) == 1) return false;
+  while (operand.op() == Op::reshape) operand = operand.node->operands[0];
+  if (operand.op() != Op::permute) return false;
+  Axes axes = operand.node->integers("axes");
+  std::erase_if(axes, [&](std::int64_t axis) { return operand.node->operands[0].size(axis) == 1; });
+  return !axes.empty() && axes.back() != std::ranges::max(axes);
+}
+
+/// Whether a total over axes of these sizes combines each of the windows by itself.
+bool is_stencil(Value windows, Shape sizes) {
+  std::erase(sizes, 1);
+  const std::int64_t slides = windows.rank() - windows.node->operands[0].rank();
+  return element_count(sizes).is_constant() && std::ssize(sizes) <= slides;
 }
 
 /// What the node adds to a kernel, in units of one operator.
@@ -163,7 +197,8 @@ std::vector<Stack> stacks_of(const Node& concat) {
   return stacks;
 }
 
-Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(graph.value_count()) {
+Roots::Roots(const ir::Graph& graph, const PassPolicy& policy)
+    : policy_(policy), is_root_(graph.value_count()), users_(graph.value_count()) {
   for (const auto& node : graph.nodes()) {
     for (const Value& operand : node->operands) users_[operand.id()].push_back(node.get());
     for (const Value& result : node->values()) is_root_[result.id()] = !can_be_inlined(*node);
@@ -171,7 +206,8 @@ Roots::Roots(const ir::Graph& graph) : is_root_(graph.value_count()), users_(gra
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) is_root_[node->operands[1].id()] = true;
     for (const Value& operand : node->operands) {
-      if (moves_last_axis(operand) && wants_transposed_copy(*node, operand))
+      if ((moves_last_axis(operand) && wants_transposed_copy(*node, operand)) ||
+          (operand.rank() > 0 && repeats_transposition(*node, operand)))
         is_root_[operand.id()] = true;
     }
   }
@@ -222,9 +258,35 @@ void Roots::separate_updates(Value input, const Node& scatter) {
   }
 }
 
+/// By id, the padding that only a stencil reads. Its kernel pads one tile at a time, in the cache.
+std::vector<bool> Roots::find_staged_padding(const ir::Graph& graph) const {
+  std::vector<bool> found(graph.value_count());
+  const auto only_user = [&](const Node& node) {
+    const auto& users = users_[node.first_id];
+    return users.size() == 1 && !contains(node.value()) ? users[0] : nullptr;
+  };
+  const auto ends_in_stencil = [&](const Node& windows) {
+    const Node* reader = &windows;
+    while (reader != nullptr && can_be_inlined(*reader)) reader = only_user(*reader);
+    return reader != nullptr && reader->op == Op::reduce &&
+           is_stencil(windows.value(), take(reader->operands[0].shape(), reader->integers("axes")));
+  };
+  for (const auto& node : graph.nodes()) {
+    if (!policy_.stages_stencils || node->op != Op::strided || !ends_in_stencil(*node)) continue;
+    for (Value it = node->operands[0]; only_user(*it.node) != nullptr;) {
+      const auto inside = ops::inside_padding(it);
+      if (!inside) break;
+      found[it.id()] = true;
+      it = *inside;
+    }
+  }
+  return found;
+}
+
 /// Walks from the results to the inputs, and makes a root of what is too costly to evaluate twice.
 void Roots::avoid_repeated_work(const ir::Graph& graph) {
   const std::vector<Work> work = find_work(graph);
+  const std::vector<bool> is_staged = find_staged_padding(graph);
   std::vector<Demand> demands(graph.value_count());
   for (auto i = std::ssize(graph.nodes()) - 1; i >= 0; --i) {
     const Node& node = *graph.nodes()[i];
@@ -233,8 +295,8 @@ void Roots::avoid_repeated_work(const ir::Graph& graph) {
     const auto [cost, reads_memory] = work[node.first_id];
     const bool widens_input =
         ir::widens(node.value()) && base_of(node.operands[0]).op() == Op::input;
-    const bool is_free =
-        node.family() == Family::view || widens_input || (!reads_memory && cost <= kTrivialCost);
+    const bool is_free = node.family() == Family::view || widens_input ||
+                         is_staged[node.first_id] || (!reads_memory && cost <= kTrivialCost);
     if (!is_free && (demand.from_many_sites || (demand.repeats_elements && cost > kCheapCost))) {
       is_root_[node.first_id] = true;
     }
@@ -288,8 +350,11 @@ void Roots::expose_matrices(const Node& anchor) {
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
     const bool is_left = anchor.op != Op::attention && anchor.op != Op::routed_matmul &&
                          &operand == anchor.operands.data();
+    const bool is_flexible = policy_.gathers_operands && has_plain_terms(anchor);
     const bool is_readable =
-        is_strided || (is_left && reads_windows(anchor, batch, base, strides_of(base)));
+        is_strided ||
+        (is_left ? reads_windows(anchor, batch, base, strides_of(base), is_flexible)
+                 : is_flexible && gathers_panels(anchor, batch, base, strides_of(base)));
     is_root_[(is_readable ? base : operand).id()] = true;
   }
 }

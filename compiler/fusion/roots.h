@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::fusion {
 
@@ -31,7 +32,7 @@ inline bool is_given(ir::Op op) {
 /// never reaches memory.
 class Roots {
  public:
-  explicit Roots(const ir::Graph& graph);
+  Roots(const ir::Graph& graph, const PassPolicy& policy);
 
   bool contains(ir::Value value) const { return is_root_[value.id()]; }
   Shape strides_of(ir::Value value) const;
@@ -42,10 +43,12 @@ class Roots {
   void round_in_epilogues(const ir::Graph& graph);
   void break_deep_chains(const ir::Graph& graph);
   void break_large_trees(const ir::Graph& graph);
+  std::vector<bool> find_staged_padding(const ir::Graph& graph) const;
   void avoid_repeated_work(const ir::Graph& graph);
   void separate_updates(ir::Value input, const ir::Node& scatter);
   void expose_matrices(const ir::Node& anchor);
 
+  const PassPolicy& policy_;
   std::vector<bool> is_root_;
   std::vector<std::vector<const ir::Node*>> users_;
 };

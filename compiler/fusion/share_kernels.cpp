@@ -53,7 +53,7 @@ std::string magnitudes_of(const PlannedKernel& planned) {
 /// Packed weights, windows and routes are laid out for constant sizes.
 bool can_vary_in_size(const Kernel& kernel) {
   return !kernel.anchor || (kernel.anchor->op != ir::Op::packed_matmul && !kernel.anchor->windows &&
-                            !kernel.anchor->is_routed());
+                            !kernel.anchor->gathered && !kernel.anchor->is_routed());
 }
 
 /// Makes the one kernel of a cluster, from the member in its middle.

@@ -98,28 +98,52 @@ std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_ind
                       *column_stride};
 }
 
-std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
+std::optional<WindowsLayout> windows_layout(Value matrices, const Shape& index, Value base,
                                             const Shape& strides) {
   if (matrices == base || matrices.op() != Op::reshape || matrices.node->operands[0].rank() == 0 ||
       !matrices.size(-1).is_constant()) {
     return std::nullopt;
   }
-  const Sym& length = matrices.node->operands[0].size(-1);
-  if (!length.is_constant() || length.constant() < 2 || matrices.size(-1) == 0 ||
-      mod(matrices.size(-1), length) != 0 ||
-      mod(length, std::max(most_terms(matrices.dtype()), 1)) != 0) {
-    return std::nullopt;
+  const Shape& parts = matrices.node->operands[0].shape();
+  const Sym& depth = matrices.size(-1);
+  const auto in_runs_of = [&](const Sym& length,
+                              bool is_interleaved) -> std::optional<WindowsLayout> {
+    if (!length.is_constant() || length.constant() < 2 || depth == 0 || mod(depth, length) != 0 ||
+        mod(length, std::max(most_terms(matrices.dtype()), 1)) != 0) {
+      return std::nullopt;
+    }
+    const Sym run = Sym::index("run", floor_div(depth, length));
+    const Sym within = Sym::index("within", length);
+    const Sym column =
+        is_interleaved ? within * floor_div(depth, length) + run : run * length + within;
+    const Sym start =
+        recombine(offset_in(base, strides, matrices, concatenated(index, {column}))) - within;
+    const Sym row_offset = start.substitute({{run.name(), 0}});
+    const Sym run_offset = start - row_offset;
+    const auto moves_runs = [&](const Sym& it) { return it != 0 && run_offset.depends_on(it); };
+    if (start.depends_on(within) || std::ranges::any_of(index, moves_runs)) return std::nullopt;
+    return WindowsLayout{run, length, row_offset, run_offset, is_interleaved};
+  };
+  if (auto layout = in_runs_of(parts.back(), false)) return layout;
+  // The runs may lie along the outermost of the axes that make up a row.
+  Sym inner = 1;
+  for (auto part = parts.rbegin(); part != parts.rend(); inner *= *part++) {
+    if (inner * *part == depth) return in_runs_of(*part, true);
   }
-  const Sym run = Sym::index("run", floor_div(matrices.size(-1), length));
-  const Sym within = Sym::index("within", length);
-  const Shape rows = index;
-  index.push_back(run * length + within);
-  const Sym start = recombine(offset_in(base, strides, matrices, index)) - within;
-  const Sym row_offset = start.substitute({{run.name(), 0}});
-  const Sym run_offset = start - row_offset;
-  const auto moves_runs = [&](const Sym& it) { return it != 0 && run_offset.depends_on(it); };
-  if (start.depends_on(within) || std::ranges::any_of(rows, moves_runs)) return std::nullopt;
-  return WindowsLayout{run, length, row_offset, run_offset};
+  return std::nullopt;
+}
+
+std::optional<SeparableLayout> separable_layout(Value matrices, const Shape& batch_index,
+                                                Value base, const Shape& strides) {
+  const Sym row = Sym::index("term", matrices.size(-2));
+  const Sym column = Sym::index("place", matrices.size(-1));
+  const Shape rows = concatenated(batch_index, {row});
+  const Sym offset = recombine(offset_in(base, strides, matrices, concatenated(rows, {column})));
+  const Sym row_offset = offset.substitute({{column.name(), 0}});
+  const Sym column_offset = recombine(offset - row_offset);
+  const auto moves_columns = [&](const Sym& it) { return it != 0 && column_offset.depends_on(it); };
+  if (std::ranges::any_of(rows, moves_columns)) return std::nullopt;
+  return SeparableLayout{row, column, row_offset, column_offset};
 }
 
 }  // namespace tilestitch::ir

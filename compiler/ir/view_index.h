@@ -43,10 +43,23 @@ struct WindowsLayout {
   /// These add up to where a run starts. Only the first depends on the row and the batch.
   Sym row_offset;
   Sym run_offset;
+  /// Whether a row takes its elements from the runs in turn, and not run after run.
+  bool is_interleaved = false;
 };
 
 /// Like matrix_layout(). `index` has the batch and then the row.
-std::optional<WindowsLayout> windows_layout(Value matrices, Shape index, Value base,
+std::optional<WindowsLayout> windows_layout(Value matrices, const Shape& index, Value base,
                                             const Shape& strides);
+
+/// A batch of matrices in which an element's offset is that of its row plus that of its column.
+struct SeparableLayout {
+  Sym row;  ///< These two are index variables.
+  Sym column;
+  Sym row_offset;  ///< Only this depends on the batch.
+  Sym column_offset;
+};
+
+std::optional<SeparableLayout> separable_layout(Value matrices, const Shape& batch_index,
+                                                Value base, const Shape& strides);
 
 }  // namespace tilestitch::ir

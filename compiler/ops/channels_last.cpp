@@ -90,8 +90,11 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
   weight = reshape(weight, concatenated({groups, outputs, channels}, window));
 
   // Unless the weights are reordered once, the smaller operand follows the order of the other.
-  const bool follows_weights = filters == Filters::as_given && element_count(window) != 1 &&
-                               typical(rows) < typical(outputs);
+  constexpr std::int64_t kShortestRun = 16;
+  const bool follows_weights =
+      element_count(window) != 1 &&
+      ((filters == Filters::in_place && provably_at_most(kShortestRun, channels)) ||
+       (filters <= Filters::as_given && typical(rows) < typical(outputs)));
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&
                             element_count(x.shape()) == rows * channels;

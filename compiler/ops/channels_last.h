@@ -8,6 +8,7 @@ namespace tilestitch::ops {
 /// The most that is worth doing to a convolution's weights, which depends on whether it is done
 /// once. The tiles are Winograd's.
 enum class Filters : std::uint8_t {
+  in_place,  ///< Nothing, since the product takes the windows in the order of the weights.
   as_given,
   reordered,
   for_small_tiles,

@@ -6,6 +6,7 @@
 
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ops/convolution_adjoints.h"
 #include "compiler/ops/derivatives.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/steps.h"
@@ -85,6 +86,7 @@ class Backward {
     std::vector<Value> cotangents = node.values();
     if (std::ranges::none_of(cotangents, [&](Value it) { return sums_.contains(it.id()); })) return;
     for (Value& value : cotangents) value = cotangent_of(value);
+    if (node.op == Op::convolution) return pass_through_convolution(node, cotangents.front());
     if (node.family() == ir::Family::whole) {
       // As for a call, the primitives run again, and later merge with the first ones.
       std::vector<Value> operands = node.operands;
@@ -112,6 +114,17 @@ class Backward {
                             : through_body(*node.get<ir::Body>("body"), node.operands, cotangents);
     auto operand = node.operands.end() - std::ssize(pulled);
     for (const Value& cotangent : pulled) add(*operand++, cotangent);
+  }
+
+  void pass_through_convolution(const Node& node, Value cotangent) {
+    const Value x = node.operands[0];
+    const Value weight = node.operands[1];
+    const Shape window(weight.shape().begin() + 2, weight.shape().end());
+    const Sliding sliding{node.integers("steps"), Shape(window.size(), 0), Shape(window.size(), 0),
+                          node.integers("dilation")};
+    const std::int64_t groups = node.integer("groups");
+    if (is_varying(x)) add(x, image_gradient(cotangent, weight, x.shape(), sliding, groups));
+    if (is_varying(weight)) add(weight, filter_gradient(cotangent, x, window, sliding, groups));
   }
 
   bool over_integers_;    ///< A linear function of integers has an adjoint too.

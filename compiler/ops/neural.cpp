@@ -139,9 +139,10 @@ Normalized batch_norm(Value x, Value mean, Value variance, std::optional<Value> 
   const auto checked = [&](Value it) { return parameter("batch_norm", x, {1}, it); };
   const Value center = checked(mean);
   const Value scale = rsqrt(checked(variance) + epsilon);
-  Value output = (widen(x) - reshape(center, column)) * reshape(scale, column);
-  if (weight) output = output * reshape(checked(*weight), column);
-  if (bias) output = output + reshape(checked(*bias), column);
+  // A factor and an offset for each channel, which rounds as PyTorch's kernel does.
+  const Value factor = weight ? scale * checked(*weight) : scale;
+  const Value offset = bias ? checked(*bias) - center * factor : -center * factor;
+  const Value output = widen(x) * reshape(factor, column) + reshape(offset, column);
   return {cast(output, x.dtype()), center, scale};
 }
 

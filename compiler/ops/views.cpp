@@ -168,4 +168,13 @@ Value pad(Value x, const Shape& before, const Shape& after, Number fill) {
   return x;
 }
 
+std::optional<Value> inside_padding(Value padded) {
+  const auto is_inside = [](Value part) { return !as_literal(part); };
+  const std::vector<Value>& parts = padded.node->operands;
+  if (padded.op() == Op::slice) return parts[0];
+  if (padded.op() != Op::concat || std::ranges::count_if(parts, is_inside) != 1)
+    return std::nullopt;
+  return *std::ranges::find_if(parts, is_inside);
+}
+
 }  // namespace tilestitch::ops

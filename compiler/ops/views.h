@@ -39,5 +39,7 @@ Value tile(Value x, const Shape& repeats);
 Value concat(std::vector<Value> parts, std::int64_t axis);
 /// Adds `fill` before and after each axis. A negative amount cuts elements off.
 Value pad(Value x, const Shape& before, const Shape& after, Number fill);
+/// What `padded` surrounds or cuts, if it is one of the nodes that pad() makes.
+std::optional<Value> inside_padding(Value padded);
 
 }  // namespace tilestitch::ops

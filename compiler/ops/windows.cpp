@@ -1,12 +1,12 @@
 #include "compiler/ops/windows.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "base/check.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/gradients.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
@@ -19,31 +19,6 @@ Axes last_axes(Value x, std::int64_t count) {
   return all_axes(x.rank(), all_axes(x.rank() - count));
 }
 
-/// From the first element of a window to its last, along its axis `i`.
-Sym dilated(const Shape& window, const Sliding& sliding, std::size_t i) {
-  return (window[i] - 1) * sliding.dilation.at(i) + 1;
-}
-
-/// From the first element of the first window to the last element of the last.
-Sym covered(const Sym& places, const Shape& window, const Sliding& sliding, std::size_t i) {
-  return (places - 1) * sliding.steps.at(i) + dilated(window, sliding, i);
-}
-
-void expect_windows(Value x, const Shape& window, const Sliding& sliding) {
-  const auto& [steps, before, after, dilation, places] = sliding;
-  const auto fits = [&](std::size_t entries) { return entries == window.size(); };
-  const auto are_positive = [](const Axes& all) {
-    return std::ranges::all_of(all, [](std::int64_t it) { return it > 0; });
-  };
-  if (x.rank() < std::ssize(window) || !fits(steps.size()) || !fits(before.size()) ||
-      !fits(after.size()) || !fits(dilation.size()) || !are_positive(steps) ||
-      !are_positive(dilation) ||
-      std::ranges::any_of(before, [](const Sym& it) { return provably_at_most(it, -1); })) {
-    fail("{} has no windows of {} with stride {}, padding {} and dilation {}", x.type(), window,
-         bracketed(steps), before, bracketed(dilation));
-  }
-}
-
 /// x with as much padding as its windows reach.
 Value padded_for(Value x, const Shape& window, const Sliding& sliding, Number fill) {
   ensure(sliding.places.size() == window.size(), "the windows have not been counted");
@@ -51,7 +26,7 @@ Value padded_for(Value x, const Shape& window, const Sliding& sliding, Number fi
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
   for (std::size_t i = 0; i < window.size(); ++i) {
-    const Sym reach = covered(sliding.places[i], window, sliding, i);
+    const Sym reach = sliding.covered(sliding.places[i], window, i);
     before[leading + i] = sliding.before[i];
     after[leading + i] = max(reach - sliding.before[i] - x.shape()[leading + i], 0);
   }
@@ -70,16 +45,21 @@ std::pair<Value, Value> maxima(Value x, std::int64_t axes, const Cut& cut) {
   const Axes within = last_axes(x, axes);
   const Shape plane = take(x.shape(), within);
   const Value elements = cut(x, lowest(x.dtype()));
-  const Value positions =
-      cut(reshape(iota(x.graph(), {element_count(plane)}, 0), plane), highest(DType::i64));
+  // Vectors of i32 are twice as long, and have a minimum on more CPUs.
+  const bool is_small =
+      provably_at_most(element_count(plane), std::numeric_limits<std::int32_t>::max());
+  const DType counter = is_small ? DType::i32 : DType::i64;
+  const Value positions = cut(
+      cast(reshape(iota(x.graph(), {element_count(plane)}, 0), plane), counter), highest(counter));
   const Value peaks = reduce(Op::max, elements, within, true);
   // As in PyTorch, the first of equal numbers wins, but the last of several NaNs. The lowest rank
   // wins, so a NaN has the complement of its position, which is negative and falls as that grows.
   const Value ranks =
       where(not_equal(elements, elements), unary(Op::bit_not, positions),
-            where(equal(elements, peaks), positions, like(positions, highest(DType::i64))));
+            where(equal(elements, peaks), positions, like(positions, highest(counter))));
   const Value best = reduce(Op::min, ranks, within, false);
-  return {reshape(peaks, best.shape()), elementwise(Op::max, {best, unary(Op::bit_not, best)})};
+  return {reshape(peaks, best.shape()),
+          cast(elementwise(Op::max, {best, unary(Op::bit_not, best)}), DType::i64)};
 }
 
 /// Like windows(), but they differ in length, so the shorter ones are filled up.
@@ -113,52 +93,32 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
   return where(is_inside, index(x, subscripts, false), like(x, fill));
 }
 
-/// The whole of an undilated transposed convolution, before its padding is cut off. Places that
-/// are equal modulo the step take the same taps, so each such phase is a plain convolution.
-Value convolution_in_phases(Value x, Value weight, const Axes& steps, std::int64_t groups) {
-  const auto axes = std::ssize(steps);
-  const Sym inputs = floor_div(weight.size(0), groups);
-  const Sym& outputs = weight.size(1);
-  Shape taps;
-  Shape in_phases{groups, inputs, outputs};
-  Sliding plain{Axes(axes, 1), {}, {}, Axes(axes, 1)};
-  Axes tap_axes;
-  Axes order{0};
-  for (std::int64_t i = 0; i < axes; ++i) {
-    taps.push_back(floor_div(weight.size(2 + i), steps[i]));
-    in_phases.insert(in_phases.end(), {taps[i], steps[i]});
-    plain.before.push_back(taps[i] - 1);
-    tap_axes.push_back(3 + 2 * i);
-    order.push_back(4 + 2 * i);
-  }
-  plain.after = plain.before;
-  // The outputs go last among the channels, so that with channels last the phases are neighbours.
-  order.insert(order.end(), {2, 1});
-  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
-  const Sym channels = groups * element_count(to_shape(steps)) * outputs;
-  const Value filters = reshape(permute(flip(reshape(weight, in_phases), tap_axes), order),
-                                concatenated({channels, inputs}, taps));
-  const Value phases = convolution(x, filters, std::nullopt, plain.over(x, taps), groups);
-
-  Shape apart = concatenated(concatenated({x.size(0), groups}, to_shape(steps)), {outputs});
-  Shape whole{x.size(0), groups * outputs};
-  Axes interleaved{0, 1, 2 + axes};
-  for (std::int64_t i = 0; i < axes; ++i) {
-    apart.push_back(phases.size(2 + i));
-    whole.push_back(phases.size(2 + i) * steps[i]);
-    interleaved.insert(interleaved.end(), {3 + axes + i, 2 + i});
-  }
-  return reshape(permute(reshape(phases, apart), interleaved), whole);
-}
-
 }  // namespace
 
+void Sliding::check(Value x, const Shape& window) const {
+  const auto fits = [&](std::size_t entries) { return entries == window.size(); };
+  const auto are_positive = [](const Axes& all) {
+    return std::ranges::all_of(all, [](std::int64_t it) { return it > 0; });
+  };
+  if (x.rank() < std::ssize(window) || !fits(steps.size()) || !fits(before.size()) ||
+      !fits(after.size()) || !fits(dilation.size()) || !are_positive(steps) ||
+      !are_positive(dilation) ||
+      std::ranges::any_of(before, [](const Sym& it) { return provably_at_most(it, -1); })) {
+    fail("{} has no windows of {} with stride {}, padding {} and dilation {}", x.type(), window,
+         bracketed(steps), before, bracketed(dilation));
+  }
+}
+
+Sym Sliding::covered(const Sym& count, const Shape& window, std::size_t axis) const {
+  return (count - 1) * steps.at(axis) + (window[axis] - 1) * dilation.at(axis) + 1;
+}
+
 Sliding Sliding::over(Value x, const Shape& window, bool ceil_mode) const {
-  expect_windows(x, window, *this);
+  check(x, window);
   Sliding counted{steps, before, after, dilation};
   for (std::size_t i = 0; i < window.size(); ++i) {
     // The latest place where a window may start, counted from the end of x.
-    Sym latest = after[i] - dilated(window, *this, i);
+    Sym latest = after[i] - covered(1, window, i);
     if (ceil_mode) latest = max(latest - 1, min(latest + steps[i] - 1, -1));
     const Sym& extent = x.size(x.rank() - std::ssize(window) + i);
     counted.places.push_back(floor_div(before[i] + extent + latest, steps[i]) + 1);
@@ -204,46 +164,6 @@ Value convolution(Value x, Value weight, std::optional<Value> bias, const Slidin
                                         to_shape(sliding.dilation), groups, shape);
   if (bias)
     result = result + reshape(widen(*bias), concatenated({outputs}, Shape(window.size(), 1)));
-  return cast(result, x.dtype());
-}
-
-Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
-                             const Sliding& sliding, std::int64_t groups) {
-  if (x.rank() < 3 || weight.rank() != x.rank() || x.size(1) != weight.size(0)) {
-    fail("transposed_convolution({}, {}): the channels differ", x.type(), weight.type());
-  }
-  const Shape window = take(weight.shape(), all_axes(weight.rank(), {0, 1}));
-  expect_windows(x, window, sliding);
-  Shape spatial;
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    spatial.push_back(covered(x.shape()[2 + i], window, sliding, i) - sliding.before[i] -
-                      sliding.after[i]);
-  }
-  const Sym channels = weight.size(1) * groups;
-  const Value wide = widen(x);
-  Value result;
-  // Taps of zero could even out the phases of other windows, but would make NaN of an infinity.
-  bool has_even_phases = mod(weight.size(0), groups) == 0;
-  for (std::size_t i = 0; i < window.size(); ++i)
-    has_even_phases &= sliding.dilation[i] == 1 && mod(window[i], sliding.steps[i]) == 0;
-  if (has_even_phases) {
-    result = convolution_in_phases(wide, widen(weight), sliding.steps, groups);
-    Shape before{0, 0};
-    Shape after{0, 0};
-    for (std::int64_t i = 0; i < std::ssize(window); ++i) {
-      before.push_back(-sliding.before[i]);
-      after.push_back(spatial[i] + sliding.before[i] - result.size(2 + i));
-    }
-    result = pad(result, before, after, 0.0);
-  } else {
-    const Value blank =
-        alias(expand(like(wide, 0.0), concatenated({x.size(0), channels}, spatial)));
-    const Value forward =
-        convolution(blank, weight, std::nullopt, sliding.over(blank, window), groups);
-    result = gradients({forward}, {wide}, {blank}).front();
-  }
-  if (bias)
-    result = result + reshape(widen(*bias), concatenated({channels}, Shape(spatial.size(), 1)));
   return cast(result, x.dtype());
 }
 

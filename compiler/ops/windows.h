@@ -19,16 +19,15 @@ struct Sliding {
   /// The same, with the windows that fit the last axes of x. With `ceil_mode`, one more may hang
   /// over the end of the padding, unless it would start after the last element of x.
   Sliding over(Value x, const Shape& window, bool ceil_mode = false) const;
+  /// Fails unless the lists fit the window, and x has axes for it.
+  void check(Value x, const Shape& window) const;
+  /// From the first element of the first window to the last element of the last, along one axis.
+  Sym covered(const Sym& count, const Shape& window, std::size_t axis) const;
 };
 
 /// x is [batch, channels, ...] and the weight [outputs, channels / groups, ...].
 Value convolution(Value x, Value weight, std::optional<Value> bias, const Sliding& sliding,
                   std::int64_t groups);
-
-/// The adjoint of a convolution that slides so, whose windows need not be counted. The padding is
-/// therefore cut off the result, and a negative amount `after` an axis lengthens it.
-Value transposed_convolution(Value x, Value weight, std::optional<Value> bias,
-                             const Sliding& sliding, std::int64_t groups);
 
 /// A view of shape [leading axes of x..., window..., places...]. Its node notes the steps and the
 /// dilation, by which passes know it.

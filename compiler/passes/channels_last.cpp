@@ -9,14 +9,12 @@
 #include "compiler/ops/views.h"
 #include "compiler/ops/winograd.h"
 #include "compiler/passes/freeze.h"
+#include "compiler/passes/image_layouts.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
-
-/// Fewer channels do not fill a vector.
-constexpr std::int64_t kFewestChannels = 16;
 
 /// A value with its axes in another order: axis i of `value` is axis order[i] of the original.
 struct Permuted {
@@ -36,40 +34,6 @@ Axes with_channels_last(Value image) {
   return order;
 }
 
-bool slides_windows(const Node& node) { return node.op == Op::convolution || is_windows(node); }
-
-/// The image that padding surrounds.
-Value without_padding(Value value) {
-  const auto is_image = [](Value part) { return !ops::as_literal(part); };
-  for (;;) {
-    const std::vector<Value>& parts = value.node->operands;
-    const bool pads = value.op() == Op::concat && std::ranges::count_if(parts, is_image) == 1;
-    if (!pads && value.op() != Op::slice) return value;
-    value = pads ? *std::ranges::find_if(parts, is_image) : parts[0];
-  }
-}
-
-/// By id, the images to permute for the sake of pooling or a depthwise convolution. In training,
-/// the convolutions around them keep channels first, and so none is.
-std::vector<bool> find_images(const Graph& graph, const std::vector<BindingTime>& known) {
-  std::vector<bool> is_image(graph.value_count());
-  const auto multiplies = [](const auto& node) {
-    return node->op == Op::matmul || node->op == Op::convolution;
-  };
-  if (std::ranges::count(known, BindingTime::with_weights) == 0 &&
-      std::ranges::any_of(graph.nodes(), multiplies)) {
-    return is_image;
-  }
-  for (const auto& node : graph.nodes()) {
-    if (!slides_windows(*node) || known[node->first_id] != BindingTime::at_call) continue;
-    const Value image = without_padding(node->operands[0]);
-    const bool has_channels = image.rank() == std::ssize(node->integers("steps")) + 2 &&
-                              provably_at_most(kFewestChannels, image.size(1));
-    if (has_channels) is_image[image.id()] = true;
-  }
-  return is_image;
-}
-
 /// Gives each convolution its channels last, and lets what follows it take that order.
 class LayoutPropagation {
  public:
@@ -79,7 +43,7 @@ class LayoutPropagation {
         target_(target),
         known_(find_binding_times(graph)),
         permuted_(graph.value_count()) {
-    const std::vector<bool> is_image = find_images(graph, known_);
+    const std::vector<bool> is_image = find_images(graph);
     for (const auto& node : graph.nodes()) {
       add(*node);
       for (const Value& value : node->values()) {
@@ -103,7 +67,7 @@ class LayoutPropagation {
 
   std::optional<Permuted> permute_node(const Node& node) {
     if (node.op == Op::convolution) return convolution(node);
-    if (node.op == Op::gather) return resampling(node);
+    if (node.op == Op::gather || node.op == Op::scatter) return resampling(node);
     const auto leader = std::ranges::find_if(
         node.operands, [&](Value it) { return permuted_[it.id()].has_value(); });
     if (leader == node.operands.end()) return std::nullopt;
@@ -153,10 +117,16 @@ class LayoutPropagation {
       strides.push_back(*stride);
     }
     Axes order = all_axes(std::ssize(shape));
-    std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t axis) {
-      return shape[axis] == 1 ? std::numeric_limits<std::int64_t>::max()
-                              : strides[axis].evaluate(node.graph->symbols);
-    });
+    // An axis of one element stays behind the axis before it, unless that is the innermost.
+    Axes distances = evaluate(strides, node.graph->symbols);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != 1) continue;
+      distances[axis] = axis > 0 && distances[axis - 1] > 1
+                            ? distances[axis - 1]
+                            : std::numeric_limits<std::int64_t>::max();
+    }
+    std::ranges::stable_sort(order, std::greater{},
+                             [&](std::int64_t axis) { return distances[axis]; });
     if (node.op != Op::strided) {
       // The order came from typical sizes, and must hold for all.
       if (place != flatten_index(take(index, order), take(shape, order))) return std::nullopt;
@@ -167,19 +137,23 @@ class LayoutPropagation {
                     order};
   }
 
-  /// A gather that leaves the innermost axis as it is, as resizing an image does.
-  std::optional<Permuted> resampling(const Node& gather) const {
-    const auto& source = permuted_[gather.operands[0].id()];
-    if (!source || gather.value().rank() != source->value.rank()) return std::nullopt;
-    const Axes& order = source->order;
-    const Value innermost = gather.operands[1 + order.back()];
-    if (base_of(innermost).op() != Op::iota ||
-        gather.value().size(order.back()) != source->value.size(-1))
+  /// A gather or scatter that leaves the innermost axis as it is, as resizing an image does, or the
+  /// gradient of pooling.
+  std::optional<Permuted> resampling(const Node& node) const {
+    const Value image = node.operands[0];
+    const auto indices = node.operands.end() - image.rank();
+    const auto& source = permuted_[indices[-1].id()];
+    if (!source || indices->rank() != image.rank() || (node.op == Op::scatter && !node.has("with")))
       return std::nullopt;
-    std::vector<Value> operands{source->value};
-    for (const std::int64_t axis : order)
-      operands.push_back(in_order(gather.operands[1 + axis], order));
-    return Permuted{source->value.graph().add(Op::gather, operands, gather.attributes), order};
+    const Axes& order = source->order;
+    const Value innermost = indices[order.back()];
+    if (base_of(innermost).op() != Op::iota ||
+        innermost.size(order.back()) != image.size(order.back()))
+      return std::nullopt;
+    std::vector<Value> operands(node.operands.begin(), indices);
+    for (const std::int64_t axis : order) operands.push_back(indices[axis]);
+    for (Value& operand : operands) operand = in_order(operand, order);
+    return Permuted{source->value.graph().add(node.op, operands, node.attributes), order};
   }
 
   Permuted convolution(const Node& node) const {
@@ -193,9 +167,16 @@ class LayoutPropagation {
   ops::Filters filters_for(const Node& convolution) const {
     const bool wants_integers =
         quantizes(options_.precision) || ops::is_stored_quantized(convolution.operands[1]);
-    if (wants_integers && int8_engine(target_) && ops::quantizing_pays(convolution))
+    const bool is_weight = known_[convolution.operands[1].id()] == BindingTime::with_weights;
+    if (is_weight && wants_integers && int8_engine(target_) && ops::quantizing_pays(convolution))
       return options_.precision == Precision::int4 ? ops::Filters::int4 : ops::Filters::int8;
-    if (!options_.freezes) return ops::Filters::as_given;
+    const Value weight = convolution.operands[1];
+    if (!options_.freezes || !is_weight) {
+      const bool stays = backend_of(target_).passes.gathers_operands && weight.op() == Op::input &&
+                         options_.precision == Precision::full;
+      if (!stays) return ops::Filters::as_given;
+      return innermost_axis(weight) == 1 ? ops::Filters::reordered : ops::Filters::in_place;
+    }
     // Transformed filters would be floats.
     if (!backend_of(target_).passes.uses_winograd || ops::as_dequantized(convolution.operands[1]))
       return ops::Filters::reordered;
@@ -215,19 +196,6 @@ class LayoutPropagation {
 };
 
 }  // namespace
-
-std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target) {
-  const std::vector<BindingTime> known = find_binding_times(graph);
-  std::vector<bool> found(graph.value_count());
-  for (const auto& node : graph.nodes()) {
-    if (node->op != Op::convolution || node->value().size(1) == node->get<Sym>("groups")) continue;
-    const Value weight = node->operands[1];
-    found[node->first_id] = known[node->operands[0].id()] == BindingTime::at_call &&
-                            (known[weight.id()] == BindingTime::with_weights ||
-                             backend_of(target).passes.convolves_any_filters);
-  }
-  return found;
-}
 
 Graph put_channels_last(const Graph& graph, const PassOptions& options, const Target& target) {
   return simplify(LayoutPropagation(graph, options, target).finish());

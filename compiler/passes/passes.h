@@ -37,10 +37,6 @@ Graph recognize_whole_operators(const Graph& graph);
 /// queries that share their keys become the rows of one problem.
 Graph find_attention(const Graph& graph);
 
-/// By id, the convolutions that should be products with their channels last. The others do better
-/// to copy their windows, or are depthwise.
-std::vector<bool> find_channels_last_products(const Graph& graph, const Target& target);
-
 /// Rewrites the convolutions so that channels lie innermost, where vectors are always full. What
 /// follows a convolution takes its order. Weights are quantised, or get Winograd's algorithm, where
 /// that pays. The graph must have no other whole operators.

@@ -12,31 +12,64 @@ struct ScatteredRows {
   const i64* offsets;
 
   TS_INLINE const T* at(i64 row, i64 column) const { return data + offsets[row] + column; }
-  TS_INLINE ScatteredRows from(i64 row, i64 column) const { return {data + column, offsets + row}; }
 };
 
-/// Each row is some contiguous runs of equal length. The two functions add up to a run's offset.
-template <class RowOffset, class RunOffset>
+/// Each row is some contiguous runs of equal length. The two functions add up to a run's offset. If
+/// `Turns` is not 0, a row takes its elements from that many runs in turn.
+template <i64 RunLength, i64 Turns, class RowOffset, class RunOffset>
 struct Windows {
-  i64 run_length;
+  static constexpr i64 kTurns = Turns;
+
   RowOffset row_offset;
   RunOffset run_offset;
 
   /// Calls body(done, offset, count) for the contiguous pieces of `depth` elements from `k` on.
   template <class Body>
   TS_INLINE void for_pieces(i64 k, i64 depth, Body body) const {
-    i64 run = k / run_length;
-    i64 within = k % run_length;
-    for (i64 done = 0; done < depth; ++run, within = 0) {
-      const i64 count = index::min(depth - done, run_length - within);
-      body(done, run_offset(run) + within, count);
-      done += count;
+    if constexpr (Turns != 0) {
+      for (i64 run = 0; run < Turns; ++run) body(run, run_offset(run) + k / Turns, depth / Turns);
+    } else {
+      i64 run = k / RunLength;
+      i64 within = k % RunLength;
+      for (i64 done = 0; done < depth; ++run, within = 0) {
+        const i64 count = index::min(depth - done, RunLength - within);
+        body(done, run_offset(run) + within, count);
+        done += count;
+      }
     }
   }
 };
 
-template <class RowOffset, class RunOffset>
-Windows(i64, RowOffset, RunOffset) -> Windows<RowOffset, RunOffset>;
+template <i64 RunLength, i64 Turns, class RowOffset, class RunOffset>
+TS_INLINE Windows<RunLength, Turns, RowOffset, RunOffset> windows_at(RowOffset rows,
+                                                                     RunOffset runs) {
+  return {rows, runs};
+}
+
+/// Some rows of windows, from the element `k` on.
+template <class T, class Spacing>
+struct WindowRows {
+  ScatteredRows<T> rows;
+  const Spacing* windows;
+  i64 k;
+
+  TS_INLINE WindowRows from(i64 row, i64 column) const {
+    return {{rows.data, rows.offsets + row}, windows, k + column};
+  }
+
+  /// Calls body(rows, strip, count) for each piece, with the rows of `right` that it meets.
+  template <class Right, class Body>
+  TS_INLINE void for_pieces(Right right, i64 depth, Body body) const {
+    windows->for_pieces(k, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
+      const ScatteredRows<T> piece{rows.data + offset, rows.offsets};
+      if constexpr (Spacing::kTurns != 0) {
+        body(piece, right.from(done).every(Spacing::kTurns), count);
+      } else {
+        body(piece, right.from(done), count);
+      }
+    });
+  }
+};
 
 /// For a left operand that its strides describe.
 struct NoWindows {};
@@ -72,15 +105,12 @@ class LeftBlock {
     }
   }
 
-  /// Calls body(matrix, done, count) for the pieces of the slab, from that row on.
-  template <class Body>
-  TS_INLINE void for_pieces(i64 row, i64 depth, Body body) const {
+  /// The slab, from that row on.
+  TS_INLINE auto from(i64 row) const {
     if constexpr (kHasWindows && !Packs) {
-      windows_.for_pieces(k_, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
-        body(ScatteredRows<A>{whole_.data + offset, scratch_.offsets + row}, done, count);
-      });
+      return WindowRows<A, Spacing>{{whole_.data, scratch_.offsets + row}, &windows_, k_};
     } else {
-      body(slab_.from(row, 0), 0, depth);
+      return slab_.from(row, 0);
     }
   }
 

@@ -44,6 +44,9 @@ class Accumulator {
     return totals_ = select(lanes.mask(), combine_(totals_, v), totals_);
   }
 
+  /// For sums by lane, whose idle lanes nothing reads.
+  TS_INLINE void add_product(V a, V b) { totals_ = a * b + totals_; }
+
   /// For terms that follow each other along the lanes. Each lane gets the total up to its own.
   template <class Lanes>
   TS_INLINE V scan(V v, Lanes lanes) {
@@ -133,6 +136,8 @@ class LongSum {
       count_ = 0;
     }
   }
+
+  TS_INLINE void add_product(Vec<f32> a, Vec<f32> b) { add(a * b, AllLanes{}); }
 
   TS_INLINE Vec<f32> by_lane() const { return convert<f32>(totals()); }
   TS_INLINE Vec<f32> overall() const {

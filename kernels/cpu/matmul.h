@@ -2,6 +2,7 @@
 // packed. The right one is read in panels, packed here or, for frozen weights, beforehand.
 #pragma once
 
+#include "kernels/cpu/gathered.h"
 #include "kernels/cpu/left.h"
 #include "kernels/cpu/scaled_codes.h"
 #include "kernels/cpu/tile.h"
@@ -49,7 +50,7 @@ struct OperandAccess {
 };
 
 /// The parts of b that register tiles take.
-template <class A, class B, class T, class Shape, class Access>
+template <class A, class B, class T, class Shape, class Access, class Gatherer>
 struct Panels {
   using Engine = typename Shape::Engine;
   static constexpr bool kIsPacked = Access::kPackedWidth != 0;
@@ -58,6 +59,7 @@ struct Panels {
   using Lane = typename Engine::template Lane<B>;
 
   const Product<A, B>& product;
+  Gatherer gatherer;
   u8* buffer;
 
   /// Of that many elements of b.
@@ -87,7 +89,11 @@ struct Panels {
       return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);
     } else {
       auto* panel = reinterpret_cast<typename Engine::template Lane<T>*>(buffer);
-      Engine::pack_panel(product.b.from(k, column), depth, columns, panel, kStride);
+      if constexpr (kIsPresent<Gatherer>) {
+        gatherer.template pack<kStride>(product.b.data, depth, column, columns, panel);
+      } else {
+        Engine::pack_panel(product.b.from(k, column), depth, columns, panel, kStride);
+      }
       return strip(panel, depth);
     }
   }
@@ -124,17 +130,17 @@ TS_INLINE void multiply_columns(i64 columns, Arguments&&... arguments) {
 }
 
 /// Computes block number `task`, and hands each finished tile to the epilogue while it is hot.
-template <class Shape, class Access, class A, class B, class Spacing, class T, class Left,
-          class Epilogue>
-TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks blocks, i64 task,
-                      MatmulScratch<T, Left> scratch, Epilogue epilogue) {
+template <class Shape, class Access, class A, class B, class Spacing, class Gatherer, class T,
+          class Left, class Epilogue>
+TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Gatherer gatherer,
+                      Blocks blocks, i64 task, MatmulScratch<T, Left> scratch, Epilogue epilogue) {
   constexpr i64 kWidth = Shape::kWidth;
   const i64 blocks_across = index::ceil_div(product.columns, blocks.columns);
   const i64 first_row = task / blocks_across * blocks.rows;
   const i64 first_column = task % blocks_across * blocks.columns;
   const i64 rows = index::min(blocks.rows, product.rows - first_row);
   const i64 last_column = index::min(first_column + blocks.columns, product.columns);
-  const Panels<A, B, T, Shape, Access> panels{product, scratch.panel};
+  const Panels<A, B, T, Shape, Access, Gatherer> panels{product, gatherer, scratch.panel};
   typename Shape::Engine engine;
   LeftBlock<typename Shape::Engine, A, Left, Spacing, Access::kPacksLeft> left(
       product.a, windows, first_row, rows, scratch.left);
@@ -147,6 +153,7 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
     const i64 next_k = finishes ? 0 : k + depth;
     const i64 next_column = finishes ? last_column % product.columns : first_column;
     left.move_to(k, depth);
+    if constexpr (kIsPresent<Gatherer>) gatherer.move_to(k, depth);
     for (i64 column = first_column; column < last_column; column += kWidth) {
       const i64 columns = index::min(kWidth, last_column - column);
       const auto strip = panels.get(k, depth, column, columns);
@@ -161,10 +168,8 @@ TS_INLINE void matmul(const Product<A, B>& product, Spacing windows, Blocks bloc
         T* sums = product.depth <= blocks.depth
                       ? scratch.sums
                       : scratch.sums + (column - first_column) * blocks.rows + row * kWidth;
-        left.for_pieces(row, depth, [&](auto piece, i64 done, i64 count) TS_LAMBDA {
-          multiply_columns<Shape, Access>(columns, engine, height, piece, strip.from(done), count,
-                                          sums, k + done > 0, ahead);
-        });
+        multiply_columns<Shape, Access>(columns, engine, height, left.from(row), strip, depth, sums,
+                                        k > 0, ahead);
         if (finishes) epilogue(Tile<T>{sums, kWidth, top, top + height, column, column + columns});
       }
     }

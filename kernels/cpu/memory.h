@@ -169,6 +169,12 @@ TS_INLINE auto load(const T* from, Lanes lanes = {}) {
   return Format<T>::decode(load_bits(reinterpret_cast<const Stored<T>*>(from), lanes));
 }
 
+/// For a guard that is the same in all lanes.
+template <class T, class Lanes>
+TS_INLINE auto load_if(Mask guard, const T* from, Lanes lanes) {
+  return guard[0] != 0 ? load(from, lanes) : decltype(load(from)){};
+}
+
 template <class T, class V, class Lanes = AllLanes>
 TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
   store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
@@ -217,9 +223,27 @@ TS_INLINE auto gather(const T* base, Vec<i64> offsets, Lanes lanes) {
   return Format<T>::decode(v);
 }
 
+/// Every second element, from two vectors. The second ends with the last element that is wanted.
+template <class T, class Lanes, int... Lane>
+TS_INLINE auto load_even(const T* from, Lanes lanes, Sequence<int, Lane...> /*numbers*/) {
+  const auto half = [&](const T* start, Mask wanted) TS_LAMBDA {
+    if constexpr (Lanes::kAll) return load(start);
+    return load(start, GuardedLanes{{wanted}});
+  };
+  const Mask mask = lanes.mask();
+  return __builtin_shufflevector(
+      half(from, __builtin_shufflevector(mask, Mask{}, (Lane % 2 == 0 ? Lane / 2 : kLanes)...)),
+      half(from + kLanes - 1, __builtin_shufflevector(
+                                  mask, Mask{}, (Lane % 2 == 1 ? (kLanes + Lane) / 2 : kLanes)...)),
+      (2 * Lane < kLanes ? 2 * Lane : 2 * Lane + 1)...);
+}
+
 /// Evenly spaced elements.
 template <class T, class Lanes>
 TS_INLINE auto load_spaced(const T* from, i64 stride, Lanes lanes) {
+  if constexpr (Lanes::kAll || (TS_NATIVE_LANES != 0 && sizeof(T) == 4)) {
+    if (__builtin_constant_p(stride) && stride == 2) return load_even(from, lanes, LaneSequence{});
+  }
   if constexpr (Lanes::kFirst == 0) return gather(from, lane_numbers() * stride, lanes);
   Vec<Stored<T>> v = 0;
 #pragma unroll

@@ -52,7 +52,7 @@ TS_INLINE void matmul_of_run(Product<A, B> product, const Runs& run, Blocks bloc
     tile.last_row += run.first;
     epilogue(tile);
   };
-  matmul<Shape, Access>(product, NoWindows{}, blocks,
+  matmul<Shape, Access>(product, NoWindows{}, Absent{}, blocks,
                         task % index::ceil_div(product.columns, blocks.columns), scratch,
                         in_its_place);
 }

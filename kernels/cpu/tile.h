@@ -76,6 +76,7 @@ struct Strip {
   TS_INLINE Strip from(i64 k) const {
     return {data + k * (row_stride / Engine::kTerms), row_stride, panel_stride};
   }
+  TS_INLINE Strip every(i64 rows) const { return {data, row_stride * rows, panel_stride}; }
   TS_INLINE auto at(i64 k, int v) const {
     return Engine::load_right(data + v / Vectors * panel_stride +
                               k * (row_stride / Engine::kTerms) + v % Vectors * i64{kLanes});
@@ -102,6 +103,16 @@ TS_INLINE void walk_depth(i64 depth, Ahead& ahead, Step step) {
   }
 }
 
+/// Calls body(a, b, depth) for the parts of the depth in which a's rows are evenly spaced.
+template <class A, class B, class Body>
+TS_INLINE void for_pieces(A a, B b, i64 depth, Body body) {
+  if constexpr (requires { a.windows; }) {
+    a.for_pieces(b, depth, body);
+  } else {
+    body(a, b, depth);
+  }
+}
+
 /// c = a b, or c += a b, for the first `Rows` and `Vectors` of a register tile. c is dense.
 template <class Shape, int Rows, int Vectors, class A, class B, class T, class Ahead>
 TS_INLINE void multiply_tile(A a, B b, i64 depth, T* c, bool accumulate, Ahead& ahead) {
@@ -114,21 +125,23 @@ TS_INLINE void multiply_tile(A a, B b, i64 depth, T* c, bool accumulate, Ahead& 
 #pragma unroll
     for (int i = 0; i < Rows * Vectors; ++i) sums[i] = load(place(i));
   }
-  const auto step = [&](i64 k) TS_LAMBDA {
-    decltype(b.at(k, 0)) across[Vectors];
+  for_pieces(a, b, depth, [&](auto left, auto right, i64 count) TS_LAMBDA {
+    const auto step = [&](i64 k) TS_LAMBDA {
+      decltype(right.at(k, 0)) across[Vectors];
 #pragma unroll
-    for (int v = 0; v < Vectors; ++v) across[v] = b.at(k, v);
+      for (int v = 0; v < Vectors; ++v) across[v] = right.at(k, v);
 #pragma unroll
-    for (int row = 0; row < Rows; ++row) {
-      const auto down = Engine::load_left(a.at(row, k));
+      for (int row = 0; row < Rows; ++row) {
+        const auto down = Engine::load_left(left.at(row, k));
 #pragma unroll
-      for (int v = 0; v < Vectors; ++v) {
-        sums[row * Vectors + v] = Engine::multiply_add(sums[row * Vectors + v], down, across[v]);
+        for (int v = 0; v < Vectors; ++v) {
+          sums[row * Vectors + v] = Engine::multiply_add(sums[row * Vectors + v], down, across[v]);
+        }
       }
-    }
-  };
-  walk_depth<Shape, Rows == Shape::kRows && Vectors == Shape::kVectors, Engine::kTerms>(
-      depth, ahead, step);
+    };
+    walk_depth<Shape, Rows == Shape::kRows && Vectors == Shape::kVectors, Engine::kTerms>(
+        count, ahead, step);
+  });
 #pragma unroll
   for (int i = 0; i < Rows * Vectors; ++i) store(place(i), sums[i]);
 }

@@ -109,6 +109,11 @@ TS_INLINE Mask lanes_within(i64 first, i64 extent) {
   return (lane_numbers<i32>() >= clamped(-first)) & (lane_numbers<i32>() < clamped(extent - first));
 }
 
+/// All lanes if 0 <= position < extent, and otherwise none.
+TS_INLINE Mask all_within(i64 position, i64 extent) {
+  return -i32(0 <= position && position < extent);
+}
+
 /// For a part of a concat. Where none of them is active, the address may be far from any memory.
 struct GuardedLanes : SomeLanes {};
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/ops/convolution_adjoints.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/indexing.h"
@@ -98,6 +99,8 @@ void bind_operators(nb::module_& module) {
            "mask"_a.none(), "causal"_a, "scale"_a.none())
       .def("transposed_convolution", ops::transposed_convolution, "x"_a, "weight"_a,
            "bias"_a.none(), "sliding"_a, "groups"_a)
+      .def("image_gradient", ops::image_gradient)
+      .def("filter_gradient", ops::filter_gradient)
       .def("adaptive_max_pool", ops::adaptive_max_pool)
       .def("adaptive_average_pool", ops::adaptive_average_pool)
       .def("convolution", ops::convolution, "x"_a, "weight"_a, "bias"_a.none(), "sliding"_a,

@@ -28,6 +28,8 @@ constexpr Backend kCpu{
     .name = "host",
     .passes = {.packs_weights = true,
                .uses_winograd = true,
+               .gathers_operands = true,
+               .stages_stencils = true,
                .has_kernel_for_few_queries = true,
                .splits_products = true,
                .reduction_parts = parts_for_threads},

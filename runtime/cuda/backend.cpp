@@ -53,8 +53,7 @@ void fill_on_gpu(const Tensor& dense, std::int64_t bytes, unsigned char byte) {
 
 constexpr Backend kCuda{
     .name = "cuda",
-    .passes = {.convolves_any_filters = true,
-               .narrows_any_attention = true,
+    .passes = {.narrows_any_attention = true,
                .splits_sorts = true,
                .reduction_parts = parts_for_blocks,
                .part_multiple = 8},  // The widest load of 16-bit floats stays aligned.

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/ops/convolution_adjoints.h"
 #include "compiler/ops/windows.h"
 #include "runtime/strided.h"
 #include "tests/support/harness.h"

@@ -43,8 +43,9 @@ fusion::Lowered lowered(const Graph& graph) {
   }
   const Graph clean = ir::remove_dead_code(
       ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph, kept))));
-  return fusion::share_kernels(fusion::lower(ir::partition(
-      ir::copy_for_host(ir::vector_products_to_sums(clean, {}, find_target("host"))))));
+  return fusion::share_kernels(fusion::lower(
+      ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean, {}, find_target("host")))),
+      find_target("host")));
 }
 
 Chooser at_random(unsigned seed) {

@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "base/check.h"
+#include "compiler/ops/convolution_adjoints.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"

@@ -16,6 +16,7 @@ from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tilestitch import _core
+from tilestitch._torch.importing.saved_images import save_channels_last
 
 #: For a budget of exactly 0 the partitioner ignores what must be saved.
 _LEAST_BUDGET = sys.float_info.epsilon
@@ -113,4 +114,5 @@ def split_joint_graph(
     with torch._functorch.config.patch(activation_memory_budget=budget):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _refuse_draws_in_bodies(backward)
+    save_channels_last(forward, backward, options["num_fwd_outputs"])
     return forward, backward

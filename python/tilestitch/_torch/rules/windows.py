@@ -62,11 +62,36 @@ def _convolution(call: Call, x: Value, weight: Value, *args: Any) -> Value:
 def _convolution_backward(
     call: Call, cotangent: Value, x: Value, weight: Value, _: Any, *args: Any
 ) -> list[Value | None]:
-    *settings, wanted = args
-    bias = _core.expand(call.operand(0, x.dtype), cotangent.shape[1:2])
-    x, weight, bias = map(_core.alias, (x, weight, bias))
-    found = _gradients(call, _convolve(x, weight, bias, *settings), cotangent, [x, weight, bias])
-    return [it if is_wanted else None for it, is_wanted in zip(found, wanted, strict=True)]
+    stride, padding, dilation, transposed, _, groups, wanted = args
+    dtypes = x.dtype, weight.dtype, weight.dtype
+    axes, window = x.rank - 2, weight.shape[2:]
+    borders = _sizes(padding, axes)
+    sliding = Sliding(_each(stride, axes), borders, borders, _each(dilation, axes))
+    cotangent, x, weight = map(_core.widen, (cotangent, x, weight))
+    # The convolution that a transposed one is the adjoint of runs from its result to its x.
+    image, result = (cotangent, x) if transposed else (x, cotangent)
+    image = call.context.conformed(
+        image, [result.shape[0], weight.shape[1] * as_size(groups), *image.shape[2:]]
+    )
+    result = call.context.conformed(result, [result.shape[0], weight.shape[0], *result.shape[2:]])
+
+    def of_x() -> Value:
+        if not transposed:
+            return _core.image_gradient(result, weight, image.shape, sliding, groups)
+        found = _core.convolution(image, weight, None, sliding.over(image, window, False), groups)
+        # With a dilation, the output's padding may make room for more windows than x has.
+        excess = [*map(Size.__sub__, x.shape, found.shape)]
+        return _core.pad(found, [Size(0)] * x.rank, excess, 0)
+
+    gradients = (
+        of_x,
+        lambda: _core.filter_gradient(result, image, window, sliding, groups),
+        lambda: _core.reduce(Op.add, cotangent, [0, *range(2, x.rank)], False),
+    )
+    return [
+        _core.cast(gradient(), dtype) if is_wanted else None
+        for gradient, dtype, is_wanted in zip(gradients, dtypes, wanted, strict=True)
+    ]
 
 
 def _pooling(

@@ -1,0 +1,113 @@
+#include "compiler/passes/image_layouts.h"
+
+#include <algorithm>
+
+#include "compiler/ir/view_index.h"
+#include "compiler/ops/views.h"
+#include "compiler/passes/freeze.h"
+#include "runtime/backend.h"
+
+namespace tilestitch::ir {
+namespace {
+
+/// Fewer channels, or fewer places in a row, leave too much of a vector idle.
+constexpr std::int64_t kFewestLanes = 16;
+
+bool slides_windows(const Node& node) { return node.op == Op::convolution || is_windows(node); }
+
+Value without_padding(Value value) {
+  while (const auto inside = ops::inside_padding(value)) value = *inside;
+  return value;
+}
+
+bool lies_channels_last(Value image) {
+  return image.rank() > 2 && image.size(1) != 1 && innermost_axis(image) == 1;
+}
+
+bool has_wide_rows(const Node& node) {
+  return node.value().size(-1).evaluate(node.graph->symbols) >= kFewestLanes;
+}
+
+/// Whether a convolution would gain less from having its channels last than two transpositions
+/// cost.
+bool does_well_with_channels_first(const Node& convolution, const PassOptions& options) {
+  const Value weight = convolution.operands[1];
+  const Shape& shape = convolution.type().shape;
+  const auto typical = [&](const Sym& it) { return it.evaluate(convolution.graph->symbols); };
+  if (lies_channels_last(convolution.operands[0]) || options.precision != Precision::full ||
+      weight.op() != Op::input ||
+      typical(element_count({shape.begin() + 2, shape.end()})) < 2 * kFewestLanes)
+    return false;
+  const std::int64_t outputs = typical(weight.size(0)) / convolution.integer("groups");
+  const bool is_pointwise = element_count(weight.shape()) == weight.size(0) * weight.size(1);
+  if (is_pointwise || outputs < kFewestLanes) return true;
+  // Winograd's algorithm and packed weights are for channels last.
+  return (!options.freezes || provably_at_most(weight.size(1), kFewestLanes)) &&
+         has_wide_rows(convolution);
+}
+
+}  // namespace
+
+std::int64_t innermost_axis(Value value) {
+  const auto is_spread = [](Value it) { return it.op() == Op::broadcast; };
+  while (value.op() == Op::concat || value.op() == Op::slice ||
+         value.node->family() == Family::elementwise) {
+    const auto source = std::ranges::find_if_not(value.node->operands, is_spread);
+    if (source == value.node->operands.end()) break;
+    value = *source;
+  }
+  Axes axes = all_axes(value.rank());
+  std::erase_if(axes, [&](std::int64_t axis) { return value.size(axis) == 1; });
+  if (axes.empty()) return value.rank() - 1;
+  if (value.op() == Op::permute) {
+    const Axes order = value.node->integers("axes");
+    return std::ranges::find(order, innermost_axis(value.node->operands[0])) - order.begin();
+  }
+  if (value.op() != Op::input) return axes.back();
+  return std::ranges::min(axes, {}, [&](std::int64_t axis) {
+    return value.node->get<Shape>("strides")[axis].evaluate(value.graph().symbols);
+  });
+}
+
+std::vector<bool> find_images(const Graph& graph) {
+  std::vector<bool> is_image(graph.value_count());
+  if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return slides_windows(*it); }))
+    return is_image;
+  const std::vector<BindingTime> known = find_binding_times(graph);
+  for (const auto& node : graph.nodes()) {
+    if (node->is_step() || known[node->first_id] != BindingTime::at_call) continue;
+    // Such a view of an input is how a backward pass gets its saved images.
+    if (node->op == Op::input || (node->op == Op::permute && node->operands[0].op() == Op::input))
+      is_image[node->first_id] = lies_channels_last(node->value());
+    // A filter's gradient permutes the windows, so that the channels become columns.
+    const bool is_permuted = node->op == Op::permute && is_windows(*node->operands[0].node);
+    const Node& windows = is_permuted ? *node->operands[0].node : *node;
+    if (!is_windows(windows)) continue;
+    const Value image = without_padding(windows.operands[0]);
+    if (image.rank() != std::ssize(windows.integers("steps")) + 2) continue;
+    if (is_permuted ? node->integers("axes").back() == 1
+                    : provably_at_most(kFewestLanes, image.size(1)) &&
+                          (lies_channels_last(image) || !has_wide_rows(windows)))
+      is_image[image.id()] = true;
+  }
+  return is_image;
+}
+
+std::vector<bool> find_channels_last_products(const Graph& graph, const PassOptions& options,
+                                              const Target& target) {
+  const std::vector<BindingTime> known = find_binding_times(graph);
+  const auto is_product = [](const auto& it) {
+    return it->op == Op::convolution && it->value().size(1) != it->template get<Sym>("groups");
+  };
+  const bool is_alone = std::ranges::count_if(graph.nodes(), is_product) == 1 &&
+                        backend_of(target).passes.gathers_operands;
+  std::vector<bool> found(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    found[node->first_id] = is_product(node) &&
+                            known[node->operands[0].id()] == BindingTime::at_call &&
+                            !(is_alone && does_well_with_channels_first(*node, options));
+  }
+  return found;
+}
+
+}  // namespace tilestitch::ir

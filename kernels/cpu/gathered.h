@@ -1,0 +1,75 @@
+// A right operand that is the windows of an image, which a product gathers one panel at a time.
+#pragma once
+
+#include "kernels/cpu/pack.h"
+
+namespace ts {
+
+/// The two functions add up to an element's offset. Most neighbouring columns are `Step` apart.
+template <i64 Step, class RowOffset, class ColumnOffset>
+struct Gathered {
+  RowOffset row_offset;
+  ColumnOffset column_offset;
+  i64* offsets;  ///< Scratch memory, for the rows of a slab.
+
+  TS_INLINE void move_to(i64 k, i64 depth) const {
+    for (i64 row = 0; row < depth; ++row) offsets[row] = row_offset(k + row);
+  }
+
+  /// Lays some columns of the slab out as a panel, with zeros up to its width.
+  template <i64 Width, class T>
+  TS_INLINE void pack(const T* data, i64 depth, i64 column, i64 columns, T* panel) const {
+    if (columns == Width && run_from(column, Width) == Width) {
+      const T* from = data + column_offset(column);
+      for (i64 row = 0; row < depth; ++row) {
+#pragma unroll
+        for (i64 at = 0; at < Width; at += kLanes)
+          store(panel + row * Width + at, load_run(from + offsets[row] + at * Step, AllLanes{}));
+      }
+      return;
+    }
+    for (i64 at = 0; at < Width; at += kLanes)
+      pack_vector(data, depth, column + at, index::min(columns - at, i64{kLanes}), panel + at,
+                  Width);
+  }
+
+ private:
+  /// How many of the next `most` columns are evenly spaced.
+  TS_INLINE i64 run_from(i64 column, i64 most) const {
+    const i64 start = column_offset(column);
+    i64 count = 1;
+    while (count < most && column_offset(column + count) == start + count * Step) ++count;
+    return count;
+  }
+
+  template <class T, class Lanes>
+  TS_INLINE static Vec<T> load_run(const T* from, Lanes lanes) {
+    if constexpr (Step == 1) return load(from, lanes);
+    return load_spaced(from, Step, lanes);
+  }
+
+  /// Each run of its lanes is a pass over the rows.
+  template <class T>
+  TS_INLINE void pack_vector(const T* data, i64 depth, i64 column, i64 columns, T* to,
+                             i64 width) const {
+    for (i64 row = 0; columns <= 0 && row < depth; ++row) store(to + row * width, splat<T>(0));
+    for (i64 lane = 0; lane < columns;) {
+      const i64 count = run_from(column + lane, columns - lane);
+      const SomeLanes run{lanes_within(-lane, count)};
+      const T* from = data + column_offset(column + lane) - lane * Step;
+      for (i64 row = 0; row < depth; ++row) {
+        const Vec<T> v = load_run(from + offsets[row], run);
+        store(to + row * width, lane == 0 ? v : select(run.mask(), v, load(to + row * width)));
+      }
+      lane += count;
+    }
+  }
+};
+
+template <i64 Step, class RowOffset, class ColumnOffset>
+TS_INLINE Gathered<Step, RowOffset, ColumnOffset> gathered_at(RowOffset rows, ColumnOffset columns,
+                                                              i64* offsets) {
+  return {rows, columns, offsets};
+}
+
+}  // namespace ts
