@@ -21,9 +21,11 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
   constexpr double kPlainAccess = 2;  // It and its address.
   constexpr double kAccessOfOneLane = 4;
   const Kernel& kernel = problem.kernel();
+  const std::vector<bool> inner = find_inner(kernel);
   double operations = 0;
   for (const int id : kernel.needed_by(stage.effects)) {
     const Instruction& it = kernel.instructions[id];
+    if (!stage.loops.empty() && !inner[id]) continue;
     if (it.kind == apply) operations += info(it.op).cost;
     if (it.kind != load && it.kind != store) continue;
     const auto stride = it.index.stride_along(loop);
@@ -34,6 +36,17 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
     operations += is_plain ? kPlainAccess : scattered;
   }
   return operations / kPorts;
+}
+
+double hoisted_cycles(const Problem& problem, const fusion::Stage& stage) {
+  const Kernel& kernel = problem.kernel();
+  const std::vector<bool> inner = find_inner(kernel);
+  double operations = 0;
+  for (const int id : kernel.needed_by(stage.effects)) {
+    const Instruction& it = kernel.instructions[id];
+    if (!inner[id] && it.kind == Instruction::Kind::apply) operations += info(it.op).cost;
+  }
+  return stage.loops.empty() ? 0 : operations / kPorts;
 }
 
 }  // namespace tilestitch::codegen::cpu

@@ -31,5 +31,7 @@ double in_parallel(const Problem& problem, double cycles, double tasks);
 /// `transposed` come from tiles.
 double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop,
                      const std::vector<int>& transposed = {});
+/// One vector's worth of what a stage computes before its loops, which the above leaves out.
+double hoisted_cycles(const Problem& problem, const fusion::Stage& stage);
 
 }  // namespace tilestitch::codegen::cpu

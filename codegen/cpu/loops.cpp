@@ -65,19 +65,36 @@ void write_plain(FunctionWriter& function, const LoopTiling& tiling) {
                                                 index_text(rows)));
 }
 
+/// What a task transposes. Where the tensor cuts one side short, the other grows.
+struct TileShape {
+  std::int64_t height;
+  std::int64_t width;
+
+  TileShape(const LoopTiling& tiling, const Sym& rows, const Sym& columns, int lanes) {
+    const auto at_most = [](std::int64_t size, const Sym& extent) {
+      return std::clamp<std::int64_t>(extent.is_constant() ? extent.constant() : size, 1, size);
+    };
+    width = round_up(at_most(tiling.chunk / at_most(tiling.strip, rows), columns), lanes);
+    height = at_most(round_up(tiling.chunk / width, tiling.strip), rows);
+  }
+
+  /// An odd number of cache lines, so that the rows do not all fall into a few of the cache's sets.
+  std::int64_t pitch() const { return round_up(width, 16) | 16; }
+};
+
 void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
   const Kernel& kernel = function.kernel();
   Writer& out = function.out();
   const auto [down, loads] = find_transposition(kernel);
   const Sym& across = kernel.outer.back();
   const Sym& columns = across.extent();
-  const std::int64_t height = round_up(tiling.strip, function.lanes());
-  const std::int64_t width = round_up(tiling.chunk / height, function.lanes());
+  const TileShape tile(tiling, down.extent(), columns, function.lanes());
+  const auto [height, width] = tile;
   Shape others = all_but_last(kernel.outer);
   std::erase(others, down);
   others.push_back(Sym::index("strip", ceil_div(down.extent(), height)));
   function.open_tasks(others, ceil_div(columns, width),
-                      ceil_div(width, max(min(columns, width), 1)));
+                      ceil_div(tiling.chunk, max(min(columns, width), 1) * height));
   out.line("const i64 top = strip * {};", height);
   out.line("const i64 left = part * {};", width);
   out.line("const i64 height = index::min<i64, i64>({}, {} - top);", height,
@@ -92,21 +109,21 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
     const Sym corner = it.index.substitute({{down.name(), top}, {across.name(), left}});
     const std::string source = buffer_name(kernel, it.buffer);
     it.buffer = static_cast<int>(staged.buffers.size());
-    staged.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, height * width});
+    staged.buffers.push_back({Kernel::Buffer::Role::staged, it.dtype, height * tile.pitch()});
     out.line("const auto* {} = transposed(&{}[{}], {}, height, width, {}, {});",
              buffer_name(staged, it.buffer), source, index_text(corner),
              index_text(it.index.stride_along(across).value_or(0)),
-             function.reserve(it.dtype, height * width), width);
-    it.index = (down - top) * width + across - left;
+             function.reserve(it.dtype, height * tile.pitch()), tile.pitch());
+    it.index = (down - top) * tile.pitch() + across - left;
   }
   out.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
-  StageWriter(out, staged, true, function.lanes()).write_rows("left", "left + width");
+  StageWriter(out, staged, true, function.lanes()).write_rows("left", "left + width", down);
 }
 
 Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& target) {
   const Kernel rows = tiling.streams == 1 ? kernel : interleave_rows(kernel, tiling.streams);
   const int lanes = lanes_of(kernel, target) * tiling.unroll;
-  std::vector<std::string_view> headers{tiling.strip > 0 ? "tile" : "loops"};
+  std::vector<std::string_view> headers{tiling.strip > 0 ? "transpose" : "loops"};
   if (rows.has(Instruction::Kind::sort)) headers.emplace_back("sort");
   if (rows.has(Instruction::Kind::hadamard)) headers.emplace_back("hadamard");
   FunctionWriter function(rows, name_of(tiling), headers, lanes, tiling.across_rows ? lanes : 1);
@@ -116,13 +133,38 @@ Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& t
 
 // --- Cost ---
 
-/// The loads that the tiling transposes in whole tiles. Others are copied element by element.
+/// The loads that the tiling transposes in registers. Others are copied element by element.
 std::vector<int> transposed_loads(const Problem& problem, const LoopTiling& tiling) {
+  constexpr std::int64_t kFewestRows = 4;
   if (tiling.strip == 0) return {};
   const auto [down, loads] = find_transposition(problem.kernel());
-  const bool fills =
-      std::min(problem.outer_extent(-1), problem.typical(down.extent())) >= problem.lanes();
-  return fills ? loads : std::vector<int>{};
+  return problem.typical(down.extent()) >= kFewestRows ? loads : std::vector<int>{};
+}
+
+/// For each element, what it costs that memory is walked in short runs, which start with a wait.
+double restart_cycles(const Problem& problem, const LoopTiling& tiling) {
+  constexpr double kCyclesPerRun = 16;
+  const Kernel& kernel = problem.kernel();
+  const auto [down, loads] = find_transposition(kernel);
+  if (!loads.empty()) {
+    if (tiling.strip == 0) return kCyclesPerRun / problem.lanes();
+    const TileShape tile(tiling, down.extent(), kernel.outer.back().extent(), problem.lanes());
+    return kCyclesPerRun / real(tile.height) + kCyclesPerRun / real(tile.width);
+  }
+  const bool jumps = tiling.across_rows && has_inner_loops(kernel);
+  return jumps ? kCyclesPerRun / kLatency / (problem.lanes() * tiling.unroll) : 0;
+}
+
+/// The registers that a stage's totals keep, for each one that a vector of f32 takes.
+double registers_for_totals(const Kernel& kernel, const fusion::Stage& stage) {
+  double registers = 0;
+  for (const int id : stage.effects) {
+    const Instruction& it = kernel.instructions[id];
+    if (it.kind != Instruction::Kind::total) continue;
+    const bool notes_nan = is_float(it.dtype) && (it.op == ir::Op::max || it.op == ir::Op::min);
+    registers += (bytes_of(it.dtype) == 8 ? 2 : 1) + (notes_nan ? 1 : 0);
+  }
+  return registers;
 }
 
 /// One pass of a stage along `loop`.
@@ -135,13 +177,14 @@ double loop_cycles(const Problem& problem, const LoopTiling& tiling, const fusio
   const double length = std::max(real(problem.typical(loop.extent())), 1.0);
   const double width = problem.lanes() * tiling.unroll;
   const double work = vector_cycles(problem, stage, loop, transposed_loads(problem, tiling));
-  const bool reduces = std::ranges::any_of(stage.effects, [&](int id) {
-    return kernel.instructions[id].kind == Instruction::Kind::total;
-  });
+  const double totals = registers_for_totals(kernel, stage) * tiling.unroll;
+  const bool reduces = totals > 0;
+  const double totals_in_memory =
+      std::max(totals - 0.75 * problem.target.vector_registers / tiling.streams, 0.0);
   // Wider vectors hide the waits within a chain of operations, until they run out of registers.
   const double wait = (reduces ? kLatency : 1) + (work < kMostChained ? work / 2 : 0);
   const double spills = work < kMostChained ? 0 : work * (tiling.unroll - 1) * kSpillShare;
-  const double step = work * tiling.unroll + wait / tiling.streams + spills;
+  const double step = work * tiling.unroll + wait / tiling.streams + spills + totals_in_memory;
   const double fold = reduces && !tiling.across_rows
                           ? kLatency * std::log2(width) / tiling.streams + tiling.unroll
                           : 0;
@@ -157,6 +200,7 @@ double cycles_of(const Problem& problem, const LoopTiling& tiling) {
   for (const fusion::Stage& stage : kernel.stages) {
     const double count = rows * problem.points(stage.loops);
     elements = std::max(elements, count);
+    cycles += rows * hoisted_cycles(problem, stage) / (tiling.across_rows ? problem.lanes() : 1);
     if (!tiling.across_rows && stage.loops.empty()) {
       cycles += rows * vector_cycles(problem, stage, kernel.outer.back());
       continue;
@@ -173,6 +217,7 @@ double cycles_of(const Problem& problem, const LoopTiling& tiling) {
         is_cold ? kMemoryBytesPerCycle * (1 - kOneStreamLoss / tiling.streams) : kL3BytesPerCycle;
     cycles += std::min(real(problem.typical(size)), elements) * real(bytes_of(dtype)) / rate;
   }
+  cycles += elements * restart_cycles(problem, tiling);
   // Side by side, rows make longer code, which must be worth compiling.
   if (tiling.streams > 1) cycles *= 1 + kExposed;
   const double last_rows = real(problem.outer_extent(-1));
@@ -201,10 +246,13 @@ std::vector<Config> loop_space(const Problem& problem) {
       }
     }
   }
+  if (can_run_across && can_run_along && problem.lanes() < 16)
+    space.emplace_back(LoopTiling{true, 8});  // It reads four cache lines from each place.
   if (find_transposition(kernel).loads.empty()) return space;
-  for (const int strip : {32, 16, 64}) {
-    for (const std::int64_t chunk : {4096, 2048})
-      space.emplace_back(LoopTiling{true, 1, chunk, strip});
+  for (const int strip : {128, 64, 32}) {
+    for (const std::int64_t chunk : {16384, 4096}) {
+      for (const int unroll : {1, 2, 4}) space.emplace_back(LoopTiling{true, unroll, chunk, strip});
+    }
   }
   return space;
 }

@@ -7,6 +7,11 @@ namespace tilestitch::codegen::cpu {
 
 /// For the vector loop of a stage. A core that computes leaves the memory idle, so the costliest
 /// stage fetches for the others: this row for the later ones, and the next row for the earlier.
-void write_row_prefetches(Writer& out, const fusion::Kernel& kernel, const fusion::Stage& stage);
+/// A vector holds this many `rows`.
+void write_row_prefetches(Writer& out, const fusion::Kernel& kernel, const fusion::Stage& stage,
+                          int rows);
+
+/// For the vector loop of a map that walks `down` a tile, whose rows are short runs of memory.
+void write_tile_prefetches(Writer& out, const fusion::Kernel& kernel, const Sym& down);
 
 }  // namespace tilestitch::codegen::cpu

@@ -29,7 +29,8 @@ std::vector<bool> find_varying(const Kernel& kernel, bool across_rows) {
   for (const Stage& stage : kernel.stages) {
     if (!stage.loops.empty()) vector_loops.push_back(stage.loops.back());
   }
-  return find_dependents(kernel, vector_loops, [](const Instruction&) { return false; });
+  return find_dependents(kernel, vector_loops,
+                         [](const Instruction& it) { return it.kind == Kind::running; });
 }
 
 }  // namespace
@@ -47,11 +48,12 @@ void StageWriter::write_row() {
   for (const Stage& stage : kernel_.stages) write_stage(stage);
 }
 
-void StageWriter::write_rows(std::string_view begin, std::string_view end) {
+void StageWriter::write_rows(std::string_view begin, std::string_view end, const Sym& down) {
   for (int id = 0; id < std::ssize(written_); ++id) {
     if (!varying_[id] && !inner_[id]) write(id);
   }
   open_vector_loop(kernel_.outer.back(), begin, end);
+  if (down != 0) write_tile_prefetches(out_, kernel_, down);
   write_row();
   out_.close();
 }
@@ -69,7 +71,7 @@ void StageWriter::write_stage(const Stage& stage) {
 
   const std::size_t depth = out_.depth();
   open_loops(stage.loops);
-  if (!across_rows_ && !stage.loops.empty()) write_row_prefetches(out_, kernel_, stage);
+  if (!stage.loops.empty()) write_row_prefetches(out_, kernel_, stage, across_rows_ ? lanes_ : 1);
   for (const int id : pending) {
     if (inner_[id] || accumulates(kernel_.instructions[id])) write(id);
   }
@@ -131,6 +133,8 @@ void StageWriter::write(int id) {
   if (it.kind == Kind::store || it.kind == Kind::total || it.kind == Kind::sort ||
       it.kind == Kind::hadamard) {
     out_.line("{};", expression(id));
+  } else if (it.kind == Kind::in_range || (it.kind == Kind::apply && it.op == Op::bit_and)) {
+    out_.line("const auto {} = {};", value_name(id), expression(id));  // It may be a Span.
   } else if (it.kind != Kind::lookup) {
     out_.line("const {} {} = {};", value_type(it.dtype), value_name(id), expression(id));
   } else if (varying_[id]) {
@@ -243,10 +247,6 @@ std::string StageWriter::load_text(const Instruction& it) const {
     return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
   if (form == Address::Form::spaced)
     return fmt::format("load_spaced({}, {}, {})", pointer, stride, lanes);
-  if (form == Address::Form::consecutive && it.guard != Instruction::kNone && !varying_[it.guard]) {
-    return fmt::format("load_if({}, {}, {})", value_name(it.guard), pointer,
-                       lanes_text(Instruction{}));
-  }
   if (form == Address::Form::consecutive) return fmt::format("load({}, {})", pointer, lanes);
   if (it.guard == Instruction::kNone) return fmt::format("load_one({})", pointer);
   return fmt::format("load_one({}, {})", pointer, lanes);

@@ -17,7 +17,8 @@ class StageWriter {
   /// All stages of one row, with vectors along each stage's last loop.
   void write_row();
   /// All stages of the rows from `begin` up to `end` in the last outer loop, a row to a lane.
-  void write_rows(std::string_view begin, std::string_view end);
+  /// If the loop `down` walks a tile of such runs, the next ones are prefetched.
+  void write_rows(std::string_view begin, std::string_view end, const Sym& down = 0);
 
  private:
   void write_stage(const fusion::Stage& stage);

@@ -135,6 +135,7 @@ class Grouper {
     pointwise,  ///< The members line up element for element, so any axes can still become rows.
     rows,       ///< It has a reduction, which has fixed the axes that tell rows apart.
     anchored,   ///< A product or attention. It takes pointwise members, as its epilogue.
+    running,    ///< A scan. It takes pointwise members of its own shape.
     closed,     ///< It takes nothing more.
   };
 
@@ -157,7 +158,7 @@ class Grouper {
 
   static Form form_of(const Node& node) {
     if (is_anchor(node.op)) return Form::anchored;
-    if (stands_alone(node)) return Form::closed;
+    if (stands_alone(node)) return node.op == Op::scan ? Form::running : Form::closed;
     return fixes_rows(node.op) ? Form::rows : Form::pointwise;
   }
 
@@ -210,10 +211,17 @@ class Grouper {
     if (open.instructions + candidate.instructions > kMostInstructions) return false;
     if (open.form == Form::rows) return adopt_rows(open.group, candidate, reads);
     if (open.form == Form::closed || !lines_up(candidate, reads)) return false;
+    if (open.form == Form::running) return follow_scan(open.group.members.front(), candidate);
     if (!fixes_rows(candidate.op())) return true;
     if (open.form == Form::anchored) return false;
     for (Member& member : open.group.members) member = in_domain_of(candidate, member.value);
     open.form = Form::rows;
+    return true;
+  }
+
+  static bool follow_scan(const Member& scan, Candidate& candidate) {
+    if (fixes_rows(candidate.op()) || candidate.member.domain != scan.domain) return false;
+    candidate.member = member_over(candidate.member.value, scan.domain, scan.inner);
     return true;
   }
 

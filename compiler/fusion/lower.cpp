@@ -65,6 +65,7 @@ class Planner {
       if (group.step == nullptr) bound_.back() = build_kernels(group, roots_, grouping.escapes);
     }
     plan_updates(groups);
+    skip_copies(groups);
     for (std::size_t i = 0; i < groups.size(); ++i) {
       for (BoundKernel& bound : bound_[i]) add_launch(std::move(bound), groups[i]);
       if (groups[i].step != nullptr && groups[i].step->op != Op::update) {
@@ -109,6 +110,20 @@ class Planner {
         buffer_ids_[value.id()] = position;
       }
       lowered_.plan.updates.push_back({position, buffers_of({value}).front()});
+    }
+  }
+
+  /// A kernel that nothing can join, such as a scatter, writes where the copy of its result would.
+  void skip_copies(const std::vector<Group>& groups) {
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      if (groups[i].members.size() != 1) continue;
+      const Value copy = groups[i].members[0].value;
+      const std::optional<Value> source = roots_.only_moved_by(copy);
+      if (!source || buffer_ids_.contains(source->id()) || buffer_ids_.contains(copy.id()))
+        continue;
+      const int buffer = buffers_of({copy}).front();
+      buffer_ids_[source->id()] = buffer;
+      bound_[i].clear();
     }
   }
 

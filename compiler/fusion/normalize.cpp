@@ -146,9 +146,9 @@ void lengthen_last_loop(const Kernel& kernel, Shape& loops, const Bindings& typi
 
 void shape_loops(Kernel& kernel, const Bindings& typical_sizes) {
   if (kernel.anchor) return;
-  // The updates of a scatter may collide, and then their order decides.
+  // A scan has an order. The updates of a scatter may collide, and then their order decides.
   const bool order_matters = std::ranges::any_of(kernel.instructions, [](const Instruction& it) {
-    return it.kind == Kind::store && it.operands.size() > 1;
+    return it.kind == Kind::running || (it.kind == Kind::store && it.operands.size() > 1);
   });
   const auto shape = [&](Shape& loops, bool may_reorder) {
     while (split_one(kernel, loops)) {

@@ -150,15 +150,36 @@ struct Chain {
 /// at. All uses through one site share an evaluation, and uses through several repeat it.
 struct Demand {
   const void* site = nullptr;  ///< A node, or a stack of a concat.
+  /// A site that evaluates so few elements that another one may evaluate them again.
+  const void* picker = nullptr;
   bool from_many_sites = false;
   bool repeats_elements = false;
 
   void add(const Demand& other) {
-    from_many_sites |= other.from_many_sites || (site != nullptr && site != other.site);
+    for (const auto kind : {&Demand::site, &Demand::picker}) {
+      if (other.*kind == nullptr) continue;
+      from_many_sites |= this->*kind != nullptr && this->*kind != other.*kind;
+      this->*kind = other.*kind;
+    }
+    from_many_sites |= other.from_many_sites;
     repeats_elements |= other.repeats_elements;
-    site = other.site;
+  }
+
+  void read_through(const Node& node) {
+    if (site != nullptr) site = &node;
+    if (picker != nullptr) picker = &node;
   }
 };
+
+/// As a loss takes one score from each row. The indices of another gather must all be checked.
+bool picks_few(const Node& gather) {
+  constexpr std::int64_t kSparsity = 8;
+  const Value table = gather.operands[0];
+  const auto count = [&](Value it) {
+    return element_count(it.shape()).evaluate(gather.graph->symbols);
+  };
+  return base_of(table).op() != Op::gather && count(gather.value()) <= count(table) / kSparsity;
+}
 
 /// Adds the demand for a node to that for each of its operands.
 void pass_on(Demand demand, const Node& node, std::vector<Demand>& demands) {
@@ -171,7 +192,10 @@ void pass_on(Demand demand, const Node& node, std::vector<Demand>& demands) {
   demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
   for (const Value& operand : node.operands) {
     Demand passed = demand;
-    passed.repeats_elements |= node.op == Op::gather && &operand == node.operands.data();
+    if (node.op == Op::gather && &operand == node.operands.data()) {
+      passed.repeats_elements = true;
+      if (picks_few(node)) passed = {.picker = &node, .from_many_sites = demand.from_many_sites};
+    }
     demands[operand.id()].add(passed);
   }
 }
@@ -303,7 +327,7 @@ void Roots::avoid_repeated_work(const ir::Graph& graph) {
     if (is_root_[node.first_id]) {
       demand = {&node};
     } else if (node.family() != Family::elementwise) {
-      demand.site = &node;
+      demand.read_through(node);
     }
     pass_on(demand, node, demands);
   }
@@ -375,6 +399,16 @@ Shape Roots::strides_of(Value value) const {
     return contiguous_strides(value.shape());
   }
   return operand_index(*users[0], contiguous_strides(users[0]->type().shape));
+}
+
+std::optional<Value> Roots::only_moved_by(Value copy) const {
+  if (copy.op() != Op::copy || strides_of(copy) != contiguous_strides(copy.shape()))
+    return std::nullopt;
+  for (Value it = copy.node->operands[0]; users_[it.id()].size() == 1; it = it.node->operands[0]) {
+    if (it.op() == Op::scatter || it.op() == Op::sort || is_assembled(*it.node)) return it;
+    if (it.op() != Op::reshape || contains(it)) break;
+  }
+  return std::nullopt;
 }
 
 Value Roots::under(Value value) const {

@@ -38,6 +38,8 @@ class Roots {
   Shape strides_of(ir::Value value) const;
   /// The first root under a chain of views.
   ir::Value under(ir::Value value) const;
+  /// If `copy` does nothing but move the result of a kernel that it cannot join: that result.
+  std::optional<ir::Value> only_moved_by(ir::Value copy) const;
 
  private:
   void round_in_epilogues(const ir::Graph& graph);

@@ -9,26 +9,38 @@ namespace ts {
 constexpr f32 kLn2High = 0x1.63p-1f;
 constexpr f32 kLn2Low = -2.12194440e-4f;
 
+/// Times `scale`, which is a power of 2.
 template <Single T>
-TS_INLINE Vec<T> exp_near_zero(Vec<T> x) {
-  return polynomial(x, 0.00138145592f, 0.0083687352f, 0.041668389f, 0.166665211f, 0.49999994f, 1.0f,
-                    1.0f);
+TS_INLINE Vec<T> exp_near_zero(Vec<T> x, f32 scale = 1) {
+  return polynomial(x, 0.00138145592f * scale, 0.0083687352f * scale, 0.041668389f * scale,
+                    0.166665211f * scale, 0.49999994f * scale, scale, scale);
 }
 
-/// exp(x) = 2^n exp(r), where r = x - n ln 2 is within ln 2 / 2 of zero.
+/// x - n ln 2
+template <Single T>
+TS_INLINE Vec<T> less_doublings(Vec<T> x, Vec<T> n) {
+  return n * -kLn2Low + (n * -kLn2High + x);
+}
+
+/// exp(x) = 2^n exp(x - n ln 2). One exponent field cannot reach both the subnormal numbers and
+/// infinity. This one holds n + `Shift`, which must lie from -127, for a result of 0, up to 127.
+template <int Shift, Single T>
+TS_INLINE Vec<T> shifted_exp(Vec<T> x) {
+  constexpr f32 kBiased = kRounder + 127 + Shift;
+  const Vec<T> rounded = x * 1.44269504f + kBiased;
+  return exp_near_zero(less_doublings(x, rounded - kBiased),
+                       __builtin_bit_cast(f32, (127 - Shift) << 23)) *
+         reinterpret<f32>(reinterpret<i32>(rounded) << 23);
+}
+
 template <Single T>
 TS_INLINE Vec<T> exp(Vec<T> x) {
-  const Mask nonzero = ~as_mask(x < -104.0f);
-  x = splat(89.0f) < x ? splat(89.0f) : x;
-  const Vec<T> rounded = x * 1.44269504f + kRounder;
-  const Vec<T> n = rounded - kRounder;
-  const Vec<T> r = n * -kLn2Low + (n * -kLn2High + x);
-  const Vec<T> near_one = exp_near_zero(r);
 #if TS_NATIVE_LANES == 16
   constexpr int kCurrentRounding = 4;
-  Pieces<T> result{near_one};
-  const Pieces<T> powers{n};
-  const Pieces<i32> masks{nonzero};
+  const Pieces<i32> masks{~as_mask(x < -104.0f)};
+  x = splat(89.0f) < x ? splat(89.0f) : x;
+  const Pieces<T> powers{(x * 1.44269504f + kRounder) - kRounder};
+  Pieces<T> result{exp_near_zero(less_doublings(x, powers.whole))};
 #pragma unroll
   for (int i = 0; i < masks.kCount; ++i) {
     result.at[i] =
@@ -37,11 +49,11 @@ TS_INLINE Vec<T> exp(Vec<T> x) {
   }
   return result.whole;
 #else
-  // Two factors reach the subnormal numbers and infinity, where one exponent field cannot.
-  const Vec<i32> power = (reinterpret<i32>(rounded) - reinterpret<i32>(splat(kRounder))) & nonzero;
-  const Vec<T> first = reinterpret<f32>(((power >> 1) + 127) << 23);
-  const Vec<T> second = reinterpret<f32>((power - (power >> 1) + 127) << 23);
-  return select(nonzero, near_one * first * second, splat(0.0f));
+  const Vec<T> usual = shifted_exp<24>(splat(-104.6f) > x ? splat(-104.6f) : x);
+  if (const Mask is_huge = as_mask(x > 71.0f); any(is_huge)) [[unlikely]] {
+    return select(is_huge, shifted_exp<-1>(splat(89.0f) < x ? splat(89.0f) : x), usual);
+  }
+  return usual;
 #endif
 }
 
@@ -69,8 +81,7 @@ TS_INLINE Vec<T> quarter_of_expm1(Vec<T> x) {
   x = splat(-18.0f) > x ? splat(-18.0f) : x;  // Here the result has rounded to -1/4.
   x = splat(89.5f) < x ? splat(89.5f) : x;    // And here twice the result has overflowed.
   const Vec<T> rounded = x * 1.44269504f + kBiased;
-  const Vec<T> n = rounded - kBiased;
-  const Vec<T> r = n * -kLn2Low + (n * -kLn2High + x);
+  const Vec<T> r = less_doublings(x, rounded - kBiased);
   const Vec<T> tail = polynomial(r, 0.00019763333f, 0.00139323273f, 0.00833354425f, 0.0416664928f,
                                  0.166666657f, 0.5f);
   const Vec<T> scale = reinterpret<T>(reinterpret<i32>(rounded) << 23);

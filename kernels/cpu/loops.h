@@ -90,20 +90,20 @@ class Extreme {
   TS_INLINE void add(V v, Lanes lanes) {
     v = select(lanes.mask(), v, best_);
     best_ = better(best_, v);
-    spoiler_ = v != v ? v : spoiler_;
+    is_spoiled_ |= as_mask(v != v);
   }
 
-  TS_INLINE V by_lane() const { return unless_nan(spoiler_, best_); }
+  TS_INLINE V by_lane() const { return select(is_spoiled_, V(not_a_number()), best_); }
   TS_INLINE V overall() const {
     const V best = Accumulator(best_, [](V a, V b) { return better(a, b); }).overall();
-    return any(as_mask(spoiler_ != spoiler_)) ? V(not_a_number()) : best;
+    return any(is_spoiled_) ? V(not_a_number()) : best;
   }
 
  private:
   TS_INLINE static V better(V a, V b) { return (Highest ? a > b : a < b) ? a : b; }
 
   V best_ = Highest ? -infinity() : infinity();
-  V spoiler_ = 0;
+  Mask is_spoiled_ = 0;
 };
 
 /// The highest of f32 numbers that are not negative. Their bits sort as they do, with NaN on top.

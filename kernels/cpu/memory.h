@@ -142,6 +142,13 @@ TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
 }
 
 template <class T, class Lanes>
+TS_INLINE Vec<T> load_bits(const T* from, SpannedLanes<Lanes> lanes) {
+  if (lanes.span.has_none(lanes.kCount)) return 0;
+  if (lanes.span.has_all(lanes.kCount)) return load_bits(from, lanes.unguarded);
+  return load_bits(from, GuardedLanes(lanes));
+}
+
+template <class T, class Lanes>
 TS_INLINE void store_bits(T* to, Vec<T> v, Lanes lanes) {
   // AVX2's masked stores are microcoded on some CPUs.
   if constexpr (Lanes::kFirst != 0 && (TS_NATIVE_LANES != 16 || sizeof(T) != 4)) {
@@ -167,12 +174,6 @@ using Stored = typename Format<T>::Stored;
 template <class T, class Lanes = AllLanes>
 TS_INLINE auto load(const T* from, Lanes lanes = {}) {
   return Format<T>::decode(load_bits(reinterpret_cast<const Stored<T>*>(from), lanes));
-}
-
-/// For a guard that is the same in all lanes.
-template <class T, class Lanes>
-TS_INLINE auto load_if(Mask guard, const T* from, Lanes lanes) {
-  return guard[0] != 0 ? load(from, lanes) : decltype(load(from)){};
 }
 
 template <class T, class V, class Lanes = AllLanes>
@@ -208,6 +209,23 @@ TS_INLINE void store_one(T* to, V v, Lanes lanes = {}) {
   if (any(lanes.mask())) *reinterpret_cast<Stored<T>*>(to) = Format<T>::encode(v)[0];
 }
 
+/// For a loop over lanes. Given the vector itself, Clang would write it to memory in every turn.
+template <class T>
+struct Elements {
+  TS_INLINE explicit Elements(Vec<T> v) { __builtin_memcpy(at, &v, sizeof v); }
+
+  T at[kLanes];
+};
+
+/// Calls `visit` with the number of each lane that is at work, in order.
+template <class Lanes, class Visit>
+TS_INLINE void for_lanes(Lanes lanes, Visit visit) {
+  const Elements active(lanes.mask());
+  for (int lane = 0; lane < (Lanes::kFirst != 0 ? Lanes::kFirst : kLanes); ++lane) {
+    if (Lanes::kFirst != 0 || active.at[lane] != 0) visit(lane);
+  }
+}
+
 template <class T, class Lanes>
 TS_INLINE auto gather(const T* base, Vec<i64> offsets, Lanes lanes) {
   const auto* stored = reinterpret_cast<const Stored<T>*>(base);
@@ -216,9 +234,10 @@ TS_INLINE auto gather(const T* base, Vec<i64> offsets, Lanes lanes) {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) v[lane] = stored[offsets[lane]];
   } else {
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (lanes.mask()[lane] != 0) v[lane] = stored[offsets[lane]];
-    }
+    const Elements places(offsets);
+    Elements found(v);
+    for_lanes(lanes, [&](int lane) TS_LAMBDA { found.at[lane] = stored[places.at[lane]]; });
+    v = load_as<Vec<Stored<T>>>(found.at);
   }
   return Format<T>::decode(v);
 }
@@ -252,13 +271,21 @@ TS_INLINE auto load_spaced(const T* from, i64 stride, Lanes lanes) {
   return Format<T>::decode(v);
 }
 
+template <class T, class Lanes>
+TS_INLINE auto load_spaced(const T* from, i64 stride, SpannedLanes<Lanes> lanes) {
+  if (lanes.span.has_none(lanes.kCount)) return decltype(load(from)){};
+  if (lanes.span.has_all(lanes.kCount)) return load_spaced(from, stride, lanes.unguarded);
+  return load_spaced(from, stride, GuardedLanes(lanes));
+}
+
 /// Stores lane after lane, so that of equal offsets the last wins.
 template <class T, class V, class Lanes>
 TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes) {
-  const auto encoded = Format<T>::encode(v);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (lanes.mask()[lane] != 0) reinterpret_cast<Stored<T>*>(base)[offsets[lane]] = encoded[lane];
-  }
+  const Elements places(offsets);
+  const Elements encoded(Format<T>::encode(v));
+  for_lanes(lanes, [&](int lane) TS_LAMBDA {
+    reinterpret_cast<Stored<T>*>(base)[places.at[lane]] = encoded.at[lane];
+  });
 }
 
 template <class T, class V, class Lanes>
@@ -273,11 +300,12 @@ TS_INLINE void store_spaced(T* to, i64 stride, V v, Lanes lanes) {
 /// Combines lane after lane into memory, so that equal offsets all count.
 template <class T, class V, class Lanes, class Combine>
 TS_INLINE void scatter(T* base, Vec<i64> offsets, V v, Lanes lanes, Combine combine) {
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (lanes.mask()[lane] == 0) continue;
-    T* place = base + offsets[lane];
-    store_one(place, combine(load_one(place), V(v[lane])));
-  }
+  const Elements places(offsets);
+  const Elements terms(v);
+  for_lanes(lanes, [&](int lane) TS_LAMBDA {
+    T* place = base + places.at[lane];
+    store_one(place, combine(load_one(place), V(terms.at[lane])));
+  });
 }
 
 }  // namespace ts

@@ -137,13 +137,4 @@ TS_INLINE void pack(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width) {
   pack(from, rows, columns, to, width, width);
 }
 
-/// Copies a block whose columns are contiguous into rows of `width` elements.
-template <class T>
-TS_INLINE const T* transposed(const T* from, i64 column_stride, i64 rows, i64 columns, T* to,
-                              i64 width) {
-  pack(Matrix<T>{from, 1, column_stride}.as_stored(), rows, columns,
-       reinterpret_cast<Stored<T>*>(to), width, index::ceil_div(columns, kLanes) * kLanes);
-  return reinterpret_cast<const T*>(to);
-}
-
 }  // namespace ts

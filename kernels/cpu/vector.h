@@ -103,15 +103,40 @@ struct SomeLanes {
 
 TS_INLINE SomeLanes first_lanes(i64 count) { return {lane_numbers<i32>() < i32(count)}; }
 
-/// The lanes n for which 0 <= first + n < extent.
-TS_INLINE Mask lanes_within(i64 first, i64 extent) {
-  const auto clamped = [](i64 n) { return i32(n < 0 ? 0 : (n > kLanes ? kLanes : n)); };
-  return (lane_numbers<i32>() >= clamped(-first)) & (lane_numbers<i32>() < clamped(extent - first));
+/// A mask of the lanes from `begin` up to `end`. Most vectors lie wholly inside a part of a concat,
+/// or wholly outside, and then a scalar test spares them the mask.
+struct Span {
+  i64 begin;
+  i64 end;
+
+  /// Of the first `count` lanes.
+  TS_INLINE bool has_all(int count = kLanes) const { return begin <= 0 && end >= count; }
+  TS_INLINE bool has_none(int count = kLanes) const { return end <= 0 || begin >= count; }
+
+  TS_INLINE operator Mask() const {  // NOLINT(google-explicit-constructor)
+    const auto clamped = [](i64 n) { return i32(n < 0 ? 0 : (n > kLanes ? kLanes : n)); };
+    return (lane_numbers<i32>() >= clamped(begin)) & (lane_numbers<i32>() < clamped(end));
+  }
+};
+
+TS_INLINE Span operator&(Span a, Span b) {
+  return {index::max(a.begin, b.begin), index::min(a.end, b.end)};
+}
+TS_INLINE Mask operator&(Span a, Mask b) { return Mask(a) & b; }
+TS_INLINE Mask operator&(Mask a, Span b) { return a & Mask(b); }
+
+template <class T>
+TS_INLINE Vec<T> select(Span span, Vec<T> chosen, Vec<T> otherwise) {
+  if (span.has_none()) return otherwise;
+  return span.has_all() ? chosen : select(Mask(span), chosen, otherwise);
 }
 
+/// The lanes n for which 0 <= first + n < extent.
+TS_INLINE Span lanes_within(i64 first, i64 extent) { return {-first, extent - first}; }
+
 /// All lanes if 0 <= position < extent, and otherwise none.
-TS_INLINE Mask all_within(i64 position, i64 extent) {
-  return -i32(0 <= position && position < extent);
+TS_INLINE Span all_within(i64 position, i64 extent) {
+  return {0, 0 <= position && position < extent ? kLanes : 0};
 }
 
 /// For a part of a concat. Where none of them is active, the address may be far from any memory.
@@ -120,6 +145,19 @@ struct GuardedLanes : SomeLanes {};
 template <class Lanes>
 TS_INLINE GuardedLanes guarded(Lanes lanes, Mask guard) {
   return {{lanes.mask() & guard}};
+}
+
+template <class Lanes>
+struct SpannedLanes : GuardedLanes {
+  static constexpr int kCount = Lanes::kFirst != 0 ? Lanes::kFirst : kLanes;
+
+  Lanes unguarded;
+  Span span;
+};
+
+template <class Lanes>
+TS_INLINE SpannedLanes<Lanes> guarded(Lanes lanes, Span guard) {
+  return {guarded(lanes, Mask(guard)), lanes, guard};
 }
 
 }  // namespace ts

@@ -18,8 +18,11 @@ std::int64_t parts_for_threads(std::int64_t results, std::int64_t terms, bool si
   constexpr std::int64_t kShortestPart = 32;
   constexpr std::int64_t kEnoughTasks = 8;
   constexpr std::int64_t kResultsOfWideTask = 32;
+  // A shorter one stays in the cache for all passes of a softmax, which parts would tear apart.
+  constexpr std::int64_t kLongRow = 1 << 16;
   const bool has_enough = results >= kEnoughTasks * (side_by_side ? kResultsOfWideTask : 1);
-  return has_enough || terms < kParts * kShortestPart ? 1 : kParts;
+  const std::int64_t fewest_terms = side_by_side ? kParts * kShortestPart : kLongRow;
+  return has_enough || terms < fewest_terms ? 1 : kParts;
 }
 
 }  // namespace

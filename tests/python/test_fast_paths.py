@@ -150,7 +150,7 @@ def test_long_reductions_with_few_results_are_split(dynamic):
             x.long().prod(0),
         )
 
-    kernels = launched(check, fn, lambda: (whole_numbers(60_003, 5),), exact=True, dynamic=dynamic)
+    kernels = launched(check, fn, lambda: (whole_numbers(80_001, 5),), exact=True, dynamic=dynamic)
     for reduction in ("add", "max", "min", "bit_or", "mul"):
         assert has(kernels, rf"rows \[.*\] of \[64\], reduce-{reduction} ")
     assert has(kernels, r"rows \[3, 64\] of")
@@ -347,7 +347,7 @@ def test_running_sums_go_along_the_vectors(dtype):
     x = whole_numbers(3, 1001, dtype=dtype)
     kernels = launched(check, fn, lambda: (x,), exact=True)
     for scan in ("add", "max"):
-        assert f"rows [3] of [1001], reduce-{scan} (along" in kernels
+        assert has(kernels, rf"rows \[3\] of \[1001\],.* reduce-{scan} .*\(along")
 
 
 def test_a_running_product_keeps_its_order():

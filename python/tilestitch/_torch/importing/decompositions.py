@@ -20,7 +20,7 @@ _MORE = """_addmm_activation _batch_norm_no_update _batch_norm_with_update_funct
     cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
     dist elu embedding_dense_backward exponential geometric grid_sampler_2d isinf
     leaky_relu log_normal narrow_copy native_batch_norm native_group_norm native_group_norm_backward
-    native_layer_norm_backward permute_copy reflection_pad1d reflection_pad2d reflection_pad3d
+    native_layer_norm_backward permute_copy
     tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_nearest2d
     upsample_trilinear3d view_copy"""
 

@@ -64,6 +64,35 @@ def _flip(_: Call, x: Value, dims: list[int]) -> Value:
     return _core.flip(x, dims)
 
 
+#: A start, a length and a step along an axis.
+_Piece = tuple[Size, Size, Size]
+
+
+def _pieced(x: Value, pieces: dict[int, list[_Piece]]) -> Value:
+    """Joins pieces of x along several axes, where PyTorch's expansions look up every element."""
+    if not pieces:
+        return x
+    (axis, along), *others = pieces.items()
+    along = [it for it in along if not it[1].same_as(Size(0))] or along[:1]
+    return _core.concat([_pieced(_core.narrow(x, axis, *it), dict(others)) for it in along], axis)
+
+
+@rule(aten.roll.default)
+def _roll(call: Call, x: Value, shifts: list[Extent], dims: Sequence[int] = ()) -> Value:
+    if not dims:
+        x, dims = _core.reshape(x, [_core.element_count(x.shape)]), [0]
+    totals: dict[int, Size] = {}
+    for shift, dim in zip(shifts, dims, strict=True):
+        totals[dim % x.rank] = totals.get(dim % x.rank, Size(0)) + as_size(shift)
+
+    def halves(extent: Size, shift: Size) -> list[_Piece]:
+        moved = (shift % extent.max(Size(1))).min(extent)
+        return [(extent - moved, moved, Size(1)), (Size(0), extent - moved, Size(1))]
+
+    rolled = _pieced(x, {axis: halves(x.shape[axis], it) for axis, it in totals.items()})
+    return _core.reshape(rolled, call.shape)
+
+
 def _shuffle(call: Call, x: Value, last: list[Size], order: list[int]) -> Value:
     """Splits the last three axes into five, and reorders those."""
     leading = x.rank - 3
@@ -152,6 +181,21 @@ def borders_of(x: Value, pad: list[Extent]) -> tuple[list[Size], list[Size]]:
 @rule(aten.constant_pad_nd)
 def _pad(_: Call, x: Value, pad: list[Extent], value: float = 0) -> Value:
     return _core.pad(x, *borders_of(x, pad), value + 0)
+
+
+@rule(aten.reflection_pad1d.default, aten.reflection_pad2d.default, aten.reflection_pad3d.default)
+def _reflect(call: Call, x: Value, pad: list[Extent]) -> Value:
+    def mirrored(extent: Size, before: Size, after: Size) -> list[_Piece]:
+        before, after, back = before.max(Size(0)), after.max(Size(0)), Size(-1)
+        return [(before, before, back), (Size(0), extent, Size(1)), (extent - Size(2), after, back)]
+
+    befores, afters = borders_of(x, pad)
+    axes = range(x.rank - len(pad) // 2, x.rank)
+    x = _pieced(x, {it: mirrored(x.shape[it], befores[it], afters[it]) for it in axes})
+    for axis in axes:  # A negative amount cuts elements off.
+        start = (Size(0) - befores[axis]).max(Size(0))
+        x = _core.narrow(x, axis, start, call.shape[axis], Size(1))
+    return x
 
 
 def _overlay(call: Call, x: Value, part: Value, dim: int, start: Size, step: Size) -> Value:

@@ -1,0 +1,92 @@
+"""Maps, scans and gathers: that each takes as few passes as it should, and keeps its answer."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import assert_close, check, compiled, launched, long, whole_numbers
+
+import tilestitch
+
+
+def check_one_kernel(fn, *arguments, **options):
+    fast = compiled(fn, **options)
+    assert_close(fast(*arguments), fn(*arguments))
+    kernels = launched(fast, *arguments)
+    assert len(kernels.splitlines()) == 1, kernels
+    return kernels
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loss_does_not_store_the_scores_that_it_picks_from(dynamic):
+    logits, labels = torch.randn(24, 1000), torch.randint(1000, (24,))
+    fast = compiled(F.cross_entropy, dynamic=dynamic)
+    assert_close(fast(logits, labels), F.cross_entropy(logits, labels))
+    with tilestitch.Profile() as profile:
+        fast(logits, labels)
+    rows = max(profile.kernels, key=lambda it: it.bytes)
+    assert rows.bytes < 1.1 * logits.nbytes
+
+
+def test_a_few_long_rows_of_a_softmax_stay_whole():
+    check_one_kernel(lambda x: x.softmax(-1), torch.randn(3, 50257))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_scan_takes_what_follows_it(axis):
+    check_one_kernel(lambda x, y: (x.cumsum(axis) * y).relu(), *whole_numbers(2, 37, 70))
+
+
+def test_a_scan_of_one_number_looks_up_a_new_place_in_each_lane():
+    def fn(step, table):
+        return table[step.expand(3, 50).cumsum(1)]
+
+    check(fn, lambda: (torch.tensor([[1], [2], [0]]), torch.randn(101)), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, long(torch.int64)])
+def test_a_scatter_writes_straight_into_its_result(dtype):
+    base, terms = whole_numbers(2, 6, 45, dtype=dtype)
+    places = torch.randint(5, (6, 45))
+    check_one_kernel(lambda x, i, y: x.scatter_add(1, i, y).flatten(), base, places, terms)
+
+
+def test_a_scatter_that_is_returned_and_read_gives_both():
+    def fn(x, places):
+        moved = x.scatter(0, places, -x)
+        return moved, moved.sum(), moved.view(4, 5).t().contiguous()
+
+    check(fn, lambda: (whole_numbers(20), torch.randperm(20)), exact=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x.roll((-3, 50, 1), (2, 3, -2)),
+        lambda x: x.roll(7) + x.roll(0, 1),
+        lambda x: F.pad(x, (3, 0, 1, 2), "reflect"),
+        lambda x: F.pad(x[0], (-2, 36), "reflect"),
+        long(lambda x: F.pad(x, (1, 2, 2, -1, 1, 1), "reflect")),
+    ],
+)
+def test_rolls_and_reflections_look_nothing_up(fn, dynamic):
+    assert "lookup" not in check_one_kernel(fn, torch.randn(2, 3, 5, 37), dynamic=dynamic)
+
+
+def test_a_reflection_keeps_channels_last():
+    image = torch.randn(2, 3, 5, 6).contiguous(memory_format=torch.channels_last)
+    check(lambda x: F.pad(x, [1] * 4, "reflect"), lambda: [image])
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype"),
+    [
+        (131, 259, torch.float32),
+        (1027, 29, torch.bfloat16),
+        (7, 2500, torch.float64),
+        long(258, 70, torch.bool),
+    ],
+)
+def test_transposed_tiles_have_ragged_edges(rows, columns, dtype):
+    x = whole_numbers(columns, rows, dtype=dtype)
+    assert "transposed" in check_one_kernel(lambda x: x.t().contiguous(), x, tune="off")
