@@ -23,8 +23,9 @@ struct PassPolicy {
   /// Whether a product of f32 or f64 can read windows on its right too, and on its left in the
   /// order of filters that have their channels first.
   bool gathers_operands = false;
-  /// Whether the kernel of a depthwise convolution, or of pooling, pads the image by itself.
-  bool stages_stencils = false;
+  /// Whether padding costs no copy: a stencil pads its image by itself, and any other image is
+  /// computed straight into its padded place.
+  bool pads_in_place = false;
   /// Whether attention can read 16-bit floats at any sizes, and in its mask too.
   bool narrows_any_attention = false;
   /// Whether attention with few queries reads 16-bit keys and values beside f32 queries, and skips

@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "codegen/cpu/cost_model.h"
 #include "codegen/cpu/matmul_tiling.h"
+#include "runtime/memory.h"
 
 namespace tilestitch::codegen::cpu {
 namespace {
@@ -22,6 +23,7 @@ double left_penalty(const Problem& problem, const MatmulTiling& tiling) {
   constexpr std::int64_t kLongestFollowedStride = 256;
   constexpr double kUnfollowed = 1.2;
   constexpr double kUnfollowedInFewSets = 1.6;
+  constexpr double kSlabBeyondL1 = 1.1;
 
   const fusion::Anchor& anchor = problem.anchor();
   if (anchor.windows) return tiling.tile.rows > kAddressRegisters ? kReloadedAddresses : 1;
@@ -30,6 +32,10 @@ double left_penalty(const Problem& problem, const MatmulTiling& tiling) {
   const std::int64_t along = problem.typical(anchor.operands[0].column_stride) * element;
   if (along > kLongestFollowedStride)
     return along % (kSetPeriod / 4) == 0 ? kUnfollowedInFewSets : kUnfollowed;
+  // Each step then takes a line of its own, which the next tiles need again.
+  const double slab =
+      real(tiling.block_depth * (along + tiling.tile.vectors * problem.lanes() * element));
+  if (along >= kAlignment && slab > 1.5 * real(problem.target.l1_bytes)) return kSlabBeyondL1;
   const double rivals = tiling.tile.rows * real(std::gcd(down, kSetPeriod)) / kSetPeriod;
   if (down == 0 || rivals < kWays / 2) return 1;
   return rivals < kWays ? kCrowdedSet : kThrashedSet;
@@ -76,7 +82,7 @@ double share_of_bandwidth(const Problem& problem, const MatmulTiling& tiling) {
 double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   constexpr double kUsableL1 = 0.75;
   constexpr double kUsableL2 = 0.75;
-  constexpr double kCyclesPerPiece = 10;
+  constexpr double kCyclesPerPiece = 20;
   constexpr double kPanelsInL2 = 3;  // The last, this one and the prefetched one.
   const fusion::Kernel& kernel = problem.kernel();
   const fusion::Anchor& anchor = problem.anchor();
@@ -102,6 +108,10 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   };
   double cycles =
       filled * slabs * ((row_blocks - 1) * panel(rows) + panel(m - (row_blocks - 1) * rows));
+
+  // With one vector in a row, every multiply-add needs a broadcast of its own.
+  constexpr double kUnsharedBroadcasts = 1.3;
+  if (vectors == 1 && terms == 1 && m > tiling.tile.rows) cycles *= kUnsharedBroadcasts;
 
   // Packing. Nothing prefetches the left operand, so its vectors take twice as long.
   if (tiling.packs_left) {

@@ -132,6 +132,36 @@ Kernel pixels_of(const Kernel& kernel, const Stencil& stencil, const Shape& corn
   return result;
 }
 
+std::vector<Kernel> peel_borders(const Kernel& kernel) {
+  const Sym& loop = kernel.outer.back();
+  const auto step_of = [&](const Instruction& it) {
+    const Sym step = it.index.stride_along(loop).value_or(0);
+    return it.kind == Instruction::Kind::in_range && provably_at_most(1, step) ? step : 0;
+  };
+  Sym first = 0;
+  Sym end = loop.extent();
+  for (const Instruction& it : kernel.instructions) {
+    if (step_of(it) == 0) continue;
+    const Sym start = it.index.substitute({{loop.name(), 0}});
+    first = max(first, ceil_div(-start, step_of(it)));
+    end = min(end, ceil_div(it.extent - start, step_of(it)));
+  }
+  first = min(first, loop.extent());
+  const Shape cuts{0, first, max(end, first), loop.extent()};
+  std::vector<Kernel> parts;
+  for (std::size_t i = 0; i + 1 < cuts.size(); ++i) {
+    if (cuts[i] == cuts[i + 1]) continue;
+    Kernel& part = parts.emplace_back(kernel);
+    part.outer.back() = Sym::index("within", cuts[i + 1] - cuts[i]);
+    for (Instruction& it : part.instructions) {
+      if (i == 1 && step_of(it) != 0)
+        it = {.dtype = DType::boolean, .number = convert(1.0, DType::boolean)};
+      it.index = it.index.substitute({{loop.name(), part.outer.back() + cuts[i]}});
+    }
+  }
+  return parts;
+}
+
 Kernel with_neighbours(const Kernel& kernel, const Sym& loop, int count) {
   std::vector<int> effects;
   for (const fusion::Stage& stage : kernel.stages)

@@ -35,6 +35,10 @@ std::optional<Stencil> find_stencil(const Problem& problem);
 fusion::Kernel pixels_of(const fusion::Kernel& kernel, const Stencil& stencil, const Shape& corner,
                          const Shape& offsets, const fusion::Instruction& store);
 
+/// Cuts a kernel's last loop into the part in which all its tests of range hold, which then needs
+/// none, and the parts before and after.
+std::vector<fusion::Kernel> peel_borders(const fusion::Kernel& kernel);
+
 /// Unroll and jam: a kernel that computes `count` neighbours along an outer loop at once, so that
 /// they share their weights and their sums overlap. A sum of products uses multiply-adds.
 fusion::Kernel with_neighbours(const fusion::Kernel& kernel, const Sym& loop, int count);

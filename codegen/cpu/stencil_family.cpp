@@ -140,24 +140,28 @@ class StencilWriter {
     const std::string copy = fmt::format("auto* {} = {};", buffer_name(kernel_, buffer),
                                          function_.reserve(dtype, kernel_.buffers.back().elements));
     for (std::int64_t phase = 0; phase < last.step; ++phase) {
-      const auto count = [&](const Sym& places) {
-        return ceil_div(last.reach(places) - phase, last.step);
-      };
-      const Sym x = slides_across ? Sym::index("x", count(columns.count)) : across_;
-      const Sym first = slides_across ? 0 : columns.first;
+      const Sym x = Sym::index("x", ceil_div(last.reach(columns.count) - phase, last.step));
       Kernel pixels = pixels_of(kernel_, tiling_.stencil,
                                 slides_across ? concatenated(corner, {columns.first}) : corner,
                                 concatenated(offsets, {x * last.step + phase}),
                                 {.kind = Instruction::Kind::store,
                                  .dtype = dtype,
                                  .buffer = buffer,
-                                 .index = (written_row * last.step + phase) * pitch + x - first});
+                                 .index = (written_row * last.step + phase) * pitch +
+                                          (slides_across ? x : across_ - columns.first)});
+      const auto write = [&](const Kernel& part, const Sym& first, const Sym& end) {
+        out().open("");
+        out().line("{}", copy);
+        StageWriter(out(), part, true, function_.lanes())
+            .write_rows(index_text(first), index_text(end));
+        out().close();
+      };
+      if (!slides_across) {
+        write(pixels, columns.first, columns.end());
+        continue;
+      }
       pixels.outer = {x};
-      out().open("");
-      out().line("{}", copy);
-      StageWriter(out(), pixels, true, function_.lanes())
-          .write_rows(index_text(first), index_text(first + count(columns.count)));
-      out().close();
+      for (const Kernel& part : peel_borders(pixels)) write(part, 0, part.outer.back().extent());
     }
     out().close_to(depth);
 

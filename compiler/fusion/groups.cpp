@@ -6,6 +6,7 @@
 
 #include "base/interruption.h"
 #include "compiler/fusion/inliner.h"
+#include "compiler/fusion/placement.h"
 #include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
@@ -23,6 +24,8 @@ constexpr std::int64_t kMostGrowth = 16;
 struct Read {
   Value root;
   Shape index;
+  /// Where that is in the order in which the root's kernel walks it, unless the root is placed.
+  std::optional<Sym> position;
 };
 
 /// A root that is looking for a group.
@@ -46,8 +49,10 @@ Member member_over(Value value, const Shape& domain, const Axes& inner) {
 }
 
 /// The loops that a root would have in a kernel of its own.
-Member natural_member(const Node& node) {
+Member natural_member(const Node& node, const Roots& roots) {
   const Value value = node.value();
+  if (is_anchor(node.op))
+    return {value, value.shape(), without_units(roots.order_of(value), value.shape()), {}};
   if (node.op == Op::reduce) {
     return member_over(value, node.operands[0].shape(), node.integers("axes"));
   }
@@ -65,17 +70,24 @@ bool stands_alone(const Node& node) {
 
 /// Inlines the node's operands into a throwaway kernel, to learn which roots it reads, and where.
 Candidate candidate_for(const Node& node, const Roots& roots) {
-  const Member member = natural_member(node);
+  const auto placement = placement_of(node.value(), roots);
+  const Member member = placement ? member_over(node.value(), placement->source.shape(), {})
+                                  : natural_member(node, roots);
   Candidate candidate{member, index_variables("d", member.domain)};
   Kernel trial;
   Inliner inliner(trial, roots, [&](Value root, const Shape& index, int /*guard*/) {
-    candidate.reads.push_back({root, index});
+    const Axes order = roots.order_of(root);
+    Read& read = candidate.reads.emplace_back(root, index, std::nullopt);
+    if (!placement_of(root, roots))
+      read.position = flatten_index(take(index, order), take(root.shape(), order));
     return trial.add({.kind = Instruction::Kind::load});
   });
   if (is_anchor(node.op) || fixes_rows(node.op) || stands_alone(node)) {
     for (const Value& operand : node.operands) {
       inliner.read(operand, index_variables("d", operand.shape()));
     }
+  } else if (placement) {
+    inliner.read(placement->source, candidate.variables);
   } else {
     inliner.compute(node, candidate.variables);
   }
@@ -262,8 +274,7 @@ class Grouper {
     const Shape& domain = candidate.member.domain;
     const Sym position = flatten_index(candidate.variables, domain);
     return std::ranges::all_of(reads, [&](const Read& read) {
-      return element_count(read.root.shape()) == element_count(domain) &&
-             flatten_index(read.index, read.root.shape()) == position;
+      return element_count(read.root.shape()) == element_count(domain) && read.position == position;
     });
   }
 
@@ -271,6 +282,7 @@ class Grouper {
   static bool adopt_rows(const Group& group, Candidate& candidate, const std::vector<Read>& reads) {
     Shape rows;
     for (const Read& read : reads) {
+      if (!read.position) return false;
       const Member& source = *std::ranges::find(group.members, read.root, &Member::value);
       rows.push_back(row_at(source, source.domain_index(read.index)));
     }

@@ -9,7 +9,8 @@ namespace tilestitch::fusion {
 /// A root within a kernel, and the space that the kernel walks to compute it.
 struct Member {
   ir::Value value;
-  /// For a reduction, its operand's shape. Otherwise any shape with the value's element count.
+  /// For a reduction, its operand's shape. Otherwise any shape with the element count of the value,
+  /// or of what it places.
   Shape domain;
   /// The axes of the domain that tell rows apart, and those that run within a row. An axis of size
   /// 1 is in neither.

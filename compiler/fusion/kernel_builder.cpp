@@ -4,6 +4,7 @@
 
 #include "base/check.h"
 #include "compiler/fusion/inliner.h"
+#include "compiler/fusion/placement.h"
 #include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
@@ -64,6 +65,25 @@ class KernelBuilder {
     return finish();
   }
 
+  /// One stage for each border. The axes before the first padded one are the rows.
+  BoundKernel build(Value padded, const Placement& placement) {
+    const Shape& shape = padded.shape();
+    const Shape rows = index_variables(
+        "o", {shape.begin(), std::ranges::mismatch(shape, placement.source.shape()).in1});
+    kernel_.outer = variables_in(rows);
+    for (const auto& [filler, starts] : placement.borders) {
+      Shape index =
+          index_variables(fmt::format("s{}_", kernel_.stages.size()),
+                          {filler.shape().begin() + std::ssize(rows), filler.shape().end()});
+      kernel_.stages.push_back({variables_in(index), {}});
+      index = concatenated(rows, index);
+      const int element = inliner_.compute(*base_of(filler).node, {});
+      for (std::size_t axis = 0; axis < index.size(); ++axis) index[axis] += starts[axis];
+      if (element_count(filler.shape()) != 0) add_effect(store(padded, index, element));
+    }
+    return finish();
+  }
+
  private:
   /// A member that has been computed.
   struct Computed {
@@ -110,6 +130,9 @@ class KernelBuilder {
       if (!escapes_[member.value.id()]) return;
       open_stage({});
       for (const std::int64_t axis : member.inner) index[axis] = 0;
+    } else if (const auto placement = placement_of(member.value, roots_)) {
+      index =
+          placement->index_of(ir::reshape_index(index, member.domain, placement->source.shape()));
     } else {
       index = ir::reshape_index(index, member.domain, member.value.shape());
     }
@@ -142,6 +165,10 @@ class KernelBuilder {
     const DType dtype = member.value.dtype();
     if (is_anchor(node.op)) return kernel_.add({.kind = Kind::anchored, .dtype = dtype});
     if (node.op == Op::hadamard) return inliner_.read(node.operands[0], index);
+    if (const auto placement = placement_of(member.value, roots_)) {
+      const Value source = placement->source;
+      return inliner_.read(source, ir::reshape_index(index, member.domain, source.shape()));
+    }
     if (node.op != Op::reduce && node.op != Op::scan) {
       return inliner_.compute(node, ir::reshape_index(index, member.domain, member.value.shape()));
     }
@@ -352,8 +379,16 @@ class KernelBuilder {
 std::vector<BoundKernel> build_kernels(const Group& group, const Roots& roots,
                                        const std::vector<bool>& escapes) {
   const Node& node = *group.members.front().value.node;
-  if (!is_assembled(node)) return {KernelBuilder(roots, escapes).build(group.members)};
   std::vector<BoundKernel> kernels;
+  if (!is_assembled(node)) {
+    for (const Member& member : group.members) {
+      const auto placement = placement_of(member.value, roots);
+      if (placement && !placement->borders.empty())
+        kernels.push_back(KernelBuilder(roots, escapes).build(member.value, *placement));
+    }
+    kernels.push_back(KernelBuilder(roots, escapes).build(group.members));
+    return kernels;
+  }
   Sym start = 0;
   for (const Stack& stack : stacks_of(node)) {
     kernels.push_back(KernelBuilder(roots, escapes).build(node, stack, start));

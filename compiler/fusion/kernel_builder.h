@@ -17,8 +17,8 @@ struct BoundKernel {
   std::vector<ir::OriginRef> suspects{};
 };
 
-/// Builds the kernel of a group that is not a step, or one for each stack of a concat. They still
-/// need normalize().
+/// Builds the kernel of a group that is not a step, or one for each stack of a concat. The borders
+/// of padding get one more. They still need normalize().
 std::vector<BoundKernel> build_kernels(const Group& group, const Roots& roots,
                                        const std::vector<bool>& escapes);
 

@@ -64,7 +64,11 @@ Shape long_axes(Value value) {
 }
 
 bool moves_last_axis(Value value) {
-  return value.op() == Op::permute && value.node->integers("axes").back() != value.rank() - 1;
+  if (value.op() != Op::permute) return false;
+  const std::int64_t last = value.node->integers("axes").back();
+  const Node& source = *value.node->operands[0].node;
+  return last != value.rank() - 1 &&
+         (source.op != Op::input || source.get<Shape>("strides")[last] != 1);
 }
 
 /// Whether a transposition should be done once, into memory, and not inlined into its reader.
@@ -95,7 +99,11 @@ bool reads_windows(const Node& product, const Shape& batch, Value base, const Sh
 bool gathers_panels(const Node& product, const Shape& batch, Value base, const Shape& strides) {
   Value view = product.operands[1];
   while (view != base && view.op() != Op::strided) view = view.node->operands[0];
-  return view != base && separable_layout(product.operands[1], batch, base, strides);
+  const auto typical = [](Value it) {
+    return element_count(it.shape()).evaluate(it.graph().symbols);
+  };
+  return view != base && typical(view) > typical(view.node->operands[0]) &&
+         separable_layout(product.operands[1], batch, base, strides);
 }
 
 /// Whether it multiplies f32 or f64 one term at a time, so that its operands may lie anywhere.
@@ -245,6 +253,7 @@ Roots::Roots(const ir::Graph& graph, const PassPolicy& policy)
       if (is_anchor(node->op)) expose_matrices(*node);
     }
   }
+  store_before_transposing(graph);
   avoid_repeated_work(graph);
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::update) separate_updates(node->operands[0], *node->operands[1].node);
@@ -263,6 +272,29 @@ void Roots::round_in_epilogues(const ir::Graph& graph) {
     } else if (is_anchor(node->op) && node->op != Op::attention) {
       is_product[node->first_id] = true;
     }
+  }
+}
+
+/// Only plain loads are transposed a tile at a time. So what is pieced together, looked up or
+/// regrouped along its rows is stored as it lies, before a transposition reads it.
+void Roots::store_before_transposing(const ir::Graph& graph) {
+  constexpr std::int64_t kShortestSide = 8;
+  std::vector<bool> is_pieced(graph.value_count());
+  for (const auto& node : graph.nodes()) {
+    if (!can_be_inlined(*node) || node->operands.empty()) continue;
+    const Value source = node->operands[0];
+    const auto inherits = [&](Value it) { return !contains(it) && is_pieced[it.id()]; };
+    if (moves_last_axis(node->value())) {
+      if (inherits(source) && provably_at_most(kShortestSide, source.size(-1)))
+        is_root_[source.id()] = true;
+      continue;
+    }
+    is_pieced[node->first_id] =
+        node->op == Op::concat || node->op == Op::gather ||
+        (node->op == Op::reshape && source.op() == Op::permute && !moves_last_axis(source) &&
+         long_axes(source) != long_axes(node->value())) ||
+        (node->op != Op::broadcast && node->op != Op::strided &&
+         std::ranges::any_of(node->operands, inherits));
   }
 }
 
@@ -296,7 +328,7 @@ std::vector<bool> Roots::find_staged_padding(const ir::Graph& graph) const {
            is_stencil(windows.value(), take(reader->operands[0].shape(), reader->integers("axes")));
   };
   for (const auto& node : graph.nodes()) {
-    if (!policy_.stages_stencils || node->op != Op::strided || !ends_in_stencil(*node)) continue;
+    if (!policy_.pads_in_place || node->op != Op::strided || !ends_in_stencil(*node)) continue;
     for (Value it = node->operands[0]; only_user(*it.node) != nullptr;) {
       const auto inside = ops::inside_padding(it);
       if (!inside) break;
@@ -340,8 +372,14 @@ void Roots::break_deep_chains(const ir::Graph& graph) {
     Chain& chain = chains[node->first_id];
     for (const Value& operand : node->operands) chain.extend(*node, chains[operand.id()]);
     if (chain.depth < kDeepestInlining && chain.reshuffles < kMostReshuffles) continue;
-    is_root_[node->first_id] = true;
-    chain = {};
+    // Windows are larger than their image, so that is stored in their place.
+    Value cut = node->value();
+    while (cut.op() != Op::strided && cut.node->family() == Family::view)
+      cut = cut.node->operands[0];
+    const int below = cut.op() == Op::strided ? chains[cut.node->operands[0].id()].reshuffles : 0;
+    const bool stores_image = below > 0 && chain.depth < kDeepestInlining;
+    is_root_[stores_image ? cut.node->operands[0].id() : node->first_id] = true;
+    chain = stores_image ? Chain{chain.depth, chain.reshuffles - below, false} : Chain{};
   }
 }
 
@@ -409,6 +447,14 @@ std::optional<Value> Roots::only_moved_by(Value copy) const {
     if (it.op() != Op::reshape || contains(it)) break;
   }
   return std::nullopt;
+}
+
+Axes Roots::order_of(Value value) const {
+  const bool is_product = is_anchor(value.op()) && value.op() != Op::attention;
+  if (!is_product || strides_of(value) == contiguous_strides(value.shape()) ||
+      users_[value.id()][0]->op != Op::permute || users_[value.id()].size() != 1)
+    return all_axes(value.rank());
+  return users_[value.id()][0]->integers("axes");
 }
 
 Value Roots::under(Value value) const {

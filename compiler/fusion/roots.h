@@ -36,6 +36,10 @@ class Roots {
 
   bool contains(ir::Value value) const { return is_root_[value.id()]; }
   Shape strides_of(ir::Value value) const;
+  /// The order of its axes in which other roots of its kernel walk it. A product takes that of the
+  /// permutation that follows it, as its memory does.
+  Axes order_of(ir::Value value) const;
+  const PassPolicy& policy() const { return policy_; }
   /// The first root under a chain of views.
   ir::Value under(ir::Value value) const;
   /// If `copy` does nothing but move the result of a kernel that it cannot join: that result.
@@ -46,6 +50,7 @@ class Roots {
   void break_deep_chains(const ir::Graph& graph);
   void break_large_trees(const ir::Graph& graph);
   std::vector<bool> find_staged_padding(const ir::Graph& graph) const;
+  void store_before_transposing(const ir::Graph& graph);
   void avoid_repeated_work(const ir::Graph& graph);
   void separate_updates(ir::Value input, const ir::Node& scatter);
   void expose_matrices(const ir::Node& anchor);

@@ -74,12 +74,12 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
     const Precision precision = filters == Filters::int8 ? Precision::int8 : Precision::int4;
     return quantized_convolution(convolution, x, weight, precision, target);
   }
+  const auto& groups = convolution.get<Sym>("groups");
   if (filters >= Filters::for_small_tiles) {
     return winograd_convolution(
-        x, permute(weight, {2, 3, 1, 0}),
+        x, permute(reshape(weight, {groups, -1, weight.size(1), 3, 3}), {3, 4, 0, 2, 1}),
         filters == Filters::for_small_tiles ? kSmallWinogradTile : kLargeWinogradTile);
   }
-  const auto& groups = convolution.get<Sym>("groups");
   const auto& steps = convolution.get<Shape>("steps");
   const Sym outputs = floor_div(weight.size(0), groups);
   const Sym channels = weight.size(1);
@@ -91,9 +91,11 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
 
   // Unless the weights are reordered once, the smaller operand follows the order of the other.
   constexpr std::int64_t kShortestRun = 16;
+  constexpr std::int64_t kRowsThatHideReordering = 600;
   const bool follows_weights =
       element_count(window) != 1 &&
-      ((filters == Filters::in_place && provably_at_most(kShortestRun, channels)) ||
+      ((filters == Filters::in_place && provably_at_most(kShortestRun, channels) &&
+        typical(rows) < kRowsThatHideReordering) ||
        (filters <= Filters::as_given && typical(rows) < typical(outputs)));
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&

@@ -64,7 +64,7 @@ Line along_both(Line (*transform)(const Line&), std::int64_t side, const Element
   return all;
 }
 
-/// [points, channels, outputs]
+/// [points, groups, channels, outputs]
 Value weights_at_points(Value weight, std::span<const Taps> taps) {
   std::vector<float> products;
   for (const Taps& down : taps) {
@@ -75,17 +75,19 @@ Value weights_at_points(Value weight, std::span<const Taps> taps) {
   }
   const Value mixing =
       constant(weight.graph(), Tensor::from({std::ssize(products) / 9, 9}, products));
-  return reshape(matmul(mixing, reshape(weight, {9, -1})), {-1, weight.size(2), weight.size(3)});
+  return reshape(matmul(mixing, reshape(weight, {9, -1})),
+                 {-1, weight.size(2), weight.size(3), weight.size(4)});
 }
 
-// These two take [points, tiles, channels] and the weights at those points. They give
+// These two take [points, groups, tiles, channels] and the weights at those points. They give
 // [tiles, rows, columns, outputs].
 
 Value large_tiles(Value matrices, Value weights) {
   constexpr std::int64_t kSide = kLargeTaps.size();
   // The transforms would magnify the errors of a lower precision.
-  const Value products =
-      transpose(matrices.graph().add(Op::matmul, {matrices, weights}, {{"exact", Sym(1)}}), 0, 1);
+  const Value apart = matrices.graph().add(Op::matmul, {matrices, weights}, {{"exact", Sym(1)}});
+  const Value products = reshape(permute(apart, {2, 0, 1, 3}),
+                                 {apart.size(2), apart.size(0), apart.size(1) * apart.size(3)});
   const auto at = [&](std::int64_t row, std::int64_t column) {
     return slice(products, 1, row * kSide + column, 1);
   };
@@ -96,16 +98,18 @@ Value large_tiles(Value matrices, Value weights) {
 Value small_tiles(Value matrices, Value weights) {
   constexpr std::int64_t kSide = kSmallTaps.size();
   const Value products = matmul(matrices, weights);
-  const Sym& outputs = products.size(2);
-  const Sym plane = products.size(1) * outputs;
+  const Sym& tiles = products.size(2);
+  const Sym& outputs = products.size(3);
+  const Sym plane = products.size(1) * tiles * outputs;
   const auto sum = [&](std::int64_t axis, const auto& term) {
-    const Value sign = cast(iota(products.graph(), {2, 2, 1}, axis), DType::f32) * -2.0 + 1.0;
+    const Value sign = cast(iota(products.graph(), {2, 2, 1, 1}, axis), DType::f32) * -2.0 + 1.0;
     return term(0) + (term(1) + term(2)) * sign;
   };
   return sum(0, [&](std::int64_t row) {
     return sum(1, [&](std::int64_t column) {
-      return strided(products, {products.size(1), 2, 2, outputs},
-                     {outputs, kSide * plane, plane, 1}, (kSide * row + column) * plane);
+      return strided(products, {tiles, 2, 2, products.size(1), outputs},
+                     {outputs, kSide * plane, plane, tiles * outputs, 1},
+                     (kSide * row + column) * plane);
     });
   });
 }
@@ -117,8 +121,9 @@ Value winograd_convolution(Value x, Value weight, std::int64_t tile) {
   const Sym batch = x.size(0);
   const Sym height = x.size(1) - 2;
   const Sym width = x.size(2) - 2;
-  const Sym& channels = weight.size(2);
-  const Sym& outputs = weight.size(3);
+  const Sym& groups = weight.size(2);
+  const Sym channels = groups * weight.size(3);
+  const Sym outputs = groups * weight.size(4);
   const Sym down = ceil_div(height, tile);
   const Sym across = ceil_div(width, tile);
   x = pad(x, Shape(4, 0), {0, down * tile - height, across * tile - width, 0}, 0.0);
@@ -128,9 +133,10 @@ Value winograd_convolution(Value x, Value weight, std::int64_t tile) {
     return reshape(corners, {batch, down, across, 1, channels});
   });
   for (Value& it : points) it = cast(it, is_small ? DType::bf16 : DType::f32);
-  const Value matrices = transpose(
-      reshape(widen(concat(points, -2)), {batch * down * across, std::ssize(points), channels}), 0,
-      1);
+  const Value matrices =
+      permute(reshape(widen(concat(points, -2)),
+                      {batch * down * across, std::ssize(points), groups, weight.size(3)}),
+              {1, 2, 0, 3});
   const Value tiles = is_small ? small_tiles(matrices, weights_at_points(weight, kSmallTaps))
                                : large_tiles(matrices, weights_at_points(weight, kLargeTaps));
 
@@ -149,10 +155,11 @@ std::int64_t best_winograd_tile(const ir::Node& convolution, const Target& targe
 
   const Value weight = convolution.operands[1];
   const Shape ones{1, 1};
-  if (weight.dtype() != DType::f32 || convolution.get<Sym>("groups") != 1 ||
-      convolution.get<Shape>("steps") != ones || convolution.get<Shape>("dilation") != ones ||
-      !provably_at_most(kFewestChannels, min(weight.size(0), weight.size(1))) ||
-      weight.size(2) != 3 || weight.size(3) != 3) {
+  const Sym outputs = floor_div(weight.size(0), convolution.get<Sym>("groups"));
+  if (weight.dtype() != DType::f32 || convolution.get<Shape>("steps") != ones ||
+      convolution.get<Shape>("dilation") != ones ||
+      !provably_at_most(kFewestChannels, min(outputs, weight.size(1))) || weight.size(2) != 3 ||
+      weight.size(3) != 3) {
     return 0;
   }
   const auto typical = [&](const Sym& size) {
@@ -166,9 +173,8 @@ std::int64_t best_winograd_tile(const ir::Node& convolution, const Target& targe
     const double product =
         tiles / engine.rate / target.lanes(sizeof(float)) + share_of_bytes * kCyclesPerWeight;
     const double transform = tile > 1 ? tiles * share_of_bytes * kCyclesPerPoint : 0;
-    return typical((tile + 2) * (tile + 2)) *
-           (typical(weight.size(0) * weight.size(1)) * product +
-            typical(weight.size(0) + weight.size(1)) * transform);
+    return typical((tile + 2) * (tile + 2)) * (typical(outputs * weight.size(1)) * product +
+                                               typical(outputs + weight.size(1)) * transform);
   };
   const Engine& plain = *engines_for(target, DType::f32, DType::f32).front();
   const double to_beat = kWorthwhile * cycles(1, faster ? *faster : plain);

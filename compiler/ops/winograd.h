@@ -11,8 +11,8 @@ namespace tilestitch::ops {
 constexpr std::int64_t kLargeWinogradTile = 4;
 constexpr std::int64_t kSmallWinogradTile = 2;
 
-/// A convolution of [batch, height, width, channels] with [3, 3, channels, outputs], without
-/// padding. An infinity in x spreads NaN over whole tiles.
+/// A convolution of [batch, height, width, channels] with [3, 3, groups, channels, outputs],
+/// without padding. An infinity in x spreads NaN over whole tiles.
 Value winograd_convolution(Value x, Value weight, std::int64_t tile);
 
 /// The tile that by an estimate saves the most time, or 0 if none saves enough or can compute the

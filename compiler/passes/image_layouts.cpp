@@ -39,11 +39,24 @@ bool does_well_with_channels_first(const Node& convolution, const PassOptions& o
       typical(element_count({shape.begin() + 2, shape.end()})) < 2 * kFewestLanes)
     return false;
   const std::int64_t outputs = typical(weight.size(0)) / convolution.integer("groups");
-  const bool is_pointwise = element_count(weight.shape()) == weight.size(0) * weight.size(1);
-  if (is_pointwise || outputs < kFewestLanes) return true;
+  const std::int64_t inputs = typical(weight.size(1));
+  const std::int64_t depth =
+      typical(element_count({weight.shape().begin() + 1, weight.shape().end()}));
+  if (depth == inputs || 2 * outputs < kFewestLanes) return true;
   // Winograd's algorithm and packed weights are for channels last.
-  return (!options.freezes || provably_at_most(weight.size(1), kFewestLanes)) &&
-         has_wide_rows(convolution);
+  if (!has_wide_rows(convolution) || (options.freezes && inputs > kFewestLanes)) return false;
+  // In moves of one element, for each place. Vectors gather neighbours several at a time.
+  const std::int64_t step = element_count(convolution.get<Shape>("steps")).constant();
+  const std::int64_t gathering = step == 1 ? depth / 3 : depth;
+  return gathering <= inputs * step + outputs;
+}
+
+/// Then a vector of neighbouring places loads each pixel several times.
+bool overlaps(const Node& windows) {
+  const auto typical = [](Value it) {
+    return element_count(it.shape()).evaluate(it.graph().symbols);
+  };
+  return typical(windows.value()) > typical(windows.operands[0]);
 }
 
 }  // namespace
@@ -76,18 +89,23 @@ std::vector<bool> find_images(const Graph& graph) {
   const std::vector<BindingTime> known = find_binding_times(graph);
   for (const auto& node : graph.nodes()) {
     if (node->is_step() || known[node->first_id] != BindingTime::at_call) continue;
-    // Such a view of an input is how a backward pass gets its saved images.
-    if (node->op == Op::input || (node->op == Op::permute && node->operands[0].op() == Op::input))
+    // A backward pass gets its saved images through a permutation.
+    if (node->op == Op::input || (node->op == Op::permute && (node->value().rank() > 3 ||
+                                                              node->operands[0].op() == Op::input)))
       is_image[node->first_id] = lies_channels_last(node->value());
+    // Padding after the transposition costs no copy.
+    if (node->op == Op::convolution && provably_at_most(kFewestLanes, node->operands[0].size(1)))
+      is_image[without_padding(node->operands[0]).id()] = true;
     // A filter's gradient permutes the windows, so that the channels become columns.
     const bool is_permuted = node->op == Op::permute && is_windows(*node->operands[0].node);
     const Node& windows = is_permuted ? *node->operands[0].node : *node;
     if (!is_windows(windows)) continue;
     const Value image = without_padding(windows.operands[0]);
     if (image.rank() != std::ssize(windows.integers("steps")) + 2) continue;
-    if (is_permuted ? node->integers("axes").back() == 1
-                    : provably_at_most(kFewestLanes, image.size(1)) &&
-                          (lies_channels_last(image) || !has_wide_rows(windows)))
+    if (is_permuted
+            ? node->integers("axes").back() == 1
+            : provably_at_most(kFewestLanes, image.size(1)) &&
+                  (lies_channels_last(image) || (!has_wide_rows(windows) && overlaps(windows))))
       is_image[image.id()] = true;
   }
   return is_image;

@@ -82,11 +82,21 @@ std::optional<Value> short_axis_last(const Node& node, Value x, const PassPolicy
                      {-1}, true);
 }
 
+/// Whether it is computed from a value that is the same along the last axis.
+bool mixes_groups(Value x) {
+  while (x.op() == Op::reshape || x.op() == Op::permute) x = x.node->operands[0];
+  return x.node->family() == Family::elementwise &&
+         std::ranges::any_of(x.node->operands, [](Value it) {
+           return it.op() == Op::broadcast && !ops::as_literal(it);
+         });
+}
+
 /// Likewise a value for each group is first stored for each channel.
 std::optional<Value> short_axis_first(const Node& node, Value x) {
   const Value all = node.value();
-  if (x.rank() < 3 || x.size(-1) != 1 || x.size(-2) == 1 || all.size(-1) == 1 ||
-      !provably_at_most(all.size(-1), kShortAxis) || mod(all.size(-1), 16) == 0)
+  if (x.rank() < 3 || (x.size(-1) != 1 && !mixes_groups(x)) || x.size(-2) == 1 ||
+      all.size(-1) == 1 || !provably_at_most(all.size(-1), kShortAxis) ||
+      mod(all.size(-1), 16) == 0)
     return std::nullopt;
   Shape row = x.shape();
   row.back() = all.size(-1);

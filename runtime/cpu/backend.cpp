@@ -32,7 +32,7 @@ constexpr Backend kCpu{
     .passes = {.packs_weights = true,
                .uses_winograd = true,
                .gathers_operands = true,
-               .stages_stencils = true,
+               .pads_in_place = true,
                .has_kernel_for_few_queries = true,
                .splits_products = true,
                .reduction_parts = parts_for_threads},

@@ -129,7 +129,6 @@ def test_a_stencil_pads_its_own_image(layout):
 def test_a_transposed_convolution_multiplies_no_infinity_by_a_tap_that_is_not_there():
     x, weight = torch.rand(1, 16, 6, 6), torch.rand(16, 16, 3, 3) + 0.1
     x[0, 0, 2, 3] = float("inf")
-    fn = lambda x, weight: F.conv_transpose2d(x, weight, stride=2, padding=1, output_padding=1)
-    result = compiled(fn)(x, weight)
+    result = compiled(F.conv_transpose2d)(x, weight, stride=2, padding=1, output_padding=1)
     assert result.isinf().sum() == 16 * 9
     assert not result.isnan().any()

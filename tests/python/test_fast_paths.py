@@ -111,7 +111,7 @@ def test_convolutions_with_channels_last(freeze, dynamic):
     # The channels are the last axis of each product, and of the depthwise convolution.
     assert has(kernels, rf"{product(freeze)} \[.*, 34\] depth 75")
     assert has(kernels, rf"{product(freeze)} \[.*, 70\] depth 408")
-    assert has(kernels, r"rows \[.*, 34\] of \[3, 3\], mul")
+    assert has(kernels, r"rows \[.*, 34\] of \[3, 3\], .*mul.*stencil=")
     # Only frozen weights get Winograd's algorithm, which is 36 products for the wide layer.
     assert has(kernels, r"packed_matmul \[36, .*, 34\] depth 34") == freeze
     assert has(kernels, r"matmul \[.*, 34\] depth 306") != freeze
