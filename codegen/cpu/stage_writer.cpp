@@ -241,12 +241,6 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
 }
 
 std::string StageWriter::load_text(const Instruction& it) const {
-  if (it.guard != Instruction::kNone && !varying_[it.guard]) {  // A branch then beats a mask.
-    Instruction unguarded = it;
-    unguarded.guard = Instruction::kNone;
-    return fmt::format("{}[0] != 0 ? {} : {}{{}}", value_name(it.guard), load_text(unguarded),
-                       value_type(it.dtype));
-  }
   const auto [form, pointer, offsets, stride] = address_of(it);
   const std::string lanes = lanes_text(it);
   if (form == Address::Form::scattered)

@@ -154,8 +154,10 @@ std::vector<Kernel> peel_borders(const Kernel& kernel) {
     Kernel& part = parts.emplace_back(kernel);
     part.outer.back() = Sym::index("within", cuts[i + 1] - cuts[i]);
     for (Instruction& it : part.instructions) {
-      if (i == 1 && step_of(it) != 0)
-        it = {.dtype = DType::boolean, .number = convert(1.0, DType::boolean)};
+      if (i == 1 && step_of(it) != 0) {
+        it.index = 0;
+        it.extent = 1;
+      }
       it.index = it.index.substitute({{loop.name(), part.outer.back() + cuts[i]}});
     }
   }

@@ -13,7 +13,12 @@ namespace {
 /// Fewer channels, or fewer places in a row, leave too much of a vector idle.
 constexpr std::int64_t kFewestLanes = 16;
 
-bool slides_windows(const Node& node) { return node.op == Op::convolution || is_windows(node); }
+/// Whether it may be a convolution, pooling or resizing.
+bool reads_images(const Node& node) {
+  const bool resizes = node.op == Op::gather && node.value().rank() > 3 &&
+                       node.value().rank() == node.operands[0].rank();
+  return resizes || node.op == Op::convolution || is_windows(node);
+}
 
 Value without_padding(Value value) {
   while (const auto inside = ops::inside_padding(value)) value = *inside;
@@ -84,7 +89,7 @@ std::int64_t innermost_axis(Value value) {
 
 std::vector<bool> find_images(const Graph& graph) {
   std::vector<bool> is_image(graph.value_count());
-  if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return slides_windows(*it); }))
+  if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return reads_images(*it); }))
     return is_image;
   const std::vector<BindingTime> known = find_binding_times(graph);
   for (const auto& node : graph.nodes()) {

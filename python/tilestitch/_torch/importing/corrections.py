@@ -15,7 +15,12 @@ from torch._decomp import decompositions as pytorchs
 from torch._prims_common import get_computation_dtype, suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tilestitch._torch.importing.resampling import interpolate_linearly, nearest_places, sample_grid
+from tilestitch._torch.importing.resampling import (
+    interpolate_cubically,
+    interpolate_linearly,
+    nearest_places,
+    sample_grid,
+)
 
 aten = torch.ops.aten
 
@@ -75,6 +80,7 @@ def correct_interpolation() -> Iterator[None]:
     """Tracing expands ``interpolate`` with these helpers before it looks at any table."""
     corrections: dict[str, Decomposition] = {
         "_upsample_linear": lambda _, *args: interpolate_linearly(*args),
+        "upsample_bicubic2d_default": interpolate_cubically,
         "_upsample_nearest": _in_suggested_format,
         "_compute_upsample_nearest_indices": nearest_places,
     }

@@ -32,17 +32,50 @@ def _holds(places: Tensor, relation: Callable[[Any, Any], Any], left: Any, right
     return result
 
 
+def _numbered(x: Tensor, axis: int, count: Any) -> Tensor:
+    return torch.arange(count, device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
+
+
+def _sources(places: Tensor, size: Any, aligns: bool, scale: float | None) -> Tensor:
+    """Where the places of a result lie in an axis of the image."""
+    count = places.shape[0]
+    if aligns:
+        sources: Tensor = places * ((size - 1.0) / (count - 1.0) if count > 1 else 0)
+        return sources
+    step = 1.0 / scale if scale is not None and scale > 0 else size / count
+    return step * (places + 0.5) - 0.5
+
+
+def _blend(x: Tensor, axes: list[Taps]) -> Tensor:
+    """The last axis is summed first. Unless most rows are skipped, it gets a pass of its own."""
+    skips_rows = any(
+        statically_known_true(taps[0][0].shape[0] * len(taps) < x.shape[axis])
+        for axis, taps in enumerate(axes[:-1], 2)
+    )
+    if not skips_rows:
+        for axis, taps in reversed(list(enumerate(axes, 2))):
+            x = _total(
+                aten._unsafe_index(x, [*[None] * axis, place.flatten()]) * weight
+                for place, weight in taps
+            )
+        return x
+
+    def at(chosen: list[Tensor]) -> Tensor:
+        if len(chosen) == len(axes):
+            corner: Tensor = aten._unsafe_index(x, [None, None, *chosen])
+            return corner
+        return _total(at([*chosen, place]) * weight for place, weight in axes[len(chosen)])
+
+    return at([])
+
+
 def _linear_taps(x: Tensor, axis: int, count: Any, aligns: bool, scale: float | None) -> Taps:
     size = x.shape[axis]
-    own = torch.arange(count, device=x.device).view(-1, *[1] * (x.dim() - 1 - axis))
+    own = _numbered(x, axis, count)
     places = own.to(x.dtype)
     if statically_known_true(count == size):
         return [(own, torch.ones_like(places)), (own, torch.zeros_like(places))]
-    if aligns:
-        places = places * ((size - 1.0) / (count - 1.0) if count > 1 else 0)
-    else:
-        step = 1.0 / scale if scale is not None and scale > 0 else size / count
-        places = (step * (places + 0.5) - 0.5).clamp(min=0)
+    places = _sources(places, size, aligns, scale).clamp(min=0)
     low = places.long().clamp(max=size - 1)
     share = (places - low).clamp(0, 1)
     high = (low + 1).clamp(max=size - 1)
@@ -63,15 +96,30 @@ def interpolate_linearly(
         _linear_taps(x, axis, count, aligns, scale)
         for axis, (count, scale) in enumerate(zip(sizes, scales, strict=True), 2)
     ]
-
-    def blend(chosen: list[Tensor]) -> Tensor:
-        if len(chosen) == len(axes):
-            corner: Tensor = aten._unsafe_index(x, [None, None, *chosen])
-            return corner
-        return _total(blend([*chosen, place]) * weight for place, weight in axes[len(chosen)])
-
-    result = blend([])
+    result = _blend(x, axes)
     result = result if image.is_floating_point() else result.round()
+    return result.to(image.dtype).contiguous(memory_format=suggest_memory_format(image))
+
+
+def interpolate_cubically(
+    original: Callable[..., Tensor],
+    image: Tensor,
+    sizes: Sequence[Any],
+    aligns: bool,
+    *scales: float | None,
+) -> Tensor:
+    """PyTorch's decomposition looks up sixteen pixels for each result."""
+    if not image.is_floating_point():
+        return original(image, sizes, aligns, *scales)
+    x = image.to(get_computation_dtype(image.dtype))
+
+    def taps(axis: int, count: Any, scale: float | None) -> Taps:
+        places = _sources(_numbered(x, axis, count).to(x.dtype), x.shape[axis], aligns, scale)
+        low = places.floor()
+        weights = enumerate(_cubic_weights((places - low).clamp(0, 1)), -1)
+        return [((low.long() + i).clamp(0, x.shape[axis] - 1), weight) for i, weight in weights]
+
+    result = _blend(x, [*map(taps, (2, 3), sizes, (*scales, None, None))])
     return result.to(image.dtype).contiguous(memory_format=suggest_memory_format(image))
 
 
