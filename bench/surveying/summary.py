@@ -23,6 +23,12 @@ def _spread(title: str, problems: list[Surveyed]) -> str:
     return f"{title:16}{len(leads):8}{lead:8.2f}x{min(leads):8.2f}x{behind:8}{floor:8.0%}"
 
 
+def _duration(it: Surveyed) -> str:
+    """Of the faster peer. A call through torch.compile costs tens of microseconds by itself."""
+    seconds = it.lead * it.seconds["tilestitch"]
+    return "under 0.2 ms" if seconds < 2e-4 else "longer"
+
+
 def text(timed: list[Surveyed], untimed: list[Untimed], worst: int) -> str:
     def by(key: Callable[[Surveyed], str]) -> list[str]:
         titles = dict.fromkeys(map(key, timed))
@@ -34,7 +40,8 @@ def text(timed: list[Surveyed], untimed: list[Untimed], worst: int) -> str:
     lines += ["", "The worst, against the faster peer:"]
     lines += map(line, sorted(timed, key=lambda it: it.lead)[:worst])
     lines += ["", f"{'':16}problems  geomean    worst  behind   floor"]
-    lines += [*by(lambda it: it.family), "", *by(lambda it: it.dtype), "", _spread("all", timed)]
+    lines += [*by(lambda it: it.family), "", *by(lambda it: it.dtype), ""]
+    lines += [*by(_duration), "", _spread("all", timed)]
     if alone := sum("onnxruntime" not in it.seconds for it in timed):
         lines.append(f"In {alone} of these, eager was the only peer.")
     return "\n".join(lines)
