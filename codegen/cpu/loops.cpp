@@ -167,12 +167,21 @@ double registers_for_totals(const Kernel& kernel, const fusion::Stage& stage) {
   return registers;
 }
 
+/// Whether its loops evaluate a function such as exp.
+bool has_polynomial(const Kernel& kernel, const fusion::Stage& stage) {
+  const std::vector<bool> inner = find_inner(kernel);
+  return std::ranges::any_of(kernel.needed_by(stage.effects), [&](int id) {
+    return inner[id] && info(kernel.instructions[id].op).cost >= info(ir::Op::exp).cost;
+  });
+}
+
 /// One pass of a stage along `loop`.
 double loop_cycles(const Problem& problem, const LoopTiling& tiling, const fusion::Stage& stage,
                    const Sym& loop) {
   constexpr double kMostChained =
       60;  // A longer stage has enough independent work in one register.
   constexpr double kSpillShare = 0.125;  // Of a long stage's work, for each further register.
+  constexpr double kRegistersOfPolynomial = 4;
   const Kernel& kernel = problem.kernel();
   const double length = std::max(real(problem.typical(loop.extent())), 1.0);
   const double width = problem.lanes() * tiling.unroll;
@@ -182,9 +191,15 @@ double loop_cycles(const Problem& problem, const LoopTiling& tiling, const fusio
   const double totals_in_memory =
       std::max(totals - 0.75 * problem.target.vector_registers / tiling.streams, 0.0);
   // Wider vectors hide the waits within a chain of operations, until they run out of registers.
-  const double wait = (reduces ? kLatency : 1) + (work < kMostChained ? work / 2 : 0);
-  const double spills = work < kMostChained ? 0 : work * (tiling.unroll - 1) * kSpillShare;
-  const double step = work * tiling.unroll + wait / tiling.streams + spills + totals_in_memory;
+  // Streams follow each other in the code, so they only hide the wait for a total.
+  const double wait =
+      (reduces ? kLatency : 1) / tiling.streams + (work < kMostChained ? work / 2 : 0);
+  const bool is_crowded =
+      has_polynomial(kernel, stage) &&
+      kRegistersOfPolynomial * tiling.unroll + totals > problem.target.vector_registers;
+  const double spilled_share = is_crowded ? 4 * kSpillShare : work < kMostChained ? 0 : kSpillShare;
+  const double spills = work * (tiling.unroll - 1) * spilled_share + totals_in_memory;
+  const double step = work * tiling.unroll + wait + spills;
   const double fold = reduces && !tiling.across_rows
                           ? kLatency * std::log2(width) / tiling.streams + tiling.unroll
                           : 0;

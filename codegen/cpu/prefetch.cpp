@@ -10,11 +10,14 @@ namespace {
 
 using fusion::Stage;
 using Kind = Instruction::Kind;
+using Role = Kernel::Buffer::Role;
 
 /// Whether the access walks memory along `loop`, and other memory for each value of `other`.
 bool streams(const Kernel& kernel, const Instruction& it, const Sym& loop, const Sym& other) {
   const bool is_plain = it.operands.size() == (it.kind == Kind::store ? 1 : 0);
-  return (it.kind == Kind::load || it.kind == Kind::store) && is_plain && !is_local(kernel, it) &&
+  if (it.kind != Kind::load && it.kind != Kind::store) return false;
+  const auto role = kernel.buffers[it.buffer].role;
+  return is_plain && (role == Role::input || role == Role::output) &&
          it.index.stride_along(loop) == Sym(1) && it.index.depends_on(other);
 }
 
@@ -70,9 +73,7 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage,
 void write_tile_prefetches(Writer& out, const Kernel& kernel, const Sym& down) {
   constexpr int kRowsAhead = 2;
   for (const Instruction& it : kernel.instructions) {
-    if (!streams(kernel, it, kernel.outer.back(), down) ||
-        kernel.buffers[it.buffer].role == Kernel::Buffer::Role::staged)
-      continue;
+    if (!streams(kernel, it, kernel.outer.back(), down)) continue;
     const Sym step = it.index.stride_along(down).value_or(0) * kRowsAhead;
     out.line("{}", prefetch_text(kernel, it, it.index + step));
   }

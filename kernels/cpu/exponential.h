@@ -22,17 +22,12 @@ TS_INLINE Vec<T> less_doublings(Vec<T> x, Vec<T> n) {
   return n * -kLn2Low + (n * -kLn2High + x);
 }
 
-/// exp(x) = 2^n exp(x - n ln 2). One exponent field cannot reach both the subnormal numbers and
-/// infinity. This one holds n + `Shift`, which must lie from -127, for a result of 0, up to 127.
-template <int Shift, Single T>
-TS_INLINE Vec<T> shifted_exp(Vec<T> x) {
-  constexpr f32 kBiased = kRounder + 127 + Shift;
-  const Vec<T> rounded = x * 1.44269504f + kBiased;
-  return exp_near_zero(less_doublings(x, rounded - kBiased),
-                       __builtin_bit_cast(f32, (127 - Shift) << 23)) *
-         reinterpret<f32>(reinterpret<i32>(rounded) << 23);
-}
+/// An exponent field that is shifted by 24 reaches the subnormal numbers. At the lowest x it is 0,
+/// so that no subnormal number slows a product down.
+constexpr f32 kBiasOfNegative = kRounder + 127 + 24;
+constexpr f32 kLowestExponent = -104.6f;
 
+/// exp(x) = 2^n exp(r), where r = x - n ln 2 is within ln 2 / 2 of zero.
 template <Single T>
 TS_INLINE Vec<T> exp(Vec<T> x) {
 #if TS_NATIVE_LANES == 16
@@ -49,12 +44,26 @@ TS_INLINE Vec<T> exp(Vec<T> x) {
   }
   return result.whole;
 #else
-  const Vec<T> usual = shifted_exp<24>(splat(-104.6f) > x ? splat(-104.6f) : x);
-  if (const Mask is_huge = as_mask(x > 71.0f); any(is_huge)) [[unlikely]] {
-    return select(is_huge, shifted_exp<-1>(splat(89.0f) < x ? splat(89.0f) : x), usual);
-  }
-  return usual;
+  // One exponent field cannot reach both zero and infinity, so the sign decides how it is shifted.
+  const auto is_negative = reinterpret<i32>(x) < 0;
+  const Vec<T> biased = is_negative ? splat(kBiasOfNegative) : splat(kRounder + 127 - 1);
+  const Vec<T> amends = is_negative ? splat(0x1p-24f) : splat(2.0f);
+  x = splat(kLowestExponent) > x ? splat(kLowestExponent) : x;
+  x = splat(89.0f) < x ? splat(89.0f) : x;
+  const Vec<T> rounded = x * 1.44269504f + biased;
+  return exp_near_zero(less_doublings(x, rounded - biased)) * amends *
+         reinterpret<f32>(reinterpret<i32>(rounded) << 23);
 #endif
+}
+
+/// The same for x <= 0.
+template <Single T>
+TS_INLINE Vec<T> exp_below_peak(Vec<T> x) {
+  if constexpr (TS_NATIVE_LANES == 16) return exp(x);
+  x = splat(kLowestExponent) > x ? splat(kLowestExponent) : x;
+  const Vec<T> rounded = x * 1.44269504f + kBiasOfNegative;
+  return exp_near_zero(less_doublings(x, rounded - kBiasOfNegative), 0x1p-24f) *
+         reinterpret<f32>(reinterpret<i32>(rounded) << 23);
 }
 
 /// exp(x) for x <= 0, where the result is added to 1 and so may be 0 in place of a subnormal

@@ -27,6 +27,23 @@ def test_a_loss_does_not_store_the_scores_that_it_picks_from(dynamic):
     assert rows.bytes < 1.1 * logits.nbytes
 
 
+@pytest.mark.parametrize(
+    ("fn", "is_bounded"),
+    [
+        (lambda x: (x - x.amax(1, True)).exp(), True),
+        (lambda x: (x * 2).softmax(0), True),
+        (lambda x: (x - x[:, :4].amax(1, True)).exp(), False),
+        (lambda x: (x * 2 - (x * 3).amax(1, True)).exp(), False),
+    ],
+)
+def test_exp_is_cheaper_only_below_a_peak_and_keeps_its_range(fn, is_bounded):
+    x = torch.linspace(-300, 0, 37) * torch.linspace(-1, 1, 50)[:, None] - 90
+    x[3, 5], x[4, 6] = -torch.inf, torch.nan
+    (kernel,) = tilestitch.explain(fn, x).kernels
+    assert ("exp_below_peak" in kernel.source) == is_bounded
+    torch.testing.assert_close(compiled(fn)(x), fn(x), rtol=1e-5, atol=3e-45, equal_nan=True)
+
+
 def test_a_few_long_rows_of_a_softmax_stay_whole():
     check_one_kernel(lambda x: x.softmax(-1), torch.randn(3, 50257))
 
