@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/cpu/peaks.h"
+#include "codegen/cpu/exponentials.h"
 #include "codegen/cpu/prefetch.h"
 
 namespace tilestitch::codegen::cpu {
@@ -43,7 +43,7 @@ StageWriter::StageWriter(Writer& out, const Kernel& kernel, bool across_rows, in
       lanes_(lanes),
       inner_(find_inner(kernel)),
       varying_(find_varying(kernel, across_rows)),
-      below_peak_(find_below_peak(kernel)),
+      stand_ins_(find_cheaper_exponentials(kernel)),
       written_(kernel.instructions.size()) {}
 
 void StageWriter::write_row() {
@@ -157,8 +157,8 @@ std::string StageWriter::expression(int id) const {
                          index_text(it.extent), lanes_text(it));
     case Kind::load: return load_text(it);
     case Kind::apply:
-      if (it.op == Op::exp && it.dtype == DType::f32 && below_peak_[it.operands[0]])
-        return fmt::format("exp_below_peak({})", value_name(it.operands[0]));
+      if (!stand_ins_[id].empty())
+        return fmt::format("{}({})", stand_ins_[id], value_name(it.operands[0]));
       return apply_text(kernel_, it, lanes_text(it) + ", fault");
     case Kind::anchored:
       return fmt::format("tile.at({}, {})", variable_name(kernel_.row()),

@@ -54,7 +54,7 @@ class StageWriter {
   Sym vector_loop_;  ///< The variable of the vector loop that is open, or 0.
   std::vector<bool> inner_;
   std::vector<bool> varying_;
-  std::vector<bool> below_peak_;
+  std::vector<std::string_view> stand_ins_;
   std::vector<bool> written_;
 };
 

@@ -66,6 +66,18 @@ TS_INLINE Vec<T> exp_below_peak(Vec<T> x) {
          reinterpret<f32>(reinterpret<i32>(rounded) << 23);
 }
 
+/// The same where the result is added to 1, which hides all that is tiny.
+template <Single T>
+TS_INLINE Vec<T> exp_beside_one(Vec<T> x) {
+  if constexpr (TS_NATIVE_LANES == 16) return exp(x);
+  constexpr f32 kBiased = kRounder + 127 - 1;
+  x = splat(-80.0f) > x ? splat(-80.0f) : x;
+  x = splat(89.0f) < x ? splat(89.0f) : x;
+  const Vec<T> rounded = x * 1.44269504f + kBiased;
+  return exp_near_zero(less_doublings(x, rounded - kBiased), 2.0f) *
+         reinterpret<f32>(reinterpret<i32>(rounded) << 23);
+}
+
 /// exp(x) for x <= 0, where the result is added to 1 and so may be 0 in place of a subnormal
 /// number.
 template <Single T>

@@ -113,7 +113,7 @@ struct Span {
   TS_INLINE bool has_all(int count = kLanes) const { return begin <= 0 && end >= count; }
   TS_INLINE bool has_none(int count = kLanes) const { return end <= 0 || begin >= count; }
 
-  TS_INLINE operator Mask() const {  // NOLINT(google-explicit-constructor)
+  TS_INLINE operator Mask() const {
     const auto clamped = [](i64 n) { return i32(n < 0 ? 0 : (n > kLanes ? kLanes : n)); };
     return (lane_numbers<i32>() >= clamped(begin)) & (lane_numbers<i32>() < clamped(end));
   }

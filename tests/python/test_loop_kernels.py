@@ -44,6 +44,16 @@ def test_exp_is_cheaper_only_below_a_peak_and_keeps_its_range(fn, is_bounded):
     torch.testing.assert_close(compiled(fn)(x), fn(x), rtol=1e-5, atol=3e-45, equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    ("fn", "is_hidden"), [(torch.sigmoid, True), (lambda x: x.exp() / (x.exp() + 1), False)]
+)
+def test_exp_is_cheaper_where_one_is_added_to_it(fn, is_hidden):
+    x = torch.cat([torch.linspace(-110, 110, 441), torch.tensor([-1, 0, 1]) / 0])
+    (kernel,) = tilestitch.explain(fn, x).kernels
+    assert ("exp_beside_one" in kernel.source) == is_hidden
+    torch.testing.assert_close(compiled(fn)(x), fn(x), rtol=1e-5, atol=3e-45, equal_nan=True)
+
+
 def test_a_few_long_rows_of_a_softmax_stay_whole():
     check_one_kernel(lambda x: x.softmax(-1), torch.randn(3, 50257))
 

@@ -1,7 +1,8 @@
-#include "codegen/cpu/peaks.h"
+#include "codegen/cpu/exponentials.h"
 
 #include <algorithm>
 
+#include "base/number.h"
 #include "codegen/expressions.h"
 
 namespace tilestitch::codegen::cpu {
@@ -44,8 +45,10 @@ class Repetition {
   Sym::Replacements renamed_;
 };
 
+/// Whether it takes from a term the highest of all such terms, and so is never positive.
 bool is_below_peak(const Kernel& kernel, const fusion::Stage& stage, const Instruction& it) {
   if (it.kind != Instruction::Kind::apply || it.op != ir::Op::sub) return false;
+  if (kernel.transforms_rows()) return false;  // Its local buffers change between stages.
   const Instruction& peak = kernel.instructions[it.operands[1]];
   if (peak.kind != Instruction::Kind::total || peak.op != ir::Op::max) return false;
   return std::ranges::any_of(kernel.stages, [&](const fusion::Stage& earlier) {
@@ -55,14 +58,32 @@ bool is_below_peak(const Kernel& kernel, const fusion::Stage& stage, const Instr
   });
 }
 
+bool is_only_added_to_one(const Kernel& kernel, int id) {
+  const auto is_one = [&](int operand) {
+    const Instruction& it = kernel.instructions[operand];
+    return it.kind == Instruction::Kind::literal && as_double(it.number) == 1;
+  };
+  return std::ranges::all_of(kernel.instructions, [&](const Instruction& it) {
+    return std::ranges::count(it.operands, id) == 0 ||
+           (it.kind == Instruction::Kind::apply && it.op == ir::Op::add &&
+            std::ranges::any_of(it.operands, is_one));
+  });
+}
+
 }  // namespace
 
-std::vector<bool> find_below_peak(const Kernel& kernel) {
-  std::vector<bool> found(kernel.instructions.size());
-  if (kernel.transforms_rows()) return found;  // Its local buffers change between stages.
+std::vector<std::string_view> find_cheaper_exponentials(const Kernel& kernel) {
+  std::vector<std::string_view> found(kernel.instructions.size());
   for (const fusion::Stage& stage : kernel.stages) {
-    for (const int id : kernel.needed_by(stage.effects))
-      found[id] = is_below_peak(kernel, stage, kernel.instructions[id]);
+    for (const int id : kernel.needed_by(stage.effects)) {
+      const Instruction& it = kernel.instructions[id];
+      if (it.op != ir::Op::exp || it.dtype != DType::f32) continue;
+      if (is_below_peak(kernel, stage, kernel.instructions[it.operands[0]])) {
+        found[id] = "exp_below_peak";
+      } else if (std::ranges::count(stage.effects, id) == 0 && is_only_added_to_one(kernel, id)) {
+        found[id] = "exp_beside_one";
+      }
+    }
   }
   return found;
 }
