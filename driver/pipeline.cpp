@@ -68,11 +68,13 @@ class Pipeline {
 
  private:
   /// A loop's body is split even if weights are not frozen, so that a call prepares them just once.
-  ir::FrozenGraph optimize_and_split(const Graph& input, bool prepares) {
-    Graph graph = optimize(input);
+  ir::FrozenGraph optimize_and_split(const Graph& input, bool prepares,
+                                     const ir::Node* loop = nullptr) {
+    Graph graph = optimize(input, loop);
     if (has_bodies(graph)) {
       graph = ir::prepare_outside_bodies(graph, [&](const ir::Node& step, const Graph& body) {
-        return optimize_and_split(body, prepares || step.op == ir::Op::while_loop);
+        const bool is_loop = step.op == ir::Op::while_loop;
+        return optimize_and_split(body, prepares || is_loop, is_loop ? &step : nullptr);
       });
     }
     if (!prepares) return {.main = std::move(graph)};
@@ -81,7 +83,8 @@ class Pipeline {
         [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });
   }
 
-  Graph optimize(const Graph& input) {
+  /// `loop` is the while_loop whose body it is, if there is one.
+  Graph optimize(const Graph& input, const ir::Node* loop) {
     const auto decompose = [&](const Graph& it) {
       std::vector<bool> kept = ir::find_channels_last_products(it, options_, target_);
       for (const auto& node : it.nodes()) {
@@ -122,8 +125,10 @@ class Pipeline {
       const auto round = [&](const Graph& it) { return ir::round_products(it, options_, target_); };
       graph = pass("round-products.tsg", round, graph);
     }
+    if (loop != nullptr) graph = ir::with_fixed_factors(*loop, graph);
     const auto sum = [&](const Graph& it) {
-      return ir::vector_products_to_sums(it, options_, target_);
+      return loop != nullptr ? ir::vector_products_in_loop(it, target_)
+                             : ir::vector_products_to_sums(it, options_, target_);
     };
     graph = pass("vector-products.tsg", sum, graph);
     graph = pass("narrow-products.tsg", narrow, graph);

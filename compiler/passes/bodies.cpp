@@ -192,6 +192,27 @@ Graph move_weights_into_bodies(const Graph& graph) {
   });
 }
 
+Graph with_fixed_factors(const Node& loop, const Graph& body) {
+  std::vector<bool> is_factor(body.value_count());
+  for (const auto& node : body.nodes()) {
+    if (node->op != Op::matmul) continue;
+    Value base = base_of(node->operands[1]);
+    while (widens(base)) base = base_of(base.node->operands[0]);
+    is_factor[base.id()] =
+        base.op() == Op::input && body.position_of(base) >= std::ssize(loop.results);
+  }
+  Rewriter rewriter(body);
+  for (const auto& node : body.nodes()) {
+    if (node->op != Op::input || !is_factor[node->first_id] || node->has("weight")) {
+      rewriter.clone(*node);
+    } else {
+      rewriter.replace(node->value(), ops::input(rewriter.target(), node->type(),
+                                                 node->get<Shape>("strides"), true));
+    }
+  }
+  return keep_faults_in(rewriter.finish());
+}
+
 Graph prepare_outside_bodies(const Graph& graph, const BodySplitter& split) {
   const auto prepare = [&](Rewriter& rewriter, const Node& step) {
     prepare_before(step, split, rewriter);

@@ -15,6 +15,14 @@ inline bool runs_bodies(const Node& node) {
 /// Passes then find in it what they would outside.
 Graph move_weights_into_bodies(const Graph& graph);
 
+/// Marks as weights the right operands of a loop's products that are the same in each iteration, so
+/// that they are packed before it. It must follow the passes that quantise weights.
+Graph with_fixed_factors(const Node& loop, const Graph& body);
+
+/// vector_products_to_sums() for a loop's body. Small weights get panels too, since all iterations
+/// share those, and an epilogue then runs on whole vectors.
+Graph vector_products_in_loop(const Graph& body, const Target& target);
+
 /// Gets a step and one of its bodies, and splits that.
 using BodySplitter = std::function<FrozenGraph(const Node& step, const Graph& body)>;
 

@@ -4,7 +4,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
-#include "compiler/passes/freeze.h"
+#include "compiler/passes/bodies.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 
@@ -30,22 +30,34 @@ std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operand
   return ops::reshape(ops::reduce(Op::add, terms, {-1}, false), node.type().shape);
 }
 
+/// Products stay if their weights are packed beforehand, and `pays` holds for those.
+Graph to_sums(const Graph& graph, const Target& target, const std::function<bool(Value)>& pays) {
+  const std::vector<BindingTime> known = find_binding_times(graph);
+  const auto gets_panels = [&](Value weights) {
+    return backend_of(target).passes.packs_weights && weights.rank() == 2 &&
+           known[weights.id()] == BindingTime::with_weights && !ops::is_decoded(weights) &&
+           pays(weights);
+  };
+  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+    return node.op != Op::matmul || gets_panels(node.operands[1]) ? std::nullopt
+                                                                  : as_sums(node, operands);
+  });
+}
+
 }  // namespace
 
 Graph vector_products_to_sums(const Graph& graph, const PassOptions& options,
                               const Target& target) {
   // Such weights come from memory, and panels are the faster way to stream them.
   constexpr std::int64_t kShortestSide = 128;
-  const std::vector<BindingTime> known = find_binding_times(graph);
-  const auto gets_panels = [&](Value weights) {
-    return options.freezes && backend_of(target).passes.packs_weights && weights.rank() == 2 &&
-           known[weights.id()] == BindingTime::with_weights && !ops::is_decoded(weights) &&
+  return to_sums(graph, target, [&](Value weights) {
+    return options.freezes &&
            provably_at_most(kShortestSide, min(weights.size(0), weights.size(1)));
-  };
-  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
-    return node.op != Op::matmul || gets_panels(node.operands[1]) ? std::nullopt
-                                                                  : as_sums(node, operands);
   });
+}
+
+Graph vector_products_in_loop(const Graph& body, const Target& target) {
+  return to_sums(body, target, [](Value weights) { return weights.size(1) != 1; });
 }
 
 }  // namespace tilestitch::ir
