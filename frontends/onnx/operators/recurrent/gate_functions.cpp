@@ -64,8 +64,8 @@ class Parameters {
 
 }  // namespace
 
-std::vector<GateFunction> gate_functions(const Call& call, const std::vector<std::string>& usual,
-                                         std::int64_t directions) {
+std::vector<ops::Activation> gate_functions(const Call& call, const std::vector<std::string>& usual,
+                                            std::int64_t directions) {
   std::vector<std::string> names = usual;
   names.insert(names.end(), usual.begin(), usual.end());
   if (call.has("activations")) names = call.attribute("activations").texts;
@@ -74,7 +74,7 @@ std::vector<GateFunction> gate_functions(const Call& call, const std::vector<std
     fail("it needs {} activation(s), but has {}", usual.size() * directions, names.size());
   Parameters alphas(call, "activation_alpha");
   Parameters betas(call, "activation_beta");
-  std::vector<GateFunction> functions;
+  std::vector<ops::Activation> functions;
   for (const std::string& name : names) {
     const Formula& it = formula_named(name);
     functions.emplace_back([apply = it.apply, alpha = alphas.next(it.alpha),

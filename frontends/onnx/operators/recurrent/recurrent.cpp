@@ -1,22 +1,15 @@
-// RNN, GRU and LSTM. Each direction is a loop, so that one matrix at a time stays in the caches.
-#include <span>
-
+// RNN, GRU and LSTM.
 #include "base/check.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/indexing.h"
 #include "compiler/ops/linear_algebra.h"
-#include "compiler/ops/reductions.h"
-#include "compiler/ops/steps.h"
+#include "compiler/ops/recurrence.h"
 #include "compiler/ops/views.h"
-#include "frontends/onnx/loops.h"
 #include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/recurrent/gate_functions.h"
 #include "frontends/onnx/operators/table.h"
 
 namespace tilestitch::onnx {
 namespace {
-
-using States = std::vector<Value>;  ///< Each is [batch, hidden], and the first is the output.
 
 enum RecurrentInput : std::uint8_t {
   kSequence,
@@ -28,88 +21,19 @@ enum RecurrentInput : std::uint8_t {
   kPeepholes = kFirstState + 2
 };
 
-/// What a cell has at one step. The gates lie side by side.
-struct Step {
-  const Call& call;
-  Sym hidden;
-  Value from_input;  ///< [batch, gates * hidden], with its bias.
-  Value weights;     ///< [hidden, gates * hidden]
-  std::optional<Value> bias;
-  std::optional<Value> peepholes;
-  std::span<const GateFunction> functions;
-
-  Value part(Value all, int first, int count = 1) const {
-    return ops::slice(all, -1, hidden * first, hidden * count);
-  }
-
-  Value from_state(Value state, int first, int count) const {
-    const Value product = ops::matmul(state, part(weights, first, count));
-    return bias ? product + part(*bias, first, count) : product;
-  }
-
-  /// What these gates get before their activations.
-  Value sums(Value state, int first, int count) const {
-    return from_state(state, first, count) + part(from_input, first, count);
-  }
-
-  Value activate(int function, Value sum) const {
-    if (!call.has("clip")) return functions[function](sum);
-    const Value limit = ops::like(sum, call.real("clip"));
-    return functions[function](ops::clamp(sum, -limit, limit));
-  }
-};
-
-Value complement(Value gate) { return ops::like(gate, 1.0) - gate; }
-
-States plain_cell(const Step& step, const States& old) {
-  return {step.activate(0, step.sums(old[0], 0, 1))};
-}
-
-/// Its gates are update, reset and candidate.
-States gru_cell(const Step& step, const States& old) {
-  const bool resets_product = step.call.flag("linear_before_reset");
-  const Value products = step.from_state(old[0], 0, resets_product ? 3 : 2);
-  const auto gate = [&](int which) {
-    return step.activate(0, step.part(products, which) + step.part(step.from_input, which));
-  };
-  const Value update = gate(0);
-  const Value recalled =
-      resets_product ? gate(1) * step.part(products, 2) : step.from_state(gate(1) * old[0], 2, 1);
-  const Value candidate = step.activate(1, recalled + step.part(step.from_input, 2));
-  return {complement(update) * candidate + update * old[0]};
-}
-
-/// Its gates are input, output, forget and candidate.
-States lstm_cell(const Step& step, const States& old) {
-  const Value sums = step.sums(old[0], 0, 4);
-  const auto gate = [&](int which, Value seen) {
-    const Value sum = step.part(sums, which);
-    return step.activate(0, step.peepholes ? sum + step.part(*step.peepholes, which) * seen : sum);
-  };
-  const Value input = gate(0, old[1]);
-  const Value forget = step.call.flag("input_forget") ? complement(input) : gate(2, old[1]);
-  const Value memory = forget * old[1] + input * step.activate(1, step.part(sums, 3));
-  return {gate(1, memory) * step.functions[2](memory), memory};
-}
-
-struct Cell {
-  States (*advance)(const Step& step, const States& old);
-  int gates;
-  int states;
-  std::vector<std::string> functions;
-};
-
-/// Checks a node's inputs, and runs its cell over them.
-class Recurrence {
+/// Checks a node's inputs, and runs a cell over them.
+class RecurrentNode {
  public:
-  Recurrence(Call& call, const Cell& cell)
+  /// `usual` names the activations that the cell has by default.
+  RecurrentNode(Call& call, ops::Cell cell, const std::vector<std::string>& usual)
       : call_(call),
         builder_(call.builder()),
-        cell_(cell),
         way_(call.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions_(way_ == "bidirectional" ? 2 : 1),
         is_batch_first_(call.flag("layout")),
-        functions_(gate_functions(call, cell.functions, directions_)) {
+        cell_(std::move(cell)),
+        functions_(gate_functions(call, usual, directions_)),
+        functions_each_(usual.size()) {
     for (const int it : {kSequence, kInputWeights, kStateWeights}) expect_rank(call[it], 3, 3);
     if (!is_float(call[kSequence].dtype())) fail("it needs floats, not {}", call[kSequence].type());
     if (!(call.real("clip", 1) > 0)) fail("the attribute 'clip' must be positive");
@@ -120,15 +44,17 @@ class Recurrence {
   }
 
   Operands results() {
-    std::vector<std::vector<Value>> parts(1 + cell_.states);
+    std::vector<std::vector<Value>> parts(1 + state_count());
     for (int direction = 0; direction < directions_; ++direction) {
-      const auto [last, outputs, continues] = run(direction);
-      for (const Value& it : outputs)
-        parts[0].push_back(ops::reshape(it, {x_.size(0), 1, x_.size(1), hidden_}));
-      for (int i = 0; i < cell_.states; ++i) {
+      const ops::Recurrence layer = layer_in(direction);
+      const auto [sequence, last, tape] =
+          ops::recur(layer, first_states(direction), call_.wants(0), false);
+      if (sequence)
+        parts[0].push_back(ops::reshape(*sequence, {x_.size(0), 1, x_.size(1), hidden_}));
+      for (int i = 0; i < state_count(); ++i) {
         // As in ONNX Runtime, an empty sequence ends in zeros.
-        const Value state = lengths_ ? where_running(*lengths_, ops::size_value(call_.graph(), 0),
-                                                     last[i], ops::like(last[i], 0.0))
+        const Value state = lengths_ ? ops::where(ops::cast(*lengths_, DType::boolean), last[i],
+                                                  ops::like(last[i], 0.0))
                                      : last[i];
         parts[1 + i].push_back(ops::reshape(state, {1, x_.size(1), hidden_}));
       }
@@ -139,16 +65,14 @@ class Recurrence {
       const Value all = ops::cast(ops::concat(parts[0], 1), dtype);
       results[0] = is_batch_first_ ? ops::permute(all, {2, 0, 1, 3}) : all;
     }
-    for (int i = 0; i < cell_.states; ++i)
+    for (int i = 0; i < state_count(); ++i)
       results.emplace_back(in_layout(ops::cast(ops::concat(parts[1 + i], 0), dtype)));
     return results;
   }
 
  private:
-  static Value where_running(Value lengths, Value time, Value then, Value otherwise) {
-    return ops::where(ops::less(time, lengths), then, otherwise);
-  }
-
+  bool is_lstm() const { return cell_.kind == ops::Cell::Kind::lstm; }
+  int state_count() const { return is_lstm() ? 2 : 1; }
   Value in_layout(Value x) const { return is_batch_first_ ? ops::transpose(x, 0, 1) : x; }
 
   Value checked_lengths() {
@@ -169,80 +93,74 @@ class Recurrence {
     return ops::widen(ops::reshape(ops::slice(all, 0, direction, 1), shape));
   }
 
-  Iteration run(int direction) {
-    const Sym width = hidden_ * cell_.gates;
-    const auto matrix = [&](int input, const Sym& depth) {
-      return ops::transpose(share_of(input, direction, {width, depth}), 0, 1);
-    };
-    // The input's part needs no earlier step, so one product gives it for all of them.
-    Value from_inputs = ops::matmul(x_, matrix(kInputWeights, x_.size(2)));
-    const Value weights = matrix(kStateWeights, hidden_);
-    std::optional<Value> bias;
+  std::vector<Value> first_states(int direction) {
+    const Shape shape{x_.size(1), hidden_};
+    std::vector<Value> states;
+    for (int input = kFirstState; input < kFirstState + state_count(); ++input) {
+      states.push_back(call_.has(input) ? share_of(input, direction, shape)
+                                        : ops::expand(ops::like(x_, 0.0), shape));
+    }
+    return states;
+  }
+
+  ops::Cell cell_in(int direction) const {
+    constexpr std::size_t kForMemory = 2;  // As in ONNX Runtime, that is not clipped.
+    ops::Cell cell = cell_;
+    for (std::size_t i = 0; i < functions_each_; ++i) {
+      const ops::Activation& function = functions_[direction * functions_each_ + i];
+      const bool clips = call_.has("clip") && i != kForMemory;
+      cell.activations.emplace_back([function, clips, limit = call_.real("clip", 0)](Value x) {
+        return function(clips ? ops::clamp(x, ops::like(x, -limit), ops::like(x, limit)) : x);
+      });
+    }
+    return cell;
+  }
+
+  ops::Recurrence layer_in(int direction) {
+    const Sym width = hidden_ * std::ssize(cell_.places);
+    const Value of_input = share_of(kInputWeights, direction, {width, x_.size(2)});
+    ops::Recurrence layer{.cell = cell_in(direction),
+                          .is_reversed = way_ == "reverse" || direction == 1,
+                          .given = ops::matmul(x_, ops::transpose(of_input, 0, 1)),
+                          .weights = share_of(kStateWeights, direction, {width, hidden_}),
+                          .lengths = lengths_};
     if (call_.has(kBiases)) {
       const Value both = share_of(kBiases, direction, {width * 2});
-      from_inputs = from_inputs + ops::slice(both, 0, 0, width);
-      bias = ops::slice(both, 0, width, width);
+      layer.given = layer.given + ops::slice(both, 0, 0, width);
+      layer.bias = ops::slice(both, 0, width, width);
     }
-    std::optional<Value> peepholes;
-    if (cell_.states == 2 && call_.has(kPeepholes))
-      peepholes = share_of(kPeepholes, direction, {hidden_ * 3});
-    States first;
-    for (int input = kFirstState; input < kFirstState + cell_.states; ++input) {
-      const Shape shape{x_.size(1), hidden_};
-      first.push_back(call_.has(input) ? share_of(input, direction, shape)
-                                       : ops::expand(ops::like(x_, 0.0), shape));
-    }
-
-    const bool is_reversed = way_ == "reverse" || direction == 1;
-    const std::size_t each = cell_.functions.size();
-    const auto advance = [&](Builder& body, Value number, const States& old) {
-      const auto adopted = [&](const std::optional<Value>& it) {
-        return it ? std::optional(body.adopt(*it)) : std::nullopt;
-      };
-      const Value time =
-          is_reversed ? ops::size_value(body.graph(), x_.size(0) - 1) - number : number;
-      const Step step{call_,
-                      hidden_,
-                      ops::index(body.adopt(from_inputs), {time}, false),
-                      body.adopt(weights),
-                      adopted(bias),
-                      adopted(peepholes),
-                      std::span(functions_).subspan(direction * each, each)};
-      States next = cell_.advance(step, old);
-      Value output = next[0];
-      // Past its end a sequence keeps its states, so in reverse it starts at its own last step.
-      if (const auto lengths = adopted(lengths_)) {
-        output = where_running(*lengths, time, output, ops::like(output, 0.0));
-        for (int i = 0; i < cell_.states; ++i)
-          next[i] = where_running(*lengths, time, next[i], old[i]);
-      }
-      return Iteration{next, call_.wants(0) ? States{output} : States{}};
-    };
-    Iteration last = repeat(builder_, ops::size_value(call_.graph(), x_.size(0)), first, advance);
-    if (is_reversed && call_.wants(0)) last.stacked[0] = ops::flip(last.stacked[0], {0});
-    return last;
+    if (is_lstm() && call_.has(kPeepholes))
+      layer.peepholes = share_of(kPeepholes, direction, {hidden_ * 3});
+    return layer;
   }
 
   Call& call_;
   Builder& builder_;
-  const Cell& cell_;
   std::string_view way_;
   int directions_;
   bool is_batch_first_;
-  std::vector<GateFunction> functions_;
+  ops::Cell cell_;
+  std::vector<ops::Activation> functions_;
+  std::size_t functions_each_;
   Value x_;  ///< [time, batch, features]
   Sym hidden_;
   std::optional<Value> lengths_;  ///< [batch, 1]
 };
 
-Operands rnn(Call& call) { return Recurrence(call, {plain_cell, 1, 1, {"Tanh"}}).results(); }
+using Kind = ops::Cell::Kind;
+
+Operands rnn(Call& call) { return RecurrentNode(call, {Kind::plain, {0}}, {"Tanh"}).results(); }
 
 Operands gru(Call& call) {
-  return Recurrence(call, {gru_cell, 3, 1, {"Sigmoid", "Tanh"}}).results();
+  const ops::Cell cell{
+      .kind = Kind::gru, .places = {1, 0, 2}, .resets_state = !call.flag("linear_before_reset")};
+  return RecurrentNode(call, cell, {"Sigmoid", "Tanh"}).results();
 }
 
 Operands lstm(Call& call) {
-  return Recurrence(call, {lstm_cell, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}).results();
+  const ops::Cell cell{
+      .kind = Kind::lstm, .places = {0, 2, 3, 1}, .couples_gates = call.flag("input_forget")};
+  return RecurrentNode(call, cell, {"Sigmoid", "Tanh", "Tanh"}).results();
 }
 
 }  // namespace
