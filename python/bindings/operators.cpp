@@ -11,6 +11,7 @@
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/neural.h"
 #include "compiler/ops/random.h"
+#include "compiler/ops/recurrence.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/routed.h"
 #include "compiler/ops/selection.h"
@@ -33,6 +34,20 @@ void bind_operators(nb::module_& module) {
       .def_ro("output", &ops::Normalized::output, nb::rv_policy::copy)
       .def_ro("mean", &ops::Normalized::mean, nb::rv_policy::copy)
       .def_ro("inverse_deviation", &ops::Normalized::inverse_deviation, nb::rv_policy::copy);
+  nb::class_<ops::Recurrence>(module, "Recurrence")
+      .def(nb::new_([](const std::string& cell, bool is_reversed, Value given, Value weights,
+                       std::optional<Value> bias, std::optional<Value> projection) {
+             return ops::Recurrence{
+                 ops::cell_named(cell), is_reversed, given, weights, bias, projection};
+           }),
+           "cell"_a, "is_reversed"_a, "given"_a, "weights"_a, "bias"_a.none(),
+           "projection"_a.none())
+      .def("run", ops::recur)
+      .def("run_back", ops::recur_back);
+  nb::class_<ops::Recurred>(module, "Recurred")
+      .def_ro("sequence", &ops::Recurred::sequence, nb::rv_policy::copy)
+      .def_ro("states", &ops::Recurred::states, nb::rv_policy::copy)
+      .def_ro("tape", &ops::Recurred::tape, nb::rv_policy::copy);
   module.def("element_count", element_count)
       .def("contiguous_strides", contiguous_strides)
       .def("from_start", ops::from_start)

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.output_graph import GraphCompileReason
+from torch._dynamo.utils import graph_break_reasons
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
 from torch._guards import TracingContext
 from torch.fx import GraphModule
@@ -20,6 +22,7 @@ from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
 from tilestitch._torch.importing.joint import split_joint_graph
 from tilestitch._torch.importing.lowering import Lowering
+from tilestitch._torch.importing.recurrent import recurrences_as_loops
 from tilestitch._torch.running import direct
 from tilestitch._torch.running.frozen import is_unversioned
 from tilestitch._torch.running.import_cache import StoredGraph
@@ -104,6 +107,7 @@ class _Compilation:
         )
         with (
             correct_interpolation(),
+            recurrences_as_loops(),
             torch._functorch.config.patch(
                 # A graph is stored whole, so its backward part cannot wait for the first use.
                 force_non_lazy_backward_lowering=stored is not None and stored.takes_backward,
@@ -199,6 +203,14 @@ def tilestitch(
     return _Compilation(*_settings(mode, options, example_inputs)).run(module, example_inputs)
 
 
+def _describe_break(ending: GraphCompileReason) -> tuple[str, str]:
+    frames = ending.user_stack
+    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
+    if "allow_rnn" in ending.reason:
+        return place, "PyTorch runs RNN, GRU and LSTM, unless torch._dynamo.config.allow_rnn = True"
+    return place, ending.reason.partition("\n")[0]
+
+
 def observe(
     fn: Callable[..., Any],
     args: tuple[Any, ...],
@@ -208,18 +220,15 @@ def observe(
     """Compiles and calls ``fn``. Returns a report for each graph, and Dynamo's breaks."""
     _settings(None, options, ())  # Bad options raise here, where Dynamo does not wrap the error.
     compilations: list[_Compilation] = []
-    graph_breaks: list[tuple[str, str]] = []
+    earlier = len(graph_break_reasons)
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
-        ending = getattr(module, "compile_subgraph_reason", None)
-        if ending is not None and ending.graph_break:
-            frames = ending.user_stack
-            place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
-            graph_breaks.append((place, ending.reason.partition("\n")[0]))
         compilations.append(_Compilation(*_settings(None, options, example_inputs)))
         return compilations[-1].run(module, example_inputs)
 
     # Each explanation is a recompilation to Dynamo, which would soon give up and run eagerly.
     with torch._dynamo.config.patch(recompile_limit=1 << 30, accumulated_recompile_limit=1 << 30):
         torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
-    return [program.report() for each in compilations for program in each.programs], graph_breaks
+    reports = [program.report() for each in compilations for program in each.programs]
+    # A break that follows no operator reaches no back end, so these come from Dynamo's own list.
+    return reports, list(dict.fromkeys(map(_describe_break, graph_break_reasons[earlier:])))

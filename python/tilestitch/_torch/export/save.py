@@ -19,6 +19,7 @@ from tilestitch._torch.export.ties import tensors_of, untied
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
 from tilestitch._torch.importing.importer import example_of
+from tilestitch._torch.importing.recurrent import recurrences_as_loops
 from tilestitch._torch.importing.standalone import StandaloneImporter
 from tilestitch._torch.rules import has_rule
 from tilestitch._torch.rules.context import Unreadable
@@ -30,6 +31,7 @@ _UPDATES = {
 }
 
 
+@recurrences_as_loops()
 def save(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any, path: Any) -> None:
     if isinstance(module, Mapping | ExportedProgram):
         if args or kwargs or dynamic_shapes:

@@ -9,6 +9,7 @@ from tilestitch._torch.rules import (  # noqa: F401
     neural,
     quantized,
     random,
+    recurrent,
     reductions,
     scalars,
     selection,
