@@ -29,6 +29,8 @@ UNREPEATABLE = re.compile(
     "bernoulli|cauchy|dropout|empty|^exponential|fractional|geometric|lowrank|multinomial|"
     r"normal\b|rand|resize|rrelu|uniform"
 )
+#: Which of several equal elements they take is not specified. Each has the position of its axis.
+CHOOSERS = {"topk": 2, "kthvalue": 2, "mode": 1}
 
 
 def run(entry: Any, sample: Any, backend: str | None) -> Any:
@@ -43,9 +45,14 @@ def run(entry: Any, sample: Any, backend: str | None) -> Any:
     given = (sample.input, *sample.args), sample.kwargs
     args, kwargs = tree_map_only(torch.Tensor, torch.clone, given)
     result = function(*args, **kwargs)
-    if entry.name == "topk":  # Which of several equal elements it takes is not specified.
-        return result.values, args[0].gather(args[2] if len(args) > 2 else -1, result.indices)
-    return result
+    if entry.name not in CHOOSERS:
+        return result
+    dim = kwargs.get("dim", args[at] if len(args) > (at := CHOOSERS[entry.name]) else -1)
+    x, (values, indices) = args[0], result
+    chosen = x.gather(dim, indices if indices.dim() == x.dim() else indices.unsqueeze(dim))
+    if entry.name == "topk" and len(args) > 4 and not args[4]:  # Then any order will do.
+        return values.sort(dim).values, chosen.sort(dim).values, values == chosen
+    return values, chosen
 
 
 def failure(entry: Any, sample: Any, backend: str, expected: Any) -> str:

@@ -123,6 +123,15 @@ bool holds(Op comparison, const Number& a, const Number& b) {
   return comparison == Op::lt ? a < b : a <= b;
 }
 
+Number same_bits(Number x, DType dtype) {
+  if (dtype == DType::i64) return std::bit_cast<std::int64_t>(as_double(x));
+  if (dtype == DType::i32)
+    return std::int64_t{std::bit_cast<std::int32_t>(static_cast<float>(as_double(x)))};
+  const auto bits = std::get<std::int64_t>(x);
+  return dtype == DType::f64 ? std::bit_cast<double>(bits)
+                             : std::bit_cast<float>(static_cast<std::int32_t>(bits));
+}
+
 }  // namespace
 
 Number interpret_element(Op op, const std::vector<Number>& operands, DType dtype) {
@@ -130,8 +139,7 @@ Number interpret_element(Op op, const std::vector<Number>& operands, DType dtype
   const Number& b = operands.back();
   if (op == Op::cast) return convert(a, dtype);
   if (op == Op::ordinal) return ordinal(as_double(a));
-  if (op == Op::bits_of)
-    return std::int64_t{std::bit_cast<std::int32_t>(static_cast<float>(as_double(a)))};
+  if (op == Op::bits_of) return same_bits(a, dtype);
   if (op == Op::select) return as_double(a) != 0 ? operands[1] : b;
   if (is_comparison(op)) return std::int64_t{holds(op, a, b) ? 1 : 0};
   if (is_float(dtype)) return convert(on_floats(op, as_double(a), as_double(b)), dtype);

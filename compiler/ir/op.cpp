@@ -28,7 +28,7 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::strided, "strided", Family::view, 1, kAny, 0},
     {Op::cast, "cast", Family::elementwise, 1, kAny, 1},
     {Op::ordinal, "ordinal", Family::elementwise, 1, kFloats, 8},
-    {Op::bits_of, "bits_of", Family::elementwise, 1, kFloats, 1},
+    {Op::bits_of, "bits_of", Family::elementwise, 1, kNumbers, 1},
     {Op::neg, "neg", Family::elementwise, 1, kNumbers, 1},
     {Op::abs, "abs", Family::elementwise, 1, kNumbers, 1},
     {Op::bit_not, "bit_not", Family::elementwise, 1, kBits, 1},

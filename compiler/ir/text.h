@@ -9,7 +9,7 @@
 namespace tilestitch::ir {
 
 /// The newest. It adds `dequantize`, and a text without that is written as version 1.
-constexpr int kTextVersion = 2;
+constexpr int kTextVersion = 3;
 
 /// The text form, which parse_graph() reads back exactly. docs/graph.md has its grammar.
 std::string to_string(const Graph& graph);

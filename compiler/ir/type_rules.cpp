@@ -232,8 +232,10 @@ class Rules {
     expect(node_.op != Op::threefry || last.dtype() == DType::i64, "the operands must be i64");
     if (node_.op == Op::ordinal) return {DType::i64, last.shape()};
     if (node_.op == Op::bits_of) {
-      expect(last.dtype() == DType::f32, "the operand must be f32");
-      return {DType::i32, last.shape()};
+      const bool is_single = size_of(last.dtype()) == 4;
+      expect(is_single || size_of(last.dtype()) == 8, "the operand must have 32 or 64 bits");
+      if (is_float(last.dtype())) return {is_single ? DType::i32 : DType::i64, last.shape()};
+      return {is_single ? DType::f32 : DType::f64, last.shape()};
     }
     if (node_.op == Op::cast) return {declared().dtype, last.shape()};
     return {is_comparison(node_.op) ? DType::boolean : last.dtype(), last.shape()};

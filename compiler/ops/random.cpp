@@ -5,7 +5,9 @@
 #include <numbers>
 
 #include "base/check.h"
+#include "compiler/ops/doubling.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
 
 namespace tilestitch::ops {
@@ -63,6 +65,16 @@ Value random_integers(Value key, const Shape& shape, Value low, Value high) {
 Value bernoulli(Value key, const Shape& shape, Value probability) {
   const DType dtype = probability.dtype() == DType::f64 ? DType::f64 : DType::f32;
   return less(uniform(key, shape, dtype), cast(probability, dtype));
+}
+
+/// A sample is the number of cumulative weights that a uniform number has passed.
+Value categorical(Value key, Value weights, const Sym& count) {
+  const Sym last = weights.size(-1) - 1;
+  Shape shape = weights.shape();
+  shape.back() = count;
+  const Value bounds = scan(Op::add, cast(weights, DType::f64), -1);
+  const Value drawn = uniform(key, shape, DType::f64) * slice(bounds, -1, last, 1);
+  return search_sorted(slice(bounds, -1, 0, last), drawn, true);
 }
 
 Value dropout(Value x, Value kept, double probability) {

@@ -17,6 +17,8 @@ Value normal(Value key, const Shape& shape, DType dtype);
 Value random_integers(Value key, const Shape& shape, Value low, Value high);
 /// True with the given probability, which broadcasts to `shape`.
 Value bernoulli(Value key, const Shape& shape, Value probability);
+/// For each row of weights, `count` positions that are drawn in proportion to them.
+Value categorical(Value key, Value weights, const Sym& count);
 
 /// Zeroes the elements that are not `kept`, and scales the others to make up for it.
 Value dropout(Value x, Value kept, double probability);

@@ -1,5 +1,6 @@
 #include "compiler/ops/selection.h"
 
+#include "compiler/ops/counted_loop.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/reductions.h"
@@ -29,6 +30,33 @@ Value sort_order(Value x, std::int64_t axis, bool descending, const Sym& count) 
 std::pair<Value, Value> top_k(Value x, std::int64_t axis, bool descending, const Sym& count) {
   const Value order = sort_order(x, axis, descending, count);
   return {gather(x, axis, order), order};
+}
+
+/// Stable sorts by each column, from the last, achieve that.
+Value order_of_rows(Value rows) {
+  const Sym& count = rows.size(0);
+  if (rows.size(1) == 1) return sort_order(flattened(rows), 0, false, count);
+  CountedLoop loop(rows.graph(), rows.size(1), true);
+  const Value order = loop.read(iota(rows.graph(), {count}, 0));
+  const Value column = index(loop.read(rows), {order, loop.position()}, false);
+  loop.carry(order, gather(order, 0, sort_order(column, 0, false, count)));
+  return loop.run().front();
+}
+
+Value starts_of_runs(Value rows) {
+  const Value places = iota(rows.graph(), {rows.size(0)}, 0);
+  const Value zero = like(places, 0.0);
+  const Value before = index(rows, {clamp(places - like(places, 1.0), zero, {})}, false);
+  return reduce(Op::bit_or, not_equal(rows, before), {1}, false) | equal(places, zero);
+}
+
+Runs runs_of(Value order, Value starts, const Sym& count) {
+  const Value one = like(order, 1.0);
+  const Value runs = scan(Op::add, starts, 0) - one;
+  const Value zeros = expand(like(order, 0.0), {count});
+  return {gather(order, 0, flattened(nonzero(starts, count))),
+          index_put(order, {order}, runs, std::nullopt, false),
+          index_put(zeros, {runs}, one, Op::add, false)};
 }
 
 Value count_nonzero(Value x) {

@@ -96,6 +96,9 @@ TS_INLINE Vec<i64> ordinal(Vec<T> x) {
 }
 
 TS_INLINE Vec<i32> bits_of(Vec<f32> x) { return reinterpret<i32>(x); }
+TS_INLINE Vec<i64> bits_of(Vec<f64> x) { return reinterpret<i64>(x); }
+TS_INLINE Vec<f32> bits_of(Vec<i32> x) { return reinterpret<f32>(x); }
+TS_INLINE Vec<f64> bits_of(Vec<i64> x) { return reinterpret<f64>(x); }
 
 /// The low half of each number is its first word.
 TS_INLINE Vec<i64> threefry(Vec<i64> key, Vec<i64> counter) {

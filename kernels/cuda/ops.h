@@ -150,6 +150,9 @@ TS_INLINE i64 ordinal(f64 x) {
 }
 
 TS_INLINE i32 bits_of(f32 x) { return same_bits<i32>(x); }
+TS_INLINE i64 bits_of(f64 x) { return same_bits<i64>(x); }
+TS_INLINE f32 bits_of(i32 x) { return same_bits<f32>(x); }
+TS_INLINE f64 bits_of(i64 x) { return same_bits<f64>(x); }
 
 TS_INLINE i64 threefry(i64 key, i64 counter) {
   auto low = u32(counter);

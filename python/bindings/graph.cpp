@@ -56,6 +56,21 @@ void require(Graph& graph, const Guard& guard) {
     graph.guards.push_back(guard);
 }
 
+/// One of Python's operators, between two values or between a value and a number.
+void bind_operator(nb::class_<Value>& values, std::string_view name, Op op) {
+  const auto with_number = [op](bool is_first) {
+    return [=](Value x, Number number) {
+      return ops::with_number(op, op == Op::div ? ops::to_float(x) : x, number, is_first);
+    };
+  };
+  const std::string plain = fmt::format("__{}__", name);
+  values
+      .def(plain.c_str(),
+           [op](Value a, Value b) { return op == Op::div ? a / b : ops::elementwise(op, {a, b}); })
+      .def(plain.c_str(), with_number(false))
+      .def(fmt::format("__r{}__", name).c_str(), with_number(true));
+}
+
 void bind_graph_class(nb::module_& module) {
   nb::class_<ir::Type>(module, "Type")
       .def(nb::init<DType, Shape, bool>(), "dtype"_a, "shape"_a, "opaque"_a = false)
@@ -65,19 +80,20 @@ void bind_graph_class(nb::module_& module) {
       .def("__repr__", [](const ir::Type& type) { return to_string(type); });
 
   // A Value does not keep its graph alive: the importer, which alone has both, does.
-  nb::class_<Value>(module, "Value")
-      .def_prop_ro("type", [](Value x) { return x.type(); })
+  nb::class_<Value> values(module, "Value");
+  values.def_prop_ro("type", [](Value x) { return x.type(); })
       .def_prop_ro("dtype", &Value::dtype)
       .def_prop_ro("shape", [](Value x) { return x.shape(); })
       .def_prop_ro("graph", &Value::graph, nb::rv_policy::reference)
       .def_prop_ro("rank", &Value::rank)
       .def("__neg__", [](Value x) { return -x; })
-      .def("__add__", [](Value a, Value b) { return a + b; })
-      .def("__sub__", [](Value a, Value b) { return a - b; })
-      .def("__mul__", [](Value a, Value b) { return a * b; })
-      .def("__truediv__", [](Value a, Value b) { return a / b; })
-      .def("__and__", [](Value a, Value b) { return a & b; })
-      .def("__or__", [](Value a, Value b) { return a | b; });
+      .def("__invert__", [](Value x) { return ops::unary(Op::bit_not, x); });
+  bind_operator(values, "add", Op::add);
+  bind_operator(values, "sub", Op::sub);
+  bind_operator(values, "mul", Op::mul);
+  bind_operator(values, "truediv", Op::div);
+  bind_operator(values, "and", Op::bit_and);
+  bind_operator(values, "or", Op::bit_or);
 
   nb::class_<Graph>(module, "Graph")
       .def(nb::init<>())

@@ -4,8 +4,12 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/ops/bits.h"
 #include "compiler/ops/convolution_adjoints.h"
+#include "compiler/ops/counted_loop.h"
+#include "compiler/ops/doubling.h"
 #include "compiler/ops/elementwise.h"
+#include "compiler/ops/fourier.h"
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear_algebra.h"
@@ -30,6 +34,13 @@ void bind_operators(nb::module_& module) {
   nb::class_<ops::Sliding>(module, "Sliding")
       .def(nb::init<Axes, Shape, Shape, Axes>())
       .def("over", &ops::Sliding::over);
+  nb::class_<ops::CountedLoop>(module, "CountedLoop")
+      .def(nb::init<ir::Graph&, Sym, bool>(), "graph"_a, "count"_a, "is_reversed"_a = false)
+      .def_prop_ro("position", &ops::CountedLoop::position)
+      .def("read", &ops::CountedLoop::read)
+      .def("carry", &ops::CountedLoop::carry)
+      .def("stack", &ops::CountedLoop::stack)
+      .def("run", &ops::CountedLoop::run);
   nb::class_<ops::Normalized>(module, "Normalized")
       .def_ro("output", &ops::Normalized::output, nb::rv_policy::copy)
       .def_ro("mean", &ops::Normalized::mean, nb::rv_policy::copy)
@@ -67,6 +78,7 @@ void bind_operators(nb::module_& module) {
       .def("pad_with_edges", ops::pad_with_edges)
       .def("tile", ops::tile)
       .def("cast", ops::cast)
+      .def("bit_cast", ops::bit_cast)
       .def("widen", ops::widen)
       .def("elementwise", ops::elementwise)
       .def("where", ops::where)
@@ -93,6 +105,16 @@ void bind_operators(nb::module_& module) {
       .def("update_slice", ops::update_slice)
       .def("sort_order", ops::sort_order)
       .def("top_k", ops::top_k)
+      .def("search_sorted", ops::search_sorted)
+      .def("log_cumulative_sum_exp", ops::log_cumulative_sum_exp)
+      .def("order_of_rows", ops::order_of_rows)
+      .def("starts_of_runs", ops::starts_of_runs)
+      .def("runs_of",
+           [](Value order, Value starts, const Sym& count) {
+             const auto [firsts, inverse, counts] = ops::runs_of(order, starts, count);
+             return std::vector{firsts, inverse, counts};
+           })
+      .def("fourier_transform", ops::fourier_transform)
       .def("subscripts_at", ops::subscripts_at)
       .def("count_nonzero", ops::count_nonzero)
       .def("nonzero", ops::nonzero)
@@ -103,6 +125,7 @@ void bind_operators(nb::module_& module) {
       .def("normal", ops::normal)
       .def("random_integers", ops::random_integers)
       .def("bernoulli", ops::bernoulli)
+      .def("categorical", ops::categorical)
       .def("dropout", ops::dropout)
       .def("gradients", ops::gradients)
       .def("alias", ops::alias)

@@ -45,7 +45,7 @@ TEST_CASE("a malformed graph gets its line, column and cause") {
     check_throws([&] { ir::parse_graph(text); }, fragments);
   };
   refused("", {"line 1, column 1", "tilestitch graph"});
-  refused("tilestitch graph 3\n", {"version is 3"});
+  refused("tilestitch graph 9\n", {"version is 9"});
   refused(head, {"line 3", "without a return"});
   refused(head + "%y = exp(%z) : f32[4]\n", {"line 3, column 10", "%z is not defined"});
   refused(head + "%y = expo(%x) : f32[4]\n", {"line 3, column 6", "unknown operator 'expo'"});

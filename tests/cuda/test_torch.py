@@ -103,7 +103,7 @@ def test_gradients_are_eagers(device):
 
 def test_pytorch_runs_what_is_not_lowered_between_kernels(device):
     def fn(x, total):
-        total += torch.special.i0(x * 2).sum(0)
+        total += torch.special.airy_ai(x * 2).sum(0)
         return total.t() + 1
 
     x = torch.rand(4, 3, 5, device=device)

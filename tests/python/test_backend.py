@@ -125,11 +125,11 @@ count_up.register_fake(lambda x, counter: torch.empty_like(x))
 @pytest.mark.parametrize(
     "fn",
     [
-        lambda x, n: (x * 2).t().median(0).values.exp() + 1,
-        lambda x, n: torch.fft.irfft(torch.fft.rfft(x + 1) * 2).tanh(),
-        lambda x, n: (x.round().unique() * 2)[1:].exp(),
+        lambda x, n: torch.linalg.qr((x * 2).t()).R.exp() + 1,
+        lambda x, n: torch.fft.irfft(torch.fft.rfft(x + 1).sqrt() * 2).tanh(),
+        lambda x, n: (torch.bincount(x.abs().long()[0]) * 2)[1:].exp(),
         lambda x, n: count_up(count_up(x + 1, n) + 1, n) - n,
-        lambda x, n: torch.cond(x.sum() > 0, torch.erfinv, torch.digamma, (x * 3,)) + 1,
+        lambda x, n: torch.cond(x.sum() > 0, torch.special.airy_ai, torch.sin, (x * 3,)) + 1,
         lambda x, n: ((x + 1).view(torch.int32) + 1, torch.poisson(x.abs()) * 2),
     ],
 )
@@ -199,7 +199,7 @@ def test_integer_division_by_zero_raises_only_where_it_happens():
 
 def test_explain_shows_kernels_configs_and_breaks():
     def fn(x, weight):
-        y = F.layer_norm(x + x.sin(), (40,), weight).digamma().softmax(-1)
+        y = torch.special.airy_ai(F.layer_norm(x + x.sin(), (40,), weight)).softmax(-1)
         torch._dynamo.graph_break()
         return y @ y.t()
 
@@ -207,9 +207,9 @@ def test_explain_shows_kernels_configs_and_breaks():
     assert [len(subgraph) for subgraph in explanation.subgraphs] == [1, 1, 1]
     assert explanation.kernels[2].config.startswith("tile=")
     assert "exp(" in explanation.kernels[1].source
-    digamma, graph_break = explanation.breaks
-    assert digamma.op == "aten.digamma.default"
-    assert digamma.origin.location == f"{__file__}:{fn.__code__.co_firstlineno + 1}"
+    airy, graph_break = explanation.breaks
+    assert airy.op == "aten.special_airy_ai.default"
+    assert airy.origin.location == f"{__file__}:{fn.__code__.co_firstlineno + 1}"
     assert __file__ in graph_break.origin.location
     assert "graph_break" in graph_break.reason
     for fragment in ("subgraph_1", "rows [8] of [40]", "cost model", "it has no lowering"):

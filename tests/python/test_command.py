@@ -123,10 +123,10 @@ def test_a_recorded_service_is_warmed_without_a_change(monkeypatch):
         import torch, tilestitch
         torch.manual_seed(0)
         model = torch.nn.Sequential(torch.nn.Linear(90, 70), torch.nn.GELU())
-        fast = torch.compile(lambda x: torch.special.i0e(model(x)).sum(1), backend="tilestitch")
+        fast = torch.compile(lambda x: torch.special.airy_ai(model(x)).sum(1), backend="tilestitch")
         for rows in (5, 40, 300):
             x = torch.randn(rows, 90, requires_grad=True)
-            results = fast(x), torch.special.i0e(model(x)).sum(1)
+            results = fast(x), torch.special.airy_ai(model(x)).sum(1)
             torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), x)) for y in results])
         print(tilestitch.stats()["kernels_compiled"])"""
 
@@ -268,7 +268,7 @@ def test_files_as_people_save_them_read_like_clean_ones():
     [
         ("a.tsg", "(%x)", "(%y)", "a.tsg: line 4, column 15: %y is not defined"),
         ("a.tsg", 'name="x"', 'name="é" ?', "a.tsg: line 3, column 23: unexpected"),
-        ("a.tsg", "graph 1", "graph 3", "line 1, column 18: the format version is 3"),
+        ("a.tsg", "graph 1", "graph 9", "line 1, column 18: the format version is 9"),
         (
             "a.toml",
             "version = 1",

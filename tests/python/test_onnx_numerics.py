@@ -38,13 +38,11 @@ def test_transforms_of_any_length(tmp_path):
           length = Shape <start = 1, end = 2> (x)
           again = DFT <onesided = 1, inverse = 1> (spectrum, length) }""",
     )
-    for x in floats(3, 50, 1), floats(1, 1021, 1):
+    for x in floats(3, 50, 1), floats(1, 1021, 1), floats(1, 8193, 1):
         right = np.fft.rfft(x.astype(float), axis=1)
         spectrum, again = program(x)
         assert_same([spectrum, again], [np.dstack([right.real, right.imag]).astype("f"), x])
         assert not spectrum[:, 0, 1].any()
-    with pytest.raises(tilestitch.UserError, match="at most 8192 samples"):
-        program(floats(1, 8193, 1))
 
 
 @pytest.mark.parametrize(

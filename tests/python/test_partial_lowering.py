@@ -80,9 +80,9 @@ def test_errors_and_explain_name_the_module():
 )
 def test_pytorch_sees_an_input_as_it_was_before_a_later_update(read):
     def fn(x):
-        before = read(x).median()
+        before = torch.special.bessel_j0(read(x))
         x.add_(100)
-        return before, read(x).median()
+        return before, torch.special.bessel_j0(read(x))
 
     check(fn, lambda: (whole_numbers(4, 5),), fallback="allow")
 

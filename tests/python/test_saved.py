@@ -210,8 +210,8 @@ def test_other_reductions_take_no_elements(path):
 
 
 def test_operators_that_need_pytorch_are_refused_by_name(path):
-    module = Function(lambda x: torch.special.i0e(x) + torch.linalg.svd(x)[0].sum())
-    with pytest.raises(tilestitch.UserError, match=r"(?s)i0e.* at .*test_saved.py.*svd"):
+    module = Function(lambda x: torch.special.airy_ai(x) + torch.linalg.svd(x)[0].sum())
+    with pytest.raises(tilestitch.UserError, match=r"(?s)airy_ai.* at .*test_saved.py.*svd"):
         tilestitch.export(module, (torch.ones(3, 3),), path)
     assert not list(path.parent.iterdir())
 

@@ -94,7 +94,7 @@ def test_as_strided_counts_from_the_start_of_the_storage():
         return x.as_strided((2,), (1,), 5) * 2
 
     def into_fallback(x):
-        return x.as_strided((4,), (1,), 2).median(0).values
+        return torch.special.bessel_j0(x.as_strided((4,), (1,), 2))
 
     for fn in (after_update, into_fallback):
         fast = compiled(fn, fallback="allow")

@@ -175,7 +175,7 @@ def test_mistakes_are_named():
         ),
         (lambda: tilestitch.spmd(torch.neg, mesh, [Shard(0)])(x), "1 placement.*2 axes"),
         (lambda: tilestitch.spmd(torch.add, mesh, [(R, R)])(x, x), "2 value"),
-        (lambda: tilestitch.spmd(torch.special.i0e, mesh)(x), "i0e"),
+        (lambda: tilestitch.spmd(torch.special.airy_ai, mesh)(x), "airy_ai"),
         (
             lambda: tilestitch.spmd(torch.neg, Mesh(4))(tilestitch.distribute_tensor(x, Mesh(2))),
             "another mesh",

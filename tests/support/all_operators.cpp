@@ -35,7 +35,7 @@ void check_all_operators(DType dtype, const Settings& settings) {
         !op.accepts(dtype))
       continue;
     if (op.op == Op::threefry && dtype != DType::i64) continue;
-    if (op.op == Op::bits_of && dtype != DType::f32) continue;
+    if (op.op == Op::bits_of && size_of(dtype) < 4) continue;
     const bool can_fault = is_integer(dtype) && (op.op == Op::div || op.op == Op::rem);
     graph.outputs.push_back(op.arity == 1 ? ops::unary(op.op, b)
                                           : ops::elementwise(op.op, {a, can_fault ? nonzero : b}));

@@ -1,11 +1,7 @@
-// Fourier transforms, as products with a basis. That takes the square of the length, but at the
-// speed of a matrix product, and suits the many short frames that models transform.
-#include <numbers>
-
+// DFT and STFT.
+#include "compiler/ops/fourier.h"
 #include "base/check.h"
 #include "compiler/ops/elementwise.h"
-#include "compiler/ops/indexing.h"
-#include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/table.h"
@@ -13,55 +9,18 @@
 namespace tilestitch::onnx {
 namespace {
 
-/// The basis for a real signal of this length takes 256 MiB.
-constexpr std::int64_t kLongestTransform = 8192;
 constexpr std::int64_t kTypicalFrame = 256;
-
-/// The cosine of 0, 1, ... `4 * quarter - 1` steps of a turn. Its zeros are exact, since the sign
-/// of a rounding error would flip a phase from pi to minus pi.
-Value cosines(ir::Graph& graph, const Sym& quarter) {
-  const Value steps = ops::iota(graph, {4 * quarter}, 0);
-  const Value right_angle = ops::size_value(graph, quarter);
-  const Value angles = ops::cast(steps, DType::f64) * (std::numbers::pi / 2) / right_angle;
-  const Value half_turn = right_angle + right_angle;
-  return ops::where(ops::equal(ops::elementwise(Op::rem, {steps, half_turn}), right_angle),
-                    ops::like(angles, 0.0), ops::unary(Op::cos, angles));
-}
 
 /// x is [..., samples, parts], where a real number has one part and a complex one two. Samples that
 /// it lacks count as zeros. The result is [..., bins, parts].
 Value transformed(Call& call, Value x, const Sym& length, bool is_inverse, bool is_one_sided) {
-  ir::Graph& graph = call.graph();
   const std::int64_t parts = call.builder().constant(x.size(-1));
   if (parts != 1 && parts != 2) fail("the last axis of {} must have size 1 or 2", x.type());
   require(call, Guard::at_most(1, length), "the length of a transform cannot be 0");
-  require(call, Guard::at_most(length, kLongestTransform),
-          fmt::format("a transform can have at most {} samples", kLongestTransform));
-  const Sym half = floor_div(length, 2) + 1;
-  const bool gives_reals = is_inverse && is_one_sided;
-  const Sym samples = min(x.size(-2), gives_reals ? half : length);
-  const Sym bins = is_one_sided && !is_inverse ? half : length;
-  const Sym result_parts = gives_reals ? 1 : 2;
-
-  // Every entry is a cosine, since going from one part to the other adds a quarter of a turn.
-  const Shape shape{samples, parts, bins, result_parts};
-  const auto along = [&](int axis) { return ops::iota(graph, shape, axis); };
-  const auto number = [&](const Sym& it) { return ops::size_value(graph, it); };
-  const Value quarters = is_inverse ? along(1) - along(3) : along(3) - along(1);
-  const Value steps = along(0) * along(2) * number(4) + (quarters + number(4)) * number(length);
-  Value basis = ops::index(ops::cast(cosines(graph, length), x.dtype()),
-                           {ops::elementwise(Op::rem, {steps, number(max(4 * length, 1))})}, false);
-  if (gives_reals) {
-    const Value has_mirror =
-        ops::less(number(0), along(0)) & ops::less(along(0) * number(2), number(length));
-    basis = ops::where(has_mirror, basis * 2, basis);
-  }
-  const Shape leading = take(x.shape(), all_axes(x.rank() - 2));
-  const Value rows =
-      ops::reshape(ops::slice(x, -2, 0, samples), concatenated(leading, {samples * parts}));
-  Value result = ops::matmul(rows, ops::reshape(basis, {samples * parts, bins * result_parts}));
-  if (is_inverse) result = result / ops::cast(number(length), x.dtype());
-  return ops::reshape(result, concatenated(leading, {bins, result_parts}));
+  x = ops::transpose(call.builder().with_size(x, -1, parts), 0, -1);
+  const std::int64_t axis = x.rank() == 2 ? 1 : x.rank() - 2;
+  x = ops::transpose(ops::fourier_transform(x, axis, length, is_inverse, is_one_sided), 0, -1);
+  return is_inverse ? x / ops::size_value(call.graph(), length) : x;
 }
 
 Operands discrete_fourier_transform(Call& call) {

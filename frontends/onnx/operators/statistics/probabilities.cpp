@@ -1,13 +1,11 @@
 // Losses, and other operators on the logarithms of probabilities.
-#include <numbers>
-
+#include "compiler/ops/doubling.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/neural.h"
 #include "compiler/ops/random.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
-#include "frontends/onnx/loops.h"
 #include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/table.h"
 
@@ -49,40 +47,17 @@ Operands softmax_cross_entropy_loss(Call& call) {
   return {loss_of(call, logarithms), ops::cast(logarithms, call[0].dtype())};
 }
 
-Value log_add_exp(Value a, Value b) {
-  const Value ratio = ops::unary(Op::exp, -ops::unary(Op::abs, a - b));
-  return ops::where(ops::equal(a, b), a + std::numbers::ln2,  // Infinities have no difference.
-                    ops::elementwise(Op::max, {a, b}) + ops::unary(Op::log1p, ratio));
-}
-
-/// No one shift keeps exp() in range for every prefix. So each iteration doubles the elements that
-/// a result covers, by adding the one that lies so far before it.
 Operands log_cumulative_sum_exp(Call& call) {
   const Value x = float_input(call, 0);
-  const std::int64_t axis = call.axis("axis", x.rank(), 0);
-  const auto double_reach = [&](Builder& body, Value number, const std::vector<Value>& carried) {
-    const Value sums = carried[0];
-    const Value reach = ops::elementwise(Op::shift_left, {ops::like(number, 1.0), number});
-    const Value earlier = ops::iota(body.graph(), sums.shape(), axis) - reach;
-    const Value longer = log_add_exp(sums, ops::gather(sums, axis, ops::relu(earlier)));
-    return Iteration{
-        .carried = {ops::where(ops::less(earlier, ops::like(earlier, 0.0)), sums, longer)},
-        .continues = ops::less(reach + reach, ops::size_value(body.graph(), sums.size(axis)))};
-  };
-  const Value most = ops::size_value(call.graph(), x.size(axis));
-  return {ops::cast(repeat(call.builder(), most, {x}, double_reach).carried[0], call[0].dtype())};
+  return {
+      ops::cast(ops::log_cumulative_sum_exp(x, call.axis("axis", x.rank(), 0)), call[0].dtype())};
 }
 
-/// A sample is the number of classes whose cumulative probability a uniform number has passed.
 Operands multinomial(Call& call) {
   const Value x = float_input(call, 0);
   expect_rank(x, 2, 2);
-  const Value shares = ops::cast(ops::softmax(x, 1), DType::f64);
-  const Value bounds = ops::reshape(ops::scan(Op::add, shares, 1), {x.size(0), 1, x.size(1)});
-  const Shape shape{x.size(0), positive_attribute(call, "sample_size", 1), 1};
-  const Value drawn =
-      ops::uniform(call.random_key(), shape, DType::f64) * ops::slice(bounds, 2, x.size(1) - 1, 1);
-  return {ops::cast(ops::reduce(Op::add, ops::elementwise(Op::le, {bounds, drawn}), {2}, false),
+  const Sym count = positive_attribute(call, "sample_size", 1);
+  return {ops::cast(ops::categorical(call.random_key(), ops::softmax(x, 1), count),
                     call.dtype("dtype", DType::i32))};
 }
 

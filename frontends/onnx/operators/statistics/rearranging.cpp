@@ -5,28 +5,11 @@
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/selection.h"
 #include "compiler/ops/views.h"
-#include "frontends/onnx/loops.h"
 #include "frontends/onnx/operators/checks.h"
 #include "frontends/onnx/operators/table.h"
 
 namespace tilestitch::onnx {
 namespace {
-
-/// The positions of a matrix's rows, were they sorted like words. Stable sorts by each column, from
-/// the last, achieve that.
-Value order_of_rows(Builder& builder, Value keys) {
-  const Sym& count = keys.size(0);
-  if (keys.size(1) == 1) return ops::sort_order(ops::reshape(keys, {count}), 0, false, count);
-  const auto sort_by_column = [&](Builder& body, Value number, const std::vector<Value>& carried) {
-    const Value all = body.adopt(keys);
-    const Value last = ops::size_value(body.graph(), keys.size(1) - 1);
-    const Value column = ops::index(all, {carried[0], last - number}, false);
-    return Iteration{{ops::gather(carried[0], 0, ops::sort_order(column, 0, false, count))}};
-  };
-  return repeat(builder, ops::size_value(builder.graph(), keys.size(1)),
-                {ops::iota(builder.graph(), {count}, 0)}, sort_by_column)
-      .carried[0];
-}
 
 Operands unique(Call& call) {
   Builder& builder = call.builder();
@@ -40,32 +23,18 @@ Operands unique(Call& call) {
   const Value rows = ops::reshape(ops::permute(x, axes), {count, width});
   const Value keys = is_float(x.dtype()) ? ops::unary(Op::ordinal, rows) : rows;
 
-  const Value order = order_of_rows(builder, keys);
-  const auto number = [&](const Sym& it) { return ops::size_value(call.graph(), it); };
-  const auto counting = [&](const Sym& size) { return ops::iota(call.graph(), {size}, 0); };
-  const auto filled = [&](const Sym& size, const Sym& it) {
-    return ops::expand(number(it), {size});
-  };
-  const auto put = [](Value into, Value places, Value what, std::optional<Op> combine = {}) {
-    return ops::index_put(into, {places}, what, combine, false);
-  };
-  const Value before =
-      ops::gather(order, 0, ops::clamp(counting(count) - number(1), number(0), {}));
-  const Value differs =
-      ops::not_equal(ops::take_along(keys, 0, order), ops::take_along(keys, 0, before));
-  const Value is_new =
-      ops::reduce(Op::bit_or, differs, {1}, false) | ops::equal(counting(count), number(0));
+  const Value order = ops::order_of_rows(keys);
+  const Value is_new = ops::starts_of_runs(ops::take_along(keys, 0, order));
   const Sym distinct =
       builder.sizes(ops::count_nonzero(is_new), ceil_div(builder.typical(count), 2)).front();
-  Value groups = ops::scan(Op::add, is_new, 0) - number(1);
-  Value firsts = put(filled(distinct, count), groups, order, Op::min);
+  auto [firsts, inverse, counts] = ops::runs_of(order, is_new, distinct);
   if (!call.flag("sorted", true)) {
     const Value by_arrival = ops::sort_order(firsts, 0, false, distinct);
     firsts = ops::gather(firsts, 0, by_arrival);
-    groups = ops::gather(put(filled(distinct, 0), by_arrival, counting(distinct)), 0, groups);
+    counts = ops::gather(counts, 0, by_arrival);
+    inverse = ops::gather(ops::sort_order(by_arrival, 0, false, distinct), 0, inverse);
   }
-  return {ops::take_along(x, axis, firsts), firsts, put(filled(count, 0), order, groups),
-          put(filled(distinct, 0), groups, number(1), Op::add)};
+  return {ops::take_along(x, axis, firsts), firsts, inverse, counts};
 }
 
 Operands reverse_sequence(Call& call) {

@@ -41,6 +41,12 @@ def base_of(node: Node, is_lowered: Callable[[Node], bool]) -> Node:
     return node
 
 
+def is_reinterpreted(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Whether the same memory means other numbers to the view."""
+    meanings = {(it.dtype, it.is_conj(), it.is_neg()) for it in (view, base)}
+    return len(meanings) > 1
+
+
 def memory_order(tensor: torch.Tensor) -> list[int] | None:
     """The axes from outermost to innermost, if the elements lie side by side without overlap."""
     order = [axis for axis, size in enumerate(tensor.shape) if statically_known_true(size == 1)]

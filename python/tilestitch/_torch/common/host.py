@@ -116,6 +116,40 @@ class Alias:
 
 
 @dataclass(frozen=True, slots=True)
+class Reinterpreted:
+    """The memory of ``base`` as other numbers. The offset is in bytes, from base's own."""
+
+    base: Fetch
+    shape: Fetch
+    strides: Fetch
+    offset: Fetch
+    #: Its name in ``torch``.
+    dtype: str
+    is_conj: bool
+    is_neg: bool
+
+    def __call__(self, frame: Frame) -> torch.Tensor:
+        base: torch.Tensor = self.base(frame)
+        view = torch.empty(0, dtype=getattr(torch, self.dtype), device=base.device)
+        start = (self.offset(frame) + base.storage_offset() * base.itemsize) // view.itemsize
+        view.set_(base.untyped_storage(), start, self.shape(frame), self.strides(frame))
+        torch._C._set_conj(view, self.is_conj)
+        torch._C._set_neg(view, self.is_neg)
+        return view
+
+
+@dataclass(frozen=True, slots=True)
+class PartsOf:
+    """What a complex tensor has in memory."""
+
+    tensor: Fetch
+
+    def __call__(self, frame: Frame) -> torch.Tensor:
+        tensor = self.tensor(frame)
+        return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor)
+
+
+@dataclass(frozen=True, slots=True)
 class ScalarTensor:
     number: Fetch
     #: Of a Python number.

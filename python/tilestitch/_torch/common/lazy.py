@@ -1,4 +1,5 @@
-"""Tensors whose elements are not what their memory holds: negated views, and zeros with no memory.
+"""Tensors whose elements are not what their memory holds: negated and conjugated views, and
+zeros with no memory.
 
 A kernel can negate an input whose sign is known while tracing. All others are computed first.
 """
@@ -11,7 +12,7 @@ from torch.fx import GraphModule
 
 
 def is_lazy(tensor: torch.Tensor) -> bool:
-    return tensor.is_neg() or tensor._is_zerotensor()
+    return tensor.is_neg() or tensor.is_conj() or tensor._is_zerotensor()
 
 
 def resolved(tensor: torch.Tensor) -> torch.Tensor:

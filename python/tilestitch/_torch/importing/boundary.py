@@ -10,7 +10,8 @@ from torch.fx import GraphModule, Node
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Size, Type, Value
 from tilestitch._torch.common import host
-from tilestitch._torch.common.aliasing import base_of, is_literal
+from tilestitch._torch.common.aliasing import base_of, is_literal, is_reinterpreted
+from tilestitch._torch.common.complex import Complex
 from tilestitch._torch.common.dtypes import OF_SCALAR, OURS, our_dtype
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.importing.importer import Importer, example_of, reads_a_scalar
@@ -91,6 +92,10 @@ class Boundary(Importer):
         value = self.graph.input(kind, strides, weight)
         return -value if example.is_neg() else value
 
+    def _add_complex_input(self, example: Any, fetch: host.Fetch) -> Complex:
+        z = Complex.unstacked(self._add_input(example, host.PartsOf(fetch)), -1)
+        return z.conjugate() if example.is_conj() else z
+
     def _add_scalar_input(self, dtype: DType, fetch: host.Fetch) -> Value:
         self._result.inputs.append(fetch)
         return self.graph.input(Type(dtype, []), [], False)
@@ -119,6 +124,8 @@ class Boundary(Importer):
                 self._lowered[node] = self._scalar(example, fetch)
             elif isinstance(example, int | float):
                 self._lowered[node] = example
+            elif isinstance(example, torch.Tensor) and example.is_complex():
+                self._lowered[node] = self._add_complex_input(example, fetch)
             else:
                 self._lowered[node] = self._add_input(example, fetch, weight=weight)
         except CannotLowerError as error:
@@ -185,14 +192,25 @@ class Boundary(Importer):
         example = example_of(item)
         if not isinstance(example, torch.Tensor):
             return scalar(self._lowered[item])
+
+        def reinterpreted(base: host.Fetch, offset: Any) -> host.Fetch:
+            layout = (host.nested(it, size) for it in (example.shape, example.stride(), offset))
+            dtype = str(example.dtype).removeprefix("torch.")
+            return host.Reinterpreted(base, *layout, dtype, example.is_conj(), example.is_neg())
+
         base = self.base_of(item)
+        if is_reinterpreted(example, example_of(base)):
+            own, its = (it.storage_offset() * it.itemsize for it in (example, example_of(base)))
+            return reinterpreted(self._fetch(base, operands), own - its)
         if base is not item and keeps_alias(item):
             offset = example.storage_offset() - example_of(base).storage_offset()
             layout = (example.shape, example.stride(), offset)
             shape, strides, start = (host.nested(it, size) for it in layout)
             return host.Alias(self._fetch(base, operands), shape, strides, start, relative=True)
-        if item not in self._held and self._lowered[item] is not None:
-            self._held[item] = _core.copy(self._lowered[item], self.layout_of(example)[1])
+        if item not in self._held and (content := self._lowered[item]) is not None:
+            value = content.stacked(-1) if isinstance(content, Complex) else content
+            self._held[item] = _core.copy(value, self.layout_of(example)[1])
         fetch = handed_over(self._held.get(item))
+        fetch = reinterpreted(fetch, 0) if example.is_complex() else fetch
         needs_copy_to_cpu = self.gpu is not None and example.is_cpu and item in self._held
         return host.OnCpu(fetch) if needs_copy_to_cpu else fetch

@@ -9,6 +9,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._prims_common import suggest_memory_format
 
 from tilestitch._torch.importing.corrections import corrected
+from tilestitch._torch.importing.resampling import sample_grid
 from tilestitch._torch.rules import has_rule
 
 aten = torch.ops.aten
@@ -16,7 +17,7 @@ aten = torch.ops.aten
 #: Beyond the core set.
 _MORE = """_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
     _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training batch_norm_backward bucketize cauchy col2im
+    _native_batch_norm_legit_no_training batch_norm_backward cauchy col2im
     cudnn_batch_norm cudnn_batch_norm_backward _fused_rms_norm _fused_rms_norm_backward
     dist elu embedding_dense_backward exponential geometric grid_sampler_2d isinf
     leaky_relu log_normal narrow_copy native_batch_norm native_group_norm native_group_norm_backward
@@ -71,6 +72,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Operators with a rule stay whole: C++ expands them much faster than Python traces them."""
     more = get_decompositions([getattr(aten, name) for name in _MORE.split()])
     table = corrected({**core_aten_decompositions(), **more, **_list_operators()})
+    table[aten.grid_sampler_3d.default] = sample_grid
     norms = aten._native_batch_norm_legit_no_training.default, aten.native_group_norm.default
     kept = {op: expand for op, expand in table.items() if not has_rule(op)}
     return kept | {op: functools.partial(_norm, table[op]) for op in norms}

@@ -14,10 +14,11 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils import _pytree as pytree
 
 from tilestitch import _core
-from tilestitch._core import Value
+from tilestitch._core import Type, Value
+from tilestitch._torch.common.complex import Complex
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.rules import Call, find_rule
-from tilestitch._torch.rules.context import Context, readable_dtype
+from tilestitch._torch.rules.context import Context, dtype_of_parts, readable_dtype
 from tilestitch._torch.rules.registry import SymbolicArgumentError
 from tilestitch._torch.symbolic.formulas import SYMBOLIC
 from tilestitch._torch.symbolic.symbols import Symbols
@@ -109,7 +110,7 @@ class Importer(Context):
             size = self.symbols.size(example)
             if size is not None:
                 return size
-        rule = find_rule(node.target)
+        rule = find_rule(node.target, _is_complex(node))
         if node in self._refusals:
             raise CannotLowerError(self._refusals[node])
         examples = Call(self, node).examples if "val" in node.meta else [None]
@@ -117,7 +118,7 @@ class Importer(Context):
             if isinstance(each, torch.Tensor) and (
                 position == 0 or Call(self, node).uses(position)
             ):
-                readable_dtype(each)
+                dtype_of_parts(each)
         arguments = self._arguments_of(node)
         try:
             return self._apply(rule, Call(self, node), arguments)
@@ -170,12 +171,15 @@ class Importer(Context):
         ):
             if value is None or not isinstance(each, torch.Tensor):
                 continue
-            kind = self.type_of(each)
-            if not value.type.same_as(kind):
-                values[i] = self.conformed(value, kind.shape)
-                if not values[i].type.same_as(kind):
-                    raise CannotLowerError(f"its lowering gives {value.type} instead of {kind}")
+            conform = functools.partial(self._of_type, self.type_of_parts(each))
+            values[i] = value.map(conform) if isinstance(value, Complex) else conform(value)
         return values if is_list else values[0]
+
+    def _of_type(self, kind: Type, value: Value) -> Value:
+        result = value if value.type.same_as(kind) else self.conformed(value, kind.shape)
+        if not result.type.same_as(kind):
+            raise CannotLowerError(f"its lowering gives {value.type} instead of {kind}")
+        return result
 
     def _axes_of(self, node: Node, results: Sequence[Any]) -> list[Axis]:
         """The axes of results and operands with PyTorch's sizes, and then with the IR's."""
@@ -187,6 +191,14 @@ class Importer(Context):
         shapes = [(self.symbols.shape(it.shape) or [], it.shape) for it in tensors]
         shapes += [(self._lowered[it].shape, example_of(it).shape) for it in operands]
         return [axis for ours, theirs in shapes for axis in map(Axis, ours, theirs)]
+
+
+def _is_complex(node: Node) -> bool:
+    examples = [*map(example_of, (node, *node.all_input_nodes)), *node.args]
+    return any(
+        it.is_complex() if isinstance(it, torch.Tensor) else isinstance(it, complex)
+        for it in pytree.tree_leaves(examples)
+    )
 
 
 def _is_integer(node: Node) -> bool:

@@ -62,7 +62,9 @@ class Lowering:
             return verdicts.get(names, True)
 
         while True:
-            translation = translate(module, weights, refusals, may_recompile(settings))
+            translation = translate(
+                module, weights, refusals, may_recompile(settings), settings.allows_fallback
+            )
             if self.lower_subgraph is None and min_ops <= 1:
                 return translation
             found = _core.refuse_subgraphs(translation.graph, min_ops, accepts)

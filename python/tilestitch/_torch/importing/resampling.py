@@ -193,19 +193,24 @@ def sample_grid(
 ) -> Tensor:
     """Outside the image the element is zero, where PyTorch's decomposition zeroes the weight."""
     x, grid = (it.to(get_computation_dtype(image.dtype)) for it in (image, grid))
-    batch, channels, height, width = x.shape
-    images = torch.arange(batch, device=x.device).view(-1, 1, 1, 1)
-    planes = torch.arange(channels, device=x.device).view(-1, 1, 1)
+    batch, channels, *sizes = x.shape
+    images = torch.arange(batch, device=x.device).view(-1, 1, *[1] * len(sizes))
+    planes = torch.arange(channels, device=x.device).view(-1, *[1] * len(sizes))
 
     def located(axis: int, size: Any) -> list[tuple[Tensor, Tensor, Tensor]]:
         found = []
-        for place, weight in _grid_taps(grid[:, None, :, :, axis], size, mode, padding, aligns):
+        for place, weight in _grid_taps(grid[:, None, ..., -1 - axis], size, mode, padding, aligns):
             is_inside = (place >= 0) & (place < size)
             found.append((torch.where(is_inside, place, 0).long(), is_inside, weight))
         return found
 
     terms = []
-    for row, column in itertools.product(located(1, height), located(0, width)):
-        element = aten._unsafe_index(x, [images, planes, row[0], column[0]])
-        terms.append(torch.where(row[1] & column[1], element, 0) * (row[2] * column[2]))
+    for corner in itertools.product(*itertools.starmap(located, enumerate(sizes))):
+        places, insides, weights = zip(*corner, strict=True)
+        element = aten._unsafe_index(x, [images, planes, *places])
+        is_inside = functools.reduce(operator.and_, insides)
+        weight = functools.reduce(operator.mul, weights)
+        if len(sizes) == 3:  # That kernel leaves out the whole term, even if its weight is NaN.
+            weight = torch.where(is_inside, weight, 0)
+        terms.append(torch.where(is_inside, element, 0) * weight)
     return _total(terms).to(image.dtype).contiguous()

@@ -42,9 +42,10 @@ def translate(
     weights: Collection[int],
     refusals: Mapping[Node, str],
     may_recompile: bool = False,
+    may_fall_back: bool = False,
 ) -> Translation:
     try:
-        return _Translator(module, refusals).run(weights, may_recompile)
+        return _Translator(module, refusals).run(weights, may_recompile, may_fall_back)
     except CannotLowerError as error:
         return _Translator(module, {}).leave_to_pytorch(str(error))
 
@@ -92,8 +93,10 @@ def _first_location(module: GraphModule) -> str:
 
 
 class _Translator(Boundary):
-    def run(self, weights: Collection[int], may_recompile: bool) -> Translation:
-        self.symbols.may_recompile = may_recompile
+    def run(
+        self, weights: Collection[int], may_recompile: bool, may_fall_back: bool
+    ) -> Translation:
+        self.symbols.may_recompile, self.may_fall_back = may_recompile, may_fall_back
         specialise_shared_heads(self._module, self.symbols)
         for position, node in enumerate(self._placeholders):
             self._add_given(node, host.Argument(position), weight=position in weights)
@@ -169,6 +172,8 @@ class _Translator(Boundary):
             return _ExternResult()
         if isinstance(example, torch.Tensor) and is_lazy(example):
             return _ExternResult(why_opaque="its operand is computed lazily")
+        if isinstance(example, torch.Tensor) and example.is_complex():
+            return _ExternResult()
         try:
             with self.symbols.revealed_by(example) as reveals:
                 kind, strides = self.layout_of(example)

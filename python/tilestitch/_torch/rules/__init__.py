@@ -1,12 +1,18 @@
 """How each ATen operator becomes IR. Importing a module here registers its rules."""
 
 from tilestitch._torch.rules import (  # noqa: F401
+    antialiasing,
+    bags,
+    bits,
+    complex,
     control,
+    ctc,
     elementwise,
     experts,
     factories,
     indexing,
     neural,
+    ordering,
     quantized,
     random,
     recurrent,
@@ -14,6 +20,7 @@ from tilestitch._torch.rules import (  # noqa: F401
     scalars,
     selection,
     sharding,
+    special,
     views,
     windows,
 )

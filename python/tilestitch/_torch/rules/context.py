@@ -35,6 +35,8 @@ class Context(ABC):
         self.symbols = symbols
         self.graph = symbols.graph
         self.gpu = gpu
+        #: Whether a rule may leave to PyTorch what it would lower badly.
+        self.may_fall_back = False
         #: What a rule sees of each node: a Value, a Size, a plain constant, or a list of those.
         self._lowered: dict[Node, Any] = {}
         self._seed: Value | None = None
@@ -48,7 +50,12 @@ class Context(ABC):
         return content
 
     def type_of(self, example: Any) -> Type:
-        dtype = readable_dtype(example)
+        readable_dtype(example)
+        return self.type_of_parts(example)
+
+    def type_of_parts(self, example: Any) -> Type:
+        """Of a real tensor, or of either part of a complex one."""
+        dtype = dtype_of_parts(example)
         if example.is_cuda and example.device.index != self.gpu:
             raise CannotLowerError(f"it is on {example.device}, and the graph on cuda:{self.gpu}")
         if (shape := self.symbols.shape(example.shape)) is None:
@@ -56,10 +63,14 @@ class Context(ABC):
         return Type(dtype, shape)
 
     def layout_of(self, example: Any) -> tuple[Type, list[Size]]:
-        kind = self.type_of(example)
+        """A complex tensor has its parts along a further axis."""
+        kind = self.type_of_parts(example)
         if (strides := self.symbols.shape(example.stride())) is None:
             raise CannotLowerError(f"the strides {example.stride()} are only known at run time")
-        return kind, strides
+        if not example.is_complex():
+            return kind, strides
+        parts = Type(dtype_of_parts(example), [*kind.shape, 2])
+        return parts, [*(it * 2 for it in strides), Size(1)]
 
     def conformed(self, x: Value, shape: Sequence[Size]) -> Value:
         """``x`` with exactly these sizes, which PyTorch knows to equal its own."""
@@ -111,6 +122,11 @@ class Context(ABC):
 
 
 def readable_dtype(example: Any) -> _core.DType:
+    dtype_of_parts(example)
+    return our_dtype(example.dtype)
+
+
+def dtype_of_parts(example: Any) -> _core.DType:
     if not isinstance(example, torch.Tensor):
         raise CannotLowerError(f"a {type(example).__name__} is only known at run time")
     if (
@@ -119,4 +135,4 @@ def readable_dtype(example: Any) -> _core.DType:
         or example.is_nested
     ):
         raise CannotLowerError("only dense tensors on the CPU or on CUDA are supported")
-    return our_dtype(example.dtype)
+    return our_dtype(example.dtype.to_real())

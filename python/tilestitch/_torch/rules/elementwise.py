@@ -11,7 +11,7 @@ from tilestitch import _core
 from tilestitch._core import DType, Op, Value
 from tilestitch._torch.common.dtypes import TORCH, math_type, our_dtype
 from tilestitch._torch.common.fallbacks import CannotLowerError
-from tilestitch._torch.common.values import apply
+from tilestitch._torch.common.values import apply, is_nan
 from tilestitch._torch.rules.registry import Call, Operand, rule
 
 aten = torch.ops.aten
@@ -21,6 +21,7 @@ _SAME_NAME = """abs neg floor ceil trunc sqrt exp log tanh erf sin cos expm1 log
     asin acos atan sinh cosh asinh acosh atanh erfc lgamma atan2 copysign"""
 _PRIMITIVES = {
     **{getattr(aten, name): Op[name] for name in _SAME_NAME.split()},
+    aten._neg_view: Op.neg,
     aten.round.default: Op.round,
     aten.bitwise_not: Op.bit_not,
     aten.bitwise_and: Op.bit_and,
@@ -57,24 +58,12 @@ _COMPARISONS = {
 }
 
 
-def is_nan(x: Value) -> Value:
-    return apply(Op.ne, x, x)
-
-
 def _promoted(function: Callable[..., Value], call: Call, *operands: Operand) -> Value:
     return function(*map(call.operand, operands))
 
 
 def _compare(op: Op, swapped: bool, call: Call, a: Operand, b: Operand) -> Value:
-    # Stand-ins, because asking about a symbolic scalar would fix its value.
-    examples = [call.argument_example(position) for position in (0, 1)]
-    stand_ins = [
-        torch.empty([1] * min(it.dim(), 1), dtype=it.dtype, device="meta")
-        if isinstance(it, torch.Tensor)
-        else (it.node.pytype(0) if hasattr(it, "node") else it)
-        for it in examples
-    ]
-    dtype = our_dtype(torch.result_type(*stand_ins))
+    dtype = our_dtype(call.promoted_type())
     left, right = call.operand(a, dtype), call.operand(b, dtype)
     return apply(op, right, left) if swapped else apply(op, left, right)
 

@@ -1,7 +1,6 @@
 """Reading and writing elements at positions that come from data."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import TORCH
 from tilestitch._torch.common.fallbacks import CannotLowerError
-from tilestitch._torch.common.values import apply
+from tilestitch._torch.common.values import apply, flattened
 from tilestitch._torch.rules.registry import Call, Operand, rule
 from tilestitch._torch.rules.selection import positions_in
 
@@ -106,6 +105,13 @@ def _index_put(
     return _core.where(mask, x + values if accumulate else values, x)
 
 
+@rule(aten.put.default)
+def _put(_: Call, x: Value, index: Value, source: Value, accumulate: bool = False) -> Value:
+    combine = Op.add if accumulate else None
+    flat = _core.index_put(flattened(x), [flattened(index)], flattened(source), combine, True)
+    return _core.reshape(flat, x.shape)
+
+
 def _index_update(
     combine: Op | None,
     call: Call,
@@ -170,44 +176,3 @@ def _reduce_into(
 
 rule(aten.scatter_reduce.two)(functools.partial(_reduce_into, _scatter_update))
 rule(aten.index_reduce.default)(functools.partial(_reduce_into, _index_update))
-
-
-@rule(aten._embedding_bag, aten._embedding_bag_forward_only)
-def _embedding_bag(
-    call: Call,
-    weight: Value,
-    indices: Value,
-    offsets: Value,
-    _: bool = False,
-    mode: int = 0,
-    __: bool = False,
-    per_sample_weights: Value | None = None,
-    include_last_offset: bool = False,
-    padding_idx: int = -1,
-) -> tuple[Value, None, None, None]:
-    if any(map(call.uses, (1, 2, 3))):
-        raise CannotLowerError("it is lowered for inference only")
-    if include_last_offset and mode != 0:
-        raise CannotLowerError("PyTorch counts indices after the last offset in a way of its own")
-    (count,), (bags, width) = indices.shape, call.shape
-    zero, one = (call.operand(it, DType.i64) for it in (0, 1))
-
-    def totals(start: Value, shape: list[Size], places: Value, terms: Value, op: Op) -> Value:
-        sums = _core.index_put(_core.expand(start, shape), [places], terms, op, False)
-        return _core.narrow(sums, 0, Size(0), shape[0] - Size(1), Size(1))
-
-    # What belongs to no bag goes to a spare one at the end.
-    bag = _core.scan(Op.add, totals(zero, [count + Size(1)], offsets, one, Op.add), 0) - one
-    is_padding = apply(Op.eq, indices, call.operand(padding_idx, indices.dtype))
-    bag = _core.where(is_padding, call.operand(bags, DType.i64), bag)
-    rows = _core.widen(_core.index(weight, [indices], False))
-    if per_sample_weights is not None:
-        rows *= _core.reshape(_core.widen(per_sample_weights), [count, Size(1)])
-    reduce = ("sum", "mean", "amax")[mode]
-    start = call.operand(-math.inf if reduce == "amax" else 0, rows.dtype)
-    result = totals(start, [bags + Size(1), width], bag, rows, _REDUCTIONS[reduce])
-    sizes = totals(zero, [bags + Size(1), Size(1)], bag, one, Op.add)
-    if reduce == "mean":
-        result /= _core.cast(sizes, rows.dtype)
-    result = _core.where(apply(Op.eq, sizes, zero), call.operand(0, rows.dtype), result)
-    return call.operand(result), None, None, None

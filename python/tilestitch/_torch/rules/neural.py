@@ -41,6 +41,14 @@ def _add_matmul(
     return call.operand(total)
 
 
+@rule(aten.addbmm.default)
+def _add_matmuls(call: Call, bias: Value, a: Value, b: Value, **scales: Operand) -> Value:
+    """The batch joins the depth of one product."""
+    (batch, rows, depth), columns = a.shape, b.shape[2]
+    left = _core.reshape(_core.transpose(a, 0, 1), [rows, batch * depth])
+    return _add_matmul(call, bias, left, _core.reshape(b, [batch * depth, columns]), **scales)
+
+
 @rule(aten._scaled_dot_product_flash_attention_for_cpu)
 def _attention(
     call: Call,

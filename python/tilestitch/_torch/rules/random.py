@@ -1,5 +1,6 @@
 """Random numbers. They have eager's distributions, but are not eager's numbers."""
 
+import math
 from typing import Any
 
 import torch
@@ -8,8 +9,8 @@ from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import TORCH, math_type
 from tilestitch._torch.common.fallbacks import CannotLowerError
-from tilestitch._torch.common.values import apply
-from tilestitch._torch.rules.registry import Call, Operand, rule
+from tilestitch._torch.common.values import apply, at_most, check_all, less, where
+from tilestitch._torch.rules.registry import Call, Extent, Operand, as_size, rule
 
 aten = torch.ops.aten
 
@@ -111,3 +112,30 @@ def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value,
         return x, _core.expand(call.operand(1, DType.bool), x.shape)
     kept = _flags(call, x.shape, 1 - p)
     return _core.dropout(x, kept, p), kept
+
+
+@rule("tilestitch.dropout.default")
+def _dropout_by_key(call: Call, x: Value, p: float, key: Value) -> tuple[Value, Value]:
+    kept = _core.bernoulli(key, x.shape, call.operand(1 - p, DType.f32))
+    return _core.dropout(x, kept, p), kept
+
+
+@rule(aten.multinomial.default)
+def _multinomial(
+    call: Call, weights: Value, count: Extent, replacement: bool = False, **_: Any
+) -> Value:
+    call.expect_at_most(1, count, "multinomial: it must draw at least one sample")
+    check_all(
+        at_most(0, weights) & less(weights, math.inf),
+        "multinomial: a probability is infinite, NaN or negative",
+    )
+    has_chance = _core.reduce(Op.bit_or, less(0, weights), [-1], False)
+    check_all(has_chance, "multinomial: the probabilities of a row are all zero")
+    key = call.context.random_key()
+    if replacement or count == 1:
+        return _core.categorical(key, weights, as_size(count))
+    call.expect_at_most(count, weights.shape[-1], "multinomial: there are too few to draw from")
+    # The classes race, each for an exponential time at its own rate.
+    times = -apply(Op.log, _core.uniform(key, weights.shape, math_type(weights.dtype)))
+    speeds = where(less(0, weights), _core.widen(weights) / times, -1)
+    return _core.sort_order(speeds, -1, True, as_size(count))

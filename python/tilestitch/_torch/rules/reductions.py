@@ -9,6 +9,7 @@ import torch
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
 from tilestitch._torch.common.dtypes import math_type
+from tilestitch._torch.common.values import with_axis
 from tilestitch._torch.rules.registry import Call, rule
 
 aten = torch.ops.aten
@@ -105,6 +106,11 @@ rule(aten.cumsum.default)(functools.partial(_scan, Op.add))
 rule(aten.cumprod.default)(functools.partial(_scan, Op.mul))
 
 
+@rule(aten.logcumsumexp.default, aten._logcumsumexp.default)
+def _log_cumulative_sum_exp(_: Call, x: Value, dim: int) -> Value:
+    return _core.log_cumulative_sum_exp(x, dim)
+
+
 def _norm(call: Call, differences: Value, p: float) -> Value:
     """Over the last axis."""
     sizes = _core.elementwise(Op.abs, [differences])
@@ -115,13 +121,9 @@ def _norm(call: Call, differences: Value, p: float) -> Value:
     return _core.power(_core.reduce(Op.add, _core.power(sizes, p), [-1], False), 1 / p)
 
 
-def _with_axis(x: Value, axis: int) -> Value:
-    return _core.reshape(x, [*x.shape[:axis], Size(1), *x.shape[axis:]])
-
-
 @rule(aten._cdist_forward)
 def _distances(call: Call, a: Value, b: Value, p: float, _: int | None) -> Value:
-    return _norm(call, _with_axis(a, -1) - _with_axis(b, -2), p)
+    return _norm(call, with_axis(a, -2) - with_axis(b, -3), p)
 
 
 @rule(aten._pdist_forward)

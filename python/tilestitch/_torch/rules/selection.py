@@ -7,9 +7,7 @@ import torch
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
-from tilestitch._torch.common.fallbacks import CannotLowerError
-from tilestitch._torch.common.values import apply
-from tilestitch._torch.rules.elementwise import is_nan
+from tilestitch._torch.common.values import apply, flattened, is_nan, less, where
 from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
 aten = torch.ops.aten
@@ -31,8 +29,7 @@ def _stable_sort(
 def _topk(
     _: Call, x: Value, k: Extent, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Value, Value]:
-    if not sorted and k != 1:
-        raise CannotLowerError("only PyTorch knows the order that it leaves the results in")
+    del sorted  # Any order will do without it.
     return _core.top_k(x, dim, largest, as_size(k))
 
 
@@ -51,16 +48,22 @@ rule(aten.cummin.default)(functools.partial(_running_extreme, Op.min))
 
 def positions_in(call: Call, mask: Value, count: Any) -> Value:
     """What ``nonzero`` gives. ``count`` is PyTorch's name for the number of rows."""
-    typical = call.graph.typical(_core.element_count(mask.shape)) // 2
-    size = call.context.symbols.measure(count, _core.count_nonzero(mask), typical)
-    if size is None:
-        raise CannotLowerError(f"the size {count} is only known at run time")
-    return _core.nonzero(mask, size)
+    return _core.nonzero(mask, call.measured(count, mask))
 
 
 @rule(aten.nonzero)
 def _nonzero(call: Call, x: Value) -> Value:
     return positions_in(call, x, call.examples[0].size(0))
+
+
+@rule(aten.nonzero_static.default)
+def _first_nonzero(call: Call, x: Value, *, size: Extent, fill_value: int = -1) -> Value:
+    if x.rank == 0:
+        return call.zeros(call.examples[0])
+    flags = _core.cast(flattened(x), DType.bool)
+    is_kept = flags & less(_core.scan(Op.add, flags, 0), as_size(size) + 1)
+    found = _core.nonzero(_core.reshape(is_kept, x.shape), as_size(size))
+    return where(less(call.graph.iota(call.shape, 0), _core.count_nonzero(x)), found, fill_value)
 
 
 @rule(aten.masked_select)

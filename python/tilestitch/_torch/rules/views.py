@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from tilestitch import _core
 from tilestitch._core import Size, Value
 from tilestitch._torch.common import host
-from tilestitch._torch.common.aliasing import memory_order, overlaps_itself
+from tilestitch._torch.common.aliasing import is_reinterpreted, memory_order, overlaps_itself
 from tilestitch._torch.common.fallbacks import CannotLowerError
 from tilestitch._torch.rules.registry import Call, Extent, as_size, rule
 
@@ -269,6 +269,8 @@ def _diagonal_scatter(
 
 def _memory_under(call: Call, base: Node) -> tuple[Value, list[int]]:
     """The elements of ``base`` in the order in which eager PyTorch would store them."""
+    if is_reinterpreted(call.examples[0], base.meta["val"]):
+        raise CannotLowerError("its operand is a view as another dtype")
     order = memory_order(base.meta["val"])
     # An updated tensor keeps the storage offset of the original, though its example does not.
     origin = base
@@ -286,7 +288,8 @@ def _as_strided(
     call: Call, _: Value, __: Any, stride: list[Extent], storage_offset: Extent | None = None
 ) -> Value:
     base, view = call.context.base_of(call.node), call.examples[0]
-    if (fetch := call.context.given(base)) is not None:
+    fetch = call.context.given(base)
+    if fetch is not None and not is_reinterpreted(view, base.meta["val"]):
         # An input may have any memory around it, so PyTorch makes the view at each call.
         relative = storage_offset is None
         offset = view.storage_offset() - (base.meta["val"].storage_offset() if relative else 0)

@@ -37,6 +37,8 @@ _RECORDS = {
         host.Items,
         host.OnCpu,
         host.Operand,
+        host.PartsOf,
+        host.Reinterpreted,
         host.ScalarTensor,
         host.Seed,
         sources.Derived,
