@@ -123,6 +123,7 @@ def _describe(tensor: torch.Tensor | torch.SymInt) -> tuple[Any, ...]:
         tensor.requires_grad,
         tensor.is_leaf,
         tensor.is_neg(),
+        tensor.is_conj(),
         tensor.is_inference(),
     )
 
