@@ -70,5 +70,7 @@ def places_along(x: Value, axis: int) -> Value:
 
 
 def padded(x: Value, axis: int, before: Size | int, after: Size | int, fill: float) -> Value:
-    amounts = ([it if i == axis % x.rank else 0 for i in range(x.rank)] for it in (before, after))
-    return _core.pad(x, *amounts, fill)
+    low: list[Size | int] = [0] * x.rank
+    high = low.copy()
+    low[axis], high[axis] = before, after
+    return _core.pad(x, low, high, fill)

@@ -194,9 +194,12 @@ class Boundary(Importer):
             return scalar(self._lowered[item])
 
         def reinterpreted(base: host.Fetch, offset: Any) -> host.Fetch:
-            layout = (host.nested(it, size) for it in (example.shape, example.stride(), offset))
+            layout = (example.shape, example.stride(), offset)
+            shape, strides, start = (host.nested(it, size) for it in layout)
             dtype = str(example.dtype).removeprefix("torch.")
-            return host.Reinterpreted(base, *layout, dtype, example.is_conj(), example.is_neg())
+            return host.Reinterpreted(
+                base, shape, strides, start, dtype, example.is_conj(), example.is_neg()
+            )
 
         base = self.base_of(item)
         if is_reinterpreted(example, example_of(base)):

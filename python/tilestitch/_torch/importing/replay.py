@@ -12,7 +12,7 @@ from tilestitch._core import DType, Graph, Type
 from tilestitch._torch.common import host
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.running.program import Program
-from tilestitch._torch.symbolic.sources import Given
+from tilestitch._torch.symbolic.sources import Given, Source
 
 aten = torch.ops.aten
 
@@ -25,7 +25,7 @@ def _fractions() -> Program:
     graph = Graph()
     count = graph.symbol("count", 1 << 16)
     graph.add_output(_core.uniform(graph.input(Type(DType.i64, []), [], False), [count], DType.f32))
-    sources = {"count": Given(1, "numel", ())}
+    sources: dict[str, Source] = {"count": Given(1, "numel", ())}
     translation = Translation(graph, sources, ["count"], [host.Argument(0)], [], host.Operand(0))
     return Program(translation, _core.Settings({}), None)
 

@@ -35,12 +35,15 @@ Lengths = Value | Sequence[Extent]
 
 
 def _traced_loss(scores: Tensor, _: Tensor, __: Any, lengths: Any, *___: Any) -> Any:
+    longest: Any
     if isinstance(lengths, Tensor):
         longest = torch.library.get_ctx().new_dynamic_size()
         # Dynamo sees only the loss, and would complain that this size has got lost.
         longest.node.shape_env.ignorable_fresh_unbacked_symbols.append(longest.node.expr)
     else:
-        longest = functools.reduce(torch.sym_max, lengths, 0)
+        longest = 0
+        for it in lengths:
+            longest = torch.sym_max(longest, it)
     steps, batch = scores.shape[:2]
     return scores.new_empty(batch), scores.new_empty(batch, steps, 2 * longest + 1)
 
