@@ -94,8 +94,8 @@ bool mixes_groups(Value x) {
 /// Likewise a value for each group is first stored for each channel.
 std::optional<Value> short_axis_first(const Node& node, Value x) {
   const Value all = node.value();
-  if (x.rank() < 3 || (x.size(-1) != 1 && !mixes_groups(x)) || x.size(-2) == 1 ||
-      all.size(-1) == 1 || !provably_at_most(all.size(-1), kShortAxis) ||
+  if (x.rank() < 3 || !is_float(x.dtype()) || (x.size(-1) != 1 && !mixes_groups(x)) ||
+      x.size(-2) == 1 || all.size(-1) == 1 || !provably_at_most(all.size(-1), kShortAxis) ||
       mod(all.size(-1), 16) == 0)
     return std::nullopt;
   Shape row = x.shape();
