@@ -46,12 +46,13 @@ void AnchorWriter::write_scratch(std::string_view type, const std::vector<std::s
   out().close();
 }
 
-Source AnchorWriter::finish_with_epilogue(std::string_view call) {
+Source AnchorWriter::finish_with_epilogue(std::string_view call, int rows_ahead) {
   out().open(fmt::format("{}, part, memory, [&](Tile<{}> tile) TS_LAMBDA", call, anchor().dtype),
              "});");
   out().open(fmt::format("for (i64 {0} = tile.first_row; {0} < tile.last_row; ++{0})",
                          variable_name(kernel().row())));
-  StageWriter(out(), kernel(), true, lanes()).write_rows("tile.first_column", "tile.last_column");
+  StageWriter(out(), kernel(), true, lanes())
+      .write_rows("tile.first_column", "tile.last_column", {kernel().row(), rows_ahead});
   return finish();
 }
 

@@ -29,8 +29,8 @@ class AnchorWriter : public FunctionWriter {
   void write_attention_problem();
   /// Defines `memory`, a struct of that type with these fields.
   void write_scratch(std::string_view type, const std::vector<std::string>& fields);
-  /// Ends `call` with the lambda that gets each finished tile.
-  Source finish_with_epilogue(std::string_view call);
+  /// Ends `call` with the lambda that gets each finished tile, and prefetches for a later one.
+  Source finish_with_epilogue(std::string_view call, int rows_ahead = 0);
 };
 
 }  // namespace tilestitch::codegen::cpu

@@ -1,5 +1,7 @@
 #include "codegen/cpu/function_writer.h"
 
+#include <algorithm>
+
 #include "codegen/expressions.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/memory.h"
@@ -37,7 +39,8 @@ FunctionWriter::FunctionWriter(const Kernel& kernel, std::string_view config,
 }
 
 void FunctionWriter::open_tasks(Shape loops, const Sym& parts, const Sym& grain) {
-  loops.push_back(Sym::index("part", parts));
+  const Sym part = Sym::index("part", parts);
+  if (std::ranges::count(loops, part) == 0) loops.push_back(part);
   division_.tasks = element_count(fusion::extents_of(loops));
   division_.grain = grain;
   out_.open("for (i64 task = first; task < last; ++task)");

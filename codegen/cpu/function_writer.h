@@ -18,7 +18,8 @@ class FunctionWriter {
   const fusion::Kernel& kernel() const { return kernel_; }
   int lanes() const { return lanes_; }
 
-  /// Opens the loop over tasks: `parts` of them for each point of `loops`.
+  /// Opens the loop over tasks: `parts` of them for each point of `loops`. They are the innermost
+  /// loop, unless `loops` has the index variable "part" elsewhere.
   void open_tasks(Shape loops, const Sym& parts, const Sym& grain);
   /// An expression for a pointer to more of the thread's scratch memory, which is aligned.
   std::string reserve(DType dtype, const Sym& elements);

@@ -117,7 +117,8 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
     it.index = (down - top) * tile.pitch() + across - left;
   }
   out.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
-  StageWriter(out, staged, true, function.lanes()).write_rows("left", "left + width", down);
+  StageWriter(out, staged, true, function.lanes())
+      .write_rows("left", "left + width", {.down = down, .rows = 2});
 }
 
 Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& target) {

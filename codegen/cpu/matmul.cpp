@@ -120,18 +120,25 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
 
 Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
   constexpr std::int64_t kRowsThatFetchingEquals = 8;
+  constexpr int kRowsAhead = 12;
   const bool is_routed = kernel.anchor.value().is_routed();
   AnchorWriter writer(kernel, name_of(tiling),
                       {is_routed ? "routed" : "matmul", tiling.engine->header},
                       lanes_of(kernel, target));
-  const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left, choice,
-               streaming] = tiling;
+  const auto& [engine, tile, block_rows, block_columns, block_depth, packs_left, choice, streaming,
+               sweeps_batch] = tiling;
   const fusion::Anchor& product = writer.anchor();
   const Sym& rows = writer.rows();
-  writer.open_parts(
-      ceil_div(rows, block_rows) * ceil_div(writer.columns(), block_columns),
+  const Sym parts = ceil_div(rows, block_rows) * ceil_div(writer.columns(), block_columns);
+  const Sym work =
       max(min(rows, block_rows), streaming == Streaming::off ? 1 : kRowsThatFetchingEquals) *
-          block_columns * product.depth);
+      block_columns * product.depth;
+  if (sweeps_batch) {
+    writer.open_tasks(concatenated({Sym::index("part", parts)}, kernel.batch()), parts,
+                      ceil_div(AnchorWriter::kWorkPerClaim, max(work, 1)));
+  } else {
+    writer.open_parts(parts, work);
+  }
   write_scratch(writer, tiling);
 
   const Sym& run = product.windows ? product.windows->run_length : product.depth;
@@ -150,7 +157,10 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
     return writer.finish_with_epilogue("matmul_of_run<Shape, Access>(problem, run, blocks");
   write_windows(writer);
   write_gatherer(writer, tiling);
-  return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, gatherer, blocks");
+  // A tile's rows are a line or two each, which no hardware prefetcher follows.
+  const bool looks_ahead = streaming == Streaming::off && !provably_at_most(rows, 4 * tile.rows);
+  return writer.finish_with_epilogue("matmul<Shape, Access>(problem, windows, gatherer, blocks",
+                                     looks_ahead ? std::max(tile.rows, kRowsAhead) : 0);
 }
 
 }  // namespace tilestitch::codegen::cpu

@@ -99,6 +99,7 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   const double rows = std::min(m, real(tiling.block_rows));
   const double depth = k / slabs;
   const double panels = blocks(n, width);
+  const double batch = problem.points(kernel.outer) / (m * n);
 
   // The arithmetic. A last panel that is partly empty saves half of what it could.
   const double filled = (blocks(n, problem.lanes()) / vectors + panels) / 2;
@@ -144,8 +145,14 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
                                                     : panels;
   cycles += m * k * element * (trips / kL3BytesPerCycle / 2 + kExposed * panels / kL2BytesPerCycle);
 
+  // The hardware fetches whole rows, of which the rest of the batch can profit while they are in
+  // L2.
+  const double row_elements =
+      real(problem.typical(kernel.buffers[anchor.operands[0].buffer].elements)) / m;
+  if (tiling.sweeps_batch && rows * row_elements > l2 / 2)
+    cycles += m * std::min(k, row_elements / batch) * element / kMemoryBytesPerCycle;
+
   cycles += m * n / problem.lanes() * vector_cycles(problem, kernel.stages[0], kernel.column());
-  const double batch = problem.points(kernel.outer) / (m * n);
   return in_parallel(problem, batch * cycles, batch * row_blocks * column_blocks);
 }
 

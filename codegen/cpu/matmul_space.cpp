@@ -72,6 +72,7 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
   const std::int64_t width = std::int64_t{tile.vectors} * problem.lanes();
   const bool must_pack = must_pack_left(problem, engine);
   const std::set<std::int64_t> steps = block_steps(problem, engine);
+  const bool sweeps_batch = has_interleaved_batch(problem);
   std::set<std::int64_t> widths{width};
   widths.merge(even_blocks(problem.outer_extent(-1), problem, width,
                            {32, 48, 64, 96, 128, 192, 256, 384, 768}));
@@ -81,10 +82,12 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
       const bool may_pack = !anchor.windows && columns >= kFewestPanelsToPackFor * width;
       for (const std::int64_t count : steps) {
         const std::int64_t depth = count * engine.terms;
-        if (!must_pack)
-          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, false, choice});
-        if (must_pack || may_pack)
-          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, true, choice});
+        const auto add = [&](bool packs) {
+          space.emplace_back(MatmulTiling{&engine, tile, rows, columns, depth, packs, choice,
+                                          Streaming::off, sweeps_batch});
+        };
+        if (!must_pack) add(false);
+        if (must_pack || may_pack) add(true);
       }
     }
   }

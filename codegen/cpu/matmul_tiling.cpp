@@ -1,5 +1,6 @@
 #include "codegen/cpu/matmul_tiling.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/number.h"
@@ -38,6 +39,18 @@ double right_bytes(const fusion::Kernel& kernel, double count) {
                           ? real(format.elements()) / real(format.rows())
                           : 1;
   return count * each * real(bytes_of(operand_dtype(kernel, 1)));
+}
+
+bool has_interleaved_batch(const Problem& problem) {
+  const fusion::Anchor& product = problem.anchor();
+  const Shape batch = problem.kernel().batch();
+  if (batch.empty() || product.is_routed()) return false;
+  if (product.windows) return true;
+  const fusion::Anchor::Matrix& left = product.operands[0];
+  return left.column_stride == 1 && std::ranges::all_of(batch, [&](const Sym& loop) {
+           const std::int64_t step = problem.typical(left.offset.stride_along(loop).value_or(0));
+           return step > 0 && step < problem.typical(left.row_stride);
+         });
 }
 
 std::int64_t rows_together(const Problem& problem) {

@@ -27,6 +27,8 @@ struct MatmulTiling {
   /// Its place among the engines that the product has a choice of.
   int choice = 0;
   Streaming streaming = Streaming::off;
+  /// Whether a block of rows is computed for the whole batch before the next block.
+  bool sweeps_batch = false;
 };
 
 std::string name_of(const MatmulTiling& it);
@@ -39,6 +41,10 @@ std::int64_t packed_width_of(const fusion::Anchor& product);
 
 /// Of that many elements of the right operand, in memory.
 double right_bytes(const fusion::Kernel& kernel, double count);
+
+/// Whether each row of the left operand lies beside that row of the other products in the batch, as
+/// the groups of a convolution do.
+bool has_interleaved_batch(const Problem& problem);
 
 /// The rows that share a right operand. Routes are taken to be sorted, and evenly spread.
 std::int64_t rows_together(const Problem& problem);

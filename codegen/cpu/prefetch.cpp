@@ -70,12 +70,11 @@ void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage,
   }
 }
 
-void write_tile_prefetches(Writer& out, const Kernel& kernel, const Sym& down) {
-  constexpr int kRowsAhead = 2;
+void write_tile_prefetches(Writer& out, const Kernel& kernel, const RowsAhead& ahead) {
+  const Sym::Replacements later{{ahead.down.name(), ahead.down + ahead.rows}};
   for (const Instruction& it : kernel.instructions) {
-    if (!streams(kernel, it, kernel.outer.back(), down)) continue;
-    const Sym step = it.index.stride_along(down).value_or(0) * kRowsAhead;
-    out.line("{}", prefetch_text(kernel, it, it.index + step));
+    if (streams(kernel, it, kernel.outer.back(), ahead.down))
+      out.line("{}", prefetch_text(kernel, it, it.index.substitute(later)));
   }
 }
 

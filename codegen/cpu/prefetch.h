@@ -11,7 +11,13 @@ namespace tilestitch::codegen::cpu {
 void write_row_prefetches(Writer& out, const fusion::Kernel& kernel, const fusion::Stage& stage,
                           int rows);
 
-/// For the vector loop of a map that walks `down` a tile, whose rows are short runs of memory.
-void write_tile_prefetches(Writer& out, const fusion::Kernel& kernel, const Sym& down);
+/// How far ahead to fetch, in a loop that walks `down` a tile.
+struct RowsAhead {
+  Sym down;
+  int rows = 0;
+};
+
+/// For the vector loop of a map or an epilogue, whose rows are short runs of memory.
+void write_tile_prefetches(Writer& out, const fusion::Kernel& kernel, const RowsAhead& ahead);
 
 }  // namespace tilestitch::codegen::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "codegen/cpu/exponentials.h"
-#include "codegen/cpu/prefetch.h"
 
 namespace tilestitch::codegen::cpu {
 namespace {
@@ -50,12 +49,12 @@ void StageWriter::write_row() {
   for (const Stage& stage : kernel_.stages) write_stage(stage);
 }
 
-void StageWriter::write_rows(std::string_view begin, std::string_view end, const Sym& down) {
+void StageWriter::write_rows(std::string_view begin, std::string_view end, const RowsAhead& ahead) {
   for (int id = 0; id < std::ssize(written_); ++id) {
     if (!varying_[id] && !inner_[id]) write(id);
   }
   open_vector_loop(kernel_.outer.back(), begin, end);
-  if (down != 0) write_tile_prefetches(out_, kernel_, down);
+  if (ahead.rows > 0) write_tile_prefetches(out_, kernel_, ahead);
   write_row();
   out_.close();
 }

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cpu/prefetch.h"
 #include "codegen/expressions.h"
 
 namespace tilestitch::codegen::cpu {
@@ -18,7 +19,7 @@ class StageWriter {
   void write_row();
   /// All stages of the rows from `begin` up to `end` in the last outer loop, a row to a lane.
   /// If the loop `down` walks a tile of such runs, the next ones are prefetched.
-  void write_rows(std::string_view begin, std::string_view end, const Sym& down = 0);
+  void write_rows(std::string_view begin, std::string_view end, const RowsAhead& ahead = {});
 
  private:
   void write_stage(const fusion::Stage& stage);
