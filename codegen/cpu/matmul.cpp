@@ -69,11 +69,22 @@ std::string function_text(const Sym& variable, const Sym& offset) {
                      index_text(offset));
 }
 
-void write_windows(AnchorWriter& writer) {
+/// A group's channels are a short run in each pixel, which no hardware prefetcher follows.
+int rows_to_prefetch(const Kernel& kernel, const MatmulTiling& tiling, const Target& target) {
+  constexpr std::int64_t kLongestRun = 64;
+  const fusion::Anchor& product = kernel.anchor.value();
+  const Kernel::Buffer& image = kernel.buffers[product.operands[0].buffer];
+  const bool is_scattered = tiling.sweeps_batch && product.windows &&
+                            provably_at_most(product.windows->run_length, kLongestRun);
+  const bool is_cached = provably_at_most(image.elements * bytes_of(image.dtype), target.l2_bytes);
+  return is_scattered && !is_cached ? tiling.tile.rows : 0;
+}
+
+void write_windows(AnchorWriter& writer, int rows_ahead) {
   const auto& windows = writer.anchor().windows;
   if (!windows) return writer.out().line("const NoWindows windows;");
-  writer.out().line("const auto windows = windows_at<{}, {}>(", windows->run_length,
-                    windows->is_interleaved ? windows->run.extent() : 0);
+  writer.out().line("const auto windows = windows_at<{}, {}, {}>(", windows->run_length,
+                    windows->is_interleaved ? windows->run.extent() : 0, rows_ahead);
   writer.out().line("    {},", function_text(writer.kernel().row(), windows->row_offset));
   writer.out().line("    {});", function_text(windows->run, windows->run_offset));
 }
@@ -113,7 +124,9 @@ void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {
                                          : panel * bytes_of(engine.right)),
        ".left.copy = " + writer.reserve(engine.left, tiling.packs_left ? rows * stride : 0),
        fmt::format(".left.stride = {}", stride),
-       ".left.offsets = " + writer.reserve(DType::i64, product.windows ? rows : 0)});
+       ".left.offsets = " +
+           writer.reserve(DType::i64,
+                          product.windows ? rows + 2 * std::int64_t{tiling.tile.rows} : 0)});
 }
 
 }  // namespace
@@ -155,7 +168,7 @@ Source source_of(const Kernel& kernel, const MatmulTiling& tiling, const Target&
       {"a", "b"}, {{"rows", rows}, {"columns", writer.columns()}, {"depth", product.depth}});
   if (is_routed)
     return writer.finish_with_epilogue("matmul_of_run<Shape, Access>(problem, run, blocks");
-  write_windows(writer);
+  write_windows(writer, rows_to_prefetch(kernel, tiling, target));
   write_gatherer(writer, tiling);
   // A tile's rows are a line or two each, which no hardware prefetcher follows.
   const bool looks_ahead = streaming == Streaming::off && !provably_at_most(rows, 4 * tile.rows);

@@ -62,6 +62,22 @@ std::pair<Value, Value> maxima(Value x, std::int64_t axes, const Cut& cut) {
           cast(elementwise(Op::max, {best, unary(Op::bit_not, best)}), DType::i64)};
 }
 
+Sym longest_window(const Sym& extent, const Sym& places) {
+  return ceil_div(extent, places) + (mod(extent, places) == 0 ? 0 : 1);
+}
+
+/// Both are [element, place]: where the windows along one axis lie, and which elements belong to
+/// them.
+std::pair<Value, Value> adaptive_positions(Graph& graph, const Sym& extent, const Sym& places) {
+  const Shape shape{longest_window(extent, places), places};
+  const Value length = size_value(graph, extent);
+  const Value count = size_value(graph, max(places, 1));
+  const Value scaled = iota(graph, shape, 1) * length;
+  const Value position = elementwise(Op::div, {scaled, count}) + iota(graph, shape, 0);
+  const Value fits = less(position * count, scaled + length);
+  return {where(fits, position, like(position, 0.0)), fits};
+}
+
 /// Like windows(), but they differ in length, so the shorter ones are filled up.
 Value adaptive_windows(Value x, const Shape& places, Number fill) {
   Graph& graph = x.graph();
@@ -72,7 +88,7 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
   bool is_even = true;
   for (std::int64_t i = 0; i < axes; ++i) {
     const bool divides = mod(plane[i], places[i]) == 0;
-    shape.push_back(ceil_div(plane[i], places[i]) + (divides ? 0 : 1));
+    shape.push_back(longest_window(plane[i], places[i]));
     is_even &= divides && shape[i].is_constant();
     if (is_even) even.steps[i] = shape[i].constant();
   }
@@ -82,13 +98,12 @@ Value adaptive_windows(Value x, const Shape& places, Number fill) {
   Subscripts subscripts(x.rank() - axes);
   Value is_inside = literal(graph, 1.0, DType::boolean);
   for (std::int64_t i = 0; i < axes; ++i) {
-    const Value extent = size_value(graph, plane[i]);
-    const Value count = size_value(graph, max(places[i], 1));
-    const Value scaled = iota(graph, shape, axes + i) * extent;
-    const Value position = elementwise(Op::div, {scaled, count}) + iota(graph, shape, i);
-    const Value fits = less(position * count, scaled + extent);
-    subscripts.emplace_back(where(fits, position, like(position, 0.0)));
-    is_inside = is_inside & fits;
+    const auto [positions, fits] = adaptive_positions(graph, plane[i], places[i]);
+    Shape spread(shape.size(), 1);
+    spread[i] = shape[i];
+    spread[axes + i] = places[i];
+    subscripts.emplace_back(reshape(positions, spread));
+    is_inside = is_inside & reshape(fits, spread);
   }
   return where(is_inside, index(x, subscripts, false), like(x, fill));
 }
@@ -178,11 +193,26 @@ std::pair<Value, Value> adaptive_max_pool(Value x, const Shape& places) {
 }
 
 Value adaptive_average_pool(Value x, const Shape& places) {
+  const Axes within = last_axes(x, std::ssize(places));
+  const Shape plane = take(x.shape(), within);
   const auto sums = [&](Value whole) {
-    const Axes within = last_axes(whole, std::ssize(places));
-    return reduce(Op::add, adaptive_windows(whole, places, 0.0), within, false);
+    const std::int64_t first = whole.rank() - std::ssize(places);
+    if (std::ranges::equal(plane, places,
+                           [](const Sym& a, const Sym& b) { return mod(a, b) == 0; }))
+      return reduce(Op::add, adaptive_windows(whole, places, 0.0),
+                    last_axes(whole, std::ssize(places)), false);
+    // Uneven windows are looked up. Axis by axis, all but the last lookups take whole rows.
+    for (std::int64_t i = 0; i < std::ssize(places); ++i) {
+      const auto [positions, fits] = adaptive_positions(whole.graph(), plane[i], places[i]);
+      Subscripts subscripts(first + i);
+      subscripts.emplace_back(positions);
+      const Shape spread = concatenated(fits.shape(), Shape(places.size() - i - 1, 1));
+      whole = reduce(
+          Op::add, where(reshape(fits, spread), index(whole, subscripts, false), like(whole, 0.0)),
+          {first + i}, false);
+    }
+    return whole;
   };
-  const Shape plane = take(x.shape(), last_axes(x, std::ssize(places)));
   return cast(sums(widen(x)) / sums(expand(like(widen(x), 1.0), plane)), x.dtype());
 }
 

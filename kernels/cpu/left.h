@@ -15,10 +15,13 @@ struct ScatteredRows {
 };
 
 /// Each row is some contiguous runs of equal length. The two functions add up to a run's offset. If
-/// `Turns` is not 0, a row takes its elements from that many runs in turn.
-template <i64 RunLength, i64 Turns, class RowOffset, class RunOffset>
+/// `Turns` is not 0, a row takes its elements from that many runs in turn. If `Ahead` is not 0, a
+/// register tile of that many rows prefetches the runs of the next one.
+template <i64 RunLength, i64 Turns, int Ahead, class RowOffset, class RunOffset>
 struct Windows {
+  static constexpr i64 kRunLength = RunLength;
   static constexpr i64 kTurns = Turns;
+  static constexpr int kAhead = Ahead;
 
   RowOffset row_offset;
   RunOffset run_offset;
@@ -40,9 +43,9 @@ struct Windows {
   }
 };
 
-template <i64 RunLength, i64 Turns, class RowOffset, class RunOffset>
-TS_INLINE Windows<RunLength, Turns, RowOffset, RunOffset> windows_at(RowOffset rows,
-                                                                     RunOffset runs) {
+template <i64 RunLength, i64 Turns, int Ahead, class RowOffset, class RunOffset>
+TS_INLINE Windows<RunLength, Turns, Ahead, RowOffset, RunOffset> windows_at(RowOffset rows,
+                                                                            RunOffset runs) {
   return {rows, runs};
 }
 
@@ -57,11 +60,23 @@ struct WindowRows {
     return {{rows.data, rows.offsets + row}, windows, k + column};
   }
 
+  TS_INLINE static void prefetch_next_tile(ScatteredRows<T> piece) {
+    constexpr i64 kLine = 64 / sizeof(T);
+#pragma unroll
+    for (int row = Spacing::kAhead; row < 2 * Spacing::kAhead; ++row) {
+#pragma unroll
+      for (i64 at = 0; at < Spacing::kRunLength; at += kLine) __builtin_prefetch(piece.at(row, at));
+      if (Spacing::kRunLength % kLine != 0)
+        __builtin_prefetch(piece.at(row, Spacing::kRunLength - 1));
+    }
+  }
+
   /// Calls body(rows, strip, count) for each piece, with the rows of `right` that it meets.
   template <class Right, class Body>
   TS_INLINE void for_pieces(Right right, i64 depth, Body body) const {
     windows->for_pieces(k, depth, [&](i64 done, i64 offset, i64 count) TS_LAMBDA {
       const ScatteredRows<T> piece{rows.data + offset, rows.offsets};
+      prefetch_next_tile(piece);
       if constexpr (Spacing::kTurns != 0) {
         body(piece, right.from(done).every(Spacing::kTurns), count);
       } else {
@@ -90,7 +105,7 @@ class LeftBlock {
   TS_INLINE LeftBlock(Matrix<A> a, Spacing windows, i64 first_row, i64 rows, LeftScratch<T> scratch)
       : whole_(a.from(first_row, 0)), windows_(windows), rows_(rows), scratch_(scratch) {
     if constexpr (kHasWindows) {
-      for (i64 row = 0; row < rows; ++row)
+      for (i64 row = 0; row < rows + 2 * Spacing::kAhead; ++row)
         scratch.offsets[row] = windows.row_offset(first_row + row);
     }
   }
