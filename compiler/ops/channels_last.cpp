@@ -1,6 +1,7 @@
 #include "compiler/ops/channels_last.h"
 
 #include "compiler/ops/byte_products.h"
+#include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
@@ -14,7 +15,7 @@ Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
 /// [groups, batch, places..., window..., channels], or with the channels before the window.
 Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) {
   const auto& groups = convolution.get<Sym>("groups");
-  const Sym channels = floor_div(x.size(-1), groups);
+  const Sym channels = groups == 1 ? x.size(-1) : convolution.operands[1].size(1);
   const Shape places = spatial(convolution.type().shape);
   const Shape dense = contiguous_strides(x.shape());
   Shape shape = concatenated(concatenated({groups, x.size(0)}, places),
@@ -33,6 +34,17 @@ Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) 
     strides.insert(strides.end() - from_end, 1);
   }
   return strided(x, shape, strides, 0);
+}
+
+/// A group takes a line or two from each pixel. If pixels are a high power of two apart, those
+/// lines all compete for a few sets of the cache, so each pixel gets a line of padding.
+Value spaced_apart(Value x, const Sym& step) {
+  constexpr std::int64_t kCrowdedPeriod = 256;
+  constexpr std::int64_t kLine = 16;
+  if (mod(x.size(-1) * step, kCrowdedPeriod) != 0) return x;
+  Shape after(x.rank(), 0);
+  after.back() = kLine;
+  return pad(x, Shape(x.rank(), 0), after, 0.0);
 }
 
 /// A window spans many pixels, so all those of an image share a scale.
@@ -100,6 +112,10 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
   const bool is_pointwise = groups == 1 && element_count(window) == 1 &&
                             element_count(steps) == 1 &&
                             element_count(x.shape()) == rows * channels;
+  // It costs no copy if the image is padded anyway.
+  if (groups != 1 && convolution.operands[0].op() == Op::concat &&
+      !is_stored_quantized(convolution.operands[1]))
+    x = spaced_apart(x, steps.back());
   if (!is_pointwise) x = windows_of(x, convolution, follows_weights);
   Axes order = all_axes(weight.rank(), {1, 2});
   order.insert(follows_weights ? order.begin() + 1 : order.end(), 2);

@@ -205,11 +205,13 @@ Value adaptive_average_pool(Value x, const Shape& places) {
     for (std::int64_t i = 0; i < std::ssize(places); ++i) {
       const auto [positions, fits] = adaptive_positions(whole.graph(), plane[i], places[i]);
       Subscripts subscripts(first + i);
-      subscripts.emplace_back(positions);
-      const Shape spread = concatenated(fits.shape(), Shape(places.size() - i - 1, 1));
-      whole = reduce(
-          Op::add, where(reshape(fits, spread), index(whole, subscripts, false), like(whole, 0.0)),
-          {first + i}, false);
+      subscripts.emplace_back(reshape(positions, {element_count(positions.shape())}));
+      const Shape rest = take(whole.shape(), all_axes(whole.rank(), all_axes(first + i + 1)));
+      const Shape leading = take(whole.shape(), all_axes(first + i));
+      const Value terms = reshape(index(whole, subscripts, false),
+                                  concatenated(concatenated(leading, fits.shape()), rest));
+      const Value belongs = reshape(fits, concatenated(fits.shape(), Shape(rest.size(), 1)));
+      whole = reduce(Op::add, where(belongs, terms, like(whole, 0.0)), {first + i}, false);
     }
     return whole;
   };

@@ -125,6 +125,17 @@ def test_a_stencil_pads_its_own_image(layout):
         assert not [it for it in names if "select" in it and "stencil=" not in it]
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("window", [3, (1, 3)])
+@torch.no_grad()
+def test_frozen_groups_of_a_wide_image(layout, window):
+    net = nn.Sequential(nn.Conv2d(256, 128, window, padding=1, groups=4), nn.ReLU())
+    x = torch.randn(2, 256, 27, 30).contiguous(memory_format=layout)
+    call = compiled(net, freeze=True)
+    assert_near([call(x)], [net(x)])
+    assert any("[36, 4, " in it for it in kernels_of(lambda: call(x))) == (window == 3)
+
+
 @torch.no_grad()
 def test_a_transposed_convolution_multiplies_no_infinity_by_a_tap_that_is_not_there():
     x, weight = torch.rand(1, 16, 6, 6), torch.rand(16, 16, 3, 3) + 0.1

@@ -4,7 +4,7 @@ Both passes compute convolutions that way, and PyTorch's own layout would cost t
 for each saved image. Nobody else sees these tensors.
 """
 
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch._prims_common import is_contiguous_or_false
@@ -34,45 +34,47 @@ def _find_images(forward: GraphModule) -> set[Node]:
     return images
 
 
-def _add(module: GraphModule, target: torch._ops.OpOverload, x: Node, *args: object) -> Node:
-    """A node just after ``x``, with its example."""
-    options = {"memory_format": torch.contiguous_format} if target is aten.clone.default else {}
-    with module.graph.inserting_before(next(it for it in _after(x) if it.op != "placeholder")):
-        node = module.graph.call_function(target, (x, *args), options)
-    with x.meta["val"].fake_mode:
-        node.meta["val"] = target(x.meta["val"], *args, **options)
-    return node
+def _permuted_copy(x: Node, order: list[int]) -> Node:
+    """Adds the nodes of ``x.permute(order).contiguous()``, with their examples."""
+    place = x.next
+    while place.op == "placeholder":
+        place = place.next
+    example = x.meta["val"]
+    with x.graph.inserting_before(place), example.fake_mode:
+        view = x.graph.call_function(aten.permute.default, (x, order))
+        view.meta["val"] = example.permute(order)
+        dense: dict[str, Any] = {"memory_format": torch.contiguous_format}
+        copy = x.graph.call_function(aten.clone.default, (view,), dense)
+        copy.meta["val"] = view.meta["val"].clone(**dense)
+    return copy
 
 
-def _after(node: Node) -> Iterator[Node]:
-    while True:
-        yield (node := node.next)
+def _is_plain(saved: Node) -> bool:
+    example = saved.meta["val"]
+    has_own_slot = saved.meta.get("saved_tensor_with_no_vc_check")
+    return not has_own_slot and not example._is_view() and is_contiguous_or_false(example)
 
 
 def save_channels_last(forward: GraphModule, backward: GraphModule, visible: int) -> None:
     """The first ``visible`` results of the forward pass are not only saved."""
     if len(forward.graph.find_nodes(op="call_function", target=aten.convolution.default)) < 2:
-        return  # One convolution by itself keeps the layout that it is given.
+        return  # One convolution by itself may keep its channels first.
     images = _find_images(forward)
-    output = forward.graph.output_node()
-    results = list(output.args[0])
+    output: Any = forward.graph.output_node()
+    results: list[Node] = list(output.args[0])
     arguments = {it.name: it for it in backward.graph.find_nodes(op="placeholder")}
     for i, saved in enumerate(results[visible:], visible):
-        if saved not in images or saved.name not in arguments or results.count(saved) > 1:
+        is_private = saved in images and saved.name in arguments and results.count(saved) == 1
+        if not is_private or not _is_plain(saved):
             continue
-        example = saved.meta["val"]
-        if example._is_view() or not is_contiguous_or_false(example):
-            continue
-        rank = example.dim()
-        turned = _add(forward, aten.permute.default, saved, [0, *range(2, rank), 1])
-        results[i] = _add(forward, aten.clone.default, turned)
+        rank = saved.meta["val"].dim()
+        results[i] = _permuted_copy(saved, [0, *range(2, rank), 1])
 
         argument = arguments[saved.name]
         readers = list(argument.users)
         argument.meta["val"] = results[i].meta["val"]
-        back = _add(backward, aten.permute.default, argument, [0, rank - 1, *range(1, rank - 1)])
-        # To PyTorch's own operators it has its old strides. A compiled one reads it where it lies.
-        restored = _add(backward, aten.clone.default, back)
+        # PyTorch's own operators get the old strides. A compiled one reads the image where it lies.
+        restored = _permuted_copy(argument, [0, rank - 1, *range(1, rank - 1)])
         for reader in readers:
             reader.replace_input_with(argument, restored)
     output.args = (tuple(results),)
