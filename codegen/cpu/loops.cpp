@@ -245,6 +245,14 @@ double cycles_of(const Problem& problem, const LoopTiling& tiling) {
 
 // --- Space ---
 
+void add_transposing(std::vector<Config>& space) {
+  for (const int strip : {128, 64, 32}) {
+    for (const std::int64_t chunk : {16384, 4096}) {
+      for (const int unroll : {1, 2, 4}) space.emplace_back(LoopTiling{true, unroll, chunk, strip});
+    }
+  }
+}
+
 std::vector<Config> loop_space(const Problem& problem) {
   const Kernel& kernel = problem.kernel();
   const bool can_run_across = !kernel.transforms_rows();
@@ -264,12 +272,7 @@ std::vector<Config> loop_space(const Problem& problem) {
   }
   if (can_run_across && can_run_along && problem.lanes() < 16)
     space.emplace_back(LoopTiling{true, 8});  // It reads four cache lines from each place.
-  if (find_transposition(kernel).loads.empty()) return space;
-  for (const int strip : {128, 64, 32}) {
-    for (const std::int64_t chunk : {16384, 4096}) {
-      for (const int unroll : {1, 2, 4}) space.emplace_back(LoopTiling{true, unroll, chunk, strip});
-    }
-  }
+  if (!find_transposition(kernel).loads.empty()) add_transposing(space);
   return space;
 }
 

@@ -36,17 +36,19 @@ bool is_costliest(const Kernel& kernel, const Stage& stage) {
   return &*std::ranges::max_element(kernel.stages, {}, cost) == &stage;
 }
 
+/// Whether that is all which the kernel's loops do. Such loads run far ahead by themselves.
+bool only_feeds_totals(const Kernel& kernel, const Stage& stage) {
+  const auto is_total = [&](int id) { return kernel.instructions[id].kind == Kind::total; };
+  return std::ranges::all_of(kernel.stages, [&](const Stage& it) {
+    return it.loops.empty() || (&it == &stage && std::ranges::all_of(it.effects, is_total));
+  });
+}
+
 }  // namespace
 
 void write_row_prefetches(Writer& out, const Kernel& kernel, const Stage& stage, int rows) {
-  if (!is_costliest(kernel, stage)) return;
   const bool is_across = rows > 1;
-  // Loads that only feed totals run far ahead by themselves.
-  const auto only_sums = [&](const Stage& it) {
-    const auto is_total = [&](int id) { return kernel.instructions[id].kind == Kind::total; };
-    return it.loops.empty() || (&it == &stage && std::ranges::all_of(it.effects, is_total));
-  };
-  if (is_across && std::ranges::all_of(kernel.stages, only_sums)) return;
+  if (!is_costliest(kernel, stage) || (is_across && only_feeds_totals(kernel, stage))) return;
   const Sym& row = kernel.outer.back();
   std::set<std::string> seen;
   for (const Stage& other : kernel.stages) {
