@@ -1,6 +1,7 @@
 #include "autotune/test_bench.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -53,6 +54,20 @@ void fill_with_sequences(const Tensor& table, const Problem& problem) {
                                           problem.typical(anchor.keys), rows - start});
     entry = std::ranges::copy(Sizes{start, length, 0}, entry).out;
     start += length;
+  }
+}
+
+/// A band along the diagonal, so that a long problem takes no longer to time than it would to run.
+void fill_with_band(const Tensor& table, const fusion::ScoreRule& rule, const Problem& problem) {
+  constexpr std::array kStates{1, 2, 2, 1};
+  const std::int64_t rows =
+      problem.typical(max(ceil_div(rule.query.extent(), rule.block_queries), 1));
+  const std::int64_t columns =
+      problem.typical(max(ceil_div(rule.key.extent(), rule.block_keys), 1));
+  for (std::int64_t i = 0; i < table.numel(); ++i) {
+    const std::int64_t distance = i / columns % rows - i % columns;
+    table.data<std::int32_t>()[i] =
+        distance >= 0 && distance < std::ssize(kStates) ? kStates.at(distance) : 0;
   }
 }
 
@@ -130,6 +145,9 @@ TestBench::TestBench(const Problem& problem, const ReadyKernel& trusted) : probl
     if (role == Role::input) fill_with_noise(tensor, i + 1, is_factor);
     if (anchor && anchor->is_packed() && std::cmp_equal(anchor->operands.back().buffer, i))
       fill_with_sequences(tensor, problem);
+    if (anchor && anchor->rule && anchor->rule->block_keys != 0 &&
+        std::cmp_equal(anchor->operands.back().buffer, i))
+      fill_with_band(tensor, *anchor->rule, problem);
     if (anchor && anchor->is_routed() && std::cmp_equal(anchor->operands[2].buffer, i))
       fill_with_routes(tensor, anchor->route.extent().constant());
     buffers_.push_back({tensor.to(problem.target.device)});

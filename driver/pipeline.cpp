@@ -104,6 +104,12 @@ class Pipeline {
     Graph graph = pass("simplify.tsg", ir::simplify, input);
     graph = pass("fold-constants.tsg", ir::fold_constants, graph);
     graph = pass("tidy.tsg", tidy, graph);
+    if (contains(graph, [](const ir::Node& it) { return is_ruled(it.op); })) {
+      const auto plan = [&](const Graph& it) {
+        return tidy(ir::plan_ruled_attention(it, target_));
+      };
+      graph = pass("ruled-attention.tsg", plan, graph);
+    }
     graph = pass("recognize.tsg", ir::recognize_whole_operators, graph);
     graph = pass("attention.tsg", ir::find_attention, graph);
     if (std::exchange(options_.skips_padding, false))

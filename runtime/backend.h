@@ -31,6 +31,8 @@ struct PassPolicy {
   /// Whether attention with few queries reads 16-bit keys and values beside f32 queries, and skips
   /// masked keys. It leaves the sharing of keys among threads to a pass.
   bool has_kernel_for_few_queries = false;
+  /// Whether there are kernels for `flex_attention` and `attention_backward`.
+  bool has_ruled_attention = false;
   /// Whether a pass should cut a deep product, or a long sort, because the kernels do not.
   bool splits_products = false;
   bool splits_sorts = false;

@@ -52,6 +52,25 @@ def generate() -> str:
     return f"eager's {expected.shape[1] - prompt.input_ids.shape[1]} greedy tokens"
 
 
+def train(attention: str) -> str:
+    """The gradients of one step on a padded batch."""
+    model = load("AutoModelForCausalLM", SMOLLM2)
+    ids, mask = tokens(2, 150), torch.ones(2, 150, dtype=torch.long)
+    mask[1, 110:] = 0
+
+    def gradients(run: Callable[..., Any]) -> torch.Tensor:
+        with torch.enable_grad():
+            logits = run(input_ids=ids, attention_mask=mask, use_cache=False).logits
+            loss = torch.nn.functional.cross_entropy(logits[:, :-1].mT, ids[:, 1:])
+        return torch.cat([it.flatten() for it in torch.autograd.grad(loss, [*model.parameters()])])
+
+    expected = gradients(model)
+    model.set_attn_implementation(attention)
+    error = (gradients(compiled(model)) - expected).abs().max() / expected.abs().max()
+    assert error < 1e-4, f"the error is {error:.1e} of the largest gradient"
+    return f"error {error:.1e} of the largest gradient"
+
+
 def load_tokenizer() -> Any:
     return transformers.AutoTokenizer.from_pretrained(SMOLLM2)
 
@@ -110,6 +129,8 @@ CHECKS: dict[str, Callable[[], str]] = {
         decoder_input_ids=tokens(1, 9),
     ),
     "generate": generate,
+    "train": lambda: train("sdpa"),
+    "train-flex": lambda: train("flex_attention"),
     "lengths": lengths,
 }
 

@@ -29,10 +29,12 @@ void AnchorWriter::write_problem(std::string_view type,
 
 void AnchorWriter::write_attention_problem() {
   const fusion::Anchor& attention = anchor();
-  define_attention_pieces(out(), attention);
+  std::vector<std::string_view> matrices{"query", "key", "value"};
+  if (attention.has_mask()) matrices.emplace_back("mask");
+  if (!attention.rule) define_attention_pieces(out(), attention);
   write_problem(fmt::format("Attention<{}, {}, {}>", attention.dtype, operand_dtype(kernel(), 1),
                             operand_dtype(kernel(), 0)),
-                {"query", "key", "value", "mask"},
+                matrices,
                 {{"queries", rows()},
                  {"value_width", value_width_of(kernel())},
                  {"key_width", attention.depth},

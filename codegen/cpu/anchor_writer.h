@@ -25,7 +25,7 @@ class AnchorWriter : public FunctionWriter {
   void write_problem(std::string_view type, const std::vector<std::string_view>& matrices,
                      const std::vector<std::pair<std::string_view, Sym>>& sizes,
                      std::string_view last = "");
-  /// Defines `problem`, `pieces` and `Softmax`.
+  /// Defines `problem`, and unless there is a rule `pieces` and `Softmax`.
   void write_attention_problem();
   /// Defines `memory`, a struct of that type with these fields.
   void write_scratch(std::string_view type, const std::vector<std::string>& fields);

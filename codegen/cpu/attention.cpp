@@ -6,6 +6,7 @@
 #include "codegen/cpu/anchor_writer.h"
 #include "codegen/cpu/cost_model.h"
 #include "codegen/cpu/few_queries.h"
+#include "codegen/cpu/rule_writer.h"
 #include "codegen/cpu/tiles.h"
 #include "codegen/family.h"
 
@@ -42,37 +43,47 @@ std::string packed_call(const AnchorWriter& writer, std::int64_t block_keys) {
 Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Target& target) {
   const Engine& engine = engine_of(kernel, target);
   const bool is_packed = kernel.anchor.value().is_packed();
-  AnchorWriter writer(kernel, name_of(tiling),
-                      {is_packed ? "packed_attention" : "attention", engine.header},
-                      lanes_of(kernel, target));
+  const std::string header = is_packed ? "packed_attention" : to_string(kernel.anchor.value().op);
+  AnchorWriter writer(kernel, name_of(tiling), {header, engine.header}, lanes_of(kernel, target));
   const auto& [tile, block_keys] = tiling;
   const fusion::Anchor& attention = writer.anchor();
   const Sym& columns = writer.columns();
   const std::int64_t width = std::int64_t{tile.vectors} * writer.lanes();
   writer.open_parts(ceil_div(is_packed ? attention.keys : writer.rows(), width),
                     attention.keys * (attention.depth + columns) * width);
+  const bool hides = attention.has_mask() || attention.rule;
   const auto lines = [&](const Sym& count) {
     return writer.reserve(attention.dtype, count * width);
   };
   const Sym stride = ceil_div(columns, writer.lanes()) * writer.lanes();
   const Sym pairs = (max(attention.depth, stride) + writer.lanes()) * (block_keys + writer.lanes());
-  writer.write_scratch(
-      fmt::format("AttentionScratch<{}>", attention.dtype),
-      {".queries = " + lines(attention.depth), ".scores = " + lines(block_keys),
-       ".mask = " + lines(attention.has_mask() ? block_keys : 0), ".output = " + lines(columns),
-       ".upright = " + lines(stride), ".upright_stride = " + index_text(stride),
-       ".pairs = " + writer.reserve(DType::i32, engine.terms > 1 ? pairs : 0)});
+  writer.write_scratch(fmt::format("AttentionScratch<{}>", attention.dtype),
+                       {".queries = " + lines(attention.depth), ".scores = " + lines(block_keys),
+                        ".mask = " + lines(hides ? block_keys : 0), ".output = " + lines(columns),
+                        ".upright = " + lines(stride), ".upright_stride = " + index_text(stride),
+                        ".pairs = " + writer.reserve(DType::i32, engine.terms > 1 ? pairs : 0)});
 
-  const Sym visible_keys =
-      attention.causal || attention.has_mask() ? Sym::symbol("any") : attention.keys;
+  const Sym visible_keys = attention.causal || hides ? Sym::symbol("any") : attention.keys;
   writer.out().line("using Shape = AttentionRegisters<{}, {}>;",
                     tile.type(engine, visible_keys, block_keys, attention.depth),
                     tile.type(engine, value_width_of(kernel), tile.rows,
                               visible_keys + mod(visible_keys, engine.terms)));
   writer.write_attention_problem();
   if (is_packed) return writer.finish_with_epilogue(packed_call(writer, block_keys));
+  if (attention.rule) {
+    write_score_rule(writer, width);
+    return writer.finish_with_epilogue(
+        fmt::format("flex_attention<Shape, FlexSoftmax<{}>>(problem, table, rule, {}",
+                    attention.lse, block_keys));
+  }
   return writer.finish_with_epilogue(
       fmt::format("attention<Shape, Softmax>(problem, pieces, {}", block_keys));
+}
+
+/// A block of keys ends where one of the table's does. How many of those are hidden is not known.
+Sym keys_in_a_row(const fusion::Anchor& anchor) {
+  const bool has_table = anchor.rule && anchor.rule->block_keys != 0;
+  return has_table ? min(anchor.keys, anchor.rule->block_keys) : anchor.keys;
 }
 
 double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
@@ -81,7 +92,8 @@ double cycles_of(const Problem& problem, const AttentionTiling& tiling) {
   const double value_width = real(problem.outer_extent(-1));
   const double key_width = real(problem.typical(anchor.depth));
   const double width = tiling.tile.vectors * problem.lanes();
-  double keys = std::max(real(problem.typical(keys_of(problem.kernel()))), 1.0);
+  double keys = std::max(
+      real(problem.typical(anchor.rule ? keys_in_a_row(anchor) : keys_of(problem.kernel()))), 1.0);
   // Packed sequences differ in length, and each leaves half a tile empty on average.
   const double tiles = anchor.is_packed() ? queries / keys * std::max(keys / width + 0.5, 1.0)
                                           : blocks(queries, width);
@@ -107,7 +119,7 @@ std::vector<Config> attention_space(const Problem& problem) {
   std::vector<Config> space;
   // A block of keys is whole vectors, and a multiple of any unrolling.
   const auto blocks_of_keys = even_blocks(
-      problem.anchor().keys, problem,
+      keys_in_a_row(problem.anchor()), problem,
       std::max(problem.lanes(), engine.has_tiles ? kTileSide * engine.terms : 4 * engine.terms),
       {48, 64, 128, 256});
   for (const RegisterTile tile : register_tiles(problem.target, engine, problem.outer_extent(-1))) {
@@ -116,12 +128,13 @@ std::vector<Config> attention_space(const Problem& problem) {
   return space;
 }
 
+bool has_query_lanes(const Problem& problem) {
+  return is_anchored_on(problem.kernel(), ir::Op::flex_attention) ||
+         (is_anchored_on(problem.kernel(), ir::Op::attention) && !needs_few_queries(problem));
+}
+
 }  // namespace
 
-extern constexpr Family kAttention{[](const Problem& it) {
-                                     return is_anchored_on(it.kernel(), ir::Op::attention) &&
-                                            !needs_few_queries(it);
-                                   },
-                                   attention_space};
+extern constexpr Family kAttention{has_query_lanes, attention_space};
 
 }  // namespace tilestitch::codegen::cpu

@@ -8,7 +8,8 @@
 
 namespace tilestitch::codegen::cpu {
 
-#define TILESTITCH_CPU_FAMILIES kLoops, kStencils, kMatmul, kAttention, kFewQueries
+#define TILESTITCH_CPU_FAMILIES \
+  kLoops, kStencils, kMatmul, kAttention, kFewQueries, kAttentionBackward
 
 extern const Family TILESTITCH_CPU_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CPU_FAMILIES};

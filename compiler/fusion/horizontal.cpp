@@ -13,10 +13,11 @@ bool have_common(const std::vector<int>& some, const std::vector<int>& others) {
 }  // namespace
 
 LaunchOrder::Access LaunchOrder::access_of(const Plan::Launch& launch, const Kernel& kernel) const {
-  Access access{.reads = {},
-                .writes = {},
-                .keeps_its_turn = (kernel.anchor && kernel.anchor->is_routed()) ||
-                                  std::ranges::any_of(kernel.instructions, can_fault)};
+  Access access{
+      .reads = {},
+      .writes = {},
+      .keeps_its_turn = (kernel.anchor && (kernel.anchor->is_routed() || kernel.anchor->rule)) ||
+                        std::ranges::any_of(kernel.instructions, can_fault)};
   for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
     const int buffer = launch.buffers[i];
     const bool is_written = kernel.buffers[i].role == Kernel::Buffer::Role::output;

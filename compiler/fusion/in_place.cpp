@@ -11,6 +11,7 @@ bool write_in_place(BoundKernel& bound, ir::Value input, ir::Value value) {
   const auto is_over = [&](int buffer, ir::Value root) {
     return buffer != Instruction::kNone && bound.buffers[buffer] == root;
   };
+  if (kernel.anchor && kernel.anchor->rule) return false;  // It may read the input anywhere.
   if (kernel.anchor && std::ranges::any_of(kernel.anchor->operands, [&](const auto& matrix) {
         return is_over(matrix.buffer, input);
       })) {

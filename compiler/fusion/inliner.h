@@ -42,6 +42,7 @@ class Inliner {
 
   /// The origins of the nodes that can report a fault.
   const std::vector<ir::OriginRef>& suspects() const { return suspects_; }
+  void suspect(const ir::Node& node);
 
   void forget() { known_.clear(); }
 
@@ -51,7 +52,6 @@ class Inliner {
   int within(const Sym& index, const Sym& extent, int guard);
   int is_valid(int given, const Sym& extent, bool wrap, int guard);
   int apply(ir::Op op, DType dtype, std::vector<int> operands);
-  void suspect(const ir::Node& node);
 
   Kernel& kernel_;
   const Roots& roots_;

@@ -38,14 +38,29 @@ std::string text_of(const Instruction& it) {
   return fmt::format("{} {} into b{}[{}]", it.op, name_of(it.operands[0]), it.buffer, it.index);
 }
 
+std::string line_of(int id, const Instruction& it) {
+  return fmt::format("  {}: {} = {}{}\n", name_of(id), it.dtype, text_of(it),
+                     it.guard == Instruction::kNone ? "" : " if " + name_of(it.guard));
+}
+
+std::string text_of(const ScoreRule& rule) {
+  std::string text = fmt::format("rule {} in blocks of {}, {}: changed={} visible={} slope={}\n",
+                                 loops_text({rule.query, rule.key}), rule.block_queries,
+                                 rule.block_keys, rule.changed, rule.visible, rule.slope);
+  for (int id = 0; const Instruction& it : rule.instructions) text += line_of(id++, it);
+  return text;
+}
+
 std::string text_of(const Anchor& anchor) {
   std::string text = fmt::format("anchor {} {} depth={}", anchor.op, anchor.dtype, anchor.depth);
-  if (anchor.op == ir::Op::attention) {
+  if (anchor.op == ir::Op::attention || anchor.rule) {
     text +=
         fmt::format(" keys={} scale={} causal={} lse={} strict={} replaces={}", anchor.keys,
                     anchor.scale, anchor.causal, anchor.lse, anchor.strict, anchor.mask_replaces);
   }
   if (anchor.is_packed()) text += fmt::format(" sequences={}", anchor.sequences);
+  if (anchor.op == ir::Op::attention_backward)
+    text += fmt::format(" value_width={} parts={}", anchor.value_width, anchor.parts);
   if (anchor.format.terms > 1) text += fmt::format(" terms={}", anchor.format.terms);
   if (anchor.format.parts > 1) text += " split";
   if (anchor.format.has_small_weights) text += " small";
@@ -62,7 +77,7 @@ std::string text_of(const Anchor& anchor) {
     text += fmt::format("\n  b{}[{}] strides=[{}, {}]", matrix.buffer, matrix.offset,
                         matrix.row_stride, matrix.column_stride);
   }
-  return text + "\n";
+  return text + "\n" + (anchor.rule ? text_of(*anchor.rule) : "");
 }
 
 }  // namespace
@@ -84,6 +99,14 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   visit(anchor->depth);
   visit(anchor->keys);
   visit(anchor->sequences);
+  visit(anchor->value_width);
+  if (auto& rule = anchor->rule) {
+    for (Sym* it : {&rule->query, &rule->key, &rule->block_queries, &rule->block_keys}) visit(*it);
+    for (Instruction& instruction : rule->instructions) {
+      visit(instruction.index);
+      visit(instruction.extent);
+    }
+  }
   if (auto& windows = anchor->windows) {
     visit(windows->row_offset);
     visit(windows->run_offset);
@@ -142,6 +165,7 @@ Precision precision_of(const Kernel& kernel) {
   const Anchor& anchor = kernel.anchor.value();
   if (!is_float(anchor.dtype)) return anchor.format.has_nibbles ? Precision::int4 : Precision::int8;
   if (anchor.format.parts > 1) return Precision::high;
+  if (anchor.rule) return Precision::full;
   return operand_dtype(kernel, 0) == DType::bf16 ? Precision::bf16 : Precision::full;
 }
 
@@ -159,7 +183,13 @@ Sym flops_of(const Kernel& kernel) {
   if (!kernel.anchor) return 0;
   const Anchor& anchor = *kernel.anchor;
   Shape space = extents_of(kernel.outer);
-  if (anchor.op != ir::Op::attention) return 2 * element_count(space) * anchor.depth;
+  if (anchor.op == ir::Op::attention_backward) {
+    space.end()[-2] = anchor.rule.value().query.extent();
+    space.back() = 3 * anchor.depth + 2 * anchor.value_width;
+    return 2 * element_count(space) * anchor.keys;
+  }
+  if (anchor.op != ir::Op::attention && !anchor.rule)
+    return 2 * element_count(space) * anchor.depth;
   space.back() += anchor.depth;
   const Sym queries = space.end()[-2];
   const Sym keys = keys_of(kernel);
@@ -176,7 +206,9 @@ Sym traffic_of(const Kernel& kernel) {
       if (buffer != Instruction::kNone) touched[buffer] += points;
     }
   }
-  if (const auto& anchor = kernel.anchor) {
+  if (const auto& anchor = kernel.anchor; anchor && anchor->rule) {
+    for (std::size_t i = 0; i < touched.size(); ++i) touched[i] = kernel.buffers[i].elements;
+  } else if (anchor) {
     const Shape outer = extents_of(kernel.outer);
     const Sym batch = element_count({outer.begin(), outer.end() - 2});
     const Sym& rows = outer.end()[-2];
@@ -219,9 +251,7 @@ std::string to_string(const Kernel& kernel) {
     for (const int id : kernel.needed_by(stage.effects)) {
       if (shown[id]) continue;
       shown[id] = true;
-      const Instruction& it = kernel.instructions[id];
-      text += fmt::format("  {}: {} = {}{}\n", name_of(id), it.dtype, text_of(it),
-                          it.guard == Instruction::kNone ? "" : " if " + name_of(it.guard));
+      text += line_of(id, kernel.instructions[id]);
     }
   }
   return text;

@@ -62,6 +62,19 @@ struct Stage {
   std::vector<int> effects;  ///< Its stores, totals and lookups.
 };
 
+/// What ruled attention does at each score. Its instructions may use the kernel's buffers and its
+/// batch, and the one that is `anchored` is the score.
+struct ScoreRule {
+  Sym query;  ///< This and the next are index variables.
+  Sym key;
+  Sym block_queries;  ///< The size of the blocks that the table has a state for.
+  Sym block_keys;
+  std::vector<Instruction> instructions{};
+  int changed = Instruction::kNone;
+  int visible = Instruction::kNone;
+  int slope = Instruction::kNone;  ///< Of the change, in a backward pass, unless it is 1.
+};
+
 /// A matrix product or attention at the head of a kernel. The last two outer loops are then the
 /// rows and columns of its result, and the one stage is its epilogue. Several results lie side by
 /// side, as more columns, and the graph slices them apart. Attention's log-sum-exp is one such.
@@ -93,9 +106,12 @@ struct Anchor {
   bool mask_replaces = false;
   /// If it is packed, its rows are those of this many sequences, which have `keys` at most.
   Sym sequences{};
+  std::optional<ScoreRule> rule{};
+  Sym value_width{};  ///< This and the next are for a backward pass.
+  std::int64_t parts = 1;
 
   bool is_routed() const { return route != 0; }
-  bool has_mask() const { return operands.size() >= 4; }
+  bool has_mask() const { return op == ir::Op::attention && operands.size() >= 4; }
   bool is_packed() const { return op == ir::Op::attention && operands.size() == 5; }
 };
 

@@ -5,6 +5,8 @@
 #include "base/check.h"
 #include "compiler/fusion/inliner.h"
 #include "compiler/fusion/placement.h"
+#include "compiler/fusion/rule_builder.h"
+#include "compiler/ir/score_rules.h"
 #include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
@@ -221,7 +223,8 @@ class KernelBuilder {
       anchor.op = node.has_panels() ? Op::packed_matmul : Op::matmul;
       anchor.route = Sym::index("route", node.operands[1].size(0));
     }
-    for (const Value& operand : node.operands) {
+    const auto matrices = is_ruled(node.op) ? matrices_of_ruled(node) : std::ssize(node.operands);
+    for (const Value& operand : std::span(node.operands).first(matrices)) {
       const Value base = roots_.under(operand);
       const bool is_right = anchor.operands.size() == 1;
       const bool is_panels = is_right && node.has_panels();
@@ -245,7 +248,16 @@ class KernelBuilder {
            is_panels ? floor_div(operand.size(-1), anchor.format.elements()) : layout->row_stride,
            layout->column_stride});
     }
-    if (node.op == Op::attention) {
+    if (is_ruled(node.op)) {
+      anchor.rule =
+          build_rule(node, batch, roots_, [&](Value it) { return buffer_of(it, Role::input); });
+      if (std::ranges::any_of(anchor.rule->instructions, can_fault)) inliner_.suspect(node);
+    }
+    if (node.op == Op::attention_backward) {
+      anchor.value_width = node.operands[2].size(-1);
+      anchor.parts = node.integer("parts");
+    }
+    if (node.op == Op::attention || is_ruled(node.op)) {
       anchor.keys = node.operands[1].size(-2);
       if (anchor.is_packed()) {
         anchor.keys = node.operands[3].size(-1);

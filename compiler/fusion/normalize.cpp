@@ -43,6 +43,11 @@ void order_buffers(BoundKernel& bound) {
   if (kernel.anchor) {
     for (Anchor::Matrix& matrix : kernel.anchor->operands) mentions.push_back(&matrix.buffer);
   }
+  if (kernel.anchor && kernel.anchor->rule) {
+    for (Instruction& it : kernel.anchor->rule->instructions) {
+      if (it.buffer != Instruction::kNone) mentions.push_back(&it.buffer);
+    }
+  }
   for (Instruction& it : kernel.instructions) {
     if (it.buffer != Instruction::kNone) mentions.push_back(&it.buffer);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/ir/score_rules.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/views.h"
 
@@ -30,6 +31,8 @@ constexpr int kMostInlinedParts = 64;
 /// they share their common subexpressions.
 constexpr std::ptrdiff_t kShortestStack = 6;
 constexpr std::ptrdiff_t kTallestStack = 40;
+
+bool is_product_anchor(Op op) { return is_anchor(op) && op != Op::attention && !is_ruled(op); }
 
 bool can_be_inlined(const Node& node) {
   return node.family() == Family::view || node.family() == Family::elementwise ||
@@ -260,6 +263,14 @@ Roots::Roots(const ir::Graph& graph, const PassPolicy& policy)
   }
 }
 
+Roots Roots::inputs_of(const ir::Graph& graph) {
+  static constexpr PassPolicy kUnused{};
+  Roots roots(kUnused);
+  roots.is_root_.resize(graph.value_count());
+  for (const Value& input : graph.inputs()) roots.is_root_[input.id()] = true;
+  return roots;
+}
+
 /// A product that is rounded to 16 bits does that itself, and so stores half the bytes.
 void Roots::round_in_epilogues(const ir::Graph& graph) {
   std::vector<bool> is_product(graph.value_count());
@@ -269,7 +280,7 @@ void Roots::round_in_epilogues(const ir::Graph& graph) {
     const auto follows = [&](Value operand) { return is_product[operand.id()]; };
     if (keeps_places && std::ranges::any_of(node->operands, follows)) {
       (is_half(node->type().dtype) ? is_root_ : is_product)[node->first_id] = true;
-    } else if (is_anchor(node->op) && node->op != Op::attention) {
+    } else if (is_product_anchor(node->op)) {
       is_product[node->first_id] = true;
     }
   }
@@ -407,10 +418,14 @@ void Roots::expose_matrices(const Node& anchor) {
   for (const Value& operand : anchor.operands) {
     Value base = operand;
     while (!contains(base) && base.node->family() == Family::view) base = base.node->operands[0];
+    if (is_ruled(anchor.op) && &operand - anchor.operands.data() >= matrices_of_ruled(anchor)) {
+      is_root_[base.id()] = true;  // The rule reads through any views.
+      continue;
+    }
     const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
     const bool is_panels = anchor.has_panels() && &operand == &anchor.operands[1];
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
-    const bool is_left = anchor.op != Op::attention && anchor.op != Op::routed_matmul &&
+    const bool is_left = (anchor.op == Op::matmul || anchor.op == Op::packed_matmul) &&
                          &operand == anchor.operands.data();
     const bool is_flexible = policy_.gathers_operands && has_plain_terms(anchor);
     const bool is_readable =
@@ -450,8 +465,7 @@ std::optional<Value> Roots::only_moved_by(Value copy) const {
 }
 
 Axes Roots::order_of(Value value) const {
-  const bool is_product = is_anchor(value.op()) && value.op() != Op::attention;
-  if (!is_product || strides_of(value) == contiguous_strides(value.shape()) ||
+  if (!is_product_anchor(value.op()) || strides_of(value) == contiguous_strides(value.shape()) ||
       users_[value.id()][0]->op != Op::permute || users_[value.id()].size() != 1)
     return all_axes(value.rank());
   return users_[value.id()][0]->integers("axes");

@@ -11,7 +11,7 @@ namespace tilestitch::fusion {
 
 inline bool is_anchor(ir::Op op) {
   return op == ir::Op::matmul || op == ir::Op::packed_matmul || op == ir::Op::routed_matmul ||
-         op == ir::Op::attention;
+         op == ir::Op::attention || is_ruled(op);
 }
 
 /// A concat whose parts each store themselves. Inlined, each of its elements would compute them
@@ -33,6 +33,8 @@ inline bool is_given(ir::Op op) {
 class Roots {
  public:
   Roots(const ir::Graph& graph, const PassPolicy& policy);
+  /// Of a graph that is inlined whole.
+  static Roots inputs_of(const ir::Graph& graph);
 
   bool contains(ir::Value value) const { return is_root_[value.id()]; }
   Shape strides_of(ir::Value value) const;
@@ -46,6 +48,8 @@ class Roots {
   std::optional<ir::Value> only_moved_by(ir::Value copy) const;
 
  private:
+  explicit Roots(const PassPolicy& policy) : policy_(policy) {}
+
   void round_in_epilogues(const ir::Graph& graph);
   void break_deep_chains(const ir::Graph& graph);
   void break_large_trees(const ir::Graph& graph);

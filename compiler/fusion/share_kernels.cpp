@@ -159,6 +159,7 @@ std::vector<Cluster> find_clusters(const std::vector<PlannedKernel>& kernels, Va
   std::map<std::string, std::size_t> positions;
   for (int id = 0; id < std::ssize(kernels); ++id) {
     poll_interruption();
+    if (const auto& anchor = kernels[id].kernel.anchor; anchor && anchor->rule) continue;
     if (varying == Varying::sizes && !can_vary_in_size(kernels[id].kernel)) continue;
     Pattern pattern = pattern_of(kernels[id].kernel, varying);
     const std::string key =

@@ -41,7 +41,7 @@ std::vector<Tensor> interpret_any(const Node& node, std::vector<Tensor> operands
   const auto run = [&](std::string_view body) {
     return interpret(*node.get<Body>(body), operands, symbols, host);
   };
-  if (node.family() == Family::whole)
+  if (node.family() == Family::whole || is_ruled(node.op))
     return interpret(decomposition_of(node), operands, symbols, host);
   switch (node.op) {
     case Op::call: return run("body");

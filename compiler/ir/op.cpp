@@ -90,6 +90,8 @@ constexpr auto kOps = std::to_array<OpInfo>({
     {Op::packed_matmul, "packed_matmul", Family::other, 2, kNumbers, 0},
     {Op::routed_matmul, "routed_matmul", Family::other, 3, kNumbers, 0},
     {Op::attention, "attention", Family::other, OpInfo::kVariadic, kNumbers, 0},
+    {Op::flex_attention, "flex_attention", Family::other, OpInfo::kVariadic, kAny, 0},
+    {Op::attention_backward, "attention_backward", Family::other, OpInfo::kVariadic, kAny, 0},
     {Op::dequantize, "dequantize", Family::other, 2, kNumbers, 0},
     {Op::softmax, "softmax", Family::whole, 1, kFloats, 0},
     {Op::convolution, "convolution", Family::whole, 2, kFloats, 0},

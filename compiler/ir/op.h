@@ -22,7 +22,7 @@ enum class Op : std::uint8_t {
   add, sub, mul, div, rem, pow, atan2, copysign, max, min,
   bit_and, bit_or, bit_xor, shift_left, shift_right, threefry, eq, ne, lt, le, select,
   copy, concat, gather, scatter, reduce, scan, sort, matmul, packed_matmul, routed_matmul,
-  attention, dequantize,
+  attention, flex_attention, attention_backward, dequantize,
   softmax, convolution, hadamard,
   call, cond, while_loop, measure, check, update, collective, wait, external,
 };
@@ -40,6 +40,9 @@ constexpr float hadamard_sign(std::uint64_t row, std::uint64_t column) {
 
 /// Attention with no more queries than this waits for its keys and values, as in decoding.
 constexpr std::int64_t kMostFewQueries = 16;
+
+/// The parts of `attention_backward` take the keys in turns, this many at a time.
+constexpr std::int64_t kKeysOfTurn = 128;
 
 /// Four-bit weights come in groups. Byte n has weight n in its low half, and weight n + 16 in its
 /// high half. Then come a step and a lowest integer: a weight is lowest + step * half, as an i8.
@@ -83,6 +86,9 @@ std::string to_string(Op op);
 std::optional<Op> find_op(std::string_view name);
 
 inline bool is_comparison(Op op) { return op >= Op::eq && op <= Op::le; }
+
+/// Whether it is attention with a table of blocks, and a body that is the rule for each score.
+inline bool is_ruled(Op op) { return op == Op::flex_attention || op == Op::attention_backward; }
 
 /// The value that `op` leaves every other unchanged with. Only operators that reduce have one.
 std::optional<Number> identity_of(Op op, DType dtype);

@@ -96,10 +96,10 @@ class Printer {
 };
 
 int version_of(const Graph& graph) {
-  const auto is_new_cast = [](const Node& it) {
-    return it.op == Op::bits_of && it.type().dtype != DType::i32;
+  const auto is_new = [](const Node& it) {
+    return is_ruled(it.op) || (it.op == Op::bits_of && it.type().dtype != DType::i32);
   };
-  if (contains(graph, is_new_cast)) return 3;
+  if (contains(graph, is_new)) return 3;
   return contains(graph, [](const Node& it) { return it.op == Op::dequantize; }) ? 2 : 1;
 }
 

@@ -8,7 +8,7 @@
 
 namespace tilestitch::ir {
 
-/// The newest. It adds `dequantize`, and a text without that is written as version 1.
+/// The newest. A text is written as the oldest version that has all of its primitives.
 constexpr int kTextVersion = 3;
 
 /// The text form, which parse_graph() reads back exactly. docs/graph.md has its grammar.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "compiler/ir/score_rules.h"
 #include "runtime/engine.h"
 
 namespace tilestitch::ir {
@@ -61,6 +62,8 @@ class Rules {
       case Op::packed_matmul: return matmul();
       case Op::routed_matmul: return routed_matmul();
       case Op::attention: return attention();
+      case Op::flex_attention: return flex_attention();
+      case Op::attention_backward: return attention_backward();
       case Op::dequantize: return dequantize();
       case Op::softmax: return softmax();
       case Op::convolution: return convolution();
@@ -403,6 +406,51 @@ class Rules {
     return type;
   }
 
+  /// What the two kinds of ruled attention share. It gives the type of the output.
+  Type ruled_attention(std::size_t rule_results) const {
+    const std::ptrdiff_t matrices = matrices_of_ruled(node_);
+    expect(std::ssize(operands_) >= matrices && x().rank() >= 2 && is_float(x().dtype()) &&
+               operands_[1].rank() == x().rank() && operands_[2].rank() == x().rank(),
+           "it takes {} matrices first", matrices);
+    node_.get<double>("scale");
+    const Sym& queries = x().size(-2);
+    const Sym& keys = operands_[1].size(-2);
+    expect_operand(1, like_x(x().dtype(), keys, x().size(-1)));
+    expect_operand(2, like_x(x().dtype(), keys, operands_[2].size(-1)));
+    if (node_.has("block")) {
+      const Shape& block = expect_one_each("block", {queries, keys});
+      expect(typical(block[0]) > 0 && typical(block[1]) > 0, "its blocks are empty");
+      expect_operand(matrices - 1,
+                     like_x(DType::i32, ceil_div(queries, block[0]), ceil_div(keys, block[1])));
+    }
+    const Type scores = like_x(math_type(x().dtype()), queries, keys);
+    std::vector<Type> given = types_of({operands_.begin() + matrices, operands_.end()});
+    given.insert(given.begin(), scores);
+    std::vector<Type> wanted(rule_results, scores);
+    wanted[1].dtype = DType::boolean;
+    expect(outputs_of("rule", given) == wanted, "its rule must give {}", bracketed(wanted));
+    expect_inlinable(*node_.get<Body>("rule"));
+    return like_x(scores.dtype, queries, operands_[2].size(-1));
+  }
+
+  Type flex_attention() const {
+    Type type = ruled_attention(2);
+    expect(!is_half(x().dtype()), "it must be in f32 or f64");
+    type.shape.back() += node_.has("lse") ? 1 : 0;
+    return type;
+  }
+
+  Type attention_backward() const {
+    constexpr std::int64_t kMostParts = 64;
+    const Type output = ruled_attention(3);
+    expect_operand(3, {x().dtype(), output.shape});
+    for (const int column : {4, 5}) expect_operand(column, like_x(output.dtype, x().size(-2), 1));
+    const std::int64_t parts = node_.integer("parts");
+    expect(parts >= 1 && parts <= kMostParts, "it takes from 1 to {} parts", kMostParts);
+    return like_x(output.dtype, x().size(-2) * parts + operands_[1].size(-2) * 2,
+                  max(x().size(-1), output.shape.back()));
+  }
+
   Type softmax() const {
     expect(!is_half(x().dtype()), "it must be in f32 or f64");
     expect_axis(node_.integer("axis"));
@@ -504,6 +552,15 @@ class Rules {
   void expect_same_dtype() const {
     for (const Value& operand : operands_)
       expect(operand.dtype() == x().dtype(), "the dtypes differ");
+  }
+
+  /// Matrices in the batch of the first operand.
+  Type like_x(DType dtype, const Sym& rows, const Sym& columns) const {
+    return {dtype, concatenated(take(x().shape(), all_axes(x().rank() - 2)), {rows, columns})};
+  }
+
+  void expect_operand(std::ptrdiff_t position, const Type& type) const {
+    expect(operands_[position].type() == type, "operand {} must be {}", position, type);
   }
 
   void expect_matrices() const {

@@ -8,6 +8,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
+#include "compiler/ops/ruled_attention.h"
 #include "compiler/ops/views.h"
 
 namespace tilestitch::ops {
@@ -181,7 +182,20 @@ Value of_reduce(const Node& node, Value x, Value y, Value g) {
   return only_where(equal(reduce(Op::add, holes, axes, true), holes), g * others);
 }
 
-/// The weights are computed again, and are held whole.
+/// From the log-sum-exp. A pass has the node compute that, so that attention runs only once.
+std::vector<Value> of_attention_by_blocks(const Node& node, Value g) {
+  const std::vector<Value>& x = node.operands;
+  const auto mask = x.size() == 4 ? std::optional(x[3]) : std::nullopt;
+  const bool causal = node.has("causal");
+  const double scale = node.get<double>("scale");
+  const auto [output, lse] = attention_with_lse(x[0], x[1], x[2], mask, causal, scale);
+  Attended attended{output, lse, g};
+  if (node.has("lse")) std::tie(attended.of_output, attended.of_lse) = apart_from_lse(g);
+  return attention_gradients(as_ruled(x[0], x[1], x[2], mask, causal, scale), attended);
+}
+
+/// The weights are computed again, and are held whole. A mask of any numbers needs that: it may be
+/// so low that the log-sum-exp loses its digits.
 std::vector<Value> of_attention(const Node& node, Value g) {
   if (node.has("lse") || node.has("replaces")) refuse(node);
   const Value query = node.operands[0];
@@ -234,7 +248,8 @@ std::vector<Value> pull_back(const Node& node, Value cotangent, const std::vecto
       return {needed[0] ? matmul(g, transposed(last)) : Value{},
               needed[1] ? matmul(transposed(x), g) : Value{}};
     case Op::attention: {
-      std::vector<Value> all = of_attention(node, g);
+      const bool is_whole = node.has("replaces") || (needed.size() == 4 && needed[3]);
+      std::vector<Value> all = is_whole ? of_attention(node, g) : of_attention_by_blocks(node, g);
       all.resize(node.operands.size());
       return all;
     }

@@ -87,7 +87,7 @@ class Backward {
     if (std::ranges::none_of(cotangents, [&](Value it) { return sums_.contains(it.id()); })) return;
     for (Value& value : cotangents) value = cotangent_of(value);
     if (node.op == Op::convolution) return pass_through_convolution(node, cotangents.front());
-    if (node.family() == ir::Family::whole) {
+    if (node.family() == ir::Family::whole || is_ruled(node.op)) {
       // As for a call, the primitives run again, and later merge with the first ones.
       std::vector<Value> operands = node.operands;
       std::ranges::transform(operands, operands.begin(), alias);

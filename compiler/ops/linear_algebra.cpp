@@ -48,12 +48,6 @@ Value repeat_heads(Value x, Value query) {
   return reshape(expand(single, grouped), repeated);
 }
 
-Value additive_mask(Value mask, DType dtype) {
-  if (mask.dtype() != DType::boolean) return cast(mask, dtype);
-  return where(mask, literal(mask.graph(), 0.0, dtype),
-               literal(mask.graph(), lowest(dtype), dtype));
-}
-
 Value add_attention(Value query, Value key, Value value, std::optional<Value> mask, bool causal,
                     std::optional<double> scale, bool lse) {
   const DType dtype = query.dtype();
@@ -68,13 +62,10 @@ Value add_attention(Value query, Value key, Value value, std::optional<Value> ma
   } else if (!scale) {
     query = query * rsqrt(cast(size_value(query.graph(), query.size(-1)), query.dtype()));
   }
-  std::vector<Value> operands{query, repeat_heads(widen(key), query),
-                              repeat_heads(widen(value), query)};
-  const Shape batch = common_batch("attention", operands);
-  for (Value& operand : operands) operand = with_batch(operand, batch);
+  std::vector<Value> operands = with_equal_batches({query, widen(key), widen(value)});
   if (mask) {
     operands.push_back(expand(additive_mask(*mask, query.dtype()),
-                              concatenated(batch, {query.size(-2), key.size(-2)})));
+                              concatenated(batch_of(operands[0]), {query.size(-2), key.size(-2)})));
   }
   ir::Attributes attributes{{"scale", scale.value_or(1.0)}};
   if (causal) attributes["causal"] = Sym(1);
@@ -115,9 +106,27 @@ Value attention(Value query, Value key, Value value, std::optional<Value> mask, 
 std::pair<Value, Value> attention_with_lse(Value query, Value key, Value value,
                                            std::optional<Value> mask, bool causal,
                                            std::optional<double> scale) {
-  const Value both = add_attention(query, key, value, mask, causal, scale, true);
-  const Sym& width = value.size(-1);
-  return {cast(slice(both, -1, 0, width), query.dtype()),
+  const auto [output, lse] =
+      apart_from_lse(add_attention(query, key, value, mask, causal, scale, true));
+  return {cast(output, query.dtype()), lse};
+}
+
+std::vector<Value> with_equal_batches(std::vector<Value> operands) {
+  for (Value& operand : operands) operand = repeat_heads(operand, operands[0]);
+  const Shape batch = common_batch("attention", operands);
+  for (Value& operand : operands) operand = with_batch(operand, batch);
+  return operands;
+}
+
+Value additive_mask(Value mask, DType dtype) {
+  if (mask.dtype() != DType::boolean) return cast(mask, dtype);
+  return where(mask, literal(mask.graph(), 0.0, dtype),
+               literal(mask.graph(), lowest(dtype), dtype));
+}
+
+std::pair<Value, Value> apart_from_lse(Value both) {
+  const Sym width = both.size(-1) - 1;
+  return {slice(both, -1, 0, width),
           reshape(slice(both, -1, width, 1), take(both.shape(), all_axes(both.rank() - 1)))};
 }
 

@@ -23,4 +23,11 @@ std::pair<Value, Value> attention_with_lse(Value query, Value key, Value value,
                                            std::optional<Value> mask, bool causal,
                                            std::optional<double> scale);
 
+/// Attention's operands, the queries first, with shared heads repeated and the batches broadcast.
+std::vector<Value> with_equal_batches(std::vector<Value> operands);
+/// What a mask adds to scores of that dtype.
+Value additive_mask(Value mask, DType dtype);
+/// The output and the log-sum-exp of a primitive with the flag `lse`.
+std::pair<Value, Value> apart_from_lse(Value both);
+
 }  // namespace tilestitch::ops

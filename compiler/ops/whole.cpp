@@ -5,6 +5,7 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/reductions.h"
+#include "compiler/ops/ruled_attention.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/windows.h"
 
@@ -64,6 +65,8 @@ Value decompose(const ir::Node& node, const std::vector<Value>& operands) {
       return convolve(operands[0], operands[1], node.get<Shape>("steps"),
                       node.get<Shape>("dilation"), node.get<Sym>("groups"), node.type().shape);
     case Op::hadamard: return decompose_hadamard(operands[0]);
+    case Op::flex_attention:
+    case Op::attention_backward: return with_whole_scores(node, operands);
     default: internal_error("a whole operator has no decomposition");
   }
 }

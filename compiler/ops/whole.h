@@ -15,7 +15,8 @@ Value convolve(Value x, Value weight, const Shape& steps, const Shape& dilation,
 /// Shifts each row so that its maximum is 0, where exp cannot overflow.
 Value below_peak(Value x, std::int64_t axis);
 
-/// The primitives that compute a whole operator from these operands, in their graph.
+/// The primitives that compute a whole operator, or ruled attention, from these operands, in their
+/// graph.
 Value decompose(const ir::Node& node, const std::vector<Value>& operands);
 
 /// Whether there is a whole operator in the graph, or in its bodies.

@@ -55,7 +55,8 @@ std::optional<Value> fold_tensors(const Node& node, const std::vector<Value>& op
 }
 
 std::optional<Value> fold(const Node& node, const std::vector<Value>& operands) {
-  if (node.op == Op::copy || node.family() == Family::whole) return std::nullopt;
+  if (node.op == Op::copy || node.family() == Family::whole || is_ruled(node.op))
+    return std::nullopt;
   try {
     const auto literal = fold_literals(node, operands);
     return literal ? literal : fold_tensors(node, operands);

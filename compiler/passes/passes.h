@@ -37,6 +37,12 @@ Graph recognize_whole_operators(const Graph& graph);
 /// queries that share their keys become the rows of one problem.
 Graph find_attention(const Graph& graph);
 
+/// Spells out `flex_attention` and `attention_backward`, with all their scores in memory.
+Graph decompose_ruled_attention(const Graph& graph);
+/// Does that if the target has no kernels for them. Otherwise it deals the keys of a backward pass
+/// out to parts, if there are few problems. Attention runs once if its derivative repeats it.
+Graph plan_ruled_attention(const Graph& graph, const Target& target);
+
 /// Rewrites the convolutions so that channels lie innermost, where vectors are always full. What
 /// follows a convolution takes its order. Weights are quantised, or get Winograd's algorithm, where
 /// that pays. The graph must have no other whole operators.

@@ -86,10 +86,25 @@ std::optional<Value> concat_of_empty(const Node& node, const std::vector<Value>&
   return ops::concat(parts, axis);
 }
 
+std::optional<Value> part_of_concat(const Node& node, const std::vector<Value>& operands) {
+  const Node& concat = *operands[0].node;
+  if (node.op != Op::slice || concat.op != Op::concat ||
+      node.get<Shape>("steps") != Shape(operands[0].rank(), 1)) {
+    return std::nullopt;
+  }
+  const std::int64_t axis = concat.integer("axis");
+  Shape starts(operands[0].rank(), 0);
+  for (const Value& part : concat.operands) {
+    if (part.type() == node.type() && node.get<Shape>("starts") == starts) return part;
+    starts[axis] += part.size(axis);
+  }
+  return std::nullopt;
+}
+
 std::optional<Value> apply_rules(const Node& node, const std::vector<Value>& operands) {
   for (const auto rule :
        {empty_result, scatter_of_nothing, needless_reshape, view_of_literal, view_of_same_view,
-        elementwise_of_broadcasts, widening_of_view, concat_of_empty}) {
+        elementwise_of_broadcasts, widening_of_view, concat_of_empty, part_of_concat}) {
     if (auto replacement = rule(node, operands)) return replacement;
   }
   return std::nullopt;

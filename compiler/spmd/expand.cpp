@@ -191,8 +191,8 @@ Graph prepared(const Graph& graph) {
     fail("a sharded program runs without its host, but {} operator(s) need it:\n  {}",
          breaks.size(), join(breaks, "\n  "));
   }
-  const Graph tidy = ir::remove_dead_code(
-      ir::merge_common_subexpressions(ir::simplify(ops::decompose(ir::inline_calls(graph)))));
+  const Graph tidy = ir::remove_dead_code(ir::merge_common_subexpressions(
+      ir::simplify(ops::decompose(ir::decompose_ruled_attention(ir::inline_calls(graph))))));
   ir::Rewriter rewriter(tidy);
   for (const bool first : {true, false}) {
     for (const auto& node : tidy.nodes()) {

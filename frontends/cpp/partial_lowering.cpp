@@ -68,7 +68,7 @@ ir::Graph leave_to_interpreter(const ir::Graph& graph, const Lowering& lowering,
   for (const auto& node : result.nodes()) {
     for (auto& [name, attribute] : node->attributes) {
       auto* body = std::get_if<ir::Body>(&attribute);
-      if (body == nullptr || node->op == Op::call) continue;
+      if (body == nullptr || node->op == Op::call || is_ruled(node->op)) continue;
       *body = std::make_shared<const ir::Graph>(
           leave_to_interpreter(**body, lowering, min_ops, externs));
     }

@@ -61,16 +61,23 @@ class OnlineSoftmax {
     scale(output, rows, decays);
   }
 
-  TS_INLINE void normalize(T* output, i64 rows) const {
+  /// Normalises the output of `count` queries, and hands it to the epilogue.
+  template <class Epilogue>
+  TS_INLINE void finish(i64 value_width, i64 first_query, i64 count,
+                        const AttentionScratch<T>& scratch, Epilogue epilogue) const {
     Vec<T> factors[kVectors];
     each_vector([&](int v) TS_LAMBDA { factors[v] = Softmax::inverse(totals_[v]); });
-    scale(output, rows, factors);
-  }
-
-  TS_INLINE void store_log_sum_exp(T* row) const {
-    each_vector(row, 1, [&](int v, T* place) TS_LAMBDA {
-      store(place, Softmax::log_sum_exp(peaks_[v], totals_[v], log(totals_[v])));
-    });
+    scale(scratch.output, value_width, factors);
+    if constexpr (Softmax::kLse) {
+      each_vector(scratch.output + value_width * kWidth, 1, [&](int v, T* place) TS_LAMBDA {
+        store(place, Softmax::log_sum_exp(peaks_[v], totals_[v], log(totals_[v])));
+      });
+    }
+    const i64 columns = value_width + (Softmax::kLse ? 1 : 0);
+    pack(Matrix<T>{scratch.output, 1, kWidth}, index::ceil_div(count, kLanes) * kLanes, columns,
+         scratch.upright, scratch.upright_stride);
+    epilogue(Tile<T>{scratch.upright, scratch.upright_stride, first_query, first_query + count, 0,
+                     columns});
   }
 
  private:
@@ -155,7 +162,6 @@ TS_INLINE void attention(const Attention<T, S>& in, Pieces pieces, i64 block_key
   const i64 count = index::min(kWidth, in.queries - first_query);
   i64 visible = pieces.visible(first_query + count - 1, in.keys);
   const auto [queries, scores, mask, output, upright, stride, pairs] = scratch;
-  const i64 columns = in.value_width + (Softmax::kLse ? 1 : 0);
 
   // An earlier task has most likely brought the other keys into the cache.
   constexpr i64 kMostKeysAhead = 256;
@@ -186,15 +192,10 @@ TS_INLINE void attention(const Attention<T, S>& in, Pieces pieces, i64 block_key
     if constexpr (Pieces::kLimitsKeys)
       hide_keys<Shape>(pieces, scores, first_query, first_key, keys);
     softmax.absorb(scores, keys, output, first_key > 0 ? in.value_width : 0);
-    products.weigh(first_key, keys);
+    products.weigh(first_key, keys, first_key > 0);
     first_key += keys;
   } while (first_key < visible);
-  softmax.normalize(output, in.value_width);
-  if constexpr (Softmax::kLse) softmax.store_log_sum_exp(output + in.value_width * kWidth);
-
-  const i64 rows = index::ceil_div(count, kLanes) * kLanes;
-  pack(Matrix<T>{output, 1, kWidth}, rows, columns, upright, stride);
-  epilogue(Tile<T>{upright, stride, first_query, first_query + count, 0, columns});
+  softmax.finish(in.value_width, first_query, count, scratch, epilogue);
 }
 
 /// The register tiles of the two products, which differ in what they can have left over.

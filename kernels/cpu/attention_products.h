@@ -63,10 +63,10 @@ class AttentionProducts {
   }
 
   /// Adds the values to the output, by the weights that have replaced the scores.
-  TS_INLINE void weigh(i64 first_key, i64 keys) {
-    multiply_panel<typename Shape::ForValues>(
-        engine_, in_.value_width, in_.value.from(first_key, 0).transposed(), scratch_.scores, keys,
-        scratch_.output, first_key > 0);
+  TS_INLINE void weigh(i64 first_key, i64 keys, bool accumulate) {
+    multiply_panel<typename Shape::ForValues>(engine_, in_.value_width,
+                                              in_.value.from(first_key, 0).transposed(),
+                                              scratch_.scores, keys, scratch_.output, accumulate);
   }
 
  private:
@@ -105,7 +105,7 @@ class AttentionProducts<Shape, f32, bf16> {
     }
   }
 
-  TS_INLINE void weigh(i64 first_key, i64 keys) {
+  TS_INLINE void weigh(i64 first_key, i64 keys, bool accumulate) {
     const i64 pairs = index::ceil_div(keys, i64{2});
     auto* const paired = static_cast<u32*>(scratch_.pairs);
     pair_weights(keys);
@@ -119,7 +119,7 @@ class AttentionProducts<Shape, f32, bf16> {
     }
     multiply_panel<typename Shape::ForValues>(engine_, in_.value_width, columns,
                                               as_pairs(scratch_.scores), 2 * pairs, scratch_.output,
-                                              first_key > 0);
+                                              accumulate);
   }
 
  private:

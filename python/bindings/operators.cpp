@@ -1,3 +1,4 @@
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -18,7 +19,9 @@
 #include "compiler/ops/recurrence.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/routed.h"
+#include "compiler/ops/ruled_attention.h"
 #include "compiler/ops/selection.h"
+#include "compiler/ops/vectorize.h"
 #include "compiler/ops/views.h"
 #include "compiler/ops/windows.h"
 #include "python/bindings/bindings.h"
@@ -30,7 +33,32 @@ namespace tilestitch::python {
 
 using ir::Value;
 
+namespace {
+
+void bind_ruled_attention(nb::module_& module) {
+  nb::class_<ops::ScoreRule>(module, "ScoreRule")
+      .def(nb::init<Value, Value, std::optional<Value>>(), "changed"_a, "visible"_a,
+           "slope"_a.none());
+  nb::class_<ops::BlockTable>(module, "BlockTable").def(nb::init<Value, Sym, Sym>());
+  nb::class_<ops::RuledAttention>(module, "RuledAttention")
+      .def(nb::init<Value, Value, Value, double, std::function<ops::ScoreRule(Value)>,
+                    std::optional<ops::BlockTable>>(),
+           "query"_a, "key"_a, "value"_a, "scale"_a, "rule"_a, "blocks"_a.none());
+  nb::class_<ops::Attended>(module, "Attended")
+      .def(nb::init<Value, Value, Value, std::optional<Value>>(), "output"_a, "lse"_a,
+           "of_output"_a, "of_lse"_a.none());
+  module.def("flex_attention", ops::flex_attention)
+      .def("attention_gradients", ops::attention_gradients)
+      .def("as_ruled", ops::as_ruled, "query"_a, "key"_a, "value"_a, "mask"_a.none(), "causal"_a,
+           "scale"_a.none())
+      .def("at_each_point", ops::at_each_point)
+      .def("sum_over_points", ops::sum_over_points);
+}
+
+}  // namespace
+
 void bind_operators(nb::module_& module) {
+  bind_ruled_attention(module);
   nb::class_<ops::Sliding>(module, "Sliding")
       .def(nb::init<Axes, Shape, Shape, Axes>())
       .def("over", &ops::Sliding::over);

@@ -34,6 +34,7 @@ constexpr Backend kCpu{
                .gathers_operands = true,
                .pads_in_place = true,
                .has_kernel_for_few_queries = true,
+               .has_ruled_attention = true,
                .splits_products = true,
                .reduction_parts = parts_for_threads},
     .find_target = cpu::find_target,

@@ -90,6 +90,10 @@ TEST_CASE("gradients of layers match finite differences") {
   check_gradients(
       [](const Values& x) { return attention(x[0], x[1], x[2], {.mask = x[3], .causal = true}); },
       {{4, 3, 2}, {2, 3, 2}, {2, 3, 5}, {3, 3}});
+  const auto attend = [](const Values& x) { return attention(x[0], x[1], x[2], {.causal = true}); };
+  check_gradients(attend, {{4, 3, 2}, {2, 4, 2}, {2, 4, 5}});
+  check_gradients([&](const Values& x) { return grad(sin(attend(x)), {x[1]})[0]; },
+                  {{3, 2}, {3, 2}, {3, 2}});
   check_gradients(
       [](const Values& x) {
         const Value y = convolution(x[0], x[1], {.stride = 2, .padding = 2, .dilation = 2}, 2);

@@ -20,6 +20,7 @@ from tilestitch._torch.common.lazy import with_plain_tangents, with_real_zeros
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
+from tilestitch._torch.importing.flex_training import allow_flex_training
 from tilestitch._torch.importing.joint import split_joint_graph
 from tilestitch._torch.importing.lowering import Lowering
 from tilestitch._torch.importing.recurrent import recurrences_as_loops
@@ -38,6 +39,9 @@ _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
 
 #: What ``torch.set_float32_matmul_precision`` sets for a CPU, when given "high" and "medium".
 _PRECISIONS = {"tf32": "high", "bf16": "bf16"}
+
+# torch.compile imports this module before it traces anything.
+allow_flex_training()
 
 
 def _settings(

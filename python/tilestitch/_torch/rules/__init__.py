@@ -10,6 +10,7 @@ from tilestitch._torch.rules import (  # noqa: F401
     elementwise,
     experts,
     factories,
+    flex,
     indexing,
     neural,
     ordering,

@@ -122,18 +122,27 @@ def _attention_backward(
     query: Value,
     key: Value,
     value: Value,
-    _: Value,
-    __: Value,
+    output: Value,
+    lse: Value,
     dropout_p: float,
     is_causal: bool,
     *,
     attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> list[Value]:
-    del call, dropout_p
-    q, k, v = map(_core.alias, (query, key, value))
-    output = _core.attention(q, k, v, attn_mask, is_causal, scale)
-    return _core.gradients([output], [cotangent], [q, k, v])
+    if dropout_p != 0:
+        raise CannotLowerError("PyTorch's own kernel has no dropout")
+    of_width = None
+    if scale is None and not isinstance(call.argument_example(1).size(-1), int):
+        # The kernel's scale is a constant, so one that follows a symbol goes into the queries.
+        of_width = _core.rsqrt(call.operand(query.shape[-1], math_type(query.dtype)))
+        cotangent, query, key, value = map(_core.widen, (cotangent, query, key, value))
+        query, scale = query * of_width, 1.0
+    attention = _core.as_ruled(query, key, value, attn_mask, is_causal, scale)
+    attended = _core.Attended(output, lse, cotangent, None)
+    of_query, of_key, of_value, _ = _core.attention_gradients(attention, attended)
+    of_query = of_query if of_width is None else of_query * of_width
+    return [call.operand(it) for it in (of_query, of_key, of_value)]
 
 
 @rule(aten.gelu)

@@ -1,0 +1,30 @@
+"""Lets FlexAttention record gradients on a CPU, in functions that are compiled by Tilestitch.
+
+PyTorch refuses that with a check in Python, which Dynamo runs before it calls any backend.
+"""
+
+import torch
+from torch import Tensor
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.nn.attention import flex_attention
+
+_pytorchs_check = flex_attention._validate_device
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _traces_for_us() -> bool:
+    backend = InstructionTranslator.current_tx().output.compiler_fn
+    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
+        backend = inner
+    backend = getattr(backend, "compiler_fn", backend)
+    return str(getattr(backend, "__module__", "")).startswith("tilestitch.")
+
+
+def _check_device(query: Tensor, key: Tensor, value: Tensor) -> None:
+    if not (query.is_cpu and torch.compiler.is_dynamo_compiling() and _traces_for_us()):
+        _pytorchs_check(query, key, value)
+
+
+def allow_flex_training() -> None:
+    """Eager calls and other backends still get PyTorch's check."""
+    flex_attention._validate_device = _check_device
