@@ -19,10 +19,12 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def compiled(function: Callable[..., Any], dynamic: bool | None = None) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], dynamic: bool | None = None, fullgraph: bool = True
+) -> Callable[..., Any]:
     options: dict[str, Any] = {"fallback": "error"}
     return torch.compile(
-        function, backend="tilestitch", fullgraph=True, dynamic=dynamic, options=options
+        function, backend="tilestitch", fullgraph=fullgraph, dynamic=dynamic, options=options
     )
 
 
@@ -55,8 +57,8 @@ def generate() -> str:
 def train(attention: str) -> str:
     """The gradients of one step on a padded batch."""
     model = load("AutoModelForCausalLM", SMOLLM2)
-    ids, mask = tokens(2, 150), torch.ones(2, 150, dtype=torch.long)
-    mask[1, 110:] = 0
+    ids = tokens(2, 150)
+    mask = torch.arange(150) < torch.tensor([[150], [110]])
 
     def gradients(run: Callable[..., Any]) -> torch.Tensor:
         with torch.enable_grad():
@@ -66,7 +68,9 @@ def train(attention: str) -> str:
 
     expected = gradients(model)
     model.set_attn_implementation(attention)
-    error = (gradients(compiled(model)) - expected).abs().max() / expected.abs().max()
+    # For FlexAttention the model makes its mask in ways that break the graph.
+    fast = compiled(model, fullgraph=attention != "flex_attention")
+    error = (gradients(fast) - expected).abs().max() / expected.abs().max()
     assert error < 1e-4, f"the error is {error:.1e} of the largest gradient"
     return f"error {error:.1e} of the largest gradient"
 

@@ -48,6 +48,8 @@ def check_training(tensors, score_mod=None, mask=None, learned=(), fast=None, to
     theirs = spelled_out(*tensors, score_mod, mask and mask.mask_mod)
     assert torch.equal(ours[1].isinf(), theirs[1].isinf())
     cotangents = [torch.randn_like(it) for it in ours]
+    if ours[0].dtype == torch.float64:
+        cotangents[1].zero_()  # PyTorch rounds this one to float32 on its way.
     ours += torch.autograd.grad(ours, inputs, cotangents)
     theirs += torch.autograd.grad(theirs, inputs, [it.double() for it in cotangents])
     for position, pair in enumerate(zip(ours, theirs, strict=True)):

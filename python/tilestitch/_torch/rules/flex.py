@@ -1,7 +1,7 @@
 """FlexAttention and its backward pass. Its functions become the rule of a kernel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -35,7 +35,9 @@ class _Function:
                 self._outputs[position] = len(self._outputs)
                 body.graph.add_output(result)
 
-    def _applied(self, apply: Any, result: int, arguments: Sequence[Value]) -> Value:
+    def _applied(
+        self, apply: Callable[..., Value], result: int, arguments: Sequence[Value]
+    ) -> Value:
         if result not in self._outputs:
             raise CannotLowerError("its score_mod or mask_mod does not give a tensor")
         varying = [
@@ -157,15 +159,16 @@ def _flex_attention_backward(call: Call, *arguments: Any) -> list[Any]:
     attention = _core.RuledAttention(query, key, value, scale, score_rule, blocks)
     dtype = math_type(query.dtype)
     unit = call.operand(_unit_of_lse(options), dtype)
-    # PyTorch saves it in float32, which is too coarse for float64.
-    lse = lse * unit if lse.dtype == dtype else _core.flex_attention(attention, True)[1]
-    of_output = call.context.conformed(of_output, output.shape) if of_output else None
-    attended = _core.Attended(
-        output,
-        lse,
-        of_output or _core.expand(call.operand(0), output.shape),
-        of_lse and _core.cast(of_lse, dtype) / unit,
-    )
+    if lse.dtype == dtype:
+        lse = lse * unit
+    else:  # PyTorch saves it in float32, which is too coarse for float64.
+        _, lse = _core.flex_attention(attention, True)
+        assert lse is not None
+    if of_output is None:
+        of_output = _core.expand(call.operand(0), output.shape)
+    if of_lse is not None:
+        of_lse = _core.cast(of_lse, dtype) / unit
+    attended = _core.Attended(output, lse, call.context.conformed(of_output, output.shape), of_lse)
     *gradients, of_changed = _core.attention_gradients(attention, attended)
     of_captured = [
         _core.cast(pull_back.total(len(seen) + i, *seen, of_changed), our_dtype(example.dtype))
