@@ -5,19 +5,16 @@ PyTorch refuses that with a check in Python, which Dynamo runs before it calls a
 
 import torch
 from torch import Tensor
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.nn.attention import flex_attention
+
+from tilestitch._torch.common.dynamo import is_tracing_for_us
 
 _pytorchs_check = flex_attention._validate_device
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _traces_for_us() -> bool:
-    backend = InstructionTranslator.current_tx().output.compiler_fn
-    while inner := getattr(backend, "_torchdynamo_orig_backend", None):
-        backend = inner
-    backend = getattr(backend, "compiler_fn", backend)
-    return str(getattr(backend, "__module__", "")).startswith("tilestitch.")
+    return is_tracing_for_us()
 
 
 def _check_device(query: Tensor, key: Tensor, value: Tensor) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
-from torch._dynamo import symbolic_convert
 from torch.nn import functional
 
+from tilestitch._torch.common.dynamo import is_tracing_for_us
 from tilestitch._torch.rules.recurrent import recur
 
 _is_asked_for = ContextVar("is_asked_for", default=False)
@@ -28,15 +28,6 @@ def recurrences_as_loops() -> Iterator[None]:
         yield
     finally:
         _is_asked_for.reset(token)
-
-
-def _is_dynamo_tracing_for_us() -> bool:
-    tracer = getattr(symbolic_convert.tls, "current_tx", None)
-    backend = getattr(getattr(tracer, "output", None), "compiler_fn", None)
-    for link in ("_torchdynamo_orig_backend", "compiler_fn"):
-        while hasattr(backend, link):
-            backend = getattr(backend, link)
-    return str(getattr(backend, "__module__", "")).startswith("tilestitch.")
 
 
 def _direction(
@@ -103,7 +94,7 @@ def _expand(
     is_ours = all(it.is_cpu and it.is_floating_point() for it in tensors) and (
         len({it.dtype for it in tensors}) == 1 or torch.is_autocast_enabled("cpu")
     )
-    if is_ours and (_is_asked_for.get() or _is_dynamo_tracing_for_us()):
+    if is_ours and (_is_asked_for.get() or is_tracing_for_us()):
         return _layers(cell, x, states, list(parameters), *options)
     return original(x, hx, parameters, *options)
 
