@@ -15,6 +15,7 @@
 #include "compiler/passes/freeze.h"
 #include "compiler/passes/image_layouts.h"
 #include "compiler/passes/route_products.h"
+#include "compiler/passes/short_axes.h"
 #include "runtime/backend.h"
 #include "runtime/engine.h"
 
@@ -155,7 +156,8 @@ class Pipeline {
   /// Returns the position of the new part.
   int plan(const Graph& optimized, bool is_preparation) {
     const auto split = [&](const Graph& it) { return ir::split_reductions(it, target_); };
-    Graph graph = pass("split-reductions.tsg", split, optimized);
+    Graph graph = pass("short-axes.tsg", ir::lengthen_short_axes, optimized);
+    graph = pass("split-reductions.tsg", split, graph);
     graph = pass("copy-for-host.tsg", ir::copy_for_host, graph);
     graph = pass("partition.tsg", ir::partition, graph);
     const auto fuse = [&](const Graph& it) {

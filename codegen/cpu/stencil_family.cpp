@@ -271,11 +271,12 @@ std::vector<Config> stencil_space(const Problem& problem) {
   const Kernel& kernel = problem.kernel();
   const Stencil stencil = find_stencil(problem).value();
   const Shape places = scalar_places(kernel, stencil);
+  // Half of the registers hold totals. A maximum takes a second one, to note NaN in.
+  const bool is_sum = kernel.instructions[kernel.stages[0].effects[0]].op == ir::Op::add;
+  const int totals = problem.target.vector_registers / (is_sum ? 2 : 4);
   std::vector<Config> space;
   for (const int unroll : {1, 2, 4}) {
-    const int most = places.empty()
-                         ? 1
-                         : std::min(kMostNeighbours, problem.target.vector_registers / 2 / unroll);
+    const int most = places.empty() ? 1 : std::min(kMostNeighbours, totals / unroll);
     const auto widths =
         even_blocks(kernel.outer.back().extent(), problem, std::int64_t{problem.lanes()} * unroll,
                     {32, 64, 128, 256, 2048});

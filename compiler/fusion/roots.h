@@ -14,6 +14,11 @@ inline bool is_anchor(ir::Op op) {
          op == ir::Op::attention || is_ruled(op);
 }
 
+bool can_be_inlined(const ir::Node& node);
+
+/// Whether it is a reshape that does more than add or drop axes of one element.
+bool regroups(const ir::Node& node);
+
 /// A concat whose parts each store themselves. Inlined, each of its elements would compute them
 /// all.
 bool is_assembled(const ir::Node& node);
@@ -54,6 +59,7 @@ class Roots {
   void break_deep_chains(const ir::Graph& graph);
   void break_large_trees(const ir::Graph& graph);
   std::vector<bool> find_staged_padding(const ir::Graph& graph) const;
+  void store_transposed(const ir::Graph& graph);
   void store_before_transposing(const ir::Graph& graph);
   void avoid_repeated_work(const ir::Graph& graph);
   void separate_updates(ir::Value input, const ir::Node& scatter);

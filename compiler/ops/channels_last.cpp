@@ -5,21 +5,20 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
+#include "compiler/ops/windows.h"
 #include "compiler/ops/winograd.h"
 
 namespace tilestitch::ops {
 namespace {
 
-Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
-
 /// [groups, batch, places..., window..., channels], or with the channels before the window.
 Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) {
   const auto& groups = convolution.get<Sym>("groups");
   const Sym channels = groups == 1 ? x.size(-1) : convolution.operands[1].size(1);
-  const Shape places = spatial(convolution.type().shape);
+  const Shape places = plane_of(convolution.value());
   const Shape dense = contiguous_strides(x.shape());
-  Shape shape = concatenated(concatenated({groups, x.size(0)}, places),
-                             spatial(convolution.operands[1].shape()));
+  Shape shape =
+      concatenated(concatenated({groups, x.size(0)}, places), plane_of(convolution.operands[1]));
   Shape strides{channels, dense[0]};
   for (const char* name : {"steps", "dilation"}) {
     const auto& factors = convolution.get<Shape>(name);
@@ -51,8 +50,8 @@ Value spaced_apart(Value x, const Sym& step) {
 Value quantized_convolution(const ir::Node& convolution, Value x, Value weight, Precision precision,
                             const Target& target) {
   const auto [integers, scales] = quantize(x, int8_engine(target)->left);
-  const Sym places = element_count(spatial(convolution.type().shape));
-  const Sym depth = element_count(spatial(weight.shape())) * integers.size(-1);
+  const Sym places = element_count(plane_of(convolution.value()));
+  const Sym depth = element_count(plane_of(weight)) * integers.size(-1);
   const Value windows =
       reshape(windows_of(integers, convolution, false), {x.size(0) * places, depth});
   Axes order = all_axes(weight.rank(), {1});
@@ -66,7 +65,7 @@ Value quantized_convolution(const ir::Node& convolution, Value x, Value weight, 
 
 bool quantizing_pays(const ir::Node& convolution) {
   const Value weight = convolution.operands[1];
-  const Sym window = element_count(spatial(weight.shape()));
+  const Sym window = element_count(plane_of(weight));
   // One scale for all pixels needs the rotation, unless they are the colours of a picture. And it
   // would let the end of a sequence change its start.
   constexpr std::int64_t kMostColours = 4;
@@ -95,8 +94,8 @@ Value channels_last_convolution(const ir::Node& convolution, Value x, Value weig
   const auto& steps = convolution.get<Shape>("steps");
   const Sym outputs = floor_div(weight.size(0), groups);
   const Sym channels = weight.size(1);
-  const Shape window = spatial(weight.shape());
-  const Shape places = spatial(convolution.type().shape);
+  const Shape window = plane_of(weight);
+  const Shape places = plane_of(convolution.value());
   const Sym rows = x.size(0) * element_count(places);
   const auto typical = [&](const Sym& size) { return size.evaluate(x.graph().symbols); };
   weight = reshape(weight, concatenated({groups, outputs, channels}, window));

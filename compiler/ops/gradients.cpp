@@ -119,7 +119,7 @@ class Backward {
   void pass_through_convolution(const Node& node, Value cotangent) {
     const Value x = node.operands[0];
     const Value weight = node.operands[1];
-    const Shape window(weight.shape().begin() + 2, weight.shape().end());
+    const Shape window = plane_of(weight);
     const Sliding sliding{node.integers("steps"), Shape(window.size(), 0), Shape(window.size(), 0),
                           node.integers("dilation")};
     const std::int64_t groups = node.integer("groups");

@@ -8,6 +8,9 @@
 // Operators that slide a window over the last axes of a tensor.
 namespace tilestitch::ops {
 
+/// The sizes after the first two: the plane of an image, or the window of filters.
+inline Shape plane_of(Value image) { return {image.shape().begin() + 2, image.shape().end()}; }
+
 /// How a window moves. Each list has an entry for each axis that it slides over.
 struct Sliding {
   Axes steps;

@@ -61,52 +61,6 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
                           {total, reduced(ops::slice(x, first, length * count, rest), axes)});
 }
 
-/// A last axis shorter than this leaves a vector's loop with little to do.
-constexpr std::int64_t kShortAxis = 63;
-constexpr std::int64_t kManyRows = 32;
-
-/// The totals of a group norm with channels last run over pixels, and over a few channels. Those
-/// over the pixels come first, so that vectors can run along all channels.
-std::optional<Value> short_axis_last(const Node& node, Value x, const PassPolicy& policy) {
-  Axes axes = node.integers("axes");
-  if (axes.size() < 2 || axes.back() != x.rank() - 1 || axes.end()[-2] == x.rank() - 2 ||
-      x.size(-1) == 1 || x.size(-2) == 1 || !provably_at_most(x.size(-1), kShortAxis))
-    return std::nullopt;
-  axes.pop_back();
-  if (element_count(take(x.shape(), axes)).evaluate(node.graph->symbols) < kManyRows)
-    return std::nullopt;
-  const Value columns = ops::reduce(node.combiner(), x, axes, true);
-  const bool is_reduced = columns.op() == Op::reduce && columns.dtype() == x.dtype();
-  if (!is_reduced) return std::nullopt;
-  return ops::reduce(node.combiner(), in_two_steps(*columns.node, {x}, policy).value_or(columns),
-                     {-1}, true);
-}
-
-/// Whether it is computed from a value that is the same along the last axis.
-bool mixes_groups(Value x) {
-  while (x.op() == Op::reshape || x.op() == Op::permute) x = x.node->operands[0];
-  return x.node->family() == Family::elementwise &&
-         std::ranges::any_of(x.node->operands, [](Value it) {
-           return it.op() == Op::broadcast && !ops::as_literal(it);
-         });
-}
-
-/// Likewise a value for each group is first stored for each channel.
-std::optional<Value> short_axis_first(const Node& node, Value x) {
-  const Value all = node.value();
-  if (x.rank() < 3 || !is_float(x.dtype()) || (x.size(-1) != 1 && !mixes_groups(x)) ||
-      x.size(-2) == 1 || all.size(-1) == 1 || !provably_at_most(all.size(-1), kShortAxis) ||
-      mod(all.size(-1), 16) == 0)
-    return std::nullopt;
-  Shape row = x.shape();
-  row.back() = all.size(-1);
-  const auto typical = [&](const Shape& it) {
-    return element_count(it).evaluate(node.graph->symbols);
-  };
-  if (typical(all.shape()) < kManyRows * typical(row)) return std::nullopt;
-  return ops::expand(ops::copy(ops::expand(x, row), contiguous_strides(row)), all.shape());
-}
-
 /// A small, deep product becomes a batch of shallow ones, and their sum.
 std::optional<Value> by_slabs(const Node& node, const std::vector<Value>& operands) {
   constexpr std::int64_t kParts = 64;
@@ -177,11 +131,6 @@ Graph split_reductions(const Graph& graph, const Target& target) {
   return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op == Op::sort && policy.splits_sorts) return by_chunks(node, operands);
     if (node.op == Op::matmul && policy.splits_products) return by_slabs(node, operands);
-    if (node.op == Op::broadcast && policy.splits_products)
-      return short_axis_first(node, operands[0]);
-    if (node.op == Op::reduce && policy.splits_products) {
-      if (const auto total = short_axis_last(node, operands[0], policy)) return total;
-    }
     return in_two_steps(node, operands, policy);
   });
 }
