@@ -1,5 +1,6 @@
 #include "codegen/cuda/anchor_writer.h"
 
+#include "base/check.h"
 #include "base/number.h"
 #include "runtime/cuda/gpu.h"
 
@@ -21,6 +22,8 @@ void AnchorWriter::write_source(std::string_view name, int operand, DType dtype,
   Sym place_offset = place * (transposed ? row_stride : column_stride);
   const std::int64_t chunk = tilestitch::cuda::kAlignment / bytes_of(dtype);
   const auto is_aligned = [&](const Sym& it) { return mod(it, chunk) == 0; };
+  ensure(!anchor().gathered && !(anchor().windows && anchor().windows->is_interleaved),
+         "a kernel was fused for another back end");
   bool has_chunks = place_offset == place;
   if (const auto& windows = anchor().windows; windows && operand == 0) {
     line = row();

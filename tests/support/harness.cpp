@@ -36,7 +36,7 @@ Report check_compiled(const Graph& graph, const Settings& settings, double toler
   return compiled.report();
 }
 
-fusion::Lowered lowered(const Graph& graph) {
+fusion::Lowered lowered(const Graph& graph, const Target& target) {
   std::vector<bool> kept(graph.value_count());
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::hadamard) kept[node->first_id] = true;
@@ -44,8 +44,7 @@ fusion::Lowered lowered(const Graph& graph) {
   const Graph clean = ir::remove_dead_code(
       ir::merge_common_subexpressions(ir::simplify(ops::decompose(graph, kept))));
   return fusion::share_kernels(fusion::lower(
-      ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean, {}, find_target("host")))),
-      find_target("host")));
+      ir::partition(ir::copy_for_host(ir::vector_products_to_sums(clean, {}, target))), target));
 }
 
 Chooser at_random(unsigned seed) {
@@ -56,7 +55,7 @@ Chooser at_random(unsigned seed) {
 
 void check_with_configs(const Graph& graph, const Target& target, const Chooser& choose,
                         const std::vector<Bindings>& sizes, double tolerance) {
-  const fusion::Lowered program = lowered(graph);
+  const fusion::Lowered program = lowered(graph, target);
   std::vector<codegen::Source> sources;
   for (const fusion::PlannedKernel& planned : program.kernels) {
     const bool has_library = backend_of(target).has_library();

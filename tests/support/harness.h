@@ -35,7 +35,7 @@ Report check_compiled(const Graph& graph, const Settings& settings = plain_setti
                       double tolerance = kTolerance);
 
 /// The kernels of the graph, as fusion leaves them.
-fusion::Lowered lowered(const Graph& graph);
+fusion::Lowered lowered(const Graph& graph, const Target& target = find_target("host"));
 
 /// Like check_compiled(), but with the config that `choose` picks from each kernel's whole space.
 using Chooser = std::function<codegen::Config(const std::vector<codegen::Config>&)>;
