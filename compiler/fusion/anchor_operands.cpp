@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/fusion/roots.h"
+#include "compiler/ir/score_rules.h"
 #include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {

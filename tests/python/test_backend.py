@@ -206,7 +206,7 @@ def test_explain_shows_kernels_configs_and_breaks():
     explanation = tilestitch.explain(fn, torch.randn(8, 40), torch.randn(40))
     assert [len(subgraph) for subgraph in explanation.subgraphs] == [1, 1, 1]
     assert explanation.kernels[2].config.startswith("tile=")
-    assert "exp(" in explanation.kernels[1].source
+    assert "exp_below_peak(" in explanation.kernels[1].source
     airy, graph_break = explanation.breaks
     assert airy.op == "aten.special_airy_ai.default"
     assert airy.origin.location == f"{__file__}:{fn.__code__.co_firstlineno + 1}"

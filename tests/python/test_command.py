@@ -123,10 +123,11 @@ def test_a_recorded_service_is_warmed_without_a_change(monkeypatch):
         import torch, tilestitch
         torch.manual_seed(0)
         model = torch.nn.Sequential(torch.nn.Linear(90, 70), torch.nn.GELU())
-        fast = torch.compile(lambda x: torch.special.airy_ai(model(x)).sum(1), backend="tilestitch")
+        fn = lambda x: torch.igamma(torch.ones(70), model(x).exp()).sum(1)
+        fast = torch.compile(fn, backend="tilestitch")
         for rows in (5, 40, 300):
             x = torch.randn(rows, 90, requires_grad=True)
-            results = fast(x), torch.special.airy_ai(model(x)).sum(1)
+            results = fast(x), fn(x)
             torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), x)) for y in results])
         print(tilestitch.stats()["kernels_compiled"])"""
 

@@ -33,7 +33,10 @@ def assert_near(results, expected):
 def random_convolution(seed):
     draw = random.Random(seed)
     axes = draw.choice([1, 2, 2, 2, 3])
-    each = lambda *choices: [draw.choice(choices) for _ in range(axes)]
+
+    def each(*choices):
+        return [draw.choice(choices) for _ in range(axes)]
+
     groups, inputs, outputs = draw.choice(
         [
             (1, 3, 20),
@@ -100,7 +103,7 @@ def small_network():
     )
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_network_trains_with_its_channels_last(dynamic):
     torch.manual_seed(0)
     net, x = small_network(), torch.randn(4, 3, 20, 20)
@@ -110,6 +113,17 @@ def test_a_network_trains_with_its_channels_last(dynamic):
     if not dynamic:
         names = kernels_of(lambda: with_gradients(net, call, x))
         assert not [it for it in names if it.startswith("elementwise [4, 32, ")]
+
+
+def test_saved_images_serve_a_second_backward_pass():
+    net = nn.Sequential(
+        nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Conv2d(4, 4, 1)
+    )
+    x, weights = torch.randn(3, 3, 6, 7), list(net.parameters())
+    expected = torch.autograd.grad(net(x).square().sum(), weights)
+    loss = compiled(net)(x).square().sum()
+    for retains in (True, False):
+        assert_near(torch.autograd.grad(loss, weights, retain_graph=retains), expected)
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

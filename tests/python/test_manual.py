@@ -86,6 +86,7 @@ GIVEN = {
         "whisper": tiny("whisper"),
         "features": features(1)[0],
     },
+    "attention": dict,
     "experts": dict,
     "precision": dict,
     "python": for_python,

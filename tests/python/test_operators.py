@@ -308,6 +308,30 @@ def test_ctc_loss_and_its_gradient(has_tensors):
     check_gradients(fn, torch.randn(9, 4, 5, requires_grad=True), *given)
 
 
+@pytest.mark.parametrize("backend", ["tilestitch", "aot_eager"])
+def test_the_mean_ctc_loss_of_listed_lengths(backend):
+    def fn(logits, targets):
+        return F.ctc_loss(logits.log_softmax(2), targets, (6, 6, 5), (3, 0, 1))
+
+    arguments = torch.randn(6, 3, 4), torch.tensor([[1, 1, 2], [1, 2, 3], [1, 0, 0]])
+    assert_close(torch.compile(fn, backend=backend, fullgraph=True)(*arguments), fn(*arguments))
+
+
+def test_gradients_through_complex_scalars_and_squares():
+    def fn(x):
+        return (torch.exp(1j * x) ** 2 / 2j).real
+
+    check_gradients(fn, torch.randn(9, requires_grad=True))
+
+
+def test_results_that_are_finite_at_the_edge_of_the_range():
+    def fn(x, angle):
+        return torch.exp(torch.complex(x[:1], angle)).real / 1e37, x.polygamma(1)
+
+    arguments = torch.tensor([89, math.inf]), torch.tensor([1.5])
+    assert_close(compiled(fn)(*arguments), fn(*arguments))
+
+
 def test_ctc_loss_checks_its_lengths():
     fast, scores = compiled(F.ctc_loss), torch.randn(4, 1, 3)
     for lengths, message in ((5, 2), "input length"), ((4, 3), "target lengths"):

@@ -29,6 +29,7 @@ from tilestitch._torch.running.frozen import is_unversioned
 from tilestitch._torch.running.import_cache import StoredGraph
 from tilestitch._torch.running.overlap import are_apart, guard_overlaps
 from tilestitch._torch.running.program import Program
+from tilestitch._torch.running.replay import draw_from_keys
 
 _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
     "default": {},
@@ -59,6 +60,11 @@ def _settings(
     given |= _OPTIONS_OF_MODE[mode or "default"] | (options or {})
     lowering = Lowering.take_from(given)
     return _core.Settings(option_texts(given)), lowering
+
+
+def _partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+    draw_from_keys(joint)
+    return split_joint_graph(joint, inputs, **options)
 
 
 def _boxed(call: direct.Call) -> direct.Call:
@@ -123,7 +129,7 @@ class _Compilation:
                 fw_compiler=functools.partial(self._build_forward, info, False),
                 bw_compiler=functools.partial(self._build_backward, info),
                 inference_compiler=functools.partial(self._build_forward, info, True),
-                partition_fn=split_joint_graph,
+                partition_fn=_partition,
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(module, arguments)
@@ -190,6 +196,9 @@ class _Compilation:
     def _build_backward(
         self, info: _TraceInfo, module: GraphModule, _: Sequence[Any]
     ) -> direct.Call:
+        # No kernel writes over a saved tensor, so ``retain_graph`` need not be refused.
+        if (context := TracingContext.try_get()) and context.fw_metadata:
+            context.fw_metadata.bw_donated_idxs = []
         translation = self._lowering.translate(module, (), self._settings)
         if info.metadata and info.forward:
             backward = direct.as_backward(module, translation, info.metadata)

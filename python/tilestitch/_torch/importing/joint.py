@@ -16,7 +16,6 @@ from torch.fx import GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from tilestitch import _core
-from tilestitch._torch.importing.replay import draw_from_keys
 from tilestitch._torch.importing.saved_images import save_channels_last
 
 #: For a budget of exactly 0 the partitioner ignores what must be saved.
@@ -104,7 +103,6 @@ def _refuse_draws_in_bodies(backward: GraphModule) -> None:
 def split_joint_graph(
     joint: GraphModule, inputs: Any, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
-    draw_from_keys(joint)
     random = [it for it in joint.graph.nodes if any(map(_may_draw, _calls_within(it)))]
     budget = torch._functorch.config.activation_memory_budget
     if random:

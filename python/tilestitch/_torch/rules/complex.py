@@ -110,13 +110,15 @@ def _polar(_: Call, length: Value, angle: Value) -> Complex:
 
 @complex_rule(aten.exp.default)
 def _exp(call: Call, z: Complex) -> Complex:
-    result = _polar(call, apply(Op.exp, z.real), z.imag)
+    # In two factors, since the length may overflow where a part does not.
+    root = apply(Op.exp, z.real * 0.5)
+    result = _polar(call, root, z.imag).map(lambda it: it * root)
     return Complex(result.real, where(equal(z.imag, 0), z.imag, result.imag))
 
 
 @complex_rule(aten._conj, aten._conj_physical.default)
-def _conjugate(_: Call, z: Complex) -> Complex:
-    return z.conjugate()
+def _conjugate(call: Call, z: Number) -> Complex:
+    return _complex(call, z).conjugate()
 
 
 @complex_rule(aten.abs.default)
@@ -150,9 +152,9 @@ complex_rule(aten.reciprocal)(lambda call, z: _arithmetic(operator.truediv, call
 
 @complex_rule(aten.pow.Tensor_Scalar)
 def _power(_: Call, z: Number, exponent: Number) -> Complex:
-    if exponent != 2 or not isinstance(z, Complex):
+    if exponent not in (1, 2) or not isinstance(z, Complex):
         raise CannotLowerError("of a complex number's powers, only the square is lowered")
-    return z * z
+    return z * z if exponent == 2 else z
 
 
 @complex_rule(aten.eq)

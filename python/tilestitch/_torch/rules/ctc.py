@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 
 from tilestitch import _core
 from tilestitch._core import DType, Op, Size, Value
@@ -30,6 +31,8 @@ from tilestitch._torch.common.values import (
 from tilestitch._torch.rules.registry import Call, Extent, rule
 
 aten = torch.ops.aten
+
+_NONE, _MEAN = 0, 1
 
 Lengths = Value | Sequence[Extent]
 
@@ -56,6 +59,28 @@ def _traced_gradient(_: Tensor, scores: Tensor, *__: Any) -> Tensor:
 for _overload in ("", ".Tensor"):
     torch.library.register_fake(f"aten::_ctc_loss{_overload}", _traced_loss)
     torch.library.register_fake(f"aten::_ctc_loss_backward{_overload}", _traced_gradient)
+
+
+def _with_listed_lengths(
+    scores: Tensor,
+    targets: Tensor,
+    times: Sequence[Any],
+    lengths: Sequence[Any],
+    blank: int = 0,
+    reduction: int = _MEAN,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """PyTorch's own mean makes a tensor of the lengths, in a way that cannot be traced."""
+    arguments = scores, targets, times, lengths, blank, _NONE, zero_infinity
+    losses: Tensor = aten.ctc_loss.IntList._op_dk(DispatchKey.CompositeImplicitAutograd, *arguments)
+    if reduction != _MEAN:
+        return losses if reduction == _NONE else losses.sum()
+    counts = torch.stack([losses.new_full((), torch.sym_max(it, 1)) for it in lengths])
+    return (losses / counts).mean()
+
+
+for _key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
+    aten.ctc_loss.IntList.py_impl(_key)(_with_listed_lengths)
 
 
 def _column(call: Call, lengths: Lengths) -> Value:

@@ -186,6 +186,7 @@ def _trigamma(x: Value) -> Value:
     is_reflected = less(x, 0.5)
     result = _hurwitz(like(x, 2), where(is_reflected, 1 - x, x), lambda it: 1 / (it * it))
     sine = _sin(math.pi * x)
+    result = where(equal(x, math.inf), 0, result)
     return where(is_reflected, math.pi**2 / (sine * sine) - result, result)
 
 
