@@ -198,6 +198,20 @@ int complexity(const Sym& sym) {
   return functions;
 }
 
+/// A maximum is at least either of its sides, so one of them may do for a proof. That shows that
+/// windows stay within padding which is as long as they need.
+bool is_never_negative(const Sym& sum, int maxima_to_try) {
+  if (interval_of(sum).low >= 0) return true;
+  const auto maximum = std::ranges::find_if(sum.terms(), [](const Term& it) {
+    return it.coefficient > 0 && it.factors.size() == 1 && it.factors[0]->kind == Kind::max;
+  });
+  if (maxima_to_try == 0 || maximum == sum.terms().end()) return false;
+  const Sym rest = sum - Sym(0, {*maximum});
+  const Atom& sides = *maximum->factors[0];
+  return is_never_negative(rest + maximum->coefficient * sides.right, maxima_to_try - 1) ||
+         is_never_negative(rest + maximum->coefficient * sides.left, maxima_to_try - 1);
+}
+
 Sym extreme(Kind kind, const Sym& a, const Sym& b) {
   if (provably_at_most(a, b)) return kind == Kind::min ? a : b;
   if (provably_at_most(b, a)) return kind == Kind::min ? b : a;
@@ -211,7 +225,7 @@ bool provably_at_most(const Sym& a, const Sym& b) {
   const Sym slack = b - a;
   if (interval_of(slack).low >= 0) return true;
   const auto least = has_index(slack) ? bound_of(slack, Side::lower) : std::nullopt;
-  return least && interval_of(*least).low >= 0;
+  return least && is_never_negative(*least, 2);
 }
 
 bool provably_within(const Sym& value, const Sym& extent) {

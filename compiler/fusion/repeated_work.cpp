@@ -39,11 +39,18 @@ std::vector<Work> find_work(const ir::Graph& graph) {
   return work;
 }
 
-/// Whether a total over axes of these sizes combines each of the windows by itself.
+/// Whether a total over axes of these sizes combines each of the windows by itself, and they
+/// provably keep to their rows.
 bool is_stencil(Value windows, Shape sizes) {
   std::erase(sizes, 1);
   const std::int64_t slides = windows.rank() - windows.node->operands[0].rank();
-  return element_count(sizes).is_constant() && std::ssize(sizes) <= slides;
+  const Shape index = index_variables("w", windows.shape());
+  const auto is_linear = [&](const Sym& position) {
+    return std::ranges::all_of(index,
+                               [&](const Sym& it) { return it == 0 || position.stride_along(it); });
+  };
+  return element_count(sizes).is_constant() && std::ssize(sizes) <= slides &&
+         std::ranges::all_of(operand_index(*windows.node, index), is_linear);
 }
 
 /// How often an inlined value would be evaluated. A site is a place that picks an index to read it
