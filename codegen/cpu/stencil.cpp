@@ -21,6 +21,7 @@ bool follows(const Sym& index, const Slide& slide) {
 /// By instruction, whether it is a function of the pixel's position, whatever the place and tap.
 std::vector<bool> find_followers(const Kernel& kernel, const std::vector<Slide>& slides) {
   std::vector<bool> found;
+  found.reserve(kernel.instructions.size());
   for (const Instruction& it : kernel.instructions) {
     found.push_back(
         it.kind != Instruction::Kind::total &&
@@ -78,6 +79,13 @@ bool combines_one_window(const Kernel& kernel) {
          window.effects.size() == 1 &&
          kernel.instructions[window.effects[0]].kind == Instruction::Kind::total &&
          std::ranges::none_of(kernel.instructions, fusion::can_fault);
+}
+
+Instruction with_multiply_add(const Kernel& kernel, Instruction it) {
+  if (it.kind != Instruction::Kind::total || it.op != ir::Op::add || !is_float(it.dtype)) return it;
+  const Instruction& term = kernel.instructions[it.operands[0]];
+  if (term.kind == Instruction::Kind::apply && term.op == ir::Op::mul) it.operands = term.operands;
+  return it;
 }
 
 }  // namespace
@@ -172,12 +180,7 @@ Kernel with_neighbours(const Kernel& kernel, const Sym& loop, int count) {
   result.instructions.clear();
   std::vector<std::vector<int>> copies(kernel.instructions.size());  // One, or `count` of them.
   for (const int id : kernel.needed_by(effects)) {
-    Instruction it = kernel.instructions[id];
-    if (it.kind == Instruction::Kind::total && it.op == ir::Op::add && is_float(it.dtype)) {
-      const Instruction& term = kernel.instructions[it.operands[0]];
-      if (term.kind == Instruction::Kind::apply && term.op == ir::Op::mul)
-        it.operands = term.operands;
-    }
+    const Instruction it = with_multiply_add(kernel, kernel.instructions[id]);
     const auto differs = [&](int other) {
       return other != Instruction::kNone && copies[other].size() > 1;
     };

@@ -208,6 +208,30 @@ class KernelBuilder {
     return load(source.local_buffer, wanted, guard);
   }
 
+  void add_matrix(Anchor& anchor, const Node& node, Value operand, const Shape& batch) {
+    const Value base = roots_.under(operand);
+    const Shape strides = roots_.strides_of(base);
+    const bool is_right = anchor.operands.size() == 1;
+    const bool is_panels = is_right && node.has_panels();
+    const Shape which = is_right && anchor.is_routed() ? Shape{anchor.route} : batch;
+    if (const auto layout =
+            matrix_layout(operand, is_panels ? concatenated(which, {0}) : which, base, strides)) {
+      anchor.operands.push_back(
+          {buffer_of(base, Role::input), layout->offset,
+           is_panels ? floor_div(operand.size(-1), anchor.format.elements()) : layout->row_stride,
+           layout->column_stride});
+      return;
+    }
+    if (is_right) {
+      anchor.gathered = separable_layout(operand, batch, base, strides);
+    } else {
+      anchor.windows = windows_layout(operand, concatenated(batch, {kernel_.row()}), base, strides);
+    }
+    ensure(is_right ? anchor.gathered.has_value() : anchor.windows && anchor.operands.empty(),
+           "an anchor's operand is not strided");
+    anchor.operands.push_back({buffer_of(base, Role::input), 0, 0, 1});
+  }
+
   void add_anchor(const Member& member) {
     const Node& node = *member.value.node;
     const Value result = member.value;
@@ -224,30 +248,8 @@ class KernelBuilder {
       anchor.route = Sym::index("route", node.operands[1].size(0));
     }
     const auto matrices = is_ruled(node.op) ? matrices_of_ruled(node) : std::ssize(node.operands);
-    for (const Value& operand : std::span(node.operands).first(matrices)) {
-      const Value base = roots_.under(operand);
-      const bool is_right = anchor.operands.size() == 1;
-      const bool is_panels = is_right && node.has_panels();
-      const Shape which = is_right && anchor.is_routed() ? Shape{anchor.route} : batch;
-      const auto layout = matrix_layout(operand, is_panels ? concatenated(which, {0}) : which, base,
-                                        roots_.strides_of(base));
-      if (!layout) {
-        const Shape strides = roots_.strides_of(base);
-        if (is_right) {
-          anchor.gathered = separable_layout(operand, batch, base, strides);
-        } else {
-          anchor.windows = windows_layout(operand, concatenated(batch, {place[0]}), base, strides);
-        }
-        ensure(is_right ? anchor.gathered.has_value() : anchor.windows && anchor.operands.empty(),
-               "an anchor's operand is not strided");
-        anchor.operands.push_back({buffer_of(base, Role::input), 0, 0, 1});
-        continue;
-      }
-      anchor.operands.push_back(
-          {buffer_of(base, Role::input), layout->offset,
-           is_panels ? floor_div(operand.size(-1), anchor.format.elements()) : layout->row_stride,
-           layout->column_stride});
-    }
+    for (const Value& operand : std::span(node.operands).first(matrices))
+      add_matrix(anchor, node, operand, batch);
     if (is_ruled(node.op)) {
       anchor.rule =
           build_rule(node, batch, roots_, [&](Value it) { return buffer_of(it, Role::input); });

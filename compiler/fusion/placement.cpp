@@ -9,8 +9,8 @@ namespace {
 std::optional<Placement> as_permuted(ir::Value copy, const Roots& roots) {
   const ir::Value permuted = copy.node->operands[0];
   if (permuted.op() != ir::Op::permute || roots.contains(permuted)) return std::nullopt;
-  const Placement placement{permuted.node->operands[0], permuted.node->integers("axes"),
-                            Shape(copy.rank(), 0)};
+  Placement placement{permuted.node->operands[0], permuted.node->integers("axes"),
+                      Shape(copy.rank(), 0)};
   const Shape index = index_variables("p", placement.source.shape());
   if (offset_at(placement.index_of(index), roots.strides_of(copy)) !=
       flatten_index(index, placement.source.shape()))

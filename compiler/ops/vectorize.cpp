@@ -59,6 +59,7 @@ class Vectorizer {
       return widen(everywhere(graph_.add(node.op, {}, node.attributes, node.type())));
     std::vector<Value> operands;
     std::vector<Shape> all_points;
+    all_points.reserve(node.operands.size());
     for (const Value& operand : node.operands)
       all_points.push_back(points_of(operands.emplace_back(image_of(operand))));
     const Shape points = broadcast_shapes(all_points).value();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/sources.h"
 #include "compiler/ops/steps.h"
 #include "compiler/passes/passes.h"

@@ -64,6 +64,32 @@ bool overlaps(const Node& windows) {
   return typical(windows.value()) > typical(windows.operands[0]);
 }
 
+/// The image that should have its channels last for this node's sake.
+std::optional<Value> image_to_turn(const Node& node) {
+  const auto only_if = [](bool holds, Value it) {
+    return holds ? std::optional(it) : std::nullopt;
+  };
+  if (node.op == Op::input) return only_if(lies_channels_last(node.value()), node.value());
+  if (node.op == Op::convolution) {  // Padding after the transposition costs no copy.
+    const Value image = without_padding(node.operands[0]);
+    return only_if(provably_at_most(kFewestLanes, image.size(1)), image);
+  }
+  const bool permutes = node.op == Op::permute;
+  const Node& windows = permutes ? *node.operands[0].node : node;
+  if (!is_windows(windows)) {
+    // A backward pass gets its saved images through a permutation.
+    const bool may_be_image = permutes && (node.value().rank() > 3 || windows.op == Op::input);
+    return only_if(may_be_image && lies_channels_last(node.value()), node.value());
+  }
+  const Value image = without_padding(windows.operands[0]);
+  if (image.rank() != std::ssize(windows.integers("steps")) + 2) return std::nullopt;
+  // A filter's gradient permutes the windows, so that the channels become columns.
+  if (permutes) return only_if(node.integers("axes").back() == 1, image);
+  return only_if(provably_at_most(kFewestLanes, image.size(1)) &&
+                     (lies_channels_last(image) || (!has_wide_rows(node) && overlaps(node))),
+                 image);
+}
+
 }  // namespace
 
 std::int64_t innermost_axis(Value value) {
@@ -94,24 +120,7 @@ std::vector<bool> find_images(const Graph& graph) {
   const std::vector<BindingTime> known = find_binding_times(graph);
   for (const auto& node : graph.nodes()) {
     if (node->is_step() || known[node->first_id] != BindingTime::at_call) continue;
-    // A backward pass gets its saved images through a permutation.
-    if (node->op == Op::input || (node->op == Op::permute && (node->value().rank() > 3 ||
-                                                              node->operands[0].op() == Op::input)))
-      is_image[node->first_id] = lies_channels_last(node->value());
-    // Padding after the transposition costs no copy.
-    if (node->op == Op::convolution && provably_at_most(kFewestLanes, node->operands[0].size(1)))
-      is_image[without_padding(node->operands[0]).id()] = true;
-    // A filter's gradient permutes the windows, so that the channels become columns.
-    const bool is_permuted = node->op == Op::permute && is_windows(*node->operands[0].node);
-    const Node& windows = is_permuted ? *node->operands[0].node : *node;
-    if (!is_windows(windows)) continue;
-    const Value image = without_padding(windows.operands[0]);
-    if (image.rank() != std::ssize(windows.integers("steps")) + 2) continue;
-    if (is_permuted
-            ? node->integers("axes").back() == 1
-            : provably_at_most(kFewestLanes, image.size(1)) &&
-                  (lies_channels_last(image) || (!has_wide_rows(windows) && overlaps(windows))))
-      is_image[image.id()] = true;
+    if (const auto image = image_to_turn(*node)) is_image[image->id()] = true;
   }
   return is_image;
 }
