@@ -146,7 +146,7 @@ TEST_CASE("the dump has each stage's IR, the source and the times") {
     everything += text;
     if (path.ends_with(".tsg")) graphs += to_string(ts::ir::parse_graph(text)) == text ? 1 : 0;
   }
-  CHECK(graphs == 18);
+  CHECK(graphs == 19);
   for (const char* fragment : {"ms  fold-constants", "total max(", "for_vectors<"}) {
     CHECK(everything.find(fragment) != std::string::npos);
   }
