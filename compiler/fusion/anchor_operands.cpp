@@ -32,10 +32,7 @@ bool reads_windows(const Node& product, const Shape& batch, Value base, const Sh
 bool gathers_panels(const Node& product, const Shape& batch, Value base, const Shape& strides) {
   Value view = product.operands[1];
   while (view != base && view.op() != Op::strided) view = view.node->operands[0];
-  const auto typical = [](Value it) {
-    return element_count(it.shape()).evaluate(it.graph().symbols);
-  };
-  return view != base && typical(view) > typical(view.node->operands[0]) &&
+  return view != base && outgrows_operand(view) &&
          separable_layout(product.operands[1], batch, base, strides);
 }
 

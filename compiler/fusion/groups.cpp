@@ -6,7 +6,6 @@
 
 #include "base/interruption.h"
 #include "compiler/fusion/inliner.h"
-#include "compiler/fusion/placement.h"
 #include "compiler/ir/view_index.h"
 
 namespace tilestitch::fusion {
@@ -20,6 +19,8 @@ using ir::Value;
 constexpr std::size_t kMostInstructions = 600;
 /// A consumer this much larger than a kernel's rows would lose its parallelism by joining them.
 constexpr std::int64_t kMostGrowth = 16;
+
+using PlacementsById = std::vector<std::optional<Placement>>;
 
 struct Read {
   Value root;
@@ -69,8 +70,8 @@ bool stands_alone(const Node& node) {
 }
 
 /// Inlines the node's operands into a throwaway kernel, to learn which roots it reads, and where.
-Candidate candidate_for(const Node& node, const Roots& roots) {
-  const auto placement = placement_of(node.value(), roots);
+Candidate candidate_for(const Node& node, const Roots& roots, const PlacementsById& placements) {
+  const auto& placement = placements[node.first_id];
   const Member member = placement ? member_over(node.value(), placement->source.shape(), {})
                                   : natural_member(node, roots);
   Candidate candidate{member, index_variables("d", member.domain)};
@@ -78,7 +79,7 @@ Candidate candidate_for(const Node& node, const Roots& roots) {
   Inliner inliner(trial, roots, [&](Value root, const Shape& index, int /*guard*/) {
     const Axes order = roots.order_of(root);
     Read& read = candidate.reads.emplace_back(root, index, std::nullopt);
-    if (!placement_of(root, roots))
+    if (!placements[root.id()])
       read.position = flatten_index(take(index, order), take(root.shape(), order));
     return trial.add({.kind = Instruction::Kind::load});
   });
@@ -104,14 +105,16 @@ Sym row_count(const Member& member) { return element_count(take(member.domain, m
 /// Places the roots one by one, in graph order. Each joins a group that it reads, or starts one.
 class Grouper {
  public:
-  Grouper(const ir::Graph& graph, const Roots& roots) : group_of_(graph.value_count(), kNoGroup) {
+  Grouper(const ir::Graph& graph, const Roots& roots)
+      : group_of_(graph.value_count(), kNoGroup), placements_(graph.value_count()) {
     for (const auto& node : graph.nodes()) {
       poll_interruption();
       if (node->is_step()) {
         open_[add_group(Form::closed)].group.step = node.get();
         first_after_step_ = static_cast<int>(open_.size());
       } else if (!is_given(node->op) && roots.contains(node->value())) {
-        place(candidate_for(*node, roots));
+        placements_[node->first_id] = placement_of(node->value(), roots);
+        place(candidate_for(*node, roots, placements_));
       }
     }
   }
@@ -124,7 +127,8 @@ class Grouper {
     std::ranges::sort(open_, {}, &OpenGroup::position);
     for (OpenGroup& open : open_) {
       std::ranges::sort(open.group.members, {}, [](const Member& m) { return m.value.id(); });
-      for (const Member& member : open.group.members) {
+      for (Member& member : open.group.members) {
+        member.placement = std::move(placements_[member.value.id()]);
         if (member.value.op() == Op::copy) grouping.escapes[member.value.id()] = true;
       }
       const Node* step = open.group.step;
@@ -304,6 +308,7 @@ class Grouper {
   std::vector<OpenGroup> open_;
   int first_after_step_ = 0;
   std::vector<int> group_of_;
+  PlacementsById placements_;
   std::vector<std::pair<Value, Value>> edges_;  ///< A root, and one that it reads.
 };
 

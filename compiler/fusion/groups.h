@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "compiler/fusion/roots.h"
+#include "compiler/fusion/placement.h"
 
 namespace tilestitch::fusion {
 
@@ -16,6 +16,7 @@ struct Member {
   /// 1 is in neither.
   Axes outer;
   Axes inner;
+  std::optional<Placement> placement{};  ///< It is set once the groups are found.
 
   /// The index in the domain of the value's element at `index`.
   Shape domain_index(const Shape& index) const;

@@ -91,10 +91,11 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   std::ranges::for_each(outer, visit);
   for (Stage& stage : stages) std::ranges::for_each(stage.loops, visit);
   for (Buffer& buffer : buffers) visit(buffer.elements);
-  for (Instruction& instruction : instructions) {
-    visit(instruction.index);
-    visit(instruction.extent);
-  }
+  const auto visit_instruction = [&](Instruction& it) {
+    visit(it.index);
+    visit(it.extent);
+  };
+  std::ranges::for_each(instructions, visit_instruction);
   if (!anchor) return;
   visit(anchor->depth);
   visit(anchor->keys);
@@ -102,10 +103,7 @@ void Kernel::for_each_sym(const std::function<void(Sym&)>& visit) {
   visit(anchor->value_width);
   if (auto& rule = anchor->rule) {
     for (Sym* it : {&rule->query, &rule->key, &rule->block_queries, &rule->block_keys}) visit(*it);
-    for (Instruction& instruction : rule->instructions) {
-      visit(instruction.index);
-      visit(instruction.extent);
-    }
+    std::ranges::for_each(rule->instructions, visit_instruction);
   }
   if (auto& windows = anchor->windows) {
     visit(windows->row_offset);

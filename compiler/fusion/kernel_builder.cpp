@@ -4,7 +4,6 @@
 
 #include "base/check.h"
 #include "compiler/fusion/inliner.h"
-#include "compiler/fusion/placement.h"
 #include "compiler/fusion/rule_builder.h"
 #include "compiler/ir/score_rules.h"
 #include "compiler/ir/view_index.h"
@@ -132,7 +131,7 @@ class KernelBuilder {
       if (!escapes_[member.value.id()]) return;
       open_stage({});
       for (const std::int64_t axis : member.inner) index[axis] = 0;
-    } else if (const auto placement = placement_of(member.value, roots_)) {
+    } else if (const auto& placement = member.placement) {
       index =
           placement->index_of(ir::reshape_index(index, member.domain, placement->source.shape()));
     } else {
@@ -167,7 +166,7 @@ class KernelBuilder {
     const DType dtype = member.value.dtype();
     if (is_anchor(node.op)) return kernel_.add({.kind = Kind::anchored, .dtype = dtype});
     if (node.op == Op::hadamard) return inliner_.read(node.operands[0], index);
-    if (const auto placement = placement_of(member.value, roots_)) {
+    if (const auto& placement = member.placement) {
       const Value source = placement->source;
       return inliner_.read(source, ir::reshape_index(index, member.domain, source.shape()));
     }
@@ -396,7 +395,7 @@ std::vector<BoundKernel> build_kernels(const Group& group, const Roots& roots,
   std::vector<BoundKernel> kernels;
   if (!is_assembled(node)) {
     for (const Member& member : group.members) {
-      const auto placement = placement_of(member.value, roots);
+      const auto& placement = member.placement;
       if (placement && !placement->borders.empty())
         kernels.push_back(KernelBuilder(roots, escapes).build(member.value, *placement));
     }

@@ -10,6 +10,7 @@
 #include "compiler/fusion/horizontal.h"
 #include "compiler/fusion/in_place.h"
 #include "compiler/fusion/normalize.h"
+#include "compiler/ir/view_index.h"
 #include "compiler/passes/bodies.h"
 
 namespace tilestitch::fusion {
@@ -54,8 +55,7 @@ class Planner {
     Plan& plan = lowered_.plan;
     plan.inputs = buffers_of(graph_.inputs());
     for (const Value& input : graph_.inputs()) {
-      lowered_.input_bytes +=
-          element_count(input.shape()).evaluate(graph_.symbols) * bytes_of(input.dtype());
+      lowered_.input_bytes += typical_elements(input) * bytes_of(input.dtype());
     }
     const Grouping grouping = find_groups(graph_, roots_);
     const std::vector<Group>& groups = grouping.groups;

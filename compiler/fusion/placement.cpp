@@ -1,5 +1,6 @@
 #include "compiler/fusion/placement.h"
 
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/views.h"
 
 namespace tilestitch::fusion {
@@ -21,8 +22,7 @@ std::optional<Placement> as_permuted(ir::Value copy, const Roots& roots) {
 std::optional<Placement> as_padded(ir::Value root, const Roots& roots) {
   // For fewer, the borders are not worth a kernel.
   constexpr std::int64_t kFewestElements = 1 << 14;
-  if (element_count(root.shape()).evaluate(root.graph().symbols) < kFewestElements)
-    return std::nullopt;
+  if (typical_elements(root) < kFewestElements) return std::nullopt;
   Placement placement{root, all_axes(root.rank()), Shape(root.rank(), 0)};
   for (ir::Value& it = placement.source; it == root || !roots.contains(it);) {
     const auto inside = it.op() == ir::Op::concat ? ops::inside_padding(it) : std::nullopt;

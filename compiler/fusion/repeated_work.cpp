@@ -82,10 +82,8 @@ struct Demand {
 bool picks_few(const Node& gather) {
   constexpr std::int64_t kSparsity = 8;
   const Value table = gather.operands[0];
-  const auto count = [&](Value it) {
-    return element_count(it.shape()).evaluate(gather.graph->symbols);
-  };
-  return base_of(table).op() != Op::gather && count(gather.value()) <= count(table) / kSparsity;
+  return base_of(table).op() != Op::gather &&
+         typical_elements(gather.value()) <= typical_elements(table) / kSparsity;
 }
 
 /// Adds the demand for a node to that for each of its operands.

@@ -199,13 +199,19 @@ Shape Roots::strides_of(Value value) const {
   if (const auto update = std::ranges::find(users, Op::update, &Node::op); update != users.end()) {
     return strides_of((*update)->operands[0]);
   }
-  // Attention writes its heads where the permutation that follows wants them, rounded or not.
-  const Op maker = node.op == Op::cast ? node.operands[0].op() : node.op;
-  if (!is_anchor(maker) || users.size() != 1 || users[0]->op != Op::permute ||
-      users[0]->integers("axes").back() != value.rank() - 1) {
-    return contiguous_strides(value.shape());
-  }
-  return operand_index(*users[0], contiguous_strides(users[0]->type().shape));
+  const Node* permutation = permutation_after(value);
+  if (permutation == nullptr) return contiguous_strides(value.shape());
+  return operand_index(*permutation, contiguous_strides(permutation->type().shape));
+}
+
+/// An anchor writes its rows where the permutation that follows wants them, rounded or not, as
+/// attention does its heads.
+const Node* Roots::permutation_after(Value value) const {
+  const auto& users = users_[value.id()];
+  const Op maker = value.op() == Op::cast ? value.node->operands[0].op() : value.op();
+  const bool keeps_rows = is_anchor(maker) && users.size() == 1 && users[0]->op == Op::permute &&
+                          users[0]->integers("axes").back() == value.rank() - 1;
+  return keeps_rows ? users[0] : nullptr;
 }
 
 std::optional<Value> Roots::only_moved_by(Value copy) const {
@@ -219,10 +225,8 @@ std::optional<Value> Roots::only_moved_by(Value copy) const {
 }
 
 Axes Roots::order_of(Value value) const {
-  if (!is_product_anchor(value.op()) || strides_of(value) == contiguous_strides(value.shape()) ||
-      users_[value.id()][0]->op != Op::permute || users_[value.id()].size() != 1)
-    return all_axes(value.rank());
-  return users_[value.id()][0]->integers("axes");
+  const Node* permutation = is_product_anchor(value.op()) ? permutation_after(value) : nullptr;
+  return permutation != nullptr ? permutation->integers("axes") : all_axes(value.rank());
 }
 
 Value Roots::under(Value value) const {

@@ -55,6 +55,7 @@ class Roots {
  private:
   explicit Roots(const PassPolicy& policy) : policy_(policy) {}
 
+  const ir::Node* permutation_after(ir::Value value) const;
   void round_in_epilogues(const ir::Graph& graph);
   void break_deep_chains(const ir::Graph& graph);
   void break_large_trees(const ir::Graph& graph);

@@ -67,6 +67,10 @@ Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilati
   return strides;
 }
 
+std::int64_t typical_elements(Value value) {
+  return element_count(value.shape()).evaluate(value.graph().symbols);
+}
+
 bool is_windows(const Node& node) {
   if (node.op != Op::strided || !node.has("steps") || !node.has("dilation")) return false;
   // Only the offset and the strides define the view, and graph text may note something else.

@@ -22,6 +22,14 @@ Shape window_strides(const Shape& shape, const Shape& steps, const Shape& dilati
 /// Whether the node is such a view. It then notes its `steps` and its `dilation`.
 bool is_windows(const Node& node);
 
+/// Its elements, at the sizes that its graph was traced with.
+std::int64_t typical_elements(Value value);
+
+/// Whether a view reads elements more than once, as overlapping windows do.
+inline bool outgrows_operand(Value view) {
+  return typical_elements(view) > typical_elements(view.node->operands[0]);
+}
+
 /// Whether it casts a 16-bit float or an i8 to f32, which a kernel can do as it reads.
 bool widens(Value value);
 

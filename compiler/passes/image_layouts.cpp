@@ -56,14 +56,6 @@ bool does_well_with_channels_first(const Node& convolution, const PassOptions& o
   return gathering <= inputs * step + outputs;
 }
 
-/// Then a vector of neighbouring places loads each pixel several times.
-bool overlaps(const Node& windows) {
-  const auto typical = [](Value it) {
-    return element_count(it.shape()).evaluate(it.graph().symbols);
-  };
-  return typical(windows.value()) > typical(windows.operands[0]);
-}
-
 /// The image that should have its channels last for this node's sake.
 std::optional<Value> image_to_turn(const Node& node) {
   const auto only_if = [](bool holds, Value it) {
@@ -85,9 +77,10 @@ std::optional<Value> image_to_turn(const Node& node) {
   if (image.rank() != std::ssize(windows.integers("steps")) + 2) return std::nullopt;
   // A filter's gradient permutes the windows, so that the channels become columns.
   if (permutes) return only_if(node.integers("axes").back() == 1, image);
-  return only_if(provably_at_most(kFewestLanes, image.size(1)) &&
-                     (lies_channels_last(image) || (!has_wide_rows(node) && overlaps(node))),
-                 image);
+  // In narrow rows, vectors of neighbouring places would load each pixel several times.
+  const bool gains =
+      lies_channels_last(image) || (!has_wide_rows(node) && outgrows_operand(node.value()));
+  return only_if(gains && provably_at_most(kFewestLanes, image.size(1)), image);
 }
 
 }  // namespace

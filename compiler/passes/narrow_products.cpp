@@ -82,12 +82,9 @@ Value attention_of(const Node& node, std::vector<Value> operands, bool may_round
                        can_narrow_attention(node, dtype, target);
   const bool reads_cache = has_few_queries(node, target) && is_half(narrow[1].dtype()) &&
                            narrow[1].dtype() == narrow[2].dtype();
-  const auto typical_count = [](Value it) {
-    return element_count(it.shape()).evaluate(it.graph().symbols);
-  };
   for (std::size_t i = 0; i < operands.size(); ++i) {
     // Of a cache, only the part in use is widened.
-    const bool is_part = typical_count(narrow[i]) < typical_count(base_of(narrow[i]));
+    const bool is_part = typical_elements(narrow[i]) < typical_elements(base_of(narrow[i]));
     operands[i] = reads_cache && (i == 1 || i == 2) ? narrow[i]
                                                     : ops::widen(is_part ? narrow[i] : operands[i]);
   }

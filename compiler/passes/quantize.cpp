@@ -28,12 +28,9 @@ std::optional<Value> shared_matrix(Value matrices) {
 /// Whether rows overlap and are each made of several runs, as an image's windows are. Collecting
 /// them would take longer than the product.
 bool repeats_scattered_elements(Value rows) {
-  const auto count = [](Value it) {
-    return element_count(it.shape()).evaluate(it.graph().symbols);
-  };
   const bool joins_runs = rows.op() == Op::reshape && rows.node->operands[0].rank() > 0 &&
                           rows.node->operands[0].size(-1) != rows.size(-1);
-  return joins_runs && count(rows) > count(base_of(rows));
+  return joins_runs && typical_elements(rows) > typical_elements(base_of(rows));
 }
 
 std::optional<Value> quantized_product(Value x, Value weights, Precision precision,
