@@ -89,23 +89,38 @@ void write_windows(AnchorWriter& writer, int rows_ahead) {
   writer.out().line("    {});", function_text(windows->run, windows->run_offset));
 }
 
-/// Between neighbouring columns. It only has to be right for most of them, for speed.
-std::int64_t usual_step(const ir::SeparableLayout& layout) {
-  std::int64_t step = 0;
-  for (const Term& term : layout.column_offset.terms()) {
-    if (term.factors.size() == 1 && (step == 0 || std::abs(term.coefficient) < std::abs(step)))
-      step = term.coefficient;
+/// Neighbouring columns that are evenly spaced, as the places in a row of an image are.
+struct ColumnRun {
+  Sym length = 1;
+  std::int64_t step = 1;
+};
+
+ColumnRun column_run_of(const ir::SeparableLayout& layout) {
+  Shape lengths{layout.column.extent()};
+  layout.column_offset.for_each_atom([&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::floor_div || atom.kind == Atom::Kind::mod)
+      lengths.push_back(atom.right);
+  });
+  for (const Sym& length : lengths) {
+    const Sym within = Sym::index("within", length);
+    const Sym column =
+        Sym::index("run", ceil_div(layout.column.extent(), length)) * length + within;
+    const auto step =
+        layout.column_offset.substitute({{layout.column.name(), column}}).stride_along(within);
+    if (step && step->is_constant()) return {length, step->constant()};
   }
-  return step == 0 ? 1 : step;
+  return {};
 }
 
 void write_gatherer(AnchorWriter& writer, const MatmulTiling& tiling) {
   const auto& gathered = writer.anchor().gathered;
   if (!gathered) return writer.out().line("const Absent gatherer;");
-  writer.out().line("const auto gatherer = gathered_at<{}>(", usual_step(*gathered));
+  const ColumnRun run = column_run_of(*gathered);
+  writer.out().line("const auto gatherer = gathered_at<{}>(", run.step);
   writer.out().line("    {},", function_text(gathered->row, gathered->row_offset));
   writer.out().line("    {},", function_text(gathered->column, gathered->column_offset));
-  writer.out().line("    {});", writer.reserve(DType::i64, tiling.block_depth));
+  writer.out().line("    {}, {});", index_text(run.length),
+                    writer.reserve(DType::i64, tiling.block_depth));
 }
 
 void write_scratch(AnchorWriter& writer, const MatmulTiling& tiling) {

@@ -5,11 +5,13 @@
 
 namespace ts {
 
-/// The two functions add up to an element's offset. Most neighbouring columns are `Step` apart.
+/// The two functions add up to an element's offset. The columns come in runs of equal length,
+/// within which they are `Step` apart.
 template <i64 Step, class RowOffset, class ColumnOffset>
 struct Gathered {
   RowOffset row_offset;
   ColumnOffset column_offset;
+  i64 run_length;
   i64* offsets;  ///< Scratch memory, for the rows of a slab.
 
   TS_INLINE void move_to(i64 k, i64 depth) const {
@@ -19,15 +21,8 @@ struct Gathered {
   /// Lays some columns of the slab out as a panel, with zeros up to its width.
   template <i64 Width, class T>
   TS_INLINE void pack(const T* data, i64 depth, i64 column, i64 columns, T* panel) const {
-    if (columns == Width && run_from(column, Width) == Width) {
-      const T* from = data + column_offset(column);
-      for (i64 row = 0; row < depth; ++row) {
-#pragma unroll
-        for (i64 at = 0; at < Width; at += kLanes)
-          store(panel + row * Width + at, load_run(from + offsets[row] + at * Step, AllLanes{}));
-      }
-      return;
-    }
+    if (run_from(column, columns) == Width)
+      return pack_run<Width>(data + column_offset(column), depth, panel, Width);
     for (i64 at = 0; at < Width; at += kLanes)
       pack_vector(data, depth, column + at, index::min(columns - at, i64{kLanes}), panel + at,
                   Width);
@@ -36,10 +31,7 @@ struct Gathered {
  private:
   /// How many of the next `most` columns are evenly spaced.
   TS_INLINE i64 run_from(i64 column, i64 most) const {
-    const i64 start = column_offset(column);
-    i64 count = 1;
-    while (count < most && column_offset(column + count) == start + count * Step) ++count;
-    return count;
+    return index::min(most, run_length - column % run_length);
   }
 
   template <class T, class Lanes>
@@ -48,11 +40,22 @@ struct Gathered {
     return load_spaced(from, Step, lanes);
   }
 
+  template <i64 Columns, class T>
+  TS_INLINE void pack_run(const T* from, i64 depth, T* to, i64 width) const {
+    for (i64 row = 0; row < depth; ++row) {
+#pragma unroll
+      for (i64 at = 0; at < Columns; at += kLanes)
+        store(to + row * width + at, load_run(from + offsets[row] + at * Step, AllLanes{}));
+    }
+  }
+
   /// Each run of its lanes is a pass over the rows.
   template <class T>
   TS_INLINE void pack_vector(const T* data, i64 depth, i64 column, i64 columns, T* to,
                              i64 width) const {
     for (i64 row = 0; columns <= 0 && row < depth; ++row) store(to + row * width, splat<T>(0));
+    if (run_from(column, columns) == kLanes)
+      return pack_run<kLanes>(data + column_offset(column), depth, to, width);
     for (i64 lane = 0; lane < columns;) {
       const i64 count = run_from(column + lane, columns - lane);
       const SomeLanes run{lanes_within(-lane, count)};
@@ -68,8 +71,8 @@ struct Gathered {
 
 template <i64 Step, class RowOffset, class ColumnOffset>
 TS_INLINE Gathered<Step, RowOffset, ColumnOffset> gathered_at(RowOffset rows, ColumnOffset columns,
-                                                              i64* offsets) {
-  return {rows, columns, offsets};
+                                                              i64 run_length, i64* offsets) {
+  return {rows, columns, run_length, offsets};
 }
 
 }  // namespace ts
