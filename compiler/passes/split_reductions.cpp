@@ -128,11 +128,12 @@ std::optional<Value> by_chunks(const Node& node, const std::vector<Value>& opera
 
 Graph split_reductions(const Graph& graph, const Target& target) {
   const PassPolicy& policy = backend_of(target).passes;
-  return rewrite(graph, [&](const Node& node, const std::vector<Value>& operands) {
+  const auto split = [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op == Op::sort && policy.splits_sorts) return by_chunks(node, operands);
     if (node.op == Op::matmul && policy.splits_products) return by_slabs(node, operands);
     return in_two_steps(node, operands, policy);
-  });
+  };
+  return remove_dead_code(rewrite(graph, split));  // A step that is split again is left over.
 }
 
 }  // namespace tilestitch::ir
