@@ -72,8 +72,8 @@ class LayoutPropagation {
         node.operands, [&](Value it) { return permuted_[it.id()].has_value(); });
     if (leader == node.operands.end()) return std::nullopt;
     const Permuted source = permuted_[leader->id()].value_or(Permuted{});
-    if (node.op == Op::reshape || node.op == Op::strided || node.op == Op::permute)
-      return view(node, source);
+    if (node.op == Op::reshape) return reshaped(node, source);
+    if (node.op == Op::strided || node.op == Op::permute) return view(node, source);
 
     const Shape back = to_shape(inverse_of(source.order));
     Attributes attributes = node.attributes;
@@ -102,6 +102,15 @@ class LayoutPropagation {
     }
     if (old.op() != Op::broadcast) return ops::permute(rewriter_[old], order);
     return ops::expand(in_order(old.node->operands[0], order), take(old.shape(), order));
+  }
+
+  /// Axes that it joins may lie apart in the source, as the places and phases of a transposed
+  /// convolution do. They are then brought together, and only the innermost axis keeps its place.
+  std::optional<Permuted> reshaped(const Node& node, const Permuted& source) const {
+    if (auto as_it_lies = view(node, source)) return as_it_lies;
+    Axes order = all_axes(source.value.rank(), {source.order.back()});
+    order.push_back(source.order.back());
+    return view(node, {in_order(node.operands[0], order), order});
   }
 
   /// The same elements, with their axes sorted as they lie in the source.

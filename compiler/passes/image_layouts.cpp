@@ -13,13 +13,6 @@ namespace {
 /// Fewer channels, or fewer places in a row, leave too much of a vector idle.
 constexpr std::int64_t kFewestLanes = 16;
 
-/// Whether it may be a convolution, pooling or resizing.
-bool reads_images(const Node& node) {
-  const bool resizes = node.op == Op::gather && node.value().rank() > 3 &&
-                       node.value().rank() == node.operands[0].rank();
-  return resizes || node.op == Op::convolution || is_windows(node);
-}
-
 Value without_padding(Value value) {
   while (const auto inside = ops::inside_padding(value)) value = *inside;
   return value;
@@ -29,8 +22,17 @@ bool lies_channels_last(Value image) {
   return image.rank() > 2 && image.size(1) != 1 && innermost_axis(image) == 1;
 }
 
-bool has_wide_rows(const Node& node) {
-  return node.value().size(-1).evaluate(node.graph->symbols) >= kFewestLanes;
+/// Whether it is an image that came with its channels last, or may be a convolution, pooling or
+/// resizing.
+bool is_about_images(const Node& node) {
+  if (node.op == Op::input) return node.value().rank() > 3 && lies_channels_last(node.value());
+  const bool resizes = node.op == Op::gather && node.value().rank() > 3 &&
+                       node.value().rank() == node.operands[0].rank();
+  return resizes || node.op == Op::convolution || is_windows(node);
+}
+
+std::int64_t places_in_row(const Node& node) {
+  return node.value().size(-1).evaluate(node.graph->symbols);
 }
 
 /// Whether a convolution would gain less from having its channels last than two transpositions
@@ -49,11 +51,12 @@ bool does_well_with_channels_first(const Node& convolution, const PassOptions& o
       typical(element_count({weight.shape().begin() + 1, weight.shape().end()}));
   if (depth == inputs || 2 * outputs < kFewestLanes) return true;
   // Winograd's algorithm and packed weights are for channels last.
-  if (!has_wide_rows(convolution) || (options.freezes && inputs > kFewestLanes)) return false;
+  if (places_in_row(convolution) < kFewestLanes || (options.freezes && inputs > kFewestLanes))
+    return false;
   // In moves of one element, for each place. Vectors gather neighbours several at a time.
-  const std::int64_t step = element_count(convolution.get<Shape>("steps")).constant();
-  const std::int64_t gathering = step == 1 ? depth / 3 : depth;
-  return gathering <= inputs * step + outputs;
+  const auto& steps = convolution.get<Shape>("steps");
+  const std::int64_t gathering = depth * std::min<std::int64_t>(typical(steps.back()), 3) / 3;
+  return gathering <= inputs * typical(element_count(steps)) + outputs;
 }
 
 /// The image that should have its channels last for this node's sake.
@@ -77,9 +80,9 @@ std::optional<Value> image_to_turn(const Node& node) {
   if (image.rank() != std::ssize(windows.integers("steps")) + 2) return std::nullopt;
   // A filter's gradient permutes the windows, so that the channels become columns.
   if (permutes) return only_if(node.integers("axes").back() == 1, image);
-  // In narrow rows, vectors of neighbouring places would load each pixel several times.
-  const bool gains =
-      lies_channels_last(image) || (!has_wide_rows(node) && outgrows_operand(node.value()));
+  // Where windows overlap, a vector of neighbouring places also loads each pixel several times.
+  const std::int64_t fewest = outgrows_operand(node.value()) ? kFewestLanes : kFewestLanes / 2;
+  const bool gains = lies_channels_last(image) || places_in_row(node) < fewest;
   return only_if(gains && provably_at_most(kFewestLanes, image.size(1)), image);
 }
 
@@ -108,7 +111,7 @@ std::int64_t innermost_axis(Value value) {
 
 std::vector<bool> find_images(const Graph& graph) {
   std::vector<bool> is_image(graph.value_count());
-  if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return reads_images(*it); }))
+  if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return is_about_images(*it); }))
     return is_image;
   const std::vector<BindingTime> known = find_binding_times(graph);
   for (const auto& node : graph.nodes()) {
