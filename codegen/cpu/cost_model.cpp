@@ -5,6 +5,22 @@
 #include "codegen/expressions.h"
 
 namespace tilestitch::codegen::cpu {
+namespace {
+
+/// The stage's arithmetic that is within its loops, or else that which is outside them.
+double applied_cycles(const Kernel& kernel, const fusion::Stage& stage, bool within_loops) {
+  const std::vector<bool> inner = find_inner(kernel);
+  double operations = 0;
+  for (const int id : kernel.needed_by(stage.effects)) {
+    const Instruction& it = kernel.instructions[id];
+    const bool is_within = inner[id] && !stage.loops.empty();
+    if (it.kind == Instruction::Kind::apply && is_within == within_loops)
+      operations += info(it.op).cost;
+  }
+  return operations / kPorts;
+}
+
+}  // namespace
 
 double in_parallel(const Problem& problem, double cycles, double tasks) {
   constexpr double kCyclesPerClaim = 150;
@@ -13,6 +29,10 @@ double in_parallel(const Problem& problem, double cycles, double tasks) {
   const double per_task = cycles / tasks + kCyclesPerClaim;
   const bool is_shared = problem.threads > 1 && tasks > 1;
   return per_task * (blocks(tasks, problem.threads) + (is_shared ? kWaitForLastThread : 0));
+}
+
+double arithmetic_cycles(const Problem& problem, const fusion::Stage& stage) {
+  return applied_cycles(problem.kernel(), stage, !stage.loops.empty());
 }
 
 double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop,
@@ -26,7 +46,6 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
   for (const int id : kernel.needed_by(stage.effects)) {
     const Instruction& it = kernel.instructions[id];
     if (!stage.loops.empty() && !inner[id]) continue;
-    if (it.kind == apply) operations += info(it.op).cost;
     if (it.kind != load && it.kind != store) continue;
     const auto stride = it.index.stride_along(loop);
     const bool is_plain = is_local(kernel, it) || stride == Sym(0) || stride == Sym(1);
@@ -35,18 +54,11 @@ double vector_cycles(const Problem& problem, const fusion::Stage& stage, const S
                                  : kAccessOfOneLane * problem.lanes();
     operations += is_plain ? kPlainAccess : scattered;
   }
-  return operations / kPorts;
+  return operations / kPorts + arithmetic_cycles(problem, stage);
 }
 
 double hoisted_cycles(const Problem& problem, const fusion::Stage& stage) {
-  const Kernel& kernel = problem.kernel();
-  const std::vector<bool> inner = find_inner(kernel);
-  double operations = 0;
-  for (const int id : kernel.needed_by(stage.effects)) {
-    const Instruction& it = kernel.instructions[id];
-    if (!inner[id] && it.kind == Instruction::Kind::apply) operations += info(it.op).cost;
-  }
-  return stage.loops.empty() ? 0 : operations / kPorts;
+  return stage.loops.empty() ? 0 : applied_cycles(problem.kernel(), stage, false);
 }
 
 }  // namespace tilestitch::codegen::cpu

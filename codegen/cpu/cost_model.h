@@ -31,7 +31,9 @@ double in_parallel(const Problem& problem, double cycles, double tasks);
 /// `transposed` come from tiles.
 double vector_cycles(const Problem& problem, const fusion::Stage& stage, const Sym& loop,
                      const std::vector<int>& transposed = {});
-/// One vector's worth of what a stage computes before its loops, which the above leaves out.
+/// The part of that which is no load or store.
+double arithmetic_cycles(const Problem& problem, const fusion::Stage& stage);
+/// One vector's worth of what a stage computes before its loops, which those leave out.
 double hoisted_cycles(const Problem& problem, const fusion::Stage& stage);
 
 }  // namespace tilestitch::codegen::cpu

@@ -193,14 +193,16 @@ double loop_cycles(const Problem& problem, const LoopTiling& tiling, const fusio
       std::max(totals - 0.75 * problem.target.vector_registers / tiling.streams, 0.0);
   // Wider vectors hide the waits within a chain of operations, until they run out of registers.
   // Streams follow each other in the code, so they only hide the wait for a total.
-  const double wait =
-      (reduces ? kLatency : 1) / tiling.streams + (work < kMostChained ? work / 2 : 0);
+  const double chain = work < kMostChained ? arithmetic_cycles(problem, stage) / 2 : 0;
+  const double wait = (reduces ? kLatency : 1) / tiling.streams + chain;
   const bool is_crowded =
       has_polynomial(kernel, stage) &&
       kRegistersOfPolynomial * tiling.unroll + totals > problem.target.vector_registers;
   const double spilled_share = is_crowded ? 4 * kSpillShare : work < kMostChained ? 0 : kSpillShare;
-  const double spills = work * (tiling.unroll - 1) * spilled_share + totals_in_memory;
-  const double step = work * tiling.unroll + wait + spills;
+  const double spills = work * (tiling.unroll - 1) * spilled_share + kLatency * totals_in_memory;
+  const bool scans_lanes = !tiling.across_rows && kernel.has(Instruction::Kind::running);
+  const double scan = scans_lanes ? kLatency * std::log2(width) * tiling.unroll : 0;
+  const double step = work * tiling.unroll + wait + spills + scan;
   const double fold = reduces && !tiling.across_rows
                           ? kLatency * std::log2(width) / tiling.streams + tiling.unroll
                           : 0;

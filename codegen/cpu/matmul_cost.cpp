@@ -120,14 +120,15 @@ double cycles_of(const Problem& problem, const MatmulTiling& tiling) {
   } else {
     cycles *= left_penalty(problem, tiling);
   }
-  if (anchor.op == ir::Op::matmul)
-    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector;
+  // A panel that the kernel writes itself takes twice as long if it does not stay in L1.
+  const bool stays_in_l1 = depth * width * terms * real(bytes_of(tiling.engine->right)) <=
+                           kUsableL1 * real(problem.target.l1_bytes);
+  const double writing = row_blocks * panels * k * vectors * kCyclesPerPackedVector;
+  if (anchor.op == ir::Op::matmul) cycles += writing * (stays_in_l1 ? 1 : 2);
   if (tiling.tile.decodes_nibbles) {
-    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / 4;
+    cycles += writing / 4;
   } else if (anchor.format.is_encoded()) {
-    const bool stays_in_l1 = depth * width * terms * real(bytes_of(tiling.engine->right)) <=
-                             kUsableL1 * real(problem.target.l1_bytes);
-    cycles += row_blocks * panels * k * vectors * kCyclesPerPackedVector / (stays_in_l1 ? 2 : 1);
+    cycles += writing / (stays_in_l1 ? 2 : 1);
   }
 
   // Each block of rows fetches the whole right operand, beside the arithmetic.
