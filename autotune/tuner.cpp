@@ -95,6 +95,15 @@ TuningRecord own_record(const Problem& problem, const std::vector<Estimate>& ran
   return record;
 }
 
+std::string measurements_in(const TuningRecord& record, const std::vector<Estimate>& ranking) {
+  std::string text;
+  for (const auto& [config, cycles] : ranking) {
+    if (const auto timed = record.seconds.find(to_string(config)); timed != record.seconds.end())
+      text += fmt::format("{} {:.0f} {}\n", timed->first, cycles, timed->second);
+  }
+  return text;
+}
+
 }  // namespace
 
 Tuner::Tuner(const std::vector<fusion::PlannedKernel>& kernels, const TuningOptions& options,
@@ -161,7 +170,7 @@ Choice Tuner::choose(int kernel) const {
     if (record.seconds.empty()) return {.config = unmeasured, .was_cut_short = true};
   }
   return {find_config(ranking, record.best), static_cast<int>(record.seconds.size()),
-          record.level < level_};
+          record.level < level_, measurements_in(record, ranking)};
 }
 
 double Tuner::share_of(int kernel) const {

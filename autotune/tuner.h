@@ -15,6 +15,8 @@ struct Choice {
   int measured = 0;
   /// Time or memory ran out, so a later process may find a better one.
   bool was_cut_short = false;
+  /// A line for each config that was timed: its name, its estimated cycles, and its seconds.
+  std::string measurements{};
 };
 
 /// What a plan is tuned for, beside its kernels.

@@ -144,6 +144,7 @@ void Compilation::choose_one(int part, int id) {
       fmt::format("{}{}", owner.is_preparation ? "preparation" : "kernel", owner.first_kernel + id);
   const codegen::Generator& generator = codegen::generator_of(store_->target());
   dump_.write(stem + generator.source_suffix, text);
+  if (choice.measured > 0) dump_.write(stem + ".times", choice.measurements);
   if (dump_.enabled() && generator.dumped_object_suffix != nullptr)
     dump_.write(stem + generator.dumped_object_suffix, store_->object_of({text, division}));
   const NoFork publishing;
