@@ -82,9 +82,7 @@ class Trials:
         options = self.ours.get(contender, {})
         function: Function
         if contender in self.ours:
-            function = torch.compile(
-                problem, backend="tilestitch", fullgraph=True, dynamic=False, options=options
-            )
+            function = torch.compile(problem, backend="tilestitch", fullgraph=True, options=options)
         else:
             function = self._onnxruntime(work, dtype)
             inputs = tuple(it.contiguous() for it in inputs)  # It would copy them in each call.
