@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "codegen/expressions.h"
 #include "runtime/cpu/linker.h"
 #include "runtime/memory.h"
@@ -43,8 +44,22 @@ void FunctionWriter::open_tasks(Shape loops, const Sym& parts, const Sym& grain)
   if (std::ranges::count(loops, part) == 0) loops.push_back(part);
   division_.tasks = element_count(fusion::extents_of(loops));
   division_.grain = grain;
-  out_.open("for (i64 task = first; task < last; ++task)");
-  define_loop_variables(out_, loops, Sym::index("task", division_.tasks));
+  Shape counters = loops;
+  std::erase_if(counters, [](const Sym& it) { return it.extent() == 1; });
+  if (grain == 1 || counters.size() < 2) {
+    out_.open("for (i64 task = first; task < last; ++task)");
+    return define_loop_variables(out_, loops, Sym::index("task", division_.tasks));
+  }
+  // A task may be as short as one vector, so the loops count on where they would have to divide.
+  const Shape starts =
+      unflatten_index(Sym::index("first", division_.tasks), fusion::extents_of(loops));
+  for (std::size_t i = 0; i < loops.size(); ++i)
+    out_.line("i64 {} = {};", variable_name(loops[i]), index_text(starts[i]));
+  std::ranges::reverse(counters);
+  out_.open(fmt::format(
+      "for (i64 task = first; task < last; ++task, {})", join(counters, " && ", [](const Sym& it) {
+        return fmt::format("wraps({}, {})", variable_name(it), index_text(it.extent()));
+      })));
 }
 
 std::string FunctionWriter::reserve(DType dtype, const Sym& elements) {

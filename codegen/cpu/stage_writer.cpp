@@ -138,10 +138,8 @@ void StageWriter::write(int id) {
     out_.line("const auto {} = {};", value_name(id), expression(id));  // It may be a Span.
   } else if (it.kind != Kind::lookup) {
     out_.line("const {} {} = {};", value_type(it.dtype), value_name(id), expression(id));
-  } else if (varying_[id]) {
-    out_.line("const Vec<i64> {} = {};", variable_name(it.index), expression(id));
   } else {
-    out_.line("const i64 {} = {}[0];", variable_name(it.index), expression(id));
+    out_.line("const auto {} = {};", variable_name(it.index), expression(id));
   }
 }
 
@@ -152,8 +150,8 @@ std::string StageWriter::expression(int id) const {
     case Kind::position: return vector_index(it.index);
     case Kind::in_range: return in_range_text(it);
     case Kind::lookup:
-      return fmt::format("lookup<{}>({}, {}, {}, fault)", it.wrap, value_name(it.operands[0]),
-                         index_text(it.extent), lanes_text(it));
+      return fmt::format("lookup<{}>({}{}, {}, {}, fault)", it.wrap, value_name(it.operands[0]),
+                         varying_[id] ? "" : "[0]", index_text(it.extent), lanes_text(it));
     case Kind::load: return load_text(it);
     case Kind::apply:
       if (!stand_ins_[id].empty())
@@ -247,6 +245,13 @@ StageWriter::Address StageWriter::address_of(const Instruction& it) const {
 std::string StageWriter::load_text(const Instruction& it) const {
   const auto [form, pointer, offsets, stride] = address_of(it);
   const std::string lanes = lanes_text(it);
+  for (const int times : {2, 4}) {
+    if (form != Address::Form::scattered || is_local(kernel_, it) || lanes_ % times != 0 ||
+        varies(it.index - floor_div(vector_loop_, times)))
+      continue;
+    return fmt::format("load_repeated<{}>(&{}[{}], {}, {})", times, pointer, index_text(it.index),
+                       variable_name(vector_loop_), lanes);
+  }
   if (form == Address::Form::scattered)
     return fmt::format("gather({}, {}, {})", pointer, offsets, lanes);
   if (form == Address::Form::spaced)

@@ -65,6 +65,17 @@ void order_buffers(BoundKernel& bound) {
   }
 }
 
+/// Whether an index only gives a few neighbouring results the same element, as enlarging an image
+/// does. A vector can do that, and would not be filled by so short a loop.
+bool repeats_in_neighbours(const Kernel& kernel, const Sym& index, const Sym& loop,
+                           const Sym& times) {
+  const auto walks = [&](const Instruction& it) {
+    return it.kind == Kind::store && it.index.stride_along(loop) == Sym(1);
+  };
+  return (times == 2 || times == 4) && !(index - floor_div(loop, times)).depends_on(loop) &&
+         !has_inner_loops(kernel) && std::ranges::any_of(kernel.instructions, walks);
+}
+
 /// Splits a loop that an index divides by one of its factors, and so gets rid of the division.
 bool split_one(Kernel& kernel, Shape& loops) {
   for (const Instruction& it : kernel.instructions) {
@@ -73,7 +84,8 @@ bool split_one(Kernel& kernel, Shape& loops) {
     it.index.for_each_atom([&](const Atom& atom) {
       const bool divides = atom.kind == Atom::Kind::floor_div || atom.kind == Atom::Kind::mod;
       if (divides && std::ranges::count(loops, atom.left) > 0 &&
-          mod(atom.left.extent(), atom.right) == 0) {
+          mod(atom.left.extent(), atom.right) == 0 &&
+          !repeats_in_neighbours(kernel, it.index, atom.left, atom.right)) {
         loop = atom.left;
         radix = atom.right;
       }

@@ -25,11 +25,19 @@ struct Work {
   bool reads_memory = true;
 };
 
+/// Few CPUs have vector instructions for that, so a short list of such values is better looked up.
+bool converts_positions(const Node& node) {
+  constexpr std::int64_t kLongestTable = 4096;
+  return node.op == Op::cast && node.operands[0].dtype() == DType::i64 &&
+         is_float(node.type().dtype) && typical_elements(node.value()) <= kLongestTable &&
+         typical_elements(node.value()) > 1;
+}
+
 std::vector<Work> find_work(const ir::Graph& graph) {
   std::vector<Work> work(graph.value_count());
   for (const auto& node : graph.nodes()) {
     if (!can_be_inlined(*node)) continue;
-    Work sum{info(node->op).cost, false};
+    Work sum{converts_positions(*node) ? kTrivialCost : info(node->op).cost, false};
     for (const Value& operand : node->operands) {
       sum.cost = std::min(sum.cost + work[operand.id()].cost, kTrivialCost + 1);
       sum.reads_memory |= work[operand.id()].reads_memory;

@@ -110,6 +110,17 @@ Value pad_with_edges(Value x, const Shape& before, const Shape& after) {
   Graph& graph = x.graph();
   for (auto axis = x.rank() - 1; axis >= 0; --axis) {
     if (before.at(axis) == 0 && after.at(axis) == 0) continue;
+    if (provably_at_most(0, min(before[axis], after.at(axis))) &&
+        provably_at_most(1, x.size(axis))) {
+      const auto copies = [&](const Sym& place, const Sym& count) {
+        Shape shape = x.shape();
+        shape[axis] = count;
+        return expand(slice(x, axis, place, 1), shape);
+      };
+      x = concat({copies(0, before[axis]), x, copies(x.size(axis) - 1, after[axis])}, axis);
+      continue;
+    }
+    // Amounts that may cut elements off need a lookup, which is slower.
     const Value places = iota(graph, {before[axis] + x.size(axis) + after.at(axis)}, 0);
     Subscripts subscripts(axis + 1);
     subscripts.back() = clamp(places - size_value(graph, before[axis]), size_value(graph, 0),

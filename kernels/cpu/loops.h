@@ -21,6 +21,13 @@ TS_INLINE void for_vectors(i64 begin, i64 end, Body body) {
   }
 }
 
+/// Steps a loop variable. After its last value it starts over, and the next one must step too.
+TS_INLINE bool wraps(i64& variable, i64 extent) {
+  if (++variable < extent) return false;
+  variable = 0;
+  return true;
+}
+
 template <int Distance, class V, int... Lane>
 TS_INLINE V exchange_lanes(V v, Sequence<int, Lane...> /*lanes*/) {
   return __builtin_shufflevector(v, v, (Lane ^ Distance)...);

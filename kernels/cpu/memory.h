@@ -113,6 +113,14 @@ struct Format<bf16> {
   }
 };
 
+/// Neighbouring elements as one number, from any address.
+template <class T>
+TS_INLINE T load_as(const void* from) {
+  T whole{};
+  __builtin_memcpy(&whole, from, sizeof whole);
+  return whole;
+}
+
 /// Lane by lane, out of line: for what the CPU has no masked instruction for.
 template <class T>
 __attribute__((noinline)) void copy_lanes(T* to, const T* from, const Mask& mask) {
@@ -145,6 +153,13 @@ template <class T, class Lanes>
 TS_INLINE Vec<T> load_bits(const T* from, SpannedLanes<Lanes> lanes) {
   if (lanes.span.has_none(lanes.kCount)) return 0;
   if (lanes.span.has_all(lanes.kCount)) return load_bits(from, lanes.unguarded);
+  if constexpr (Lanes::kFirst != 0 && (TS_NATIVE_LANES == 0 || sizeof(T) != 4)) {
+    const i64 begin = index::max(lanes.span.begin, i64{0});
+    const i64 end = index::max(index::min(lanes.span.end, i64{Lanes::kFirst}), begin);
+    T elements[kLanes] = {};
+    __builtin_memcpy(elements + begin, from + begin, (end - begin) * sizeof(T));
+    return load_as<Vec<T>>(elements);
+  }
   return load_bits(from, GuardedLanes(lanes));
 }
 
@@ -179,14 +194,6 @@ TS_INLINE auto load(const T* from, Lanes lanes = {}) {
 template <class T, class V, class Lanes = AllLanes>
 TS_INLINE void store(T* to, V v, Lanes lanes = {}) {
   store_bits(reinterpret_cast<Stored<T>*>(to), Format<T>::encode(v), lanes);
-}
-
-/// Neighbouring elements as one number, from any address.
-template <class T>
-TS_INLINE T load_as(const void* from) {
-  T whole{};
-  __builtin_memcpy(&whole, from, sizeof whole);
-  return whole;
 }
 
 /// Starts to fetch a vector, for writing unless it is const. Any address will do.
@@ -276,6 +283,29 @@ TS_INLINE auto load_spaced(const T* from, i64 stride, SpannedLanes<Lanes> lanes)
   if (lanes.span.has_none(lanes.kCount)) return decltype(load(from)){};
   if (lanes.span.has_all(lanes.kCount)) return load_spaced(from, stride, lanes.unguarded);
   return load_spaced(from, stride, GuardedLanes(lanes));
+}
+
+template <int Times, class V, int... Lane>
+TS_INLINE V repeat_lanes(V v, Sequence<int, Lane...> /*numbers*/) {
+  return __builtin_shufflevector(v, v, (Lane / Times)...);
+}
+
+/// Consecutive elements, each for that many steps of a loop which is at `position`.
+template <int Times, class T, class Lanes>
+TS_INLINE auto load_repeated(const T* from, i64 position, Lanes lanes) {
+  if (const i64 phase = position & (Times - 1); Lanes::kFirst == 0 || phase != 0)
+    return gather(from, (lane_numbers() + phase) / Times, lanes);
+  Vec<Stored<T>> v = 0;
+  __builtin_memcpy(&v, from, (Lanes::kFirst + Times - 1) / Times * sizeof(T));
+  return Format<T>::decode(repeat_lanes<Times>(v, LaneSequence{}));
+}
+
+template <int Times, class T, class Lanes>
+TS_INLINE auto load_repeated(const T* from, i64 position, SpannedLanes<Lanes> lanes) {
+  if (lanes.span.has_none(lanes.kCount)) return decltype(load(from)){};
+  if (lanes.span.has_all(lanes.kCount))
+    return load_repeated<Times>(from, position, lanes.unguarded);
+  return load_repeated<Times>(from, position, GuardedLanes(lanes));
 }
 
 /// Stores lane after lane, so that of equal offsets the last wins.

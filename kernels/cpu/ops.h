@@ -142,4 +142,14 @@ TS_INLINE Vec<i64> lookup(Vec<i64> given, i64 extent, Lanes lanes, Fault* fault)
   return select(good, position, splat<i64>(0));
 }
 
+/// The same for an index that all lanes share.
+template <bool Wrap, class Lanes>
+TS_INLINE i64 lookup(i64 given, i64 extent, Lanes lanes, Fault* fault) {
+  const i64 position = Wrap && given < 0 ? given + extent : given;
+  if (u64(position) < u64(extent)) [[likely]]
+    return position;
+  if (any(lanes.mask())) *fault = {Fault::kBadIndex, given, extent};
+  return 0;
+}
+
 }  // namespace ts

@@ -117,3 +117,63 @@ def test_a_reflection_keeps_channels_last():
 def test_transposed_tiles_have_ragged_edges(rows, columns, dtype):
     x = whole_numbers(columns, rows, dtype=dtype)
     assert "transposed" in check_one_kernel(lambda x: x.t().contiguous(), x, tune="off")
+
+
+def test_a_sum_that_is_split_twice_stores_none_of_its_terms():
+    x, y = whole_numbers(2, 2, 8, 96, 96)
+    fast = compiled(lambda x, y: (x - y).abs().sum())
+    assert_close(fast(x, y), (x - y).abs().sum(), exact=True)
+    with tilestitch.Profile() as profile:
+        fast(x, y)
+    assert sum(it.bytes for it in profile.kernels) < 2.1 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("factor", "dtype", "order", "dynamic"),
+    [
+        (2, torch.float32, torch.contiguous_format, False),
+        (4, torch.bfloat16, torch.contiguous_format, False),
+        (2, torch.float64, torch.channels_last, False),
+        (2, torch.float32, torch.contiguous_format, True),
+    ],
+)
+def test_enlarging_by_a_power_of_two_looks_nothing_up(factor, dtype, order, dynamic):
+    fn = torch.nn.Upsample(scale_factor=factor, mode="nearest-exact" if factor == 4 else "nearest")
+    x = torch.randn(2, 5, 7, 21).to(dtype).contiguous(memory_format=order)
+    kernels = check_one_kernel(fn, x, dynamic=dynamic)
+    assert dynamic or "lookup" not in kernels
+
+
+def test_repeated_elements_may_start_anywhere_in_a_vector():
+    def fn(x, y):
+        return torch.cat([y, x.repeat_interleave(4, 1)], 1), torch.cat(
+            [x.repeat_interleave(2, 1), y], 1
+        )
+
+    check(fn, lambda: (torch.randn(3, 37), torch.randn(3, 6)), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64, torch.uint8])
+@pytest.mark.parametrize("mode", ["constant", "replicate"])
+def test_padding_of_any_width_of_element(mode, dtype):
+    check(
+        lambda x: F.pad(x, (3, 2, 0, 1), mode),
+        lambda: (whole_numbers(2, 3, 4, 29).abs().to(dtype),),
+        exact=True,
+    )
+
+
+def test_a_bad_row_of_a_table_is_reported():
+    fast, table = compiled(F.embedding), torch.randn(10, 40)
+    assert_close(fast(torch.tensor([9, 0]), table), table[[9, 0]], exact=True)
+    for bad in (10, -1):
+        with pytest.raises(IndexError, match=str(bad)):
+            fast(torch.tensor([3, bad]), table)
+
+
+@torch.no_grad()
+def test_the_phases_of_a_transposed_convolution_leave_through_a_tiled_transposition():
+    layer, x = torch.nn.ConvTranspose2d(16, 32, 2, 2), torch.randn(2, 16, 16, 16)
+    fast = compiled(layer, tune="off")
+    assert_close(fast(x), layer(x))
+    assert "transposed=" in tilestitch.explain(layer, x, options={"tune": "off"}).kernels[-1].config

@@ -135,6 +135,12 @@ def nearest_places(
     It takes channels-last inputs of more than three channels, and all small images.
     """
     places = original(x, sizes, scales, exact=exact)
+    # With these factors nothing is rounded. A view of positions makes the lookup a plain view too.
+    for axis, factor in itertools.product(range(len(sizes)), (1, 2, 4, 8)):
+        size = x.shape[2 + axis]
+        if scales[axis] in (None, factor) and statically_known_true(sizes[axis] == factor * size):
+            repeated = torch.arange(size, device=x.device)[:, None].expand(size, factor)
+            places[axis] = repeated.reshape(places[axis].shape)
     if exact or len(sizes) == 1:
         return places
     order = torch.channels_last if len(sizes) == 2 else torch.channels_last_3d
