@@ -12,6 +12,16 @@ struct SimulatorCounters {
   std::uint64_t instructions;  ///< Executed so far, each by one warp.
 };
 
+/// How the libraries behave. A test may change them while no other thread calls the simulator.
+struct SimulatorTraits {
+  int nccl_version = 0;  ///< 0 for the header's.
+  /// Otherwise the threads that call NCCL stand for processes.
+  bool ranks_share_driver = false;
+  bool cublaslt_finds_algorithms = true;
+};
+
+SimulatorTraits* simulator_traits();
+
 /// The totals over all GPUs.
 void simulator_read_counters(SimulatorCounters* counters);
 

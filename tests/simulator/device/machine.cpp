@@ -16,6 +16,8 @@ Machine* make_machine() {
   for (int i = 0; i < count; ++i) made->gpus.push_back({.ordinal = i});
   made->injected_nccl_errors.resize(made->gpus.size());
   made->arch = int(setting("TILESTITCH_SIMULATOR_ARCH", 80));
+  made->driver_version = int(setting("TILESTITCH_SIMULATOR_DRIVER", CUDA_VERSION));
+  made->has_pools = setting("TILESTITCH_SIMULATOR_POOLS", 1) != 0;
   made->seed = u64(setting("TILESTITCH_SIMULATOR_SEED", 0));
   made->patience_seconds = setting("TILESTITCH_SIMULATOR_PATIENCE", 120);
   return made;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <vector>
 
+#include "control.h"
 #include "device/violation.h"
 
 namespace simulator {
@@ -29,6 +31,9 @@ struct Machine {
   std::condition_variable_any changed;  ///< Signalled when a peer arrives or gives up.
   std::vector<Gpu> gpus;
   int arch = 0;
+  int driver_version = 0;
+  bool has_pools = true;
+  SimulatorTraits traits;
   u64 seed = 0;
   u64 draws = 0;
   double patience_seconds = 0;  ///< How long a blocking call waits for a peer.
@@ -38,6 +43,8 @@ struct Machine {
   u64 instructions = 0;
   bool fails_next_allocation = false;
   std::vector<int> injected_nccl_errors;  ///< By GPU.
+  /// Whether a collective runs that cannot end before one of its ranks has started it too.
+  std::function<bool()> awaits_a_launch = [] { return false; };
 
   /// The next number of the sequence that the seed picks.
   u64 random();

@@ -10,6 +10,10 @@ namespace {
 
 using Pools = Handles<CUmemoryPool, Gpu*>;
 
+void require_pools() {
+  require(machine().has_pools, "this GPU has no memory pools", CUDA_ERROR_NOT_SUPPORTED);
+}
+
 Allocation& take_memory(size_t size, Gpu& gpu, Origin origin) {
   if (std::exchange(machine().fails_next_allocation, false) ||
       size > kMemoryBytes - gpu.live_bytes) {
@@ -34,6 +38,7 @@ void release(Allocation& memory) {
 }
 
 CUdeviceptr allocate_in_order(size_t size, Gpu& gpu, Stream& stream) {
+  require_pools();
   if (size == 0) return 0;
   Allocation& memory = take_memory(size, gpu, stream.capture ? Origin::graph : Origin::pool);
   const auto run = [&memory] {
@@ -46,6 +51,7 @@ CUdeviceptr allocate_in_order(size_t size, Gpu& gpu, Stream& stream) {
 }
 
 void free_in_order(Allocation& memory, Stream& stream) {
+  require_pools();
   if (stream.capture && memory.origin != Origin::graph) {
     stream.capture->spoil(CUDA_ERROR_INVALID_VALUE,
                           "a capture frees memory that it did not allocate");
@@ -67,6 +73,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   return call(__func__, [&] {
     Gpu& gpu = current_gpu();
     forbid_during_capture();
+    may_block_launches();
     require(size > 0, "the size is 0");
     Allocation& memory = take_memory(size, gpu, Origin::plain);
     begin_life(memory);
@@ -79,6 +86,7 @@ CUresult cuMemFree(CUdeviceptr address) {
     if (address == 0) return;
     current_gpu();
     forbid_during_capture();
+    may_block_launches();
     Allocation& memory = allocation_to_free(address, false);
     // Only memory from cuMemAlloc is waited for.
     if (memory.origin == Origin::plain) synchronise(*memory.gpu);
@@ -96,6 +104,7 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
   return call(__func__, [&] {
+    require_pools();
     require(properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED, "allocType must be PINNED");
     require(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
             "the location must be a device");
@@ -142,6 +151,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned /*flags*/) {
   return call(__func__, [&] {
     current_gpu();
     forbid_during_capture();
+    may_block_launches();
     if (size > kMemoryBytes) fail(CUDA_ERROR_OUT_OF_MEMORY);
     *pointer = size == 0 ? nullptr : allocate_pinned(size).data;
   });

@@ -33,6 +33,13 @@ inline void check_health(const Gpu& gpu) {
   if (gpu.sticky_error != CUDA_SUCCESS) fail(gpu.sticky_error);
 }
 
+/// For calls that may wait for all GPUs of the process, or hold a lock that launches need.
+inline void may_block_launches() {
+  require(!machine().traits.ranks_share_driver || !machine().awaits_a_launch(),
+          "deadlock: it may block behind a collective that not all ranks have started",
+          CUDA_ERROR_LAUNCH_TIMEOUT);
+}
+
 /// Each GPU has only its primary context. This fails if none is current, or on a sticky error.
 Gpu& current_gpu();
 Gpu& gpu_numbered(int ordinal);

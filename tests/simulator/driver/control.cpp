@@ -4,6 +4,8 @@
 
 using namespace simulator;
 
+SimulatorTraits* simulator_traits() { return &machine().traits; }
+
 void simulator_read_counters(SimulatorCounters* counters) {
   const Machine& it = machine();
   const std::lock_guard lock(machine().mutex);

@@ -58,7 +58,7 @@ int attribute_of(CUdevice_attribute attribute, int ordinal) {
       {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1'000'000},
       {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 1'000'000},
       {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 256},
-      {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 1},
+      {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, it.has_pools ? 1 : 0},
       {CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1},
       {CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY, 1},
       {CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS, 1},
@@ -104,7 +104,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = machine().driver_version;
   return CUDA_SUCCESS;
 }
 

@@ -12,6 +12,29 @@ struct Executable {
 
 using Graphs = Handles<CUgraph, Graph>;
 using Executables = Handles<CUgraphExec, Executable>;
+/// Its destructor runs under the machine's lock, so one that calls the driver hangs, as it may.
+using UserObjects = Handles<CUuserObject, std::shared_ptr<void>>;
+
+CUstreamCaptureStatus status_of(const Stream& stream) {
+  const auto captures_blocking = [](const Stream* it) {
+    return it->capture && it->kind == Stream::Kind::blocking;
+  };
+  if (stream.kind == Stream::Kind::legacy &&
+      std::ranges::any_of(streams_of(*stream.gpu), captures_blocking))
+    fail(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  if (!stream.capture) return CU_STREAM_CAPTURE_STATUS_NONE;
+  return stream.capture->is_spoilt ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                   : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+}
+
+/// A graph that is still being captured is named by its address.
+Graph& graph_of(CUgraph handle) {
+  for (const Stream* stream : streams_of(current_gpu())) {
+    if (stream->capture && reinterpret_cast<CUgraph>(&stream->capture->graph) == handle)
+      return stream->capture->graph;
+  }
+  return Graphs::get(handle);
+}
 
 /// Whether the node depends on all others.
 bool joins_all(const Graph& graph, size_t last) {
@@ -34,7 +57,7 @@ void replay(Executable& executable, Stream& stream) {
     for (const size_t before : node.after) after.push_back(works[before]);
     works.push_back(submit(node.task, std::move(after), stream.gpu));
   }
-  enqueue(stream, {}, works.back());
+  enqueue(stream, {.run = [kept = executable.graph.user_objects] { return 0.0; }}, works.back());
   executable.last_launch = stream.last;
 }
 
@@ -53,12 +76,38 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return call(__func__, [&] { *status = status_of(stream_of(handle)); });
+}
+
+/// CUDA 13's header hides this version, which all drivers since 11.3 have.
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status,
+                                              cuuint64_t* id, CUgraph* graph,
+                                              const CUgraphNode** last, size_t* count) {
   return call(__func__, [&] {
-    const Capture* capture = stream_of(handle).capture.get();
-    *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (!capture) return;
-    *status =
-        capture->is_spoilt ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    require(id == nullptr && last == nullptr && count == nullptr, "only the graph is simulated");
+    const Stream& stream = stream_of(handle);
+    *status = status_of(stream);
+    if (*status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
+      *graph = reinterpret_cast<CUgraph>(&stream.capture->graph);
+  });
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* data, CUhostFn destroy, unsigned references,
+                            unsigned flags) {
+  return call(__func__, [&] {
+    require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, "the one flag is required");
+    require(references == 1, "only one reference is simulated");
+    *object = UserObjects::add({data, destroy});
+  });
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count,
+                                 unsigned flags) {
+  return call(__func__, [&] {
+    require(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, "only a move is simulated");
+    graph_of(graph).user_objects.push_back(UserObjects::get(object));
+    UserObjects::remove(object);
   });
 }
 
@@ -88,6 +137,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph,
                                      unsigned long long flags) {
   return call(__func__, [&] {
     current_gpu();
+    may_block_launches();
     require((flags & ~u64{CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY}) == 0,
             "flags are not simulated");
     *executable = Executables::add({Graphs::get(graph)});

@@ -38,6 +38,15 @@ void check_arch(int built_for, bool is_cubin) {
   fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "code for sm_", built_for, " does not run on sm_", arch);
 }
 
+/// PTX 8 came with CUDA 12, and PTX 9 with CUDA 13.
+void check_version(std::string_view ptx) {
+  constexpr std::string_view kDirective = ".version";
+  const int cuda =
+      int(std::strtol(&ptx[ptx.find(kDirective) + kDirective.size()], nullptr, 10)) + 4;
+  if (cuda > machine().driver_version / 1000)
+    fail(CUDA_ERROR_INVALID_IMAGE, "the driver is too old for code from CUDA ", cuda);
+}
+
 int attribute_of(const Function& function, CUfunction_attribute attribute) {
   switch (attribute) {
     case CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
@@ -87,10 +96,9 @@ std::vector<std::byte> pack_arguments(const Kernel& kernel, void** values) {
   return packed;
 }
 
-/// A plain launch keeps its module alive until it has run. A graph does not.
-Task task_of(CUfunction handle, const Function& function, Launch launch, bool is_captured) {
+Task task_of(CUfunction handle, const Function& function, Launch launch) {
   auto run = [=, launch = std::move(launch)] {
-    require(!is_captured || Functions::all().contains(handle), "its module has been unloaded",
+    require(Functions::all().contains(handle), "its module has been unloaded",
             CUDA_ERROR_ILLEGAL_INSTRUCTION);
     return run_kernel(*function.program, *function.kernel, launch, *function.gpu);
   };
@@ -103,7 +111,9 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* data) {
   return call(__func__, [&] {
     Gpu& gpu = current_gpu();
     require(data != nullptr, "the image is null");
+    may_block_launches();
     Image image = read_image(data);
+    check_version(image.ptx);
     Module module = {&gpu, parse_program(std::move(image.ptx), gpu)};
     check_arch(module.program->arch, image.is_cubin);
     for (const Kernel& kernel : module.program->kernels) {
@@ -165,7 +175,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
                      shared_bytes,
                      pack_arguments(*function.kernel, arguments)};
     check_limits(function, launch);
-    enqueue(stream, task_of(handle, function, std::move(launch), stream.capture != nullptr));
+    enqueue(stream, task_of(handle, function, std::move(launch)));
     ++machine().kernel_launches;
   });
 }

@@ -7,6 +7,8 @@ namespace {
 
 using Streams = Handles<CUstream, Stream>;
 
+thread_local CUstreamCaptureMode threads_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
 CUstream create_stream(Gpu& gpu, Stream::Kind kind) {
   std::erase_if(Streams::all(), [](const auto& entry) {
     const Stream& old = entry.second;
@@ -123,10 +125,11 @@ void synchronise(Gpu& gpu) {
 }
 
 void forbid_during_capture() {
+  if (threads_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
   for (const auto& [handle, stream] : Streams::all()) {
     Capture* capture = stream.capture.get();
     if (!capture || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
-    if (capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL ||
+    if ((capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && capture->mode == threads_mode) ||
         capture->thread == std::this_thread::get_id()) {
       capture->spoil(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                      "this call is not allowed during capture");
@@ -137,6 +140,10 @@ void forbid_during_capture() {
 }  // namespace simulator
 
 using namespace simulator;
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return call(__func__, [&] { std::swap(*mode, threads_mode); });
+}
 
 CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return call(__func__, [&] {

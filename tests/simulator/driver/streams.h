@@ -18,6 +18,7 @@ struct Graph {
   };
   Gpu* gpu = nullptr;
   std::vector<Node> nodes = {{}};
+  std::vector<std::shared_ptr<void>> user_objects = {};
 };
 
 struct Capture {

@@ -1,5 +1,6 @@
 #include "libraries/clique.h"
 
+#include <chrono>
 #include <utility>
 
 namespace simulator {
@@ -90,8 +91,25 @@ void Clique::give_up() {
   machine().changed.notify_all();
 }
 
-void Clique::drain(int rank) {
+bool Clique::awaits_a_launch() const {
+  const auto has_any = [](const auto& by_peer) { return !by_peer.second.empty(); };
+  return !is_broken_ && std::ranges::any_of(ranks_, [&](const Rank& it) {
+    return !it.collectives.empty() || std::ranges::any_of(it.receives, has_any);
+  });
+}
+
+bool Clique::is_stuck(int rank) const {
+  return std::ranges::any_of(ranks_[rank].unfinished,
+                             [](const Posted& it) { return advance(it.work) != Progress::done; });
+}
+
+void Clique::leave(int rank) {
   for (const Posted& posted : std::vector(ranks_[rank].unfinished)) finish(posted.work);
+  ++left_;
+  machine().changed.notify_all();
+  const std::chrono::duration<double> patience(machine().patience_seconds);
+  if (!machine().changed.wait_for(machine().mutex, patience, [&] { return left_ == size(); }))
+    refuse(ncclSystemError, "deadlock: a peer has not destroyed its communicator in time");
 }
 
 void Clique::abort(int rank) {

@@ -24,8 +24,12 @@ class Clique {
 
   /// Gives all ranks the asynchronous error. As on real GPUs, their streams hang until they abort.
   void fail_all(ncclResult_t error, const std::string& why);
-  /// Waits for the rank's operations.
-  void drain(int rank);
+  /// Whether some ranks have started an operation that others have not.
+  bool awaits_a_launch() const;
+  /// Whether an operation of the rank cannot finish as things are.
+  bool is_stuck(int rank) const;
+  /// Waits for the rank's operations, and then for all other ranks to leave too.
+  void leave(int rank);
   /// Lets the rank's streams go on. Its peers are not told.
   void abort(int rank);
 
@@ -53,6 +57,7 @@ class Clique {
 
   std::vector<Rank> ranks_;
   int joined_ = 0;
+  int left_ = 0;
   bool is_broken_ = false;
   std::string last_error_;
 };

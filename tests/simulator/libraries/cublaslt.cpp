@@ -221,6 +221,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
     Libraries::get(handle);
     require(wanted > 0, "no algorithm is asked for");
     gemm_of(Descriptions::get(description), {a, b, c, d});
+    if (!machine().traits.cublaslt_finds_algorithms) fail(CUDA_ERROR_NOT_SUPPORTED);
     // The one algorithm asks for some workspace where any is offered.
     Algorithm algorithm = {kAlgorithmTag, Preferences::get(preference)};
     algorithm.promised.workspace_bytes = std::min<u64>(algorithm.promised.workspace_bytes, 4096);

@@ -36,6 +36,7 @@ using Communicators = Handles<ncclComm_t, Communicator>;
 struct Group {
   int depth = 0;
   std::vector<Issued> calls;
+  std::vector<ncclComm_t> aborts;
 };
 thread_local Group* open_group = nullptr;
 
@@ -67,6 +68,37 @@ Communicator& communicator_of(ncclComm_t handle) {
   return Communicators::get(handle);
 }
 
+int version_code() {
+  return machine().traits.nccl_version != 0 ? machine().traits.nccl_version : NCCL_VERSION_CODE;
+}
+
+/// Kernels of two communicators that nothing orders may start in another order on each GPU.
+void check_order(const Issued& issued, const WorkRef& work) {
+  static auto& latest = *new std::map<Gpu*, std::pair<ncclComm_t, WorkRef>>;
+  auto& [handle, earlier] = latest[issued.part.gpu];
+  if (earlier && !earlier->is_done && handle != issued.handle &&
+      Communicators::all().contains(handle) && !precedes(*earlier, work)) {
+    issued.clique->fail_all(ncclInvalidUsage, "nothing orders two communicators on one GPU");
+  }
+  handle = issued.handle;
+  earlier = work;
+}
+
+/// An abort frees memory, which waits for all that the GPU runs.
+void abort_together(const std::vector<ncclComm_t>& handles) {
+  std::vector<Gpu*> gpus;
+  for (ncclComm_t handle : handles) {
+    const Communicator& communicator = communicator_of(handle);
+    communicator.clique->abort(communicator.rank);
+    gpus.push_back(communicator.gpu);
+    Communicators::remove(handle);
+  }
+  for (const auto& [handle, other] : Communicators::all()) {
+    if (std::ranges::count(gpus, other.gpu) > 0 && other.clique->is_stuck(other.rank))
+      refuse(ncclSystemError, "deadlock: the abort waits for another communicator's collective");
+  }
+}
+
 /// The calls of a group that share a stream are one piece of work, and so may wait for each other.
 void enqueue_calls(std::vector<Issued> calls) {
   while (!calls.empty()) {
@@ -75,6 +107,7 @@ void enqueue_calls(std::vector<Issued> calls) {
         std::ranges::stable_partition(calls, [&](const Issued& it) { return it.stream == stream; });
     auto post = [batch = std::vector(calls.begin(), others.begin())](const WorkRef& work) {
       const size_t own_dependencies = work->after.size();
+      check_order(batch[0], work);
       for (const Issued& it : batch) it.clique->post(it.part, work, own_dependencies);
     };
     enqueue(stream_of(stream), {.name = "NCCL", .on_submit = std::move(post)});
@@ -131,7 +164,7 @@ std::shared_ptr<Clique> clique_for(const ncclUniqueId& id, int size, int rank) {
 }  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+  *version = version_code();
   return ncclSuccess;
 }
 
@@ -156,6 +189,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
     const std::shared_ptr<Clique> clique = clique_for(id, size, rank);
     Gpu& gpu = current_gpu();
     clique->join_as(rank, gpu);
+    machine().awaits_a_launch = [] {
+      return std::ranges::any_of(
+          Communicators::all(), [](const auto& it) { return it.second.clique->awaits_a_launch(); });
+    };
     const std::chrono::duration<double> patience(machine().patience_seconds);
     if (is_blocking && !open_group) {
       const auto is_over = [&] { return clique->status(rank) != ncclInProgress; };
@@ -176,6 +213,11 @@ ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int
 ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
   return call_nccl(__func__, [&] {
     Communicator& communicator = communicator_of(handle);
+    // What 2.26 does now and then, this does always.
+    if (version_code() / 100 == 226 && !communicator.deferred.empty()) {
+      *error = ncclInProgress;
+      return ncclSuccess;
+    }
     enqueue_calls(std::exchange(communicator.deferred, {}));
     *error = communicator.clique->status(communicator.rank);
     communicator.is_in_progress = *error == ncclInProgress;
@@ -186,9 +228,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return call_nccl(__func__, [&] {
     if (!handle) return ncclSuccess;
-    const Communicator& communicator = communicator_of(handle);
-    communicator.clique->abort(communicator.rank);
-    Communicators::remove(handle);
+    if (open_group && version_code() >= NCCL_VERSION(2, 22, 0)) {
+      open_group->aborts.push_back(handle);
+    } else {
+      abort_together({handle});
+    }
     return ncclSuccess;
   });
 }
@@ -199,7 +243,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     const Communicator communicator = communicator_of(handle);
     if (communicator.is_in_progress)
       refuse(ncclInvalidArgument, "the last call is still in progress");
-    communicator.clique->drain(communicator.rank);
+    communicator.clique->leave(communicator.rank);
     Communicators::remove(handle);
     return ncclSuccess;
   });
@@ -232,6 +276,7 @@ ncclResult_t ncclGroupEnd() {
     if (!open_group) refuse(ncclInvalidUsage, "no group is open");
     if (--open_group->depth > 0) return ncclSuccess;
     const std::unique_ptr<Group> group(std::exchange(open_group, nullptr));
+    abort_together(group->aborts);
     return start(std::move(group->calls));
   });
 }

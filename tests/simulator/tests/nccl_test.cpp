@@ -92,6 +92,7 @@ TEST_CASE_METHOD(TwoRanks, "each collective moves what it should") {
           ncclRecv(r.out, 2, ncclInt32, peer, r.communicator, r.stream);
           return ncclGroupEnd();
         }) == Both{{10, 20}, {1, 2}});
+  const std::jthread other([&] { ncclCommDestroy(std::exchange(ranks[1].communicator, nullptr)); });
   CHECK(ncclCommDestroy(std::exchange(ranks[0].communicator, nullptr)) == ncclSuccess);
 }
 
@@ -127,6 +128,41 @@ TEST_CASE_METHOD(OnGpu, "a blocking call gives up on a peer that never comes", "
   check_violation(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_TIMEOUT, "in time");
   ncclCommAbort(rank.communicator);
   CHECK(cuCtxSynchronize() == CUDA_SUCCESS);
+}
+
+TEST_CASE_METHOD(TwoRanks, "destroying a communicator waits for its peers", "[.impatient]") {
+  CHECK(ncclCommDestroy(ranks[0].communicator) == ncclSystemError);
+}
+
+TEST_CASE_METHOD(TwoRanks, "ranks that share the driver must not block while one is ahead") {
+  void* pinned = nullptr;
+  ranks[0].sum(1);
+  use_gpu(1);
+  simulator_traits()->ranks_share_driver = true;
+  check_violation(cuMemHostAlloc(&pinned, 4, 0), CUDA_ERROR_LAUNCH_TIMEOUT, "not all ranks");
+  ranks[1].sum(1);
+  CHECK(cuMemHostAlloc(&pinned, 4, 0) == CUDA_SUCCESS);
+  *simulator_traits() = {};
+}
+
+TEST_CASE_METHOD(TwoRanks, "the communicators of one GPU need one order, and one abort") {
+  Rank other = ranks[0];
+  ncclGetUniqueId(&id);
+  REQUIRE(ncclCommInitRank(&other.communicator, 1, id, 0) == ncclSuccess);
+  ranks[0].sum(1);
+  SECTION("one order") {
+    other.sum(1);
+    CHECK(status_of(other.communicator) == ncclSuccess);
+    ranks[0].sum(1);
+    other.stream = new_stream();
+    other.sum(1);
+    CHECK(status_of(other.communicator) == ncclInvalidUsage);
+    ncclGroupStart();
+    ncclCommAbort(other.communicator);
+    ncclCommAbort(std::exchange(ranks[0].communicator, nullptr));
+    CHECK(ncclGroupEnd() == ncclSuccess);
+  }
+  SECTION("one abort") { CHECK(ncclCommAbort(other.communicator) == ncclSystemError); }
 }
 
 TEST_CASE_METHOD(TwoRanks, "ranks that disagree get an asynchronous error") {
@@ -173,7 +209,7 @@ TEST_CASE_METHOD(TwoRanks, "without blocking, a call is in progress until it is 
   config.size = offsetof(ncclConfig_t, splitShare);
   ncclGetUniqueId(&id);
   const auto join = [&](int number) {
-    ncclCommDestroy(ranks[number].communicator);
+    ncclCommAbort(ranks[number].communicator);
     return ncclCommInitRankConfig(&ranks[number].communicator, 2, id, number, &config);
   };
   CHECK(join(0) == ncclInProgress);
