@@ -28,6 +28,8 @@ void for_each_option(Visit visit) {
         "host, cuda, or an instruction set such as x86-64-v3 or sm_90");
   visit("tf32", &O::tf32, &S::tf32, "true or false: a GPU may multiply f32 as TF32");
   visit("cuda_graphs", &O::cuda_graphs, &S::cuda_graphs, "true or false: replay a GPU's launches");
+  visit("deterministic", &O::deterministic, &S::deterministic,
+        "true or false: results repeat bit for bit");
   visit("threads", &O::threads, &S::threads, "the most threads for one call; 0 for all");
   visit("jobs", &O::jobs, &S::jobs, "the most kernels to compile at once; 0 follows threads");
   visit("timeout", &O::timeout, &S::timeout, "the most seconds to wait for other ranks");
@@ -146,6 +148,9 @@ Settings resolve(const Options& options) {
     if (value < 0) fail("option '{}' is {}, but must be 0 or more", name, value);
   }
   if (settings.timeout < 1) fail("option 'timeout' is {}, but must be 1 or more", settings.timeout);
+  // A measurement picks the order of sums, and the next one may pick another.
+  if (settings.deterministic && !options.tune && variable("TILESTITCH_TUNE").empty())
+    settings.tune = Tune::off;
   if (quantizes(settings.precision)) {
     if (options.freeze == false)
       fail("precision '{}' quantises the weights once, so 'freeze' cannot be false",

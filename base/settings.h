@@ -20,6 +20,7 @@ struct Settings {
   std::string target = "host";
   bool tf32 = false;
   bool cuda_graphs = false;
+  bool deterministic = false;
   int threads = 0;
   int jobs = 0;
   int timeout = 300;

@@ -18,6 +18,8 @@ struct Generator {
   std::string (*compiler_identity)(const Target& target);
   /// Whether an object keeps registers in memory. Null if the compiler does not tell.
   bool (*spills)(std::string_view object) = nullptr;
+  /// Whether a cached object must be compiled again for this machine. Null if its key tells.
+  bool (*is_too_new)(std::string_view object) = nullptr;
   const char* source_suffix;
   const char* dumped_object_suffix = nullptr;  ///< Null if a dump has no objects.
 };

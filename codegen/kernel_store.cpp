@@ -66,17 +66,24 @@ void KernelStore::store(const std::vector<Source>& sources) const {
 }
 
 bool KernelStore::is_stored(const Source& source) const {
-  return cache_.read(key_of(source.text), EntryKind::object).has_value();
+  return stored(key_of(source.text)).has_value();
+}
+
+std::optional<Bytes> KernelStore::stored(const Digest& key) const {
+  std::optional<Bytes> object = cache_.read(key, EntryKind::object);
+  const auto is_too_new = generator_of(target_).is_too_new;
+  if (object && is_too_new != nullptr && is_too_new(object->view)) return std::nullopt;
+  return object;
 }
 
 std::string KernelStore::object_for(const Digest& key, const std::string& source) const {
-  std::optional<Bytes> object = cache_.read(key, EntryKind::object);
+  std::optional<Bytes> object = stored(key);
   if (!object && !may_compile()) {
     fail("compile is 'error', but the cache '{}' lacks the kernel: {}{}", settings_.cache_dir,
          source.substr(3, source.find('\n') - 3), cache_.note_on_unread());
   }
   const Claim claim = object ? Claim() : cache_.claim(key);
-  if (!object) object = cache_.read(key, EntryKind::object);
+  if (!object) object = stored(key);
   if (object) {
     count(&Stats::cache_hits);
     return std::string(object->view);

@@ -37,6 +37,7 @@ class KernelStore {
 
  private:
   Digest key_of(const std::string& source) const { return digest({to_string(toolchain_), source}); }
+  std::optional<Bytes> stored(const Digest& key) const;
   std::string object_for(const Digest& key, const std::string& source) const;
   LoadedKernel load_one(const Source& source) const;
 

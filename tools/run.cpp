@@ -22,12 +22,13 @@ constexpr int kDefaultRepeat = 9;
 std::string benchmark_name(const EntryArguments& which, const EntryPoint& entry,
                            const std::vector<Tensor>& inputs, const Settings& settings) {
   return fmt::format(
-      "{}/{}/{}/{},threads={},tune={}{}{}{}{}{}", std::filesystem::path(which.path).stem().string(),
-      entry.name(), join(inputs, " ", describe), settings.target, usable_threads(settings.threads),
-      settings.tune, settings.freeze ? "" : ",unfrozen",
+      "{}/{}/{}/{},threads={},tune={}{}{}{}{}{}{}",
+      std::filesystem::path(which.path).stem().string(), entry.name(), join(inputs, " ", describe),
+      settings.target, usable_threads(settings.threads), settings.tune,
+      settings.freeze ? "" : ",unfrozen",
       settings.precision == Precision::full ? "" : "," + to_string(settings.precision),
       settings.skip_padding ? ",skip_padding" : "", settings.tf32 ? ",tf32" : "",
-      settings.cuda_graphs ? ",cuda_graphs" : "");
+      settings.cuda_graphs ? ",cuda_graphs" : "", settings.deterministic ? ",deterministic" : "");
 }
 
 std::string first_elements(const Tensor& tensor) {

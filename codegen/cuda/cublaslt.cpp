@@ -92,6 +92,36 @@ std::vector<Matrix> direct_results(const Kernel& kernel) {
   return {};
 }
 
+/// The pass that runs if the library has no algorithm. A thread sums one result, as plainly as can
+/// be, since this is compiled for every product and seldom runs.
+void write_stand_in(AnchorWriter& writer, const Product& product) {
+  constexpr int kThreads = 128;
+  const Sym problem = flatten_index(writer.batch(), fusion::extents_of(writer.batch()));
+  const Sym step = Sym::index("step", product.depth);
+  const auto element = [&](int which, const Sym& row, const Sym& column) {
+    const Matrix& it = product.matrices[which];
+    const std::string start = it.buffer != Product::kScratch
+                                  ? buffer_name(writer.kernel(), it.buffer)
+                                  : fmt::format("reinterpret_cast<{}*>(scratch + {})", it.dtype,
+                                                Product::kWorkspaceBytes);
+    const Sym within =
+        it.is_row_major ? row * it.line_stride + column : column * it.line_stride + row;
+    return fmt::format("{}[{}]", start, index_text(it.offset + problem * it.batch_stride + within));
+  };
+  writer.write_map(writer.kernel().outer, kThreads, 1, [&](int /*vector*/) {
+    Writer& out = writer.out();
+    const bool has_bias = product.matrices.size() > 3;
+    out.line("{} sum = 0;", writer.anchor().dtype);
+    out.line("for (Index {0} = 0; {0} < {1}; ++{0})", variable_name(step),
+             index_text(product.depth));
+    out.line("  sum = ::fma(widen({}), widen({}), sum);", element(0, writer.row(), step),
+             element(1, step, writer.column()));
+    if (has_bias) out.line("sum += widen({});", element(3, 0, writer.column()));
+    out.line("{} = narrow<{}>(sum);", element(2, writer.row(), writer.column()),
+             product.matrices[2].dtype);
+  });
+}
+
 struct LibraryCall {};
 
 std::string name_of(const LibraryCall& /*call*/) { return "cublaslt"; }
@@ -105,16 +135,20 @@ Source source_of(const Kernel& kernel, const LibraryCall& call, const Target& ta
   product.rounds_to_tf32 = product.matrices[0].dtype == DType::f32 && target.has("+tf32");
   writer.reserve("char", Product::kWorkspaceBytes);
   std::vector<Matrix> results = direct_results(writer.kernel());
-  if (results.empty()) {
+  const bool is_direct = !results.empty();
+  if (!is_direct) {
     results = {{Product::kScratch, writer.anchor().dtype, true, 0, product.columns,
                 product.rows * product.columns}};
+  }
+  std::ranges::copy(results, std::back_inserter(product.matrices));
+  write_stand_in(writer, product);
+  if (!is_direct) {
     const std::string first = writer.reserve_slabs(1, product.columns).first;
     writer.write_second_pass(kVector, [&](int taken) {
       return fmt::format("Pack<{}, {}>::load({} + {})", writer.anchor().dtype, taken, first,
                          variable_name(writer.column()));
     });
   }
-  std::ranges::copy(results, std::back_inserter(product.matrices));
   writer.add(std::move(product));
   return writer.finish();
 }

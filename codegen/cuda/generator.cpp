@@ -16,5 +16,6 @@ constexpr tilestitch::codegen::Generator tilestitch::codegen::kCuda{
     .compile = cuda::compile_cubin,
     .compiler_identity = [](const Target& it) { return to_string(cuda::nvrtc_digest(it)); },
     .spills = [](std::string_view cubin) { return cuda::resources_of(cubin).spilled_bytes > 0; },
+    .is_too_new = cuda::is_too_new,
     .source_suffix = ".cu",
     .dumped_object_suffix = ".cubin"};

@@ -171,7 +171,10 @@ double cycles_of(const Problem& problem, const MapTiling& tiling) {
 std::vector<Config> map_space(const Problem& problem) {
   constexpr std::int64_t kMostStagedBytes = 48 << 10;  // What any GPU gives a block.
   const Kernel& kernel = problem.kernel();
-  const bool collides = colliding_store(kernel, kernel.stages.back()) != nullptr;
+  const Instruction* colliding = colliding_store(kernel, kernel.stages.back());
+  // Atomic updates come in any order, and only for floats does that show.
+  const bool needs_order = colliding != nullptr && colliding->op != ir::Op::copy &&
+                           is_float(colliding->dtype) && problem.target.has("+deterministic");
   const Shape loops = loops_of_pass(kernel, kernel.stages.front());
   std::int64_t staged = 0;
   const auto [down, loads] = find_transposition(kernel);
@@ -180,8 +183,8 @@ std::vector<Config> map_space(const Problem& problem) {
   for (const int threads : {256, 128, 512}) {
     for (const int vector :
          fitting_vectors({loops.size() > 1 ? loops.back().extent() : 0}, {1, 2, 4, 8})) {
-      space.emplace_back(MapTiling{threads, vector});
-      if (collides)
+      if (!needs_order) space.emplace_back(MapTiling{threads, vector});
+      if (colliding != nullptr)
         space.emplace_back(MapTiling{.threads = threads, .vector = vector, .in_order = true});
     }
     for (const int tile : {32, 64}) {

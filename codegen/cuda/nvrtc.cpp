@@ -1,6 +1,9 @@
 #include "codegen/cuda/nvrtc.h"
 
+#include <dlfcn.h>
+
 #include <array>
+#include <climits>
 #include <cstring>
 #include <memory>
 #include <sstream>
@@ -9,6 +12,7 @@
 #include "base/check.h"
 #include "kernels/embedded.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/cuda/toolkit.h"
 
 namespace tilestitch::codegen::cuda {
 namespace {
@@ -55,6 +59,16 @@ std::pair<int, int> version() {
   return it;
 }
 
+/// NVRTC opens this library by its bare name, and 13.0 does not look beside itself. One that is
+/// already loaded is found.
+void* load_builtins() {
+  const auto [major, minor] = version();
+  std::array<char, PATH_MAX> folder{};
+  if (dlinfo(library().handle(), RTLD_DI_ORIGIN, folder.data()) != 0) return nullptr;
+  return dlopen(fmt::format("{}/libnvrtc-builtins.so.{}.{}", folder.data(), major, minor).c_str(),
+                RTLD_LAZY | RTLD_LOCAL);
+}
+
 std::string fetch(Handle program, Function<Handle, std::size_t*>& get_size,
                   Function<Handle, char*>& get_bytes) {
   std::size_t size = 0;
@@ -83,6 +97,7 @@ Resources resources_in(const std::string& log) {
 void* nvrtc_library() { return library().handle(); }
 
 std::string compile_cubin(const std::string& source, const Target& target) {
+  [[maybe_unused]] static const void* const builtins = load_builtins();
   std::vector<const char*> paths;
   std::vector<const char*> texts;
   for (const EmbeddedHeader& header : embedded_headers()) {
@@ -107,7 +122,8 @@ std::string compile_cubin(const std::string& source, const Target& target) {
   if (status == kBadSource)
     internal_error(fmt::format("a kernel does not compile:\n{}\n{}", log.c_str(), source));
   if (status != 0) fail<Error>("NVRTC: {}\n{}", explain(status), log.c_str());
-  const Resources resources = resources_in(log);
+  Resources resources = resources_in(log);
+  resources.cuda_major = version().first;
   return fetch(program, cubin_size, get_cubin)
       .append(reinterpret_cast<const char*>(&resources), sizeof resources);
 }
@@ -118,9 +134,12 @@ Resources resources_of(std::string_view cubin) {
   return resources;
 }
 
-Digest nvrtc_digest(const Target& target) {
-  const int major = nvrtc_is_available() ? version().first : tilestitch::cuda::driver_major();
-  return digest({std::to_string(major), join(kFlags, " "), target.cpu});
+bool is_too_new(std::string_view cubin) {
+  int newest = tilestitch::cuda::driver_major();
+  if (newest == 0 && nvrtc_is_available()) newest = version().first;
+  return newest != 0 && resources_of(cubin).cuda_major > newest;
 }
+
+Digest nvrtc_digest(const Target& target) { return digest({join(kFlags, " "), target.cpu}); }
 
 }  // namespace tilestitch::codegen::cuda

@@ -13,8 +13,9 @@ namespace tilestitch::codegen::cuda {
 void* nvrtc_library();
 inline bool nvrtc_is_available() { return nvrtc_library() != nullptr; }
 
-/// What ptxas reports for the worst function of a cubin.
+/// What a cubin needs. ptxas reports it for the worst function.
 struct Resources {
+  std::int32_t cuda_major = 0;  ///< The least version of the driver.
   std::int32_t registers = 0;
   std::int32_t spilled_bytes = 0;
 };
@@ -23,8 +24,11 @@ struct Resources {
 std::string compile_cubin(const std::string& source, const Target& target);
 Resources resources_of(std::string_view cubin);
 
-/// Of the compiler and its flags. It holds NVRTC's major version, and where there is none the
-/// driver's.
+/// A driver loads the cubins of its own major version of CUDA and of older ones. Without a driver,
+/// NVRTC's version says which drivers are meant.
+bool is_too_new(std::string_view cubin);
+
+/// Of the flags. It leaves out NVRTC's version, which a machine without NVRTC cannot know.
 Digest nvrtc_digest(const Target& target);
 
 }  // namespace tilestitch::codegen::cuda

@@ -73,6 +73,9 @@ struct Options {
   /// Whether positions that an attention mask hides from every query are left out. The results
   /// there are then zero. Default: false.
   std::optional<bool> skip_padding{};
+  /// Whether results repeat bit for bit: a GPU adds no floats atomically, and the default of `tune`
+  /// is off. Default: false.
+  std::optional<bool> deterministic{};
 };
 
 }  // namespace tilestitch

@@ -4,6 +4,7 @@
 
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
+#include "runtime/cuda/toolkit.h"
 #include "tilestitch/error.h"
 #include "tilestitch/log.h"
 #include "tilestitch/stats.h"
@@ -57,6 +58,11 @@ NB_MODULE(_core, module) {
     ts::python::log_to(nb::module_::import_("logging").attr("getLogger")("tilestitch"), level,
                        message);
   });
+  const nb::object encode = nb::module_::import_("os").attr("fsencode");
+  for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
+    if (nb::isinstance<nb::str>(folder) && nb::len(folder) > 0)
+      ts::cuda::look_among_packages_in(nb::cast<nb::bytes>(encode(folder)).c_str());
+  }
   ts::python::watch_interpreter();
   ts::python::bind_graph(module);
   ts::python::bind_operators(module);

@@ -30,7 +30,10 @@ std::optional<Target> adopt_gpu(const Target& theirs) {
 }
 
 std::vector<std::string> gpu_features_for(const Settings& settings) {
-  return settings.tf32 ? std::vector<std::string>{"+tf32"} : std::vector<std::string>{};
+  std::vector<std::string> features;
+  if (settings.deterministic) features.emplace_back("+deterministic");
+  if (settings.tf32) features.emplace_back("+tf32");
+  return features;
 }
 
 std::string gpu_model_of(const Target& target) {

@@ -26,45 +26,6 @@ std::int64_t run_of(const Tensor& from, const Tensor& to) {
                                                                           : 0;
 }
 
-/// It is PTX, which the driver compiles, so that a warmed program needs no NVRTC.
-std::string kernel_text(std::int64_t bytes) {
-  std::string parameters;
-  std::string steps;
-  for (int i = 0; i < kAxes; ++i) {
-    parameters += fmt::format(", .param .u64 size{0}, .param .u64 from{0}, .param .u64 to{0}", i);
-    steps += fmt::format(R"(
-  ld.param.u64 %size, [size{0}];
-  rem.u64 %index, %rest, %size;
-  div.u64 %rest, %rest, %size;
-  ld.param.u64 %stride, [from{0}];
-  mad.lo.s64 %from, %index, %stride, %from;
-  ld.param.u64 %stride, [to{0}];
-  mad.lo.s64 %to, %index, %stride, %to;)",
-                         i);
-  }
-  return fmt::format(R"(.version 7.0
-.target sm_80
-.address_size 64
-.visible .entry copy(.param .u64 from, .param .u64 to{0})
-{{
-  .reg .u32 %block, %thread;
-  .reg .b64 %from, %to, %rest, %size, %index, %stride, %element;
-  .reg .pred %is_inside;
-  mov.u32 %block, %ctaid.x;
-  mov.u32 %thread, %tid.x;
-  cvt.u64.u32 %rest, %thread;
-  mad.wide.u32 %rest, %block, {1}, %rest;
-  ld.param.u64 %from, [from];
-  ld.param.u64 %to, [to];{2}
-  setp.eq.u64 %is_inside, %rest, 0;
-  @%is_inside ld.global.u{3} %element, [%from];
-  @%is_inside st.global.u{3} [%to], %element;
-  ret;
-}}
-)",
-                     parameters, kThreads, steps, 8 * bytes);
-}
-
 Handle kernel_for(Device device, std::int64_t bytes) {
   struct Loaded {
     std::mutex mutex;
@@ -75,7 +36,7 @@ Handle kernel_for(Device device, std::int64_t bytes) {
   Handle& kernel = kernels[bytes];
   if (kernel != nullptr) return kernel;
   Handle module = nullptr;
-  driver::load_module(&module, kernel_text(bytes).c_str());
+  driver::load_module(&module, strided_copy_ptx(bytes).c_str());
   driver::get_function(&kernel, module, "copy");
   return kernel;
 }
@@ -140,6 +101,44 @@ void download(const Queue& queue, const Tensor& from, const Tensor& to) {
 }
 
 }  // namespace
+
+std::string strided_copy_ptx(std::int64_t bytes) {
+  std::string parameters;
+  std::string steps;
+  for (int i = 0; i < kAxes; ++i) {
+    parameters += fmt::format(", .param .u64 size{0}, .param .u64 from{0}, .param .u64 to{0}", i);
+    steps += fmt::format(R"(
+  ld.param.u64 %size, [size{0}];
+  rem.u64 %index, %rest, %size;
+  div.u64 %rest, %rest, %size;
+  ld.param.u64 %stride, [from{0}];
+  mad.lo.s64 %from, %index, %stride, %from;
+  ld.param.u64 %stride, [to{0}];
+  mad.lo.s64 %to, %index, %stride, %to;)",
+                         i);
+  }
+  return fmt::format(R"(.version 7.0
+.target sm_80
+.address_size 64
+.visible .entry copy(.param .u64 from, .param .u64 to{0})
+{{
+  .reg .u32 %block, %thread;
+  .reg .b64 %from, %to, %rest, %size, %index, %stride, %element;
+  .reg .pred %is_inside;
+  mov.u32 %block, %ctaid.x;
+  mov.u32 %thread, %tid.x;
+  cvt.u64.u32 %rest, %thread;
+  mad.wide.u32 %rest, %block, {1}, %rest;
+  ld.param.u64 %from, [from];
+  ld.param.u64 %to, [to];{2}
+  setp.eq.u64 %is_inside, %rest, 0;
+  @%is_inside ld.global.u{3} %element, [%from];
+  @%is_inside st.global.u{3} [%to], %element;
+  ret;
+}}
+)",
+                     parameters, kThreads, steps, 8 * bytes);
+}
 
 void copy(const Tensor& from, const Tensor& to) {
   if (!to.device().is_cuda()) return download(Queue(from.device()), from, to);

@@ -7,7 +7,9 @@
 #include <mutex>
 
 #include "base/check.h"
+#include "base/logging.h"
 #include "base/number.h"
+#include "runtime/cuda/toolkit.h"
 
 namespace tilestitch::cuda {
 namespace {
@@ -50,6 +52,7 @@ Function<Handle, Handle, const void*, const void*, Handle, const void*, Handle, 
 constexpr int kCompute32 = 68, kCompute64 = 70, kComputeTf32 = 77;
 constexpr int kTransposeFirst = 3, kTransposeSecond = 4, kEpilogue = 7, kBiasPointer = 8;
 constexpr int kAddsBias = 4;
+constexpr int kNotSupported = 15;
 constexpr int kBatchCount = 5, kBatchStride = 6;
 constexpr int kMostWorkspace = 1, kReductionSchemes = 3, kAlignmentOfA = 5, kAlignmentOfD = 8;
 constexpr std::uint32_t kReduceInComputeType = 2;
@@ -96,6 +99,7 @@ struct Descriptors {
   Owned right;
   Owned result;
   Heuristic heuristic{};
+  int algorithms = 0;
 
   Descriptors(Handle handle, const Product& product, const void* bias)
       : left(layout_of(product, 0, product.rows, product.depth)),
@@ -117,10 +121,13 @@ struct Descriptors {
     set(set_in_preference, preference, kReductionSchemes, kReduceInComputeType);
     for (int attribute = kAlignmentOfA; attribute <= kAlignmentOfD; ++attribute)
       set(set_in_preference, preference, attribute, static_cast<std::uint32_t>(kAlignment));
-    int found = 0;
-    find_algorithm(handle, operation.get(), right.get(), left.get(), result.get(), result.get(),
-                   preference.get(), 1, &heuristic, &found);
-    if (found == 0) fail<Error>("cuBLASLt has no algorithm for this product");
+    const int status =
+        find_algorithm.attempt(handle, operation.get(), right.get(), left.get(), result.get(),
+                               result.get(), preference.get(), 1, &heuristic, &algorithms);
+    if (status == kNotSupported)
+      algorithms = 0;
+    else if (status != 0)
+      library().report("cublasLtMatmulAlgoGetHeuristic", status);
   }
 };
 
@@ -143,10 +150,10 @@ struct Session {
 
 void* cublaslt_library() { return library().handle(); }
 
-void multiply(Handle stream, Device device, const Product& product, std::span<void* const> buffers,
+bool multiply(Handle stream, Device device, const Product& product, std::span<void* const> buffers,
               char* scratch) {
   constexpr std::size_t kMostRecipes = 1024;
-  if (product.batch == 0 || product.rows == 0 || product.columns == 0) return;
+  if (product.batch == 0 || product.rows == 0 || product.columns == 0) return true;
   std::array<void*, 4> addresses{};
   for (std::size_t i = 0; i < product.matrices.size(); ++i) {
     const Product::Matrix& it = product.matrices[i];
@@ -157,11 +164,20 @@ void multiply(Handle stream, Device device, const Product& product, std::span<vo
   const auto [left, right, result, bias] = addresses;
 
   auto& [mutex, handle, descriptors] = state_of<Session>(device);
-  const std::scoped_lock lock(mutex);
+  std::unique_lock lock(mutex);
   if (handle == nullptr) create(&handle);
   if (descriptors.size() == kMostRecipes) descriptors.clear();
   const Descriptors& described =
       descriptors.try_emplace(kind_of(product), handle, product, bias).first->second;
+  if (described.algorithms == 0) {
+    lock.unlock();
+    warn_once("no algorithm in cuBLASLt",
+              fmt::format("cuBLASLt has no algorithm for a product of {} x {} with depth {}, so a "
+                          "slow kernel stands in; with the option tune=off our own kernels run",
+                          product.rows, product.columns, product.depth),
+              nullptr);
+    return false;
+  }
   if (bias != nullptr) set(set_in_operation, described.operation, kBiasPointer, bias);
 
   void* workspace = scratch;
@@ -175,6 +191,7 @@ void multiply(Handle stream, Device device, const Product& product, std::span<vo
          is_double ? static_cast<const void*>(&one) : &single_one, right, described.right.get(),
          left, described.left.get(), &zero, result, described.result.get(), result,
          described.result.get(), &described.heuristic.algorithm, workspace, room, stream);
+  return true;
 }
 
 }  // namespace tilestitch::cuda

@@ -11,8 +11,9 @@ namespace tilestitch::cuda {
 void* cublaslt_library();
 inline bool has_cublaslt() { return cublaslt_library() != nullptr; }
 
-/// Queues the product. The GPU's context is current.
-void multiply(Handle stream, Device device, const LibraryProduct<std::int64_t>& product,
-              std::span<void* const> buffers, char* scratch);
+/// Queues the product, unless the library has no algorithm for it. The GPU's context is current.
+[[nodiscard]] bool multiply(Handle stream, Device device,
+                            const LibraryProduct<std::int64_t>& product,
+                            std::span<void* const> buffers, char* scratch);
 
 }  // namespace tilestitch::cuda

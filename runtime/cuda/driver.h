@@ -19,17 +19,23 @@ using Handle = void*;
 constexpr int kOutOfMemory = 2;
 constexpr int kNotReady = 600;
 
+constexpr int kClockKilohertz = 13;
 constexpr int kMultiprocessors = 16;
 constexpr int kL2Bytes = 38;
 constexpr int kMajor = 75;
 constexpr int kMinor = 76;
 constexpr int kSharedBytesByOptIn = 97;
+constexpr int kHasMemoryPools = 115;
 
 constexpr int kDynamicSharedBytes = 8;
 constexpr int kReleaseThreshold = 4;
 constexpr unsigned kNonBlocking = 1;
 constexpr unsigned kWithoutTiming = 2;
 constexpr int kCaptureThisThread = 1;
+constexpr int kCaptureRelaxed = 2;
+constexpr unsigned kDestroyedAtAnyTime = 1;
+constexpr unsigned kMoveReferences = 1;
+constexpr std::uintptr_t kStreamOfThread = 2;
 
 struct PoolProperties {
   int allocation_type = 1;  ///< Pinned.
@@ -62,6 +68,8 @@ inline Function<Handle, int, int> set_function_attribute{"cuFuncSetAttribute"};
 inline Function<Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                 Handle, void**, void**> launch_kernel{"cuLaunchKernel"};
 
+inline Function<void**, std::size_t> allocate{"cuMemAlloc_v2"};
+inline Function<void*> free{"cuMemFree_v2"};
 inline Function<Handle*, const PoolProperties*> create_pool{"cuMemPoolCreate"};
 inline Function<Handle, int, void*> set_pool_attribute{"cuMemPoolSetAttribute"};
 inline Function<Handle, std::size_t> trim_pool{"cuMemPoolTrimTo"};
@@ -86,6 +94,10 @@ inline Function<float*, Handle, Handle> elapsed_time{"cuEventElapsedTime_v2"};
 inline Function<float*, Handle, Handle> elapsed_time_before_13{"cuEventElapsedTime"};
 
 inline Function<Handle, int*> is_capturing{"cuStreamIsCapturing"};
+inline Function<Handle, int*, std::uint64_t*, Handle*, Handle**, std::size_t*> capture_info{"cuStreamGetCaptureInfo_v2"};
+inline Function<int*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode"};
+inline Function<Handle*, void*, void (*)(void*), unsigned, unsigned> create_user_object{"cuUserObjectCreate"};
+inline Function<Handle, Handle, unsigned, unsigned> retain_user_object{"cuGraphRetainUserObject"};
 inline Function<Handle, int> begin_capture{"cuStreamBeginCapture_v2"};
 inline Function<Handle, Handle*> end_capture{"cuStreamEndCapture"};
 inline Function<Handle*, Handle, unsigned long long> instantiate_graph{"cuGraphInstantiateWithFlags"};

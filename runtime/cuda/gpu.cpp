@@ -1,11 +1,9 @@
 #include "runtime/cuda/gpu.h"
 
-#include <algorithm>
 #include <array>
 #include <mutex>
 
 #include "base/check.h"
-#include "runtime/memory.h"
 
 namespace tilestitch {
 namespace cuda {
@@ -54,6 +52,9 @@ const Context& context_of(Device device) {
   Context& context = machine().contexts[device.index()];
   std::call_once(context.once, [&] {
     driver::retain_primary_context(&context.handle, handle_of(device));
+    int has_pools = 0;
+    driver::device_attribute(&has_pools, driver::kHasMemoryPools, handle_of(device));
+    if (has_pools == 0) return;
     // A pool of our own can keep its memory between calls, without changing anyone else's.
     const driver::PoolProperties properties{.device = device.index()};
     driver::push_context(context.handle);
@@ -63,14 +64,6 @@ const Context& context_of(Device device) {
     driver::set_pool_attribute(context.pool, driver::kReleaseThreshold, &all);
   });
   return context;
-}
-
-/// The same elements, whose memory is kept until all that the GPU has been given is done.
-Tensor outlasting_work(const Tensor& tensor) {
-  if (!tensor.device().is_cuda()) return tensor;
-  const auto wait = [held = tensor.owner()](Handle) { driver::synchronize_context.attempt(); };
-  return Tensor::borrow(tensor.raw_data(), tensor.dtype(), tensor.shape(), tensor.strides(),
-                        own(tensor.device(), tensor.raw_data(), wait), tensor.device());
 }
 
 }  // namespace
@@ -84,9 +77,12 @@ Gpu describe(Device device) {
   };
   std::array<char, 256> name{};
   driver::device_name(name.data(), name.size() - 1, handle);
-  return {name.data(), 10 * attribute(driver::kMajor) + attribute(driver::kMinor),
-          attribute(driver::kMultiprocessors), attribute(driver::kSharedBytesByOptIn),
-          attribute(driver::kL2Bytes)};
+  return {name.data(),
+          10 * attribute(driver::kMajor) + attribute(driver::kMinor),
+          attribute(driver::kMultiprocessors),
+          attribute(driver::kSharedBytesByOptIn),
+          attribute(driver::kL2Bytes),
+          attribute(driver::kClockKilohertz)};
 }
 
 int driver_major() {
@@ -95,14 +91,10 @@ int driver_major() {
   return version / 1000;
 }
 
-std::vector<std::string> toolkit_files(const std::string& library) {
-  std::vector<std::string> files;
-  for (const int major : {13, 12}) {
-    if (driver_major() != 0 && driver_major() < major) continue;
-    for (const char* folder : {"", "/usr/local/cuda/lib64/"})
-      files.push_back(fmt::format("{}{}.{}", folder, library, major));
-  }
-  return files;
+Handle pool_of(Device device) { return context_of(device).pool; }
+
+Handle stream_for_any_thread(Handle stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) == driver::kStreamOfThread ? nullptr : stream;
 }
 
 Queue::Queue(Device device) : device_(device), stream_(UseStream::current(device)) {
@@ -131,35 +123,6 @@ Owned own(Device device, Handle handle, std::function<void(Handle)> release) {
             release(it);
             driver::pop_context.attempt(&it);
           }};
-}
-
-Owned allocate(Device device, std::int64_t bytes) {
-  const Queue queue(device);
-  void* memory = nullptr;
-  const int status = driver::allocate_async.attempt(&memory, std::max(bytes, kAlignment),
-                                                    context_of(device).pool, queue.stream());
-  if (status == driver::kOutOfMemory)
-    fail<OutOfMemory>("out of memory: cannot allocate {} bytes on {}", bytes, device);
-  if (status != 0) driver::library().report("cuMemAllocFromPoolAsync", status);
-  return own(device, memory,
-             [stream = queue.stream()](Handle it) { driver::free_async.attempt(it, stream); });
-}
-
-void release_idle_memory(Device device) {
-  finish(device);
-  const Queue queue(device);
-  driver::trim_pool(context_of(device).pool, 0);
-}
-
-std::vector<Tensor> for_any_stream(Device device,
-                                   const std::function<std::vector<Tensor>()>& make) {
-  const Queue queue(device);
-  driver::synchronize_stream(queue.stream());
-  const UseStream by_default(device, nullptr);
-  std::vector<Tensor> tensors = make();
-  driver::synchronize_stream(nullptr);
-  for (Tensor& it : tensors) it = outlasting_work(it);
-  return tensors;
 }
 
 void finish(Device device) {

@@ -23,6 +23,7 @@ struct Gpu {
   int multiprocessors = 0;
   std::int64_t shared_bytes = 0;  ///< The most for one block.
   std::int64_t l2_bytes = 0;
+  int kilohertz = 0;
 };
 
 /// It makes no context. Throws UserError, with the cause, if there is no such GPU.
@@ -31,9 +32,12 @@ Gpu describe(Device device);
 /// The 13 of CUDA 13, or 0 if there is no driver.
 int driver_major();
 
-/// Where to look for a library of the toolkit, such as "libnvrtc.so", in the versions that the
-/// driver can work with.
-std::vector<std::string> toolkit_files(const std::string& library);
+/// Null if the GPU has no pools, as some virtual ones have not.
+Handle pool_of(Device device);
+
+/// The handle of the per-thread stream means another stream in each thread. In its place comes the
+/// default stream, which is ordered with all of those.
+Handle stream_for_any_thread(Handle stream);
 
 /// This thread's way to a GPU. While it lives, the primary context is current, which PyTorch and
 /// the CUDA runtime use too.
@@ -60,7 +64,12 @@ class Queue {
 using Owned = std::shared_ptr<void>;
 Owned own(Device device, Handle handle, std::function<void(Handle)> release);
 
-/// For the current stream's work. When it is dropped, that stream's later work may reuse it.
+/// Keeps the handle until all that the GPU has been given is done. Dropping the result waits for
+/// that, or where it cannot, leaves the handle to a later wait.
+Owned until_idle(Device device, Owned handle);
+
+/// For the current stream's work. When it is dropped, that stream's later work may reuse it. A CUDA
+/// graph that the stream is being recorded into keeps it too.
 Owned allocate(Device device, std::int64_t bytes);
 
 /// Lets others have what the pool has kept for reuse. It waits for the current stream.

@@ -10,10 +10,8 @@ LoadedKernel load_module(Device device, const std::string& cubin, const Work<Sym
   const Queue queue(device);
   Handle handle = nullptr;
   driver::load_module(&handle, cubin.data());
-  module->handle = own(device, handle, [](Handle it) {
-    driver::synchronize_context.attempt();  // Its launches may still be queued.
-    driver::unload_module.attempt(it);
-  });
+  module->handle =
+      until_idle(device, own(device, handle, [](Handle it) { driver::unload_module.attempt(it); }));
   for (std::size_t i = 0; i < work.grids.size(); ++i) {
     Handle& function = module->functions.emplace_back();
     driver::get_function(&function, handle, function_name(i).c_str());
@@ -26,14 +24,16 @@ LoadedKernel load_module(Device device, const std::string& cubin, const Work<Sym
 void launch(Handle stream, Device device, const LoadedKernel& kernel,
             const Work<std::int64_t>& work, std::span<void* const> buffers,
             const std::vector<std::int64_t>& sizes, char* scratch, Faults faults) {
-  for (const auto& product : work.products) multiply(stream, device, product, buffers, scratch);
+  std::size_t first = 0;
+  if (!work.products.empty() && multiply(stream, device, work.products.front(), buffers, scratch))
+    first = 1;  // That pass stands in for the library.
   thread_local std::vector<const void*> arguments;
   arguments.clear();
   for (void* const& buffer : buffers) arguments.push_back(static_cast<const void*>(&buffer));
   for (const std::int64_t& size : sizes) arguments.push_back(&size);
   arguments.insert(arguments.end(), {static_cast<const void*>(&scratch), &faults});
   const auto& functions = static_cast<const Module*>(kernel.code.get())->functions;
-  for (std::size_t i = 0; i < functions.size(); ++i) {
+  for (std::size_t i = first; i < functions.size(); ++i) {
     const auto& [blocks, threads, shared_bytes] = work.grids[i];
     if (blocks <= 0) continue;
     driver::launch_kernel(functions[i], blocks, 1, 1, threads, 1, 1, shared_bytes, stream,

@@ -49,6 +49,7 @@ struct LibraryProduct {
 /// What a GPU does for one launch of a kernel, in this order.
 template <class Size>
 struct Work {
+  /// One at most. The first grid then runs only if the library has no way to do it.
   std::vector<LibraryProduct<Size>> products{};
   std::vector<Grid<Size>> grids{};
   bool can_fault = false;

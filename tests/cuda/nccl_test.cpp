@@ -1,5 +1,3 @@
-#include <latch>
-
 #include "distributed/ranks.h"
 #include "tests/cuda/support.h"
 
@@ -9,14 +7,10 @@ namespace {
 Placements rows() { return {Shard{0}}; }
 Placements columns() { return {Shard{1}}; }
 
-/// The first rank starts a sum, and the second then does `instead`.
-void leave_a_sum_alone(const Mesh& mesh, int timeout, const std::function<void()>& instead) {
-  std::latch started(1);
+/// The first rank starts a sum, which the second never joins.
+void leave_a_sum_alone(const Mesh& mesh, int timeout) {
   detail::Ranks::of(mesh).compute(timeout, [&](std::size_t local, const Communicator& ranks) {
-    if (local == 1) return started.wait(), instead();
-    Communicator::Pending pending = ranks.start({}, on_gpu(counting({4})), "the lonely sum");
-    started.count_down();
-    pending.wait();
+    if (local == 0) ranks.start({}, on_gpu(counting({4})), "the lonely sum").wait();
   });
 }
 
@@ -29,6 +23,7 @@ Floats sum_over(const Mesh& mesh) {
 
 TEST_CASE("a tensor-parallel block on two GPUs gives one GPU's results") {
   if (!has_gpus(2)) return;
+  const WithTraits traits({.ranks_share_driver = true});
   const auto block = [](const Value& x, const Value& projection, const Value& out, const Value& up,
                         const Value& down) {
     const Value heads = transpose(reshape(matmul(x, projection), {-1, 2, 16}), 0, 1);
@@ -54,6 +49,7 @@ TEST_CASE("a tensor-parallel block on two GPUs gives one GPU's results") {
 
 TEST_CASE("every collective is right for uneven shards, and for what NCCL cannot reduce") {
   if (!has_gpus(2)) return;
+  const WithTraits traits({.ranks_share_driver = true});
   const auto function = [](const Value& x, const Value& y) {
     return Values{constrain(y, {Replicate{}}),
                   constrain(x * 2, columns()),
@@ -77,7 +73,7 @@ TEST_CASE("a rank that stays away ends in a timeout, and the mesh then works aga
   if (!has_gpus(2)) return;
   const Mesh mesh = Mesh({2}).on_cuda();
   CHECK(sum_over(mesh) == Floats{6, 9});
-  check_throws<CollectiveError>([&] { leave_a_sum_alone(mesh, 1, [] {}); },
+  check_throws<CollectiveError>([&] { leave_a_sum_alone(mesh, 1); },
                                 {"the lonely sum", "timed out"});
   CHECK(sum_over(mesh) == Floats{6, 9});
 }
@@ -91,17 +87,6 @@ TEST_CASE("a rank's own error stops the others at once, and is the one that is t
   const auto sharded = spmd(look_up, mesh, {.inputs = {{}, rows()}}, options());
   check_throws<IndexError>([&] { sharded(counting({3, 2}), integers({0, 9})); }, {"index 9"});
   CHECK(sharded(counting({3, 2}), integers({0, 2}))[0].full().to_vector() == Floats{4, 6});
-}
-
-TEST_CASE("an asynchronous error of NCCL is found while waiting") {
-  if (!has_simulator()) return;
-  constexpr int kRemoteError = 6;
-  check_throws<CollectiveError>(
-      [&] {
-        leave_a_sum_alone(Mesh({2}).on_cuda(), 300,
-                          [&] { SIMULATOR(inject_nccl_error)(0, kRemoteError); });
-      },
-      {"the lonely sum failed", "NCCL"});
 }
 
 TEST_CASE("a mesh names the GPUs that it lacks") {

@@ -23,6 +23,7 @@ bool skip_because(const std::string& reason) {
 }  // namespace
 
 bool has_gpus(int count) {
+  if (const char* folder = std::getenv("GPU_CHECK_EVIDENCE")) setenv("TILESTITCH_DUMP", folder, 0);
   if (!codegen::cuda::nvrtc_is_available()) return skip_because("NVRTC is not installed");
   if (cuda_device_count() == 0)
     return skip_because("there is no GPU, nor the CUDA toolkit that the simulator is built with");
@@ -43,6 +44,7 @@ SimulatorCounters counters() {
 Settings gpu_settings() {
   Settings settings = plain_settings();
   settings.target = "cuda";
+  settings.dump = resolve({}).dump;
   return settings;
 }
 

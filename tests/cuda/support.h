@@ -22,6 +22,19 @@ Function* control(Function* /*declared*/, const char* name) {
 
 SimulatorCounters counters();
 
+/// Gives the simulator these traits while it lives. A real GPU has its own.
+class WithTraits {
+ public:
+  explicit WithTraits(const SimulatorTraits& traits) {
+    if (SIMULATOR(traits) != nullptr) *SIMULATOR(traits)() = traits;
+  }
+  ~WithTraits() {
+    if (SIMULATOR(traits) != nullptr) *SIMULATOR(traits)() = {};
+  }
+  WithTraits(const WithTraits&) = delete;
+  WithTraits& operator=(const WithTraits&) = delete;
+};
+
 Settings gpu_settings();
 Options gpu_options();
 inline Tensor on_gpu(const Tensor& tensor) { return tensor.to(Device::cuda()); }

@@ -52,7 +52,10 @@ def _settings(
         modes = ", ".join(_OPTIONS_OF_MODE)
         raise _core.UserError(f"unknown mode '{mode}'; the modes are: {modes}")
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
-    given: dict[str, Any] = {"tf32": allows_tf32 or None}
+    given: dict[str, Any] = {
+        "tf32": allows_tf32 or None,
+        "deterministic": torch.are_deterministic_algorithms_enabled() or None,
+    }
     is_on_gpu = any(isinstance(it, torch.Tensor) and it.is_cuda for it in inputs)
     if not is_on_gpu and not os.environ.get("TILESTITCH_PRECISION"):
         on_cpu = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]

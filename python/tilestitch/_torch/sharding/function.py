@@ -110,7 +110,8 @@ class ShardedFunction(OnMesh):
     ) -> None:
         """With ``weights``, ``fn`` takes them first. The option ``freeze`` packs those named."""
         with in_step(mesh, False):
-            self._settings = _core.Settings(option_texts(options))
+            followed = {"deterministic": torch.are_deterministic_algorithms_enabled() or None}
+            self._settings = _core.Settings(option_texts({**followed, **options}))
         self._fn, self._mesh, self._weights = fn, mesh, weights
         self._in_placements, self._out_placements = in_placements, out_placements
         self._allow_partial, self._dynamic = allow_partial, dynamic
