@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from racing import quantizers
 from racing.terms import PRECISIONS, Rules
@@ -46,7 +47,9 @@ def is_ours(contender: str) -> bool:
 
 def our_options(contender: str, task: Task) -> dict[str, Any]:
     options: dict[str, Any] = {"fallback": "error", "tune": "quick", "freeze": False}
-    if contender == "tilestitch-untuned":
+    if contender.startswith("tilestitch-sm90a"):
+        options["target"] = "sm_90a"
+    if contender.endswith("-untuned"):
         options["tune"] = "off"
     if contender == "tilestitch-tuned":
         options |= {"tune": "full", "freeze": not task.work.trains}
@@ -66,6 +69,18 @@ def _compiled(task: Task, **how: Any) -> Function:
 
 def _ours(name: str) -> Contender:
     return Contender(lambda it: _compiled(it, backend="tilestitch", options=our_options(name, it)))
+
+
+def _eager_with(attention: SDPBackend) -> Contender:
+    def enter(task: Task) -> Function:
+        def run(*inputs: Tensor) -> Tensor:
+            with sdpa_kernel(attention):
+                result: Tensor = task.work.module(*inputs)
+            return result
+
+        return run
+
+    return Contender(enter)
 
 
 def _inductor(task: Task, tuned: bool = False) -> Function:
@@ -129,6 +144,8 @@ def _openvino(task: Task) -> Function:
 
 CONTENDERS = {
     "eager": Contender(lambda task: task.work.module),
+    "eager-cudnn": _eager_with(SDPBackend.CUDNN_ATTENTION),
+    "eager-flash": _eager_with(SDPBackend.FLASH_ATTENTION),
     "inductor": Contender(_inductor, quantizers=None),
     "inductor-tuned": Contender(lambda task: _inductor(task, tuned=True), quantizers=None),
     "onnxruntime": Contender(_onnxruntime, ("onnxruntime", "onnxscript"), reads_onnx=True),
@@ -136,6 +153,7 @@ CONTENDERS = {
         _openvino, ("openvino", "onnxscript"), reads_onnx=True, quantizers=("nncf",)
     ),
     **{name: _ours(name) for name in ("tilestitch", "tilestitch-tuned", "tilestitch-untuned")},
+    **{name: _ours(name) for name in ("tilestitch-sm90a", "tilestitch-sm90a-untuned")},
 }
 
 

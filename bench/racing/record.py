@@ -51,7 +51,9 @@ class Record:
             return ""
         if any(it.best == "cublaslt" for it in result.landscapes):
             return "cuBLASLt"
-        return {"eager": "cuBLAS", "tilestitch-untuned": "own kernel"}.get(result.contender, "")
+        if result.contender.endswith("-untuned"):
+            return "own kernel"
+        return "cuBLAS" if result.contender == "eager" else ""
 
     def save(self) -> None:
         """The file is whole at every moment, whenever the race is stopped."""

@@ -70,10 +70,8 @@ class Referee:
 
     def _field(self, heat: Heat) -> list[Result]:
         names = self._schedule.contenders
-        is_gpu_product = self._rules.device == "cuda" and CATALOG[heat.workload].kind == "product"
-        if is_gpu_product and any(map(is_ours, names)):
-            # The tuner may pick cuBLASLt, and then our own kernel would not be seen.
-            names = list(dict.fromkeys([*names, "tilestitch-untuned"]))
+        if self._rules.device == "cuda" and any(map(is_ours, names)):
+            names = list(dict.fromkeys([*names, *_guests(heat, names)]))
         field = [Result(heat, name) for name in names]
         trains = CATALOG[heat.workload].trains
         for it in field:
@@ -212,6 +210,16 @@ class Referee:
         self._summon(result.contender)
         result.warm_seconds = self._start(result, "warm")
         self._record.save()
+
+
+def _guests(heat: Heat, names: list[str]) -> list[str]:
+    """Those who join a heat on a GPU, because a goal is measured by them."""
+    if heat.workload == "attention" and heat.dtype != "float32":
+        return ["eager-cudnn", "eager-flash"]  # PyTorch's own choice need not be its fastest.
+    if CATALOG[heat.workload].kind != "product":
+        return []
+    # The tuner may pick cuBLASLt, and then our own kernel would not be seen.
+    return ["tilestitch-untuned", *["tilestitch-sm90a-untuned"] * ("tilestitch-sm90a" in names)]
 
 
 def _for_each(results: list[Result], step: Callable[[Result], None]) -> None:

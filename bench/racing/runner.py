@@ -62,6 +62,8 @@ class Runner:
         precision = "tf32" if self._rules.tf32 and it.heat.dtype == "float32" else it.heat.dtype
         unseen = self._draw(it.task.work, it.heat.given_dtype)
         check = checking.check(it.task.work, it.function, unseen, precision)
+        if check.error > check.allowed and contenders.is_ours(self._contender):
+            self._leave_evidence(unseen)
         # The peers promise no accuracy in integers, so their error is shown and hardly judged.
         is_excused = it.task.quantizes and not contenders.is_ours(self._contender)
         return replace(check, allowed=1.0) if is_excused else check
@@ -94,6 +96,14 @@ class Runner:
                 torch.compiler.reset()
         gc.collect()
         devices.free_memory(self._rules.device)
+
+    def _leave_evidence(self, inputs: Tensors) -> None:
+        """For scripts/gpu-check. A dump at the first compile would count towards the cold start."""
+        if folder := os.environ.get("GPU_CHECK_EVIDENCE"):
+            import tilestitch  # noqa: PLC0415 (the peers can race without it)
+
+            options = contenders.our_options(self._contender, self._entered.task) | {"dump": folder}
+            tilestitch.explain(self._entered.task.work.module, *inputs, options=options)
 
     def _draw(self, work: Workload, dtype: str) -> Tensors:
         with torch.device(self._rules.device):

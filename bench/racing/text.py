@@ -3,12 +3,11 @@
 import statistics
 import textwrap
 
+from racing import goals
 from racing.catalog import CATALOG, SUITES
 from racing.contenders import is_ours
 from racing.record import Record, median_seconds
 from racing.terms import Result
-
-_BANDWIDTH_GOAL = 0.9
 
 
 def _row(record: Record, result: Result, eager: Result | None) -> str:
@@ -30,7 +29,8 @@ def _row(record: Record, result: Result, eager: Result | None) -> str:
 
 def table(record: Record, field: list[Result]) -> str:
     eager = next((it for it in field if it.contender == "eager" and not it.withdrawn), None)
-    rows = [f"  {it.contender:19}{_row(record, it, eager)}" for it in field]
+    width = max(19, *(len(it.contender) + 1 for it in field))
+    rows = [f"  {it.contender:{width}}{_row(record, it, eager)}" for it in field]
     return "\n".join([str(field[0].heat), *rows])
 
 
@@ -54,17 +54,6 @@ def _leads(record: Record, ours: str, suite: str) -> list[str]:
     return lines
 
 
-def _bandwidth(record: Record, ours: str) -> list[str]:
-    own = [it for it in record.timed() if it.contender == ours]
-    shares = {it.heat: share for it in own if (share := record.share_of_copy(it))}
-    short = [f"{heat} {it:.0%}" for heat, it in shares.items() if it < _BANDWIDTH_GOAL]
-    line = (
-        f"  memory-bound: {len(shares) - len(short)} of {len(shares)} reach {_BANDWIDTH_GOAL:.0%} "
-        f"of the copy bandwidth{'; not ' * bool(short)}{', '.join(short)}"
-    )
-    return [line] if shares else []
-
-
 def summary(record: Record) -> str:
     lines = []
     if limits := record.limits:
@@ -77,7 +66,7 @@ def summary(record: Record) -> str:
     lines += [f"warm start of {heat}: {', '.join(times)}" for heat, times in warm.items()]
     for ours in dict.fromkeys(it.contender for it in record.timed() if is_ours(it.contender)):
         verdicts = [line for suite in SUITES for line in _leads(record, ours, suite)]
-        lines += [f"{ours}, by geometric mean:", *verdicts, *_bandwidth(record, ours)]
+        lines += [f"{ours}, by geometric mean:", *verdicts, *goals.verdicts(record, ours)]
     if left := record.not_raced():
         lines.append(f"did not fit: {', '.join(map(str, left))}")
     lines += record.notes

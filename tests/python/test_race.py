@@ -171,6 +171,16 @@ def test_a_contender_that_remembers_its_answer_is_caught(rules, monkeypatch):
     assert check.error > check.allowed
 
 
+def test_a_wrong_result_of_ours_leaves_its_source_if_asked(rules, monkeypatch, tmp_path):
+    monkeypatch.setenv("GPU_CHECK_EVIDENCE", str(tmp_path / "evidence"))
+    runner = Runner("tilestitch-untuned", rules)
+    runner.start(Heat("softmax", "float32"))
+    for error in (0, 1):
+        monkeypatch.setattr(checking, "check", lambda *_, error=error: Check(error, 0.1, 0))
+        runner.check()
+        assert len(list(tmp_path.glob("evidence/*/kernel0.*"))) == error
+
+
 @pytest.mark.parametrize(("culprit", "status"), [("inductor", 0), ("tilestitch", 1)])
 def test_a_wrong_contender_is_reported_and_never_timed(culprit, status, monkeypatch, tmp_path):
     script = Scripted(monkeypatch, faults={(culprit, "check"): "wrong"})
@@ -234,6 +244,21 @@ def test_a_gpu_race_shows_cublas_our_own_kernel_and_the_share_of_a_copy(monkeypa
     assert "0 of 1 reach 90% of the copy bandwidth; not softmax/bfloat16 80%" in text.summary(
         record
     )
+
+
+def test_a_gpu_race_judges_each_goal_by_the_right_peer(monkeypatch, tmp_path):
+    seconds = {"tilestitch": 2.5e-3, "tilestitch-sm90a": 1e-3, "eager-cudnn": 0.8e-3}
+    field = ["eager", "inductor", "tilestitch", "tilestitch-sm90a"]
+    names = ["linear-gelu", "attention", "bert"]
+    summary = text.summary(race(Scripted(monkeypatch, seconds), tmp_path, names, field))
+    plain, hopper, *_ = summary.split(", by geometric mean:")[1:]
+    assert "products: 0 of 1 reach 100% of the speed of cuBLAS" in plain
+    assert "run 0.80x as fast as Inductor: it misses 1.1x" in plain
+    assert "products: 1 of 1" in hopper
+    assert "PyTorch's fastest; not attention/bfloat16 80%" in hopper
+    assert "run 2.00x as fast as Inductor: it meets 1.1x" in hopper
+    assert "compile 1.00x as fast as Inductor: it misses 5x" in hopper
+    assert "tilestitch-sm90a-untuned, by geometric mean" in summary
 
 
 def test_a_gpu_is_timed_by_events_around_all_calls(monkeypatch):
