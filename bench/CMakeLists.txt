@@ -6,3 +6,6 @@ target_link_libraries(tilestitch_bench PRIVATE tilestitch::tilestitch tilestitch
 
 add_executable(tilestitch_tuning tuning.cpp)
 target_link_libraries(tilestitch_tuning PRIVATE tilestitch::tilestitch tilestitch_internal)
+
+add_executable(tilestitch_gpu_rates gpu_rates.cpp)
+target_link_libraries(tilestitch_gpu_rates PRIVATE tilestitch::tilestitch tilestitch_internal)

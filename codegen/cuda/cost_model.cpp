@@ -8,31 +8,30 @@ namespace {
 using fusion::Stage;
 using Kind = Instruction::Kind;
 
-constexpr double kLaunch = 3000;
-constexpr double kBarrier = 40;
-/// These two are for each cycle of one multiprocessor.
-constexpr double kMemoryBytes = 12;
-constexpr double kL2Bytes = 40;
 constexpr double kLineBytes = 128;
 constexpr double kWidestAccessBytes = 16;
 
 }  // namespace
 
-double overlapped(double a, double b) {
-  constexpr double kExposed = 0.2;
-  return std::max(a, b) + kExposed * std::min(a, b);
+Rates& rates() {
+  static Rates instance;
+  return instance;
 }
+
+double overlapped(double a, double b) { return std::max(a, b) + rates().exposed * std::min(a, b); }
 
 double with_traffic(const Problem& problem, double cycles) {
   const double traffic = real(problem.typical(traffic_of(problem.kernel())));
-  return overlapped(cycles, traffic / kMemoryBytes / problem.target.multiprocessors);
+  return overlapped(cycles, traffic / rates().memory_bytes / problem.target.multiprocessors);
 }
 
 double pass_cycles(const Problem& problem, const Pass& pass) {
   const double for_each = parts(pass.blocks, problem.target.multiprocessors);
   const double at_once =
       std::max(std::floor(std::min(pass.resident, kThreadsAtOnce / pass.threads)), 1.0);
-  return kLaunch + overlapped(for_each * pass.work, std::max(for_each / at_once, 1.0) * pass.waits);
+  return rates().launch +
+         overlapped(for_each * pass.work * rates().work,
+                    std::max(for_each / at_once, 1.0) * pass.waits * rates().waits);
 }
 
 double step_cycles(const Problem& problem, const Stage& stage, const WarpLayout& layout,
@@ -88,18 +87,19 @@ double row_cycles(const Problem& problem, const std::vector<Stage>& stages,
     if (spaces[i] == MemorySpace::shared) {
       pass.resident = std::min(pass.resident, real(problem.target.shared_bytes) / bytes);
     } else {
-      pass.work += 2 * bytes / kMemoryBytes;
+      pass.work += 2 * bytes / rates().memory_bytes;
     }
   }
   // Totals meet by shuffles within a warp, and through shared memory beyond it.
-  const double meeting =
-      2 * std::log2(tiling.lanes) + (tiling.lanes > kWarp || tiling.across_rows ? kBarrier / 2 : 0);
+  const double meeting = 2 * std::log2(tiling.lanes) +
+                         (tiling.lanes > kWarp || tiling.across_rows ? rates().barrier / 2 : 0);
   for (const Stage& stage : stages) {
     const Instruction& last = kernel.instructions[stage.effects.back()];
     if (last.kind == Kind::sort) {
       const double keys = std::max(real(problem.typical(last.extent)), 2.0);
       // A bitonic sort has a barrier after each of its rounds.
-      pass.waits += std::pow(std::log2(keys), 2) * (parts(keys, 2 * tiling.lanes) + 1) * kBarrier;
+      pass.waits +=
+          std::pow(std::log2(keys), 2) * (parts(keys, 2 * tiling.lanes) + 1) * rates().barrier;
     }
     if (stage.loops.empty()) continue;
     const Sym& inner = stage.loops.back();
@@ -118,7 +118,6 @@ double row_cycles(const Problem& problem, const std::vector<Stage>& stages,
 double main_loop_cycles(const Problem& problem, const MainLoop& loop) {
   constexpr double kRegistersAtOnce = 65536;
   constexpr double kStalls = 1.3;  // A warp cannot keep even its own scheduler busy.
-  constexpr double kCyclesPerCopy = 20;
   constexpr double kSchedulers = 4;
   constexpr int kOtherRegisters = 32;
   const Kernel& kernel = problem.kernel();
@@ -128,19 +127,21 @@ double main_loop_cycles(const Problem& problem, const MainLoop& loop) {
   const double epilogue =
       loop.results / kWarp / vector *
       step_cycles(problem, kernel.stages.front(), {kernel.outer.back(), kWarp, 0, vector});
+  const double busy = loop.busy * rates().arithmetic;
   // A warp has only its own scheduler's share of the units.
-  const double alone = kStalls * loop.busy * std::max(kSchedulers * kWarp / loop.threads, 1.0);
-  const double issuing = loop.bytes / kWidestAccessBytes / loop.threads * kCyclesPerCopy;
+  const double alone = kStalls * busy * std::max(kSchedulers * kWarp / loop.threads, 1.0);
+  const double issuing = loop.bytes / kWidestAccessBytes / loop.threads * rates().copy;
   const Pass pass{
       problem.points(batch) * loop.tiles * loop.splits, real(loop.threads),
-      steps * overlapped(loop.busy, loop.bytes / kL2Bytes) + epilogue,
-      steps * (std::max(alone + issuing, kMemoryLatency / (loop.stages - 1)) + kBarrier) +
+      steps * overlapped(busy, loop.bytes / rates().l2_bytes) + epilogue,
+      steps * (std::max(alone + issuing, kMemoryLatency / (loop.stages - 1)) + rates().barrier) +
           2 * kMemoryLatency + epilogue,
       std::min(real(problem.target.shared_bytes) / real(loop.shared_bytes),
                kRegistersAtOnce / loop.threads / (loop.registers + kOtherRegisters))};
   const double slab_bytes = 2 * problem.points(kernel.outer) * loop.splits * sizeof(float);
-  const double merging =
-      kLaunch + slab_bytes / kL2Bytes / problem.target.multiprocessors + loop.splits * kBarrier;
+  const double merging = rates().launch +
+                         slab_bytes / rates().l2_bytes / problem.target.multiprocessors +
+                         loop.splits * rates().barrier;
   return pass_cycles(problem, pass) + (loop.splits > 1 ? merging : 0);
 }
 

@@ -20,6 +20,26 @@ constexpr double kWarpInstructions = 2;
 /// Of a thread's 255, some hold addresses and counters.
 constexpr int kMostRegisters = 224;
 
+/// What `scripts/gpu-check fit` adjusts to timings.
+struct Rates {
+  /// These three are cycles, and the last is for a thread's copy into shared memory.
+  double launch = 3000;
+  double barrier = 40;
+  double copy = 20;
+  /// These two are for each cycle of one multiprocessor.
+  double memory_bytes = 12;
+  double l2_bytes = 40;
+  /// Of two things that run side by side, this much of the shorter is not hidden.
+  double exposed = 0.2;
+  /// Factors for what the families count: a main loop's arithmetic, and a block's work and waits.
+  double arithmetic = 1;
+  double work = 1;
+  double waits = 1;
+};
+
+/// Only the fit changes them.
+Rates& rates();
+
 inline double parts(double total, double part) { return std::ceil(std::max(total, 1.0) / part); }
 
 /// Two things that run side by side, and do not quite hide each other.
