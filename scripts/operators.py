@@ -8,13 +8,17 @@ With --decompositions it compiles nothing, and audits the decompositions that th
 """
 
 import argparse
+import contextlib
 import logging
+import os
 import random
 import re
+import shutil
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -84,10 +88,31 @@ def is_closer(entry: Any, sample: Any) -> bool:
     return bool(ours[is_finite].norm() <= eagers[is_finite].norm())
 
 
-def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, str]:
+def is_gpu_broken(device: str) -> bool:
+    """After a kernel's fault all work fails, which would look like PyTorch's own failure."""
+    try:
+        torch.zeros(1, device=device).item()
+    except RuntimeError:
+        return True
+    return False
+
+
+def keep(sample: Any, folder: Path) -> None:
+    """The inputs, and then what is compiled for them."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    os.environ["TILESTITCH_DUMP"] = str(folder)
+    with contextlib.suppress(Exception):  # Not every argument can be pickled.
+        torch.save((sample.input, sample.args, sample.kwargs), folder / "inputs.pt")
+
+
+def judge(
+    entry: Any, dtype: torch.dtype, given: argparse.Namespace, evidence: Path | None
+) -> tuple[str, str]:
     """The verdict on a few of an entry's samples, and what went wrong."""
+    count, seed = given.samples, given.seed
     torch.manual_seed(seed)
-    samples = list(entry.sample_inputs("cpu", dtype))
+    samples = list(entry.sample_inputs(given.device, dtype))
     verdict = "skipped"
     before = tilestitch.stats()["fallback_ops"]
     for sample in random.Random(seed).sample(samples, min(count, len(samples))):
@@ -95,8 +120,12 @@ def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, s
             expected = run(entry, sample, None)
         except Exception:
             continue
+        if evidence:
+            keep(sample, evidence)
         if not (problem := failure(entry, sample, "tilestitch", expected)):
             verdict = "lowered" if tilestitch.stats()["fallback_ops"] == before else "fallback"
+        elif is_gpu_broken(given.device):
+            return "WRONG", problem
         elif not failure(entry, sample, "aot_eager", expected):
             if dtype.itemsize == 2 and problem.startswith("Assertion") and is_closer(entry, sample):
                 return "closer", ""
@@ -104,9 +133,9 @@ def judge(entry: Any, dtype: torch.dtype, count: int, seed: int) -> tuple[str, s
     return verdict, ""
 
 
-def entries(database: list[Any], dtype: torch.dtype) -> Iterator[Any]:
+def entries(database: list[Any], dtype: torch.dtype, device: str = "cpu") -> Iterator[Any]:
     for entry in database:
-        if entry.supports_dtype(dtype, "cpu") and not UNREPEATABLE.search(entry.name):
+        if entry.supports_dtype(dtype, device) and not UNREPEATABLE.search(entry.name):
             yield entry
 
 
@@ -114,6 +143,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="entries to run (default: all)")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="of the tensors")
     parser.add_argument("--samples", type=int, default=3, help="for each entry")
     parser.add_argument("--slice", type=int, help="run only this many entries, drawn by the seed")
     parser.add_argument("--seed", type=int, default=0)
@@ -123,7 +153,7 @@ def main() -> int:
     logging.disable(logging.CRITICAL)
 
     dtype = getattr(torch, arguments.dtype)
-    chosen = [*entries(op_db, dtype)]
+    chosen = [*entries(op_db, dtype, arguments.device)]
     if arguments.decompositions:
         chosen += [*entries(foreach_op_db, dtype), *further_entries()]
     chosen = [it for it in chosen if not arguments.names or it.name in arguments.names]
@@ -133,12 +163,20 @@ def main() -> int:
         return audit_decompositions(chosen, dtype, arguments.samples, arguments.seed)
     verdicts: Counter[str] = Counter()
     for entry in chosen:
-        verdict, detail = judge(entry, dtype, arguments.samples, arguments.seed)
+        folder = os.environ.get("GPU_CHECK_EVIDENCE")
+        evidence = Path(folder, entry.full_name) if folder else None
+        verdict, detail = judge(entry, dtype, arguments, evidence)
         verdicts[verdict] += 1
         print(f"{verdict:9}{entry.full_name} {detail}", flush=True)
+        if evidence and verdict != "WRONG":
+            shutil.rmtree(evidence, ignore_errors=True)
+        if is_gpu_broken(arguments.device):
+            print("The GPU takes no more work, so the other entries were not run.")
+            return 1
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()))
     return 1 if verdicts["WRONG"] or not verdicts else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        sys.exit(main())

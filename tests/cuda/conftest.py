@@ -1,14 +1,17 @@
 """These tests run in a process of their own: on a GPU, or else on the simulator."""
 
+import contextlib
 import logging
 import os
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPU_TESTS_BUILD", ROOT / "build/release"))
+EVIDENCE = os.environ.get("GPU_CHECK_EVIDENCE")
 SIMULATED = {
     "CUDA": "libcuda.so.1",
     "NCCL": "libsimulated_nccl.so",
@@ -23,6 +26,8 @@ def _gpu(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILESTITCH_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TILESTITCH_TUNE", "off")
+        if EVIDENCE:
+            patch.setenv("TILESTITCH_DUMP", EVIDENCE)
         if not torch.cuda.is_available():
             # PyTorch cannot use the simulator, so its tensors stay on the host and are copied.
             patch.setenv("TILESTITCH_TARGET", "cuda")
@@ -39,6 +44,20 @@ def _fresh_start():
     torch._dynamo.reset()
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """For scripts/gpu-check, a test that fails leaves the tensors that it has named."""
+    if EVIDENCE and call.excinfo:
+        frames = [it for it in call.excinfo.traceback if it.path == item.path]
+        variables = {name: value for it in frames for name, value in it.locals.items()}
+        for name, value in variables.items():
+            held = value.state_dict() if isinstance(value, torch.nn.Module) else value
+            if tensors := [it for it in tree_leaves(held) if isinstance(it, torch.Tensor)]:
+                with contextlib.suppress(Exception):  # After a fault, a GPU cannot be read.
+                    torch.save([it.cpu() for it in tensors], Path(EVIDENCE, f"{name}.pt"))
+    return (yield)
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ def test_arrays_on_a_gpu_give_results_there(counter):
 def test_what_is_warmed_without_a_gpu_runs_without_nvrtc(counter, command, tmp_path):
     listed = run(command, "info").stdout
     target = listed[listed.index("(sm_") + 1 :].partition(")")[0]
-    cache = {"TILESTITCH_CACHE_DIR": str(tmp_path / "cache")}
+    cache = {"TILESTITCH_CACHE_DIR": str(tmp_path / "cache"), "TILESTITCH_DUMP": ""}
     warmed = run(
         command, "warm", counter[1], "--target", target, "--tune", "full", "--json",
         TILESTITCH_CUDA_LIBRARY="absent", **cache,

@@ -1,5 +1,8 @@
 #include "tests/support/harness.h"
 
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "base/text.h"
@@ -7,14 +10,35 @@
 #include "codegen/kernel_store.h"
 #include "compiler/fusion/share_kernels.h"
 #include "compiler/interpreter/interpreter.h"
+#include "compiler/ir/text.h"
 #include "compiler/ops/whole.h"
 #include "compiler/passes/passes.h"
 #include "driver/frozen_weights.h"
+#include "formats/safetensors.h"
 #include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "tests/support/loader.h"
 
 namespace tilestitch::test {
+namespace {
+
+/// For scripts/gpu-check. It comes before the run, which may crash or hang, and so the last stays.
+void leave_evidence(const Graph& graph, const std::string& source,
+                    const std::vector<Tensor>& inputs) {
+  const char* variable = std::getenv("GPU_CHECK_EVIDENCE");
+  if (variable == nullptr) return;
+  const std::filesystem::path folder = variable;
+  std::ofstream(folder / "last.tsg") << to_string(graph);
+  std::ofstream(folder / "last.cu") << source;
+  formats::NamedTensors named;
+  for (const Tensor& it : inputs) named.emplace(fmt::format("input{}", named.size()), it);
+  AtomicFile file(folder / "last.safetensors");
+  formats::write_safetensors(file, named);
+  file.publish();
+}
+
+}  // namespace
+
 void check_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
                  double tolerance) {
   if (const auto found = find_difference(actual, expected, tolerance)) FAIL(*found);
@@ -30,6 +54,7 @@ std::vector<Tensor> run(const CompiledGraph& compiled, const std::vector<Tensor>
 Report check_compiled(const Graph& graph, const Settings& settings, double tolerance) {
   const CompiledGraph compiled(graph, settings);
   const std::vector<Tensor> inputs = random_inputs(graph, graph.symbols);
+  leave_evidence(graph, "", inputs);
   Host host;
   check_close(run(compiled, inputs, graph.symbols),
               ir::interpret(graph, inputs, graph.symbols, host), tolerance);
@@ -63,11 +88,13 @@ void check_with_configs(const Graph& graph, const Target& target, const Chooser&
         choose(codegen::config_space({planned, target, 1, false, has_library}));
     sources.push_back(config.emit(planned.kernel, target));
   }
-  INFO(target.cpu << "\n" << join(sources, "\n", &codegen::Source::text));
+  const std::string text = join(sources, "\n", &codegen::Source::text);
+  INFO(target.cpu << "\n" << text);
   const auto kernels = codegen::KernelStore(plain_settings(), target).load(sources);
   const Executable executable(program.plan, loader_of(kernels), {target.device});
   for (Bindings symbols : sizes) {
     const std::vector<Tensor> inputs = random_inputs(graph, symbols);
+    leave_evidence(graph, text, inputs);
     Host host;
     check_close(executable.run(inputs, symbols, host, usable_threads(0)),
                 ir::interpret(graph, inputs, symbols, host), tolerance);
