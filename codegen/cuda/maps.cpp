@@ -168,13 +168,19 @@ double cycles_of(const Problem& problem, const MapTiling& tiling) {
 
 // --- Space ---
 
+/// The values of `in_order`. Atomic updates come in any order, and only for floats does that show.
+std::vector<bool> orders_for(const Problem& problem) {
+  const Instruction* store = colliding_store(problem.kernel(), problem.kernel().stages.back());
+  if (store == nullptr) return {false};
+  const bool order_shows = store->op != ir::Op::copy && is_float(store->dtype);
+  if (order_shows && problem.target.has("+deterministic")) return {true};
+  return {false, true};
+}
+
 std::vector<Config> map_space(const Problem& problem) {
   constexpr std::int64_t kMostStagedBytes = 48 << 10;  // What any GPU gives a block.
   const Kernel& kernel = problem.kernel();
-  const Instruction* colliding = colliding_store(kernel, kernel.stages.back());
-  // Atomic updates come in any order, and only for floats does that show.
-  const bool needs_order = colliding != nullptr && colliding->op != ir::Op::copy &&
-                           is_float(colliding->dtype) && problem.target.has("+deterministic");
+  const std::vector<bool> orders = orders_for(problem);
   const Shape loops = loops_of_pass(kernel, kernel.stages.front());
   std::int64_t staged = 0;
   const auto [down, loads] = find_transposition(kernel);
@@ -183,9 +189,8 @@ std::vector<Config> map_space(const Problem& problem) {
   for (const int threads : {256, 128, 512}) {
     for (const int vector :
          fitting_vectors({loops.size() > 1 ? loops.back().extent() : 0}, {1, 2, 4, 8})) {
-      if (!needs_order) space.emplace_back(MapTiling{threads, vector});
-      if (colliding != nullptr)
-        space.emplace_back(MapTiling{.threads = threads, .vector = vector, .in_order = true});
+      for (const bool in_order : orders)
+        space.emplace_back(MapTiling{.threads = threads, .vector = vector, .in_order = in_order});
     }
     for (const int tile : {32, 64}) {
       if (loads.empty() || kernel.stages.size() > 1 ||

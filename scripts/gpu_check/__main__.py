@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 import textwrap
@@ -45,11 +44,7 @@ class Check:
         setting = replace(
             self._setting, seconds=deadline - time.monotonic(), with_hopper=with_hopper
         )
-        try:
-            planned = stage.trials(setting)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            self.say(f"== {name} cannot start: {error}")
-            planned = []
+        planned = stage.trials(setting)
         counts: Counter[str] = Counter()
         for it in trials.run_all(planned, self._failures / name, deadline, self._jobs):
             counts[it.verdict] += 1
@@ -58,7 +53,7 @@ class Check:
                 shown = it.output.splitlines()[0 if stage.measures else -20 :]
                 self.say(textwrap.indent("\n".join(shown), "    "))
         self.verdicts[name] = counts["passed"] > 0 and counts.keys() <= _HARMLESS
-        summary = ", ".join(f"{count} {it}" for it, count in counts.items()) or "NOTHING RAN"
+        summary = ", ".join(f"{count} {it}" for it, count in counts.items())
         self.say(f"== {name}: {summary}, in {time.monotonic() - start:.0f} s")
         if any(self._failures.glob(f"{name}/*")):
             path = self._setting.out / "failures.tar.gz"

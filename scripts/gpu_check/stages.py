@@ -49,7 +49,11 @@ def library_paths() -> tuple[str, str]:
 
 def output_of(*command: str | Path) -> str:
     """Catch2 2 exits with the number of tests that it lists, so the status says nothing."""
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120).stdout
+    try:
+        return subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=240).stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        print(error)
+        return ""
 
 
 def _python_tests(*selection: str) -> list[Trial]:
@@ -67,6 +71,8 @@ def _cpp_tests(setting: Setting, tags: str) -> list[Trial]:
     if listing[0] not in output_of(program, "--help"):
         listing = ["--list-tests", "--verbosity", "quiet"]
     names = output_of(program, tags, *listing).splitlines()
+    if not names:
+        return [Trial(f"finding the tests {tags}", ["false"])]
     escaped = {it: re.sub(r"([,\[\]*\\])", r"\\\1", it) for it in names if it}
     return [Trial(name, [program, it], is_one_test=True) for name, it in escaped.items()]
 
