@@ -51,7 +51,9 @@ def pytest_runtest_makereport(item, call):
     """For scripts/gpu-check, a test that fails leaves the tensors that it has named."""
     if EVIDENCE and call.excinfo:
         frames = [it for it in call.excinfo.traceback if it.path == item.path]
-        variables = {name: value for it in frames for name, value in it.locals.items()}
+        variables = {
+            name: value for it in frames for name, value in it.locals.items() if name.isidentifier()
+        }
         for name, value in variables.items():
             held = value.state_dict() if isinstance(value, torch.nn.Module) else value
             if tensors := [it for it in tree_leaves(held) if isinstance(it, torch.Tensor)]:
