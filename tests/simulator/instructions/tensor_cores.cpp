@@ -36,6 +36,10 @@ void load_matrices(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+/// What holds a factor or a sum of that type. Sums of integers wrap.
+template <class T>
+using Term = std::conditional_t<std::is_integral_v<T>, u32, f32>;
+
 /// Calls visit(lane, i, value) for each element of a fragment that starts at these slots.
 template <class T, int Words, class Visit>
 void for_each_element(const Warp& warp, const Slot* slots, Visit visit) {
@@ -43,10 +47,12 @@ void for_each_element(const Warp& warp, const Slot* slots, Visit visit) {
 #pragma GCC unroll 8
   for (int i = 0; i < Words * kPacked; ++i) {
     const u32* words = warp.row<u32>(slots[i / kPacked]);
-    Row<f32> values;
+    Row<Term<T>> values;
     for (int lane = 0; lane < kLanes; ++lane) {
       if constexpr (kPacked == 1) {
-        values[lane] = std::bit_cast<f32>(words[lane]);
+        values[lane] = std::bit_cast<T>(words[lane]);
+      } else if constexpr (std::is_integral_v<T>) {
+        values[lane] = u32(i32{T(words[lane] >> 8 * (i % 4))});
       } else {
         values[lane] = widen(T{u16(words[lane] >> 16 * (i % 2))});
       }
@@ -63,20 +69,23 @@ void multiply(Warp& warp, const Instruction& instruction, Mask lanes) {
   constexpr int kPacked = 4 / sizeof(T);
   constexpr int kDepth = 4 * Words * kPacked;
   // A and C are kept by columns, so that the inner loop runs along their 16 rows.
-  f32 a[kDepth][16];
-  f32 b[kDepth][8];
-  f32 c[8][16];
-  const auto factor = [](f32 x) { return kPacked == 1 ? truncate_to_tf32(x) : x; };
+  Term<T> a[kDepth][16];
+  Term<T> b[kDepth][8];
+  Term<T> c[8][16];
+  const auto factor = [](Term<T> x) {
+    if constexpr (kPacked == 1) x = truncate_to_tf32(x);
+    return x;
+  };
   const Slot* slots = instruction.slots.data();
-  for_each_element<T, 2 * Words>(warp, slots + 4, [&](int lane, int i, f32 value) {
+  for_each_element<T, 2 * Words>(warp, slots + 4, [&](int lane, int i, Term<T> value) {
     const fragments::Place place = fragments::in_a(lane, i, kPacked);
     a[place.column][place.row] = factor(value);
   });
-  for_each_element<T, Words>(warp, slots + 4 + 2 * Words, [&](int lane, int i, f32 value) {
+  for_each_element<T, Words>(warp, slots + 4 + 2 * Words, [&](int lane, int i, Term<T> value) {
     const fragments::Place place = fragments::in_b(lane, i, kPacked);
     b[place.row][place.column] = factor(value);
   });
-  for_each_element<f32, 4>(warp, slots + 4 + 3 * Words, [&](int lane, int i, f32 value) {
+  for_each_element<Term<T>, 4>(warp, slots + 4 + 3 * Words, [&](int lane, int i, Term<T> value) {
     const fragments::Place place = fragments::in_c(lane, i);
     c[place.column][place.row] = value;
   });
@@ -111,6 +120,7 @@ constexpr Variant kProducts[] = {
     {".m16n8k16.row.col.f32.f16.f16.f32", multiply<F16, 2>, 14},
     {".m16n8k16.row.col.f32.bf16.bf16.f32", multiply<BF16, 2>, 14},
     {".m16n8k8.row.col.f32.tf32.tf32.f32", multiply<f32, 2>, 14},
+    {".m16n8k32.row.col.s32.s8.s8.s32", multiply<i8, 2>, 14},
 };
 
 template <size_t Count>

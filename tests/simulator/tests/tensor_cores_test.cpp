@@ -32,6 +32,14 @@ const Module& tensor_core_kernels() {
       unsigned y[] = {b[8 * k + row], b[8 * k + 32 + row]};
       MMA("m16n8k8.row.col.f32.tf32.tf32");
     }
+    // Here B is column-major, so that a word has four neighbours along the depth.
+    KERNEL bytes(const unsigned* a, const unsigned* b, int* c) {
+      unsigned lane = threadIdx.x, at = lane / 4 * 8 + lane % 4;
+      asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9},"
+          "{%0,%1,%2,%3};"
+        : "+r"(c[2 * lane]), "+r"(c[2 * lane + 1]), "+r"(c[2 * lane + 64]), "+r"(c[2 * lane + 65])
+        : "r"(a[at]), "r"(a[at + 64]), "r"(a[at + 4]), "r"(a[at + 68]), "r"(b[at]), "r"(b[at + 4]));
+    }
   )");
   return loaded;
 }
@@ -61,6 +69,20 @@ TEST_CASE_METHOD(OnGpu, "tensor cores compute the plain product", "[instructions
   check_product<F16>("halves", 16);
   check_product<BF16>("halves", 16);
   check_product<float>("tf32", 8);
+}
+
+TEST_CASE_METHOD(OnGpu, "tensor cores sum signed bytes exactly", "[instructions]") {
+  constexpr int kBeyondFloats = 1 << 30;
+  const auto a = tabulate(16 * 32, [](int i) { return i8(i * 37 % 257); });
+  const auto b = tabulate(8 * 32, [](int i) { return i8(i * 53 % 257); });
+  const CUdeviceptr c = upload(tabulate(128, [](int i) { return kBeyondFloats + i; }));
+  must(tensor_core_kernels().run("bytes", {}, upload(a), upload(b), c));
+  const auto expected = [&](int i) {
+    int sum = kBeyondFloats + i;
+    for (int k = 0; k < 32; ++k) sum += a[i / 8 * 32 + k] * b[i % 8 * 32 + k];
+    return sum;
+  };
+  CHECK(download<int>(c, 128) == tabulate(128, expected));
 }
 
 TEST_CASE_METHOD(OnGpu, "tensor cores need a whole warp") {
