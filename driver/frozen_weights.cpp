@@ -2,8 +2,17 @@
 
 #include "driver/packed_files.h"
 #include "runtime/backend.h"
+#include "runtime/strided.h"
 
 namespace tilestitch {
+namespace {
+
+Tensor held_by(std::shared_ptr<void> owner, const Tensor& it) {
+  return Tensor::borrow(it.raw_data(), it.dtype(), it.shape(), it.strides(), std::move(owner),
+                        it.device());
+}
+
+}  // namespace
 
 std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
                                                 const std::vector<Tensor>& inputs, int threads,
@@ -32,15 +41,29 @@ std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
   }
   std::vector<Tensor> prepared;
   for (const std::shared_ptr<Part>& part : parts) {
-    for (const Tensor& it : part->prepared) {
-      prepared.push_back(
-          Tensor::borrow(it.raw_data(), it.dtype(), it.shape(), it.strides(), part, it.device()));
-    }
+    for (const Tensor& it : part->prepared) prepared.push_back(held_by(part, it));
   }
   const NoFork publishing;
   std::erase_if(parts_, [](const auto& it) { return it.second.expired(); });
   parts_.merge(made);
   return prepared;
+}
+
+std::vector<Tensor> FrozenWeights::placed_for(const CompiledGraph& program,
+                                              std::vector<Tensor> weights) {
+  const Device device = program.device();
+  const std::scoped_lock lock(preparing_);
+  for (const int position : program.inputs_in_use()) {
+    if (position >= std::ssize(weights)) break;  // The rest are prepared.
+    Tensor& weight = weights[position];
+    if (is_placeholder(weight) || weight.device() == device) continue;
+    const std::string layout = fmt::format("{} {}", describe(weight), bracketed(weight.strides()));
+    auto& known = parts_[{Digest{}, device.index(), {{weight.raw_data(), layout}}}];
+    std::shared_ptr<Part> part = known.lock();
+    if (!part) known = part = std::make_shared<Part>(Part{{weight}, {kept_on(device, weight)}});
+    weight = held_by(part, part->prepared[0]);
+  }
+  return weights;
 }
 
 void FrozenWeights::forget() {

@@ -29,6 +29,10 @@ class FrozenWeights {
   std::vector<Tensor> prepared_for(const CompiledGraph& program, const std::vector<Tensor>& inputs,
                                    int threads, const Versions& versions = {});
 
+  /// The same weights, with a copy on the program's device of each that its calls use. Those that
+  /// are only folded or quantised take no memory there. The weights must never change.
+  std::vector<Tensor> placed_for(const CompiledGraph& program, std::vector<Tensor> weights);
+
   /// What is asked for from now on is made anew.
   void forget();
 

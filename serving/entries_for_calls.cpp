@@ -5,7 +5,6 @@
 #include "base/logging.h"
 #include "formats/stored_tensor.h"
 #include "frontends/onnx/import.h"
-#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "serving/program_file.h"
 
@@ -31,7 +30,6 @@ std::shared_ptr<const EntryPoint> EntriesForCalls::entry_for(
             fmt::format("the ONNX model needs graph number {} for its calls, this one for ({})",
                         made_.size() + 1, join(arguments, ", ", describe)),
             settings_.log);
-  for (auto& [name, weight] : weights) weight = kept_on(device_, weight);
   const auto entry = std::make_shared<const EntryPoint>(
       ir::Entry{ir::kMainEntry, as_loaded(std::move(graph))}, settings_, weights, frozen_);
   const NoFork publishing;

@@ -11,9 +11,9 @@ namespace tilestitch {
 /// them if it has none. Each such graph serves the later calls that are like its first.
 class EntriesForCalls {
  public:
-  EntriesForCalls(std::shared_ptr<const onnx::Model> model, const Settings& settings, Device device,
+  EntriesForCalls(std::shared_ptr<const onnx::Model> model, const Settings& settings,
                   FrozenWeights& frozen)
-      : model_(std::move(model)), settings_(settings), device_(device), frozen_(frozen) {}
+      : model_(std::move(model)), settings_(settings), frozen_(frozen) {}
 
   std::shared_ptr<const EntryPoint> entry_for(const std::vector<Tensor>& arguments) const;
 
@@ -27,7 +27,6 @@ class EntriesForCalls {
 
   std::shared_ptr<const onnx::Model> model_;
   const Settings& settings_;
-  Device device_;
   FrozenWeights& frozen_;
   mutable InterruptibleMutex mutex_;
   mutable std::deque<Made> made_;

@@ -23,6 +23,12 @@ EntryPoint::EntryPoint(ir::Entry entry, const Settings& settings,
 
 std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
                                     const std::vector<Tensor>& outputs) const {
+  Host host;
+  return run(arguments, state, outputs, host);
+}
+
+std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const State& state,
+                                    const std::vector<Tensor>& outputs, Host& host) const {
   Bindings symbols = signature_.bind(arguments);
   std::vector<Tensor> inputs =
       signature_.all_inputs(std::vector<Tensor>(weights_.size()), arguments, state);
@@ -44,7 +50,6 @@ std::vector<Tensor> EntryPoint::run(const std::vector<Tensor>& arguments, const 
     }
   }
   const Variant& variant = loaded(nearest_to(symbols));
-  Host host;
   host.result_device = device_of(arguments);
   if (is_host(host.result_device)) host.result_device = device_of(outputs);
   if (!is_host(host.result_device) && host.result_device != variant.compiled->device()) {
@@ -100,7 +105,8 @@ const EntryPoint::Variant& EntryPoint::loaded(Variant& variant) const {
   auto compiled = std::make_unique<CompiledGraph>(ir::with_typical(graph(), variant.sizes),
                                                   settings_, nullptr, variant.plan);
   auto weights = std::make_unique<BoundInputs>(
-      compiled->bind(weights_, frozen_.prepared_for(*compiled, weights_, settings_.threads)));
+      compiled->bind(frozen_.placed_for(*compiled, weights_),
+                     frozen_.prepared_for(*compiled, weights_, settings_.threads)));
   const NoFork publishing;
   variant.weights = std::move(weights);
   variant.compiled = std::move(compiled);

@@ -26,6 +26,9 @@ class EntryPoint {
 
   std::vector<Tensor> run(const std::vector<Tensor>& arguments, const State& state,
                           const std::vector<Tensor>& outputs) const;
+  /// With memory from that host.
+  std::vector<Tensor> run(const std::vector<Tensor>& arguments, const State& state,
+                          const std::vector<Tensor>& outputs, Host& host) const;
   void preload() const;
 
  private:

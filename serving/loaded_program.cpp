@@ -2,7 +2,6 @@
 
 #include "base/check.h"
 #include "formats/stored_tensor.h"
-#include "runtime/backend.h"
 #include "runtime/strided.h"
 #include "serving/program_file.h"
 
@@ -15,7 +14,7 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
   ProgramFile file(path, settings_.precision, ProgramFile::WithoutGraph::declare_interface);
   std::vector<ir::Entry>& entries = file.entries;
   has_only_interface_ = file.has_only_interface;
-  if (file.model) for_calls_.emplace(file.model, settings_, device_, frozen_);
+  if (file.model) for_calls_.emplace(file.model, settings_, frozen_);
   // Most of an ONNX file is weights, which content_digest() reads only when it is asked.
   const bool has_text = !file.model || has_only_interface_;
   text_digest_ = digest({has_text ? file.content.view : to_string(entries[0].graph)});
@@ -25,7 +24,6 @@ LoadedProgram::LoadedProgram(const std::filesystem::path& path, const Options& o
     }
   }
   weights_ = file.weights();
-  for (auto& [name, weight] : weights_) weight = kept_on(device_, weight);
   state_ = inputs_with(Role::state, entries);
   try {
     for (ir::Entry& it : entries)
@@ -56,11 +54,11 @@ void LoadedProgram::preload() const {
 State LoadedProgram::new_state() const {
   State state;
   for (const auto& [name, input] : state_) {
+    state[name] = Tensor::empty(evaluate(input.shape(), {}), input.dtype(), device_);
     if (input.node->has("zeros")) {
-      state[name] = Tensor::empty(evaluate(input.shape(), {}), input.dtype(), device_);
       fill_bytes(state[name], 0);
     } else {
-      state[name] = weights_.at(name).clone();
+      copy_elements(weights_.at(name), state[name]);
     }
   }
   return state;
