@@ -1,23 +1,31 @@
+#include <cstdlib>
+
 #include "runtime/backend.h"
 #include "serving/generation/caches.h"
 #include "serving/generation/model.h"
+#include "serving/generation/steady_host.h"
 #include "serving/loaded_program.h"
 
 namespace tilestitch {
 namespace generation {
 namespace {
 
+/// A token takes less time on a GPU than launching its kernels one by one would.
+Options replaying_by_default(Options options) {
+  if (!options.cuda_graphs && std::getenv("TILESTITCH_CUDA_GRAPHS") == nullptr)
+    options.cuda_graphs = true;
+  return options;
+}
+
 /// Like a loaded program, but it reads each entry point at its first use.
 class LocalModel : public Model {
  public:
   LocalModel(const std::filesystem::path& path, const Options& options)
-      : settings_(detail::settings_for_loading(options)),
+      : settings_(detail::settings_for_loading(replaying_by_default(options))),
         device_(runnable_target(settings_.target).device),
         file_(path, settings_.precision),
         weights_(file_.weights()),
-        frozen_(settings_) {
-    for (auto& [name, weight] : weights_) weight = kept_on(device_, weight);
-  }
+        frozen_(settings_) {}
 
   const Description& description() const override { return file_.description(); }
   std::unique_ptr<Caches> new_caches(std::int64_t rows) const override;
@@ -63,7 +71,8 @@ class LocalModel : public Model {
 
 class LocalCaches : public Caches {
  public:
-  LocalCaches(const LocalModel& model, std::int64_t rows, Device device) : model_(model) {
+  LocalCaches(const LocalModel& model, std::int64_t rows, Device device)
+      : model_(model), device_(device) {
     for (Description::Cache it : model.description().caches) {
       it.shape[0] = rows;
       tensors_.push_back(untouched_zeros(it.shape, it.dtype, device));
@@ -75,12 +84,20 @@ class LocalCaches : public Caches {
     const auto view_of = [&](std::size_t i) {
       return rows_of(tensors_[i], rows.first, rows.count);
     };
+    Host plain;
+    const bool repeats =
+        !is_host(device_) && (entry == Entry::decode || entry == Entry::decode_batch);
+    if (repeats && std::exchange(steady_rows_, rows.count) != rows.count) steady_ = {};
     model_.entry_point(entry).run(
-        arguments_.of(model_.description(), entry, leading, rows, view_of), {}, logits);
+        arguments_.of(model_.description(), entry, leading, rows, view_of), {}, logits,
+        repeats ? steady_ : plain);
   }
 
  private:
   const LocalModel& model_;
+  Device device_;
+  SteadyHost steady_;  ///< For the steps of decoding, while they have this many rows:
+  std::int64_t steady_rows_ = 0;
   std::vector<Tensor> tensors_;
   Arguments<Tensor> arguments_;
 };

@@ -1,5 +1,6 @@
 """These tests run in a process of their own: on a GPU, or else on the simulator."""
 
+import ctypes
 import logging
 import os
 from pathlib import Path
@@ -49,3 +50,28 @@ def device():
 @pytest.fixture
 def command():
     return str(BUILD / "tools/tilestitch")
+
+
+class _Counters(ctypes.Structure):
+    """The start of what tests/simulator/control.h declares, and room for the rest."""
+
+    _fields_ = (
+        ("kernel_launches", ctypes.c_uint64),
+        ("graph_launches", ctypes.c_uint64),
+        ("live_bytes", ctypes.c_uint64),
+        ("others", ctypes.c_uint64 * 32),
+    )
+
+
+@pytest.fixture
+def counters():
+    """A function that reads the simulator's."""
+    if torch.cuda.is_available():
+        pytest.skip("it needs the simulator")
+    driver = ctypes.CDLL(os.environ["TILESTITCH_CUDA_LIBRARY"])
+
+    def read():
+        driver.simulator_read_counters(ctypes.byref(now := _Counters()))
+        return now
+
+    return read
