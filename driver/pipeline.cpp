@@ -16,7 +16,6 @@
 #include "compiler/passes/image_layouts.h"
 #include "compiler/passes/route_products.h"
 #include "compiler/passes/short_axes.h"
-#include "runtime/backend.h"
 #include "runtime/engine.h"
 
 namespace tilestitch {
@@ -117,7 +116,7 @@ class Pipeline {
       graph = skip_padding(graph);  // Not in bodies.
     graph = pass("decompose.tsg", decompose, graph);
     graph = pass("channels-last.tsg", lay_out, pass("tidy.tsg", tidy, graph));
-    if (backend_of(target_).passes.packs_weights && contains(graph, is_routed)) {
+    if (contains(graph, is_routed)) {
       const auto route = [&](const Graph& it) { return ir::route_products(it, options_, target_); };
       graph = pass("route-products.tsg", route, graph);
     }

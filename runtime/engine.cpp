@@ -35,6 +35,8 @@ const auto& all_engines() {
       {"OnTensorCores", "matmul", kCuda, "+tf32", f32, f32, f32, 1, 512, true},
       {"OnTensorCores", "matmul", kCuda, "", f16, f16, f32, 1, 1024, true},
       {"OnTensorCores", "matmul", kCuda, "", bf16, bf16, f32, 1, 1024, true},
+      {"SplitOnTensorCores", "matmul", kCuda, "", f32, f32, f32, 1, 170, true, 2},
+      {"OnIntegerCores", "integer_matmul", kCuda, "", i8, i8, i32, 4, 2048, true},
   });
   return kEngines;
 }
@@ -53,6 +55,8 @@ bool Engine::takes(DType stored_left, DType stored_right) const {
 }
 
 int Engine::panel_columns(const Target& target) const {
+  constexpr int kOfWarp = 32;  // A word of each makes a line of a GPU's cache.
+  if (backend == BackendId::kCuda) return kOfWarp;
   return (has_tiles ? kTilesAcross : target.panel_vectors()) * target.lanes(bytes_of(accumulator));
 }
 

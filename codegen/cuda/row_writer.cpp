@@ -135,6 +135,9 @@ class RowWriter {
     if (last.kind == Kind::sort) {
       out_.line("Row::sort({}, {}, {}, is_live);", buffer_name(kernel_, last.buffer),
                 index_text(last.extent), index_text(last.index));
+    } else if (last.kind == Kind::hadamard) {
+      out_.line("Row::hadamard<{}>({}, {}, is_live);", ir::kHadamardBlock,
+                buffer_name(kernel_, last.buffer), index_text(last.extent));
     } else {
       for (const int id : ids) declare_sum(id, stage);
       const Point point{

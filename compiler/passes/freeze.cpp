@@ -26,7 +26,9 @@ bool is_broadcast(Value value) {
   return provably_at_most(element_count(base_of(value).shape()) + 1, element_count(value.shape()));
 }
 
+/// Even a target that reads floats where they lie gets panels of codes, which keep weights small.
 Graph pack_weights(const Graph& graph, const Target& target) {
+  const bool packs_all = backend_of(target).passes.packs_weights;
   const std::vector<BindingTime> known = find_binding_times(graph);
   const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||
@@ -35,7 +37,7 @@ Graph pack_weights(const Graph& graph, const Target& target) {
       return std::optional<Value>();
     }
     const auto parts = static_cast<int>(node.product_format().parts);
-    const bool keeps_bytes = parts == 1 && operands[0].dtype() == DType::f32 &&
+    const bool keeps_bytes = packs_all && parts == 1 && operands[0].dtype() == DType::f32 &&
                              ops::origin_dtype(operands[1]) == DType::i8;
     // A product of 16-bit floats is no more exact than their rounding.
     const bool is_rough = is_half(operands[0].dtype()) || widens(base_of(operands[0]));
@@ -43,6 +45,7 @@ Graph pack_weights(const Graph& graph, const Target& target) {
         !keeps_bytes && operands[0].dtype() != DType::f64 && operands[0].dtype() != DType::f16;
     if (const auto codes = can_decode ? ops::as_scaled_codes(operands[1], is_rough) : std::nullopt)
       return std::optional(ops::packed_matmul(operands[0], *codes, target));
+    if (!packs_all) return std::optional<Value>();
     const Value right = keeps_bytes ? ops::as_bytes(operands[1]) : operands[1];
     return std::optional(ops::packed_matmul(operands[0], right, target, parts));
   };
@@ -188,8 +191,7 @@ std::vector<BindingTime> find_binding_times(const Graph& graph) {
 }
 
 FrozenGraph freeze(const Graph& graph, const Target& target) {
-  const Graph packed = backend_of(target).passes.packs_weights ? pack_weights(graph, target)
-                                                               : remove_dead_code(graph);
+  const Graph packed = pack_weights(graph, target);
   const std::vector<BindingTime> known = find_binding_times(packed);
   FrozenGraph frozen;
   std::vector<Value> prepared;

@@ -139,8 +139,7 @@ class ByteReaders {
     if (node.op == Op::reduce) return sum_of_integers(node, operands[0]);
     if (node.op == Op::cast && node.type().dtype == DType::i32) return integers_behind(operands[0]);
     const bool is_product = node.op == Op::matmul && !is_half(node.operands[1].dtype()) &&
-                            is_float(node.operands[1].dtype()) && node.attributes.empty() &&
-                            backend_of(target_).passes.packs_weights;
+                            is_float(node.operands[1].dtype()) && node.attributes.empty();
     if (!is_product || !ops::as_dequantized(operands[1])) return std::nullopt;
     const bool has_weights = known_[base_of(node.operands[1]).id()] != BindingTime::at_call;
     const auto product = dequantized_product(operands[0], operands[1], has_weights);
@@ -212,7 +211,9 @@ class ByteReaders {
     const bool may_be_small =
         ops::origin_dtype(ops::as_dequantized(right).value().codes) == DType::u8 &&
         (!zero || std::fabs(as_double(*zero)) > kNearMiddle);
-    if (!has_weights || is_f64 || has_faster_way || may_be_small) return std::nullopt;
+    const bool widens_bytes = backend_of(target_).passes.packs_weights;
+    if (!has_weights || !widens_bytes || is_f64 || has_faster_way || may_be_small)
+      return std::nullopt;
     return product_in_floats(left, *b);
   }
 

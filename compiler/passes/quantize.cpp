@@ -124,7 +124,7 @@ Graph quantize_weights(const Graph& graph, Precision precision, const Target& ta
                                      : std::nullopt;
   };
   Graph result = rewrite(remove_dead_code(rewrite(graph, quantize)), spell_out);
-  // Only a CPU's kernels can rotate, and any CPU without an engine is an old one.
+  // A CPU without an engine is an old one, which rotates by a product.
   return has_engine ? std::move(result) : ops::decompose(result);
 }
 

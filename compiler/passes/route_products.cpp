@@ -9,6 +9,7 @@
 #include "compiler/ops/selection.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/freeze.h"
+#include "runtime/backend.h"
 #include "runtime/engine.h"
 
 namespace tilestitch::ir {
@@ -99,11 +100,13 @@ class Router {
       return routing->operand == 1 ? it : ops::transpose(it, -1, -2);
     };
     const Value chosen = operands[routing->operand];
+    const Form form = form_of(*routing, node.type().dtype);
+    if (!backend_of(target_).passes.packs_weights && form != Form::quantized)
+      return unrouted(node, operands, *routing, form);
     const Value table = with_casts_of(chosen, ops::under_casts(chosen).node->operands[0]);
     const Value matrices = routing->has_depth_last ? ops::transpose(table, 1, 2) : table;
     const Value x = turned(operands[1 - routing->operand]);
     const Value routes = checked_routes(chosen, *routing);
-    const Form form = form_of(*routing, node.type().dtype);
 
     // So few rows seldom share a matrix, and do better with the kernels for one row.
     const Sym few = max(floor_div(routing->count(), 4), 2);
@@ -130,6 +133,22 @@ class Router {
         ops::quantizing_pays(routing.depth(), routing.columns()))
       return Form::quantized;
     return options_.freezes ? Form::packed : Form::in_place;
+  }
+
+  /// A GPU routes only integers. Otherwise each row looks up its matrix, in a table that may be
+  /// halved.
+  std::optional<Value> unrouted(const Node& node, std::vector<Value> operands,
+                                const Routing& routing, Form form) const {
+    Value& chosen = operands[routing.operand];
+    const Node& gather = *base_of(chosen).node;
+    if (options_.precision < Precision::bf16 || form != Form::packed || gather.op != Op::gather ||
+        chosen.dtype() != DType::f32)
+      return std::nullopt;
+    std::vector<Value> halved = gather.operands;
+    halved[0] = ops::cast(halved[0], DType::bf16);
+    Graph& graph = chosen.graph();
+    chosen = with_views_of(chosen, ops::widen(graph.add(Op::gather, halved, gather.attributes)));
+    return graph.add(Op::matmul, operands, node.attributes);
   }
 
   /// A batch of single rows as one product, in which those that share a matrix are neighbours.

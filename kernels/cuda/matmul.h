@@ -23,8 +23,8 @@ struct Panel {
   }
 };
 
-/// Each warp is a worker.
-template <class Left, class Right>
+/// Each warp is a worker. If it is `Precise`, a product of f32 is three of TF32.
+template <class Left, class Right, bool Precise = false>
 class OnTensorCores {
  public:
   using A = Left;
@@ -34,7 +34,7 @@ class OnTensorCores {
 
   TS_INLINE void multiply(typename A::Storage a, typename B::Storage b) {
     using T = typename A::Element;
-    using Operand = Factor<T, false>;
+    using Operand = Factor<T, Precise>;
 #pragma unroll
     for (int depth = 0; depth < A::kDepth; depth += kStep<T>) {
       Operand rows[kDown];
@@ -47,7 +47,7 @@ class OnTensorCores {
         const auto columns =
             Operand::of(load_fragment<Side::right, B::kAlongDepth>(b, left(), 16 * j, depth));
 #pragma unroll
-        for (int i = 0; i < kDown; ++i) sums_[i * kAcross + j].add_product(rows[i], columns);
+        for (int i = 0; i < kDown; ++i) add_product(sums_[i * kAcross + j], rows[i], columns);
       }
     }
   }
@@ -68,8 +68,21 @@ class OnTensorCores {
   TS_INLINE static int top() { return threadIdx.x / kWarp / B::kWorkers * A::kPart; }
   TS_INLINE static int left() { return threadIdx.x / kWarp % B::kWorkers * B::kPart; }
 
+  /// Tensor cores truncate their sums. Over a great depth that would lose what `Precise` has kept.
+  template <class Operand>
+  TS_INLINE static void add_product(Sums& sums, const Operand& rows, const Operand& columns) {
+    if constexpr (!Precise) return sums.add_product(rows, columns);
+    Sums step{};
+    step.add_product(rows, columns);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums.at[i] += step.at[i];
+  }
+
   Sums sums_[kDown * kAcross]{};
 };
+
+template <class Left, class Right>
+using SplitOnTensorCores = OnTensorCores<Left, Right, true>;
 
 /// Each thread is a worker, with fused multiply-adds in the operands' own precision.
 template <class Left, class Right>

@@ -1,4 +1,4 @@
-// What the threads of one row do together: totals, running totals and sorting.
+// What the threads of one row do together: totals, running totals, sorting and rotating.
 #pragma once
 
 #include "kernels/cuda/memory.h"
@@ -119,6 +119,36 @@ struct Rows {
     }
     __syncthreads();
     for (Index at = lane(); is_live && at < count; at += Lanes) keys[at] = positions[at];
+  }
+
+  /// The Walsh-Hadamard transform of each block of the row, after the signs are flipped as
+  /// ir::hadamard_sign() does. A team of neighbouring lanes holds a block in its registers.
+  template <int Width>
+  TS_INLINE static void hadamard(f32* row, Index extent, bool is_live) {
+    constexpr int kTeam = Across ? 1 : (Lanes < Width / 4 ? Lanes : Width / 4);
+    constexpr int kOwn = Width / kTeam;
+    const int first = lane() % kTeam * kOwn;
+    for (Index start = 0; start < extent; start += Lanes * kOwn) {
+      const Index at = start + lane() * kOwn;
+      auto own = Pack<f32, kOwn>::load(row + at, is_live && at < extent);
+#pragma unroll
+      for (int e = 0; e < kOwn; ++e) {
+        if (__popc((first + e) / 8 & (first + e) % 8) % 2 != 0) own.at[e] = -own.at[e];
+      }
+#pragma unroll
+      for (int distance = 1; distance < Width; distance *= 2) {
+        const auto before = own;
+#pragma unroll
+        for (int e = 0; e < kOwn; ++e) {
+          const f32 other = distance < kOwn
+                                ? before.at[(e ^ distance) % kOwn]
+                                : __shfl_xor_sync(kWholeWarp, before.at[e], distance / kOwn);
+          const bool is_upper = ((distance < kOwn ? e : first) & distance) != 0;
+          own.at[e] = (is_upper ? -before.at[e] : before.at[e]) + other;
+        }
+      }
+      if (is_live && at < extent) own.store(row + at);
+    }
   }
 
  private:

@@ -59,11 +59,15 @@ Tensor noise(const Sizes& shape, float scale) {
   return tensor;
 }
 
+int scaled_samples(int samples) {
+  const char* factor = std::getenv("GPU_SAMPLES");
+  return factor != nullptr ? samples * std::stoi(factor) : samples;
+}
+
 void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>& sizes,
                    double tolerance, const Target& target) {
-  if (const char* factor = std::getenv("GPU_SAMPLES")) samples *= std::stoi(factor);
   const Graph narrow = ir::narrow_products(graph, Precision::full, target);
-  for (int sample = 0; sample < samples; ++sample) {
+  for (int sample = 0; sample < scaled_samples(samples); ++sample) {
     check_with_configs(
         narrow, target, [](const auto& space) { return space[below(space.size())]; }, sizes,
         tolerance);

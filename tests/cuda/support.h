@@ -29,8 +29,10 @@ inline Tensor on_gpu(const Tensor& tensor) { return tensor.to(Device::cuda()); }
 /// Eighths from -2 to 2, times `scale`.
 Tensor noise(const Sizes& shape, float scale = 1);
 
-/// Checks the graph against the interpreter, with `samples` random configs for each kernel.
-/// GPU_SAMPLES in the environment multiplies them.
+/// Times GPU_SAMPLES, if that is in the environment.
+int scaled_samples(int samples);
+
+/// Checks the graph against the interpreter, with scaled_samples() random configs for each kernel.
 void check_sampled(const Graph& graph, int samples, const std::vector<Bindings>& sizes = {{}},
                    double tolerance = kTolerance, const Target& target = find_target("cuda"));
 
