@@ -135,8 +135,8 @@ std::vector<bool> find_channels_last_products(const Graph& graph, const PassOpti
                         backend_of(target).passes.gathers_operands;
   std::vector<bool> found(graph.value_count());
   for (const auto& node : graph.nodes()) {
-    found[node->first_id] = is_product(node) &&
-                            known[node->operands[0].id()] == BindingTime::at_call &&
+    if (!is_product(node)) continue;  // A step may have no value, and so no place here.
+    found[node->first_id] = known[node->operands[0].id()] == BindingTime::at_call &&
                             !(is_alone && does_well_with_channels_first(*node, options));
   }
   return found;
