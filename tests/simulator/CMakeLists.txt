@@ -37,6 +37,9 @@ add_simulated_library(simulated_cuda
   instructions/bits.cpp instructions/conversions.cpp instructions/cooperation.cpp
   instructions/decode.cpp instructions/floats.cpp instructions/forms.cpp
   instructions/integers.cpp instructions/tensor_cores.cpp
+  ptx/async_proxy.cpp ptx/signals.cpp ptx/warp_group.cpp
+  instructions/signals.cpp instructions/tensor_copy.cpp instructions/wgmma.cpp
+  driver/tensor_maps.cpp
   driver/allocations.cpp driver/control.cpp driver/copies.cpp driver/cubin.cpp driver/devices.cpp
   driver/errors.cpp driver/events.cpp driver/graphs.cpp driver/modules.cpp driver/streams.cpp)
 set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
@@ -67,6 +70,7 @@ endif()
 
 find_package(Catch2 REQUIRED)
 add_executable(simulator_tests
+  tests/hopper_test.cpp
   tests/support.cpp tests/execution_test.cpp tests/kernel_checks_test.cpp tests/math_test.cpp
   tests/modules_test.cpp tests/streams_test.cpp tests/tensor_cores_test.cpp ${library_tests})
 target_include_directories(simulator_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -90,6 +94,7 @@ function(add_simulator_test name arch seed)
 endfunction()
 add_simulator_test("the GPU simulator" 80 0)
 add_simulator_test("the GPU simulator runs code for sm_90" 90 1 "[instructions]")
+add_simulator_test("the GPU simulator runs code for sm_90a" 90 0 "[sm_90a]")
 add_simulator_test("the GPU simulator runs code for sm_100" 100 2 "[instructions]")
 if(TARGET simulated_nccl)
   add_test(NAME "the GPU simulator gives up on a peer" COMMAND simulator_tests "[impatient]")

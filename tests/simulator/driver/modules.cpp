@@ -32,8 +32,11 @@ struct Function {
 using Modules = Handles<CUmodule, Module>;
 using Functions = Handles<CUfunction, Function>;
 
-void check_arch(int built_for, bool is_cubin) {
+void check_arch(const Program& program, bool is_cubin) {
+  const int built_for = program.arch;
   const int arch = machine().arch;
+  if (program.is_for_one_arch && built_for != arch)
+    fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "code for sm_", built_for, "a does not run on sm_", arch);
   if (built_for <= arch && (!is_cubin || built_for / 10 == arch / 10)) return;
   fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "code for sm_", built_for, " does not run on sm_", arch);
 }
@@ -105,7 +108,7 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* data) {
     require(data != nullptr, "the image is null");
     Image image = read_image(data);
     Module module = {&gpu, parse_program(std::move(image.ptx), gpu)};
-    check_arch(module.program->arch, image.is_cubin);
+    check_arch(*module.program, image.is_cubin);
     for (const Kernel& kernel : module.program->kernels) {
       module.functions[kernel.name] =
           Functions::add({&gpu, module.program, &kernel, image.kernels[kernel.name],
@@ -163,7 +166,8 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     Launch launch = {{grid_x, grid_y, grid_z},
                      {block_x, block_y, block_z},
                      shared_bytes,
-                     pack_arguments(*function.kernel, arguments)};
+                     pack_arguments(*function.kernel, arguments),
+                     u32(function.needs.registers)};
     check_limits(function, launch);
     enqueue(stream, task_of(handle, function, std::move(launch), stream.capture != nullptr));
     ++machine().kernel_launches;

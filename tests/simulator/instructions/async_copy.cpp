@@ -62,7 +62,9 @@ void decode_copy(Statement& statement) {
 
 void decode_async_copy(Statement& statement) {
   if (!statement.take("async")) statement.unknown();
-  if (statement.take("commit_group")) {
+  if (statement.take("bulk")) {
+    decode_tensor_copy(statement);
+  } else if (statement.take("commit_group")) {
     statement.emit(commit, {});
   } else if (statement.take("wait_group")) {
     statement.emit(wait, {}).immediate = i32(statement.operand(0).value);

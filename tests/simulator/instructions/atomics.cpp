@@ -96,6 +96,8 @@ void decode_atomic(Statement& statement) {
 }
 
 void decode_fence(Statement& statement) {
+  if (const int kind = statement.take_any({"proxy", "mbarrier_init"}); kind >= 0)
+    return decode_proxy_fence(statement, kind == 1);
   statement.take_any({"sc", "acq_rel"});
   if (statement.take_any({"cta", "gl", "gpu", "sys"}) > 0) statement.emit(fence, {});
 }

@@ -115,7 +115,7 @@ void decode_barrier(Statement& statement) {
   statement.take("cta");
   statement.take("aligned");
   statement.registers.kernel.has_barrier = true;
-  // A further operand would be a number of threads: only barriers of the whole block are known.
+  if (statement.operands.size() == 2) return decode_named_barrier(statement);
   if (statement.take("sync") && statement.operands.size() == 1) {
     statement.emit(nullptr, {}).flow = Flow::barrier;
     return;

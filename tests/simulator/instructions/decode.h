@@ -30,4 +30,12 @@ void decode_active_mask(Statement& statement);
 void decode_matrix_load(Statement& statement);
 void decode_matrix_product(Statement& statement);
 
+void decode_memory_barrier(Statement& statement);
+/// These three follow their callers, which have taken the modifiers that tell them apart.
+void decode_named_barrier(Statement& statement);
+void decode_proxy_fence(Statement& statement, bool is_for_mbarriers);
+void decode_tensor_copy(Statement& statement);
+void decode_group_product(Statement& statement);
+void decode_register_count(Statement& statement);
+
 }  // namespace simulator

@@ -51,10 +51,10 @@ class Grid {
       : kernel_(kernel),
         launch_(launch),
         block_{kernel, gpu, launch.arguments,
-               SharedMemory(kernel.shared_bytes, launch.dynamic_shared_bytes, kernel.shared_grain)},
+               SharedMemory(kernel, launch.dynamic_shared_bytes, u32(launch.block.count()))},
         warps_((launch.block.count() + kLanes - 1) / kLanes) {
     // Without barriers each warp ends before the next begins, and one file of registers serves all.
-    const size_t files = kernel.has_barrier ? warps_.size() : 1;
+    const size_t files = kernel.has_barrier || kernel.has_signals ? warps_.size() : 1;
     std::byte* registers = register_space(files * kernel.register_bytes);
     for (size_t i = 0; i < warps_.size(); ++i) {
       warps_[i] = {&block_, registers + i % files * kernel.register_bytes, u32(i * kLanes)};
@@ -101,8 +101,9 @@ class Grid {
     warp.live = threads >= kLanes ? kAllLanes : (1U << threads) - 1;
     warp.paths = {{0, warp.live, false}};
     warp.copies.clear();
+    if (kernel_.needs_sm_90a) warp.member = GroupMember(kernel_, launch_.registers);
     poison(warp.local.data(), warp.local.size());
-    const auto& [grid, block, shared_bytes, arguments] = launch_;
+    const auto& [grid, block, shared_bytes, arguments, registers] = launch_;
     const std::array uniform = {block.x,  block.y, block.z, index_.x, index_.y,
                                 index_.z, grid.x,  grid.y,  grid.z,   shared_bytes};
     for (const Preset& special : kernel_.specials) {
@@ -120,28 +121,47 @@ class Grid {
     block_.order.current = ++last_block_number;
     block_.order.has_used_atomic = false;
     block_.order.has_fenced.push_back(false);
+    block_.signals = {};
     for (bool is_first = true; run_to_barrier(is_first); is_first = false) {
       block_.shared.sync_block();
       block_.counted = std::exchange(block_.counting, {});
     }
+    block_.signals.check_at_end();
+    if (kernel_.needs_sm_90a) check_groups_at_end(warps_);
   }
 
   /// Returns false when all warps have ended instead.
   bool run_to_barrier(bool is_first) {
     const Instruction* barrier = nullptr;
-    const Order order(warps_.size());
-    for (size_t i = 0; i < warps_.size(); ++i) {
-      running_ = &warps_[order[i]];
-      if (is_first) begin_warp(*running_);
-      run_warp(*running_);
-      if (running_->live == 0) continue;
-      if (barrier && barrier != running_->current) {
-        fail(CUDA_ERROR_LAUNCH_FAILED, "divergent synchronisation: another warp is at the barrier ",
-             "of PTX line ", barrier->line);
+    for (bool is_fresh = true;; is_fresh = false) {
+      const u64 events = block_.signals.events;
+      const Order order(warps_.size());
+      for (size_t i = 0; i < warps_.size(); ++i) {
+        if (!is_fresh && warps_[order[i]].awaited.empty()) continue;
+        running_ = &warps_[order[i]];
+        if (is_first && is_fresh) begin_warp(*running_);
+        run_warp(*running_);
+        if (running_->live == 0 || !running_->awaited.empty()) continue;
+        if (barrier && barrier != running_->current) {
+          fail(CUDA_ERROR_LAUNCH_FAILED, "divergent synchronisation: another warp is at the ",
+               "barrier of PTX line ", barrier->line);
+        }
+        barrier = running_->current;
       }
-      barrier = running_->current;
+      const auto is_held = [](const Warp& warp) { return !warp.awaited.empty(); };
+      if (std::ranges::none_of(warps_, is_held)) return barrier != nullptr;
+      if (block_.signals.events == events) report_hang();
     }
-    return barrier != nullptr;
+  }
+
+  [[noreturn]] void report_hang() {
+    std::string waits;
+    for (Warp& warp : warps_) {
+      if (warp.awaited.empty() || waits.find(warp.awaited) != std::string::npos) continue;
+      waits += join("\n  warp ", warp.first_thread / kLanes, " waits for ", warp.awaited);
+      running_ = &warp;
+    }
+    fail(CUDA_ERROR_LAUNCH_TIMEOUT, "the block hangs:", waits);
   }
 
   const Kernel& kernel_;

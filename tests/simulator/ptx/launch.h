@@ -19,6 +19,7 @@ struct Launch {
   Extent block;
   u32 dynamic_shared_bytes;
   std::vector<std::byte> arguments;
+  u32 registers = 0;  ///< Of each thread, if a cubin has said so.
 };
 
 /// Runs all blocks, one at a time in a seeded order. Returns the simulated nanoseconds.

@@ -47,9 +47,15 @@ class KernelParser {
       kernel_.parameters.push_back({offset, parameter.size});
       scope.symbols[parameter.name] = address_in(Space::parameter, kParameterWindow + offset);
     }
+    u32 alignment = 16;
+    for (const auto& [name, variable] : outline_.shared_variables) {
+      if (variable.is_unsized) alignment = std::max(alignment, variable.alignment);
+    }
+    kernel_.dynamic_shared_start += alignment;
     tokens_.position = entry.body;
     parse_block(std::move(scope), true);
     kernel_.code.push_back({.flow = Flow::exit, .line = tokens_.line()});
+    watch_product_registers(kernel_);
     return std::move(kernel_);
   }
 
@@ -118,7 +124,8 @@ class KernelParser {
   }
 
   Operand place_shared(const Declaration& variable) {
-    const auto [place, is_new] = shared_addresses_.try_emplace(variable.name, kDynamicShared);
+    const auto [place, is_new] =
+        shared_addresses_.try_emplace(variable.name, kernel_.dynamic_shared_start);
     if (is_new && !variable.is_unsized) {
       place->second = kStaticShared + variable.place(kernel_.shared_bytes);
     }
@@ -175,6 +182,9 @@ class KernelParser {
       } else {
         operand.offset = i32(offset);
       }
+    }
+    if (is_address && tokens_.accept(",")) {  // A tensor map, and coordinates.
+      operand = {.kind = Operand::Kind::list, .parts = {operand, parse_operand()}};
     }
     if (is_address) tokens_.expect("]");
     if (!tokens_.accept("|")) return operand;

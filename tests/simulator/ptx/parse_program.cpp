@@ -72,6 +72,7 @@ void parse_module(Tokens& tokens, Program& program, Gpu& gpu) {
     if (word == ".version" || word == ".address_size") {
       tokens.next();
     } else if (word == ".target") {
+      program.is_for_one_arch = tokens.peek().ends_with('a');
       program.arch = int(std::strtol(std::string(tokens.next().substr(3)).c_str(), nullptr, 10));
       while (tokens.accept(",")) tokens.next();
     } else if (word == ".section") {
@@ -94,6 +95,8 @@ void parse_module(Tokens& tokens, Program& program, Gpu& gpu) {
   }
   for (const FunctionOutline& entry : entries) {
     program.kernels.push_back(parse_kernel(tokens, outline, entry));
+    if (program.kernels.back().needs_sm_90a && !(program.arch == 90 && program.is_for_one_arch))
+      reject("kernel ", entry.name, ": wgmma and setmaxnreg need the target sm_90a");
   }
 }
 

@@ -36,6 +36,7 @@ enum class Flow : u8 {
   exit,
   converge,  ///< Waits for the lanes in `members`.
   barrier,
+  await,  ///< Its handler may hold the lanes up, and then runs again.
 };
 
 struct Warp;
@@ -49,6 +50,7 @@ struct Instruction {
   Flow flow = Flow::next;
   Space space = Space::generic;
   bool is_coherent = false;  ///< A volatile or scoped access, which does not race.
+  bool is_watched = false;   ///< It touches a register that some wgmma has too.
   Slot members = kOnes;
   u32 line = 0;
   i32 immediate = 0;  ///< A branch's target, an address's offset, or a count.
@@ -67,6 +69,14 @@ struct Parameter {
   u32 size;
 };
 
+/// The operands of a wgmma that do not fit an Instruction.
+struct GroupProduct {
+  std::vector<Slot> sums;
+  std::vector<Slot> left;  ///< Empty if A lies in shared memory.
+  std::array<bool, 2> is_transposed = {};
+  float sign = 1;
+};
+
 struct Kernel {
   std::string name;
   std::vector<Instruction> code;
@@ -74,13 +84,17 @@ struct Kernel {
   std::vector<Preset> constants;
   std::vector<Preset> arguments;
   std::vector<Preset> specials;
+  std::vector<GroupProduct> products;
   u32 parameter_bytes = 0;
   u32 register_bytes = 0;
   u32 local_bytes = 0;
   u32 shared_bytes = 0;
+  u32 dynamic_shared_start = kDynamicShared;  ///< Aligned no better than it is declared to be.
   u32 shared_grain = 16;  ///< The size of its narrowest access that may be to shared memory.
   u32 max_threads = kMaxBlockThreads;
   bool has_barrier = false;
+  bool has_signals = false;  ///< Mbarriers, named barriers, or what needs them.
+  bool needs_sm_90a = false;
 };
 
 constexpr std::array<std::string_view, 14> kSpecialRegisters = {
@@ -91,6 +105,7 @@ constexpr std::array<std::string_view, 14> kSpecialRegisters = {
 struct Program {
   std::string text;
   int arch = 0;
+  bool is_for_one_arch = false;  ///< As with sm_90a.
   std::vector<Kernel> kernels;
   std::vector<Allocation*> variables;
 

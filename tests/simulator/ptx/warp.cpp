@@ -1,6 +1,8 @@
 // Divergence. The path that is furthest behind runs, which brings paths together where they meet.
 #include "ptx/warp.h"
 
+#include <utility>
+
 namespace simulator {
 namespace {
 
@@ -51,6 +53,13 @@ Outcome steer(Warp& warp, const Instruction& instruction, u32& position, Mask la
     park(warp, position, lanes & ~active);
     return Outcome::parked;
   }
+  if (instruction.flow == Flow::await) {
+    instruction.run(warp, instruction, active);
+    if (!std::exchange(warp.is_held, false)) return Outcome::goes_on;
+    park(warp, position - 1, active, true);
+    park(warp, position, lanes & ~active);
+    return Outcome::parked;
+  }
   if ((members_of(warp, instruction, active) & ~lanes) != 0) {
     park(warp, position - 1, lanes, true);
     return Outcome::parked;
@@ -71,6 +80,8 @@ Outcome run_path(Warp& warp, u32 position, Mask lanes, u32 meeting) {
     ++executed;
     if (active == 0) continue;
     warp.current = &instruction;
+    if (instruction.is_watched) [[unlikely]]
+      warp.member.touch(instruction);
     if (instruction.flow == Flow::next) [[likely]] {
       instruction.run(warp, instruction, active);
     } else if (const Outcome outcome = steer(warp, instruction, position, lanes, active);
@@ -85,9 +96,12 @@ Outcome run_path(Warp& warp, u32 position, Mask lanes, u32 meeting) {
 }  // namespace
 
 void run_warp(Warp& warp) {
+  warp.awaited.clear();
+  for (Path& path : warp.paths) path.is_waiting = false;
   while (!warp.paths.empty()) {
     auto place = std::ranges::find(warp.paths, false, &Path::is_waiting);
     if (place == warp.paths.end()) {
+      if (!warp.awaited.empty()) return;
       warp.current = &warp.block->kernel.code[warp.paths[0].position];
       fail(CUDA_ERROR_LAUNCH_FAILED, "divergent synchronisation: the lanes ",
            hex(warp.paths[0].lanes), " wait here for lanes that wait elsewhere");
@@ -95,8 +109,9 @@ void run_warp(Warp& warp) {
     const Path path = *place;
     place = warp.paths.erase(place);
     const u32 meeting = place == warp.paths.end() ? ~0U : place->position;
-    if (run_path(warp, path.position, path.lanes, meeting) == Outcome::at_barrier) return;
+    if (run_path(warp, path.position, path.lanes, meeting) == Outcome::at_barrier) break;
   }
+  warp.awaited.clear();
 }
 
 }  // namespace simulator

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ptx/shared_memory.h"
+#include "ptx/signals.h"
+#include "ptx/warp_group.h"
 
 namespace simulator {
 
@@ -16,6 +18,7 @@ struct Block {
   const Gpu& gpu;
   const std::vector<std::byte>& arguments;
   SharedMemory shared;
+  Signals signals = {};
   BlockOrder order = {};
   Allocation* recent = nullptr;  ///< The one last reached, which needs no second check.
   Tally counting = {};
@@ -47,6 +50,16 @@ struct Warp {
   std::vector<std::byte> local = {};     ///< One lane's frame after another.
   std::vector<AsyncCopy> copies = {};
   std::array<u32, kLanes> committed_groups = {};
+  std::string awaited = {};  ///< What holds some of its lanes up, in words.
+  bool is_held = false;      ///< Set by an instruction that must run again.
+  u32 awaited_round = 0;     ///< Of the named barrier that it last came to.
+  GroupMember member = {};
+
+  u32 number() const { return first_thread / kLanes; }
+  void hold(std::string what) {
+    awaited = std::move(what);
+    is_held = true;
+  }
 
   /// Values narrower than 4 bytes lie in the low bits of 4.
   template <class T>
@@ -67,7 +80,7 @@ void for_each_lane(Mask lanes, Visit visit) {
   for (; lanes != 0; lanes &= lanes - 1) visit(std::countr_zero(lanes));
 }
 
-/// Runs the warp until it is at a barrier or has no live lanes.
+/// Runs the warp until it is at a barrier, is held up, or has no live lanes.
 void run_warp(Warp& warp);
 
 }  // namespace simulator

@@ -45,8 +45,9 @@ std::string compile(const std::string& source, Format format) {
   must(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
   must(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0));
   const bool is_ptx = format == Format::ptx;
-  const std::string arch =
-      (is_ptx ? "-arch=compute_" : "-arch=sm_") + std::to_string(10 * major + minor);
+  const std::string arch = (is_ptx ? "-arch=compute_" : "-arch=sm_") +
+                           std::to_string(10 * major + minor) +
+                           (format == Format::cubin_for_sm_90a ? "a" : "");
   std::vector options = {arch.c_str(), "-std=c++20", "-DKERNEL=extern \"C\" __global__ void"};
   if (format != Format::cubin_without_lines) options.push_back("-lineinfo");
 

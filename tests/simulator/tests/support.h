@@ -31,7 +31,7 @@ struct OnGpu {
 };
 
 /// For the simulated GPU's architecture. A cubin takes longer to build than PTX.
-enum class Format : unsigned char { ptx, cubin, cubin_without_lines };
+enum class Format : unsigned char { ptx, cubin, cubin_without_lines, cubin_for_sm_90a };
 std::string compile(const std::string& source, Format format = Format::ptx);
 
 struct Shape {
