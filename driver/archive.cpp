@@ -158,15 +158,22 @@ class Archive {
     auto& [described, division, flops, bytes] = kernel;
     auto& [summary, config, configs_measured, launches, source, origins] = described;
     auto& [tasks, grain, scratch_bytes, on_gpu] = division;
-    auto& [products, grids, can_fault] = on_gpu;
+    auto& [products, grids, can_fault, tensor_maps] = on_gpu;
     (*this)(summary, config, configs_measured, launches, source, origins);
-    (*this)(tasks, grain, scratch_bytes, products, grids, can_fault, flops, bytes);
+    (*this)(tasks, grain, scratch_bytes, products, grids, can_fault, tensor_maps, flops, bytes);
   }
 
   void transfer(cuda::Grid<Sym>& grid) {
     auto& [blocks, threads, shared_bytes] = grid;
     (*this)(blocks, threads, shared_bytes);
   }
+
+  void transfer(cuda::TensorMap<Sym>& map) {
+    auto& [buffer, offset, axes, box_lines] = map;
+    (*this)(buffer, offset, axes, box_lines);
+  }
+
+  void transfer(cuda::TensorMap<Sym>::Axis& axis) { (*this)(axis.extent, axis.stride); }
 
   void transfer(cuda::LibraryProduct<Sym>& product) {
     auto& [batch, rows, columns, depth, matrices, rounds_to_tf32] = product;

@@ -58,6 +58,8 @@ struct Backend {
   /// The model that runs the target here, as one word. Timings hold for it alone.
   std::string (*model_of)(const Target& target);
   std::string (*why_not_runnable)(std::string_view target_name);
+  /// The target's name when tensors lie on that device. The host, which leaves it alone, has none.
+  std::string (*target_on)(Device device, std::string_view wanted) = nullptr;
 
   bool (*owns)(Device device);
   /// What kernels may assume of every buffer's address.

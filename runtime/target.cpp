@@ -28,7 +28,7 @@ Target target_for(const Settings& settings) {
 }
 
 Settings for_device(Settings settings, Device device) {
-  if (!is_host(device)) settings.target = to_string(device);
+  if (!is_host(device)) settings.target = backend_of(device).target_on(device, settings.target);
   return settings;
 }
 

@@ -4,7 +4,9 @@
 
 namespace tilestitch::codegen::cuda {
 
-#define TILESTITCH_CUDA_FAMILIES kMaps, kRows, kMatmul, kCublasLt, kAttentionByRows, kFlashAttention
+#define TILESTITCH_CUDA_FAMILIES                                                      \
+  kMaps, kRows, kMatmul, kCublasLt, kAttentionByRows, kFlashAttention, kHopperMatmul, \
+      kHopperAttention
 
 extern const Family TILESTITCH_CUDA_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CUDA_FAMILIES};
@@ -15,6 +17,6 @@ constexpr tilestitch::codegen::Generator tilestitch::codegen::kCuda{
     .families = cuda::kFamilies,
     .compile = cuda::compile_cubin,
     .compiler_identity = [](const Target& it) { return to_string(cuda::nvrtc_digest(it)); },
-    .spills = [](std::string_view cubin) { return cuda::resources_of(cubin).spilled_bytes > 0; },
+    .spills = [](std::string_view cubin) { return cuda::resources_of(cubin).falls_short(); },
     .source_suffix = ".cu",
     .dumped_object_suffix = ".cubin"};

@@ -70,12 +70,17 @@ void ModuleWriter::open_pass(const Sym& blocks, int threads, std::int64_t shared
   }
   for (int i = 0; i < kernel_.size_parameters; ++i)
     parameters.push_back("i64 " + size_parameter(i));
+  parameters.insert(parameters.end(), {"char* scratch", "Faults fault"});
   auto& grids = division_.on_gpu.grids;
+  const std::size_t maps = grids.empty() ? division_.on_gpu.tensor_maps.size() : 0;
+  for (std::size_t i = 0; i < maps; ++i)
+    parameters.push_back(fmt::format("const __grid_constant__ TensorMap map{}", i));
+  // Warp groups can trade registers only if ptxas knows that a block has all of them.
+  const char* resident = maps > 0 ? ", 1" : "";
   out_.close_to(0);
   out_.line("");
-  out_.open(fmt::format(
-      "extern \"C\" __global__ void __launch_bounds__({})\n{}({}, char* scratch, Faults fault)",
-      threads, tilestitch::cuda::function_name(grids.size()), join(parameters)));
+  out_.open(fmt::format("extern \"C\" __global__ void __launch_bounds__({}{})\n{}({})", threads,
+                        resident, tilestitch::cuda::function_name(grids.size()), join(parameters)));
   out_.line("if (fault.follows_a_fault()) return;");
   out_.line("const Index block = blockIdx.x;");
   grids.push_back({blocks, threads, static_cast<int>(shared_bytes)});
@@ -114,6 +119,11 @@ std::string ModuleWriter::reserve(std::string_view type, const Sym& bytes) {
 
 void ModuleWriter::add(tilestitch::cuda::LibraryProduct<Sym> product) {
   division_.on_gpu.products.push_back(std::move(product));
+}
+
+std::string ModuleWriter::add(tilestitch::cuda::TensorMap<Sym> map) {
+  division_.on_gpu.tensor_maps.push_back(std::move(map));
+  return fmt::format("map{}", division_.on_gpu.tensor_maps.size() - 1);
 }
 
 Source ModuleWriter::finish() {

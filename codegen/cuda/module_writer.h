@@ -30,6 +30,8 @@ class ModuleWriter {
   /// An expression for new scratch memory, which lasts from pass to pass.
   std::string reserve(std::string_view type, const Sym& bytes);
   void add(tilestitch::cuda::LibraryProduct<Sym> product);
+  /// Before the first pass, which gets it as the parameter whose name this returns.
+  std::string add(tilestitch::cuda::TensorMap<Sym> map);
 
   Source finish();
 

@@ -74,6 +74,7 @@ Resources resources_in(const std::string& log) {
       most.registers = std::max(most.registers, std::stoi(last[2]));
     if (last[2] == "spill" && word.starts_with("stores"))
       most.spilled_bytes = std::max(most.spilled_bytes, std::stoi(last[0]));
+    if (word.starts_with("(C75")) most.complaint = std::stoi(word.substr(2));
   }
   return most;
 }

@@ -17,6 +17,11 @@ inline bool nvrtc_is_available() { return nvrtc_library() != nullptr; }
 struct Resources {
   std::int32_t registers = 0;
   std::int32_t spilled_bytes = 0;
+  /// The number of a message such as C7510, with which it says that it has serialised wgmma, has
+  /// added waits for it, or has ignored setmaxnreg.
+  std::int32_t complaint = 0;
+
+  bool falls_short() const { return spilled_bytes > 0 || complaint != 0; }
 };
 
 /// A cubin, which its Resources follow. Any number of threads may call it at once.

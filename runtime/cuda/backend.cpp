@@ -63,6 +63,7 @@ constexpr Backend kCuda{
     .features_for = gpu_features_for,
     .model_of = gpu_model_of,
     .why_not_runnable = why_no_gpu_runs,
+    .target_on = cuda::target_on,
     .owns = [](Device device) { return device.is_cuda(); },
     .alignment = cuda::kAlignment,
     .allocate = cuda::allocate,

@@ -1,6 +1,7 @@
 #include "runtime/cuda/module.h"
 
 #include "runtime/cuda/cublaslt.h"
+#include "runtime/cuda/tensor_map.h"
 
 namespace tilestitch::cuda {
 
@@ -32,6 +33,10 @@ void launch(Handle stream, Device device, const LoadedKernel& kernel,
   for (void* const& buffer : buffers) arguments.push_back(static_cast<const void*>(&buffer));
   for (const std::int64_t& size : sizes) arguments.push_back(&size);
   arguments.insert(arguments.end(), {static_cast<const void*>(&scratch), &faults});
+  thread_local std::vector<EncodedMap> maps;
+  maps.clear();
+  for (const auto& map : work.tensor_maps) maps.push_back(encode(map, buffers[map.buffer]));
+  for (const EncodedMap& map : maps) arguments.push_back(&map);
   const auto& functions = static_cast<const Module*>(kernel.code.get())->functions;
   for (std::size_t i = 0; i < functions.size(); ++i) {
     const auto& [blocks, threads, shared_bytes] = work.grids[i];

@@ -31,12 +31,22 @@ constexpr std::array<GpuModel, 9> kTypical{{
 
 std::string name_of(int architecture) { return fmt::format("sm_{}", architecture); }
 
-Target target_of(Device device) {
+/// That of the GPUs which run code for this one.
+std::string_view hardware_of(std::string_view architecture) {
+  return architecture == kHopper ? "sm_90" : architecture;
+}
+
+/// "cuda" stands for the GPU's own architecture.
+Target target_of(Device device, std::string_view architecture = "cuda") {
   const Gpu gpu = describe(device);
   if (gpu.architecture < kTypical.front().architecture)
     fail("{} ({}) is an sm_{}, but Tilestitch needs sm_80 or newer", device, gpu.name,
          gpu.architecture);
-  Target target = typical_gpu(name_of(gpu.architecture));
+  const std::string own = name_of(gpu.architecture);
+  if (architecture == "cuda") architecture = own;
+  if (hardware_of(architecture) != own)
+    fail("{} ({}) is an {}, and cannot run the target '{}'", device, gpu.name, own, architecture);
+  Target target = typical_gpu(std::string(architecture));
   target.runs_here = true;
   target.device = device;
   target.multiprocessors = gpu.multiprocessors;
@@ -49,24 +59,30 @@ Target target_of(Device device) {
 
 std::optional<Target> find_target(std::string_view name) {
   if (name == "cuda") return target_of(Device::cuda());
-  if (name.starts_with("cuda:")) {
+  const std::string_view stem = name.substr(0, name.find(':'));
+  if (stem != name && (stem == "cuda" || stem == kHopper)) {
     int index = 0;
     const char* last = name.data() + name.size();
-    const auto [end, error] = std::from_chars(name.data() + name.find(':') + 1, last, index);
-    if (error == std::errc{} && end == last) return target_of(Device::cuda(index));
+    const auto [end, error] = std::from_chars(name.data() + stem.size() + 1, last, index);
+    if (error == std::errc{} && end == last) return target_of(Device::cuda(index), stem);
   }
   if (std::ranges::count(architecture_names(), name) == 0) return std::nullopt;
   for (int index = 0; index < cuda_device_count(); ++index) {
     const Device device = Device::cuda(index);
-    if (name_of(describe(device).architecture) == name) return target_of(device);
+    if (name_of(describe(device).architecture) == hardware_of(name)) return target_of(device, name);
   }
   return typical_gpu(std::string(name));
+}
+
+std::string target_on(Device device, std::string_view wanted) {
+  if (wanted.substr(0, wanted.find(':')) != kHopper) return to_string(device);
+  return fmt::format("{}:{}", kHopper, device.index());
 }
 
 Target typical_gpu(const std::string& architecture, std::vector<std::string> features) {
   GpuModel typical = kTypical.back();
   for (const GpuModel& it : kTypical) {
-    if (name_of(it.architecture) == architecture) typical = it;
+    if (name_of(it.architecture) == hardware_of(architecture)) typical = it;
   }
   Target target{std::string(kTriple), architecture, std::move(features), BackendId::kCuda};
   target.multiprocessors = typical.multiprocessors;
@@ -76,9 +92,11 @@ Target typical_gpu(const std::string& architecture, std::vector<std::string> fea
 }
 
 std::vector<std::string> architecture_names() {
-  std::vector<std::string> names(kTypical.size());
-  std::ranges::transform(kTypical, names.begin(),
-                         [](const GpuModel& it) { return name_of(it.architecture); });
+  std::vector<std::string> names;
+  for (const GpuModel& it : kTypical) {
+    names.push_back(name_of(it.architecture));
+    if (names.back() == hardware_of(kHopper)) names.emplace_back(kHopper);
+  }
   return names;
 }
 

@@ -25,6 +25,11 @@ Work<std::int64_t> evaluate(const Work<Sym>& work, const Bindings& sizes) {
       fail("a kernel needs {} blocks, which is more than a GPU can launch", of(blocks));
     sized.grids.push_back({of(blocks), threads, shared_bytes});
   }
+  for (const auto& [buffer, offset, axes, box_lines] : work.tensor_maps) {
+    sized.tensor_maps.push_back({buffer, of(offset), {}, box_lines});
+    for (const auto& [extent, stride] : axes)
+      sized.tensor_maps.back().axes.push_back({of(extent), of(stride)});
+  }
   return sized;
 }
 

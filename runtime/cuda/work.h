@@ -46,12 +46,31 @@ struct LibraryProduct {
   bool rounds_to_tf32 = false;
 };
 
+/// How Hopper's copy engine (TMA) sees a buffer of 16-bit floats. Its encoded form has an address,
+/// so that is made at each launch.
+template <class Size>
+struct TensorMap {
+  static constexpr std::size_t kAxes = 5;  ///< The most.
+  static constexpr int kBoxWidth = 64;
+
+  struct Axis {
+    Size extent = 0;
+    Size stride = 0;
+  };
+
+  int buffer = 0;
+  Size offset = 0;
+  std::vector<Axis> axes{};  ///< Along a line, across the lines, and then those of the batch.
+  int box_lines = 0;         ///< Of one copy.
+};
+
 /// What a GPU does for one launch of a kernel, in this order.
 template <class Size>
 struct Work {
   std::vector<LibraryProduct<Size>> products{};
   std::vector<Grid<Size>> grids{};
   bool can_fault = false;
+  std::vector<TensorMap<Size>> tensor_maps{};  ///< The first grid's function also takes these.
 };
 
 Work<std::int64_t> evaluate(const Work<Sym>& work, const Bindings& sizes);

@@ -1,8 +1,8 @@
 #include <thread>
 
 #include "runtime/cuda/gpu.h"
-#include "runtime/guard_pages.h"
 #include "runtime/strided.h"
+#include "tests/cuda/replaying.h"
 #include "tests/cuda/support.h"
 
 namespace tilestitch::test {
@@ -14,28 +14,6 @@ Tensor view(const Tensor& base, std::int64_t offset, const Sizes& shape, const S
   return Tensor::borrow(static_cast<char*>(base.raw_data()) + offset * size_of(base.dtype()),
                         base.dtype(), shape, strides, base.owner(), base.device());
 }
-
-/// Guarded temporaries move between calls, and only launches with the same addresses are replayed.
-class WithoutGuardPages {
- public:
-  WithoutGuardPages() { set_guard_pages(GuardPages::off); }
-  ~WithoutGuardPages() { set_guard_pages(previous_); }
-
- private:
-  GuardPages previous_ = guard_pages();
-};
-
-/// Like a real allocator, and unlike the simulator's, it gives the same addresses again.
-class RecyclingHost : public Host {
- public:
-  Tensor allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) override {
-    Tensor& kept = kept_[{shape, device.index()}];
-    return kept.raw_data() != nullptr ? kept : kept = Host::allocate(dtype, shape, strides, device);
-  }
-
- private:
-  std::map<std::pair<Sizes, int>, Tensor> kept_;
-};
 
 }  // namespace
 

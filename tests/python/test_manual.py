@@ -97,7 +97,7 @@ GIVEN = {
 
 
 #: These have tests of their own.
-TESTED_APART = ("cuda", "generate-in-pytorch")
+TESTED_APART = ("cuda", "hopper", "generate-in-pytorch")
 
 
 @pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
@@ -110,10 +110,12 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     assert tilestitch.stats() != before
 
 
-def test_the_example_for_cuda_runs(tmp_path):
+@pytest.mark.parametrize(("page", "architecture"), [("cuda", "80"), ("hopper", "90")])
+def test_the_examples_for_gpus_run(page, architecture, tmp_path):
     if not (variables := simulated_gpu()):
         pytest.skip("there is no CUDA toolkit for the simulator")
-    code = ON_A_SIMULATOR.format(*blocks("cuda", "python"))
+    code = ON_A_SIMULATOR.format(*blocks(page, "python"))
+    variables["TILESTITCH_SIMULATOR_ARCH"] = architecture
     subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | variables, check=True
     )
