@@ -23,6 +23,7 @@ class Kernel:
     registers: int
     stack_bytes: int
     spilled_bytes: int
+    message_of_ptxas: int
     wants_tensor_cores: bool
     has_tensor_cores: bool
 
@@ -30,6 +31,8 @@ class Kernel:
     def complaint(self) -> str | None:
         if self.spilled_bytes:
             return f"spills {self.spilled_bytes} bytes"
+        if self.message_of_ptxas:
+            return f"gets the message C{self.message_of_ptxas} from ptxas"
         return "has no HMMA" if self.wants_tensor_cores and not self.has_tensor_cores else None
 
 
@@ -50,7 +53,7 @@ def inspect(cubin: Path, cuobjdump: str) -> Kernel:
 
     source = cubin.with_suffix(".cu").read_text()
     usage, content = dumped("-res-usage"), cubin.read_bytes()
-    architecture = re.search(rb"\.target (sm_\d+)", content)
+    architecture = re.search(rb"\.target (sm_\d+a?)", content)
     assert architecture is not None
     is_anchored = source.startswith(("// matmul", "// attention"))
     wants = is_anchored and re.search(r"\(const b?f16\* in0", source) is not None
@@ -59,9 +62,10 @@ def inspect(cubin: Path, cuobjdump: str) -> Kernel:
         architecture[1].decode(),
         max(map(int, re.findall(r"REG:(\d+)", usage))),
         max(map(int, re.findall(r"STACK:(\d+)", usage))),
-        int.from_bytes(content[-4:], "little"),  # What ptxas reported follows the cubin.
+        int.from_bytes(content[-8:-4], "little"),  # What ptxas reported follows the cubin.
+        int.from_bytes(content[-4:], "little"),
         wants,
-        wants and "HMMA" in dumped("-sass"),
+        wants and re.search("HG?MMA", dumped("-sass")) is not None,
     )
 
 

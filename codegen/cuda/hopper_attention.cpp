@@ -53,7 +53,7 @@ GroupBlock block_of(const Kernel& kernel, const GroupAttentionTiling& tiling) {
 /// A consumer holds its output, its scores, and the last block's weights in 16 bits.
 bool fits_registers(const Kernel& kernel, const GroupAttentionTiling& tiling) {
   const int most = tiling.consumers < 3 ? 232 : 160;
-  const int for_the_rest = kernel.anchor.value().has_mask() ? 72 : 32;
+  const int for_the_rest = kernel.anchor.value().has_mask() ? 72 : 48;
   return padded_widths(kernel).second / 2 + tiling.keys * 3 / 4 + for_the_rest <= most;
 }
 
