@@ -75,7 +75,7 @@ void check_shapes(const Graph& graph, const Predicate& suits,
   Host host;
   std::vector<std::vector<Tensor>> expected;
   expected.reserve(sizes.size());
-  for (Bindings symbols : sizes)
+  for (const Bindings& symbols : sizes)
     expected.push_back(ir::interpret(graph, random_inputs(graph, symbols), symbols, host));
 
   for (const Config& config : shapes_for({anchored, target}, suits)) {
@@ -291,9 +291,13 @@ TEST_CASE("attention by wgmma takes masks, grouped heads and symbolic sizes", "[
     Graph graph;
     graph.symbols = sizes[0];
     const Sym width = is_boolean ? 64 : 128;
-    // As in a transformer, the heads of a position lie together. Two share each key.
+    // As in a transformer, the heads of a position lie together. Two share each key, along an axis
+    // of their own or by a division.
     const auto heads = [&](const Sym& length, int group) {
-      return ops::permute(input(graph, {2, length, 2, group, width}, DType::bf16), {0, 2, 3, 1, 4});
+      const ir::Value stored = input(graph, {2, length, 2, group, width}, DType::bf16);
+      const ir::Value apart = ops::permute(stored, {0, 2, 3, 1, 4});
+      if (is_boolean) return apart;
+      return ops::reshape(ops::expand(apart, {2, 2, 2, length, width}), {2, 4, length, width});
     };
     const ir::Value query = heads(queries, 2);
     const ir::Value key = heads(keys, 1);

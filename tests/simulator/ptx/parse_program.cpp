@@ -95,7 +95,7 @@ void parse_module(Tokens& tokens, Program& program, Gpu& gpu) {
   }
   for (const FunctionOutline& entry : entries) {
     program.kernels.push_back(parse_kernel(tokens, outline, entry));
-    if (program.kernels.back().needs_sm_90a && !(program.arch == 90 && program.is_for_one_arch))
+    if (program.kernels.back().needs_sm_90a && (program.arch != 90 || !program.is_for_one_arch))
       reject("kernel ", entry.name, ": wgmma and setmaxnreg need the target sm_90a");
   }
 }
