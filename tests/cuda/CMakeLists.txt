@@ -11,7 +11,10 @@ set(simulated
   TILESTITCH_CUBLASLT_LIBRARY=${lib}/libsimulated_cublaslt.so)
 # Catch2 cannot pass a list as a property, so each test's command sets the variables.
 set_target_properties(gpu_tests PROPERTIES CROSSCOMPILING_EMULATOR "${CMAKE_COMMAND};-E;env;${simulated}")
-catch_discover_tests(gpu_tests TEST_PREFIX "CUDA: " PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+catch_discover_tests(gpu_tests TEST_SPEC "~[hopper]" TEST_PREFIX "CUDA: "
+  PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:")
+catch_discover_tests(gpu_tests TEST_SPEC "[hopper]" TEST_PREFIX "CUDA: "
+  PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" ENVIRONMENT TILESTITCH_SIMULATOR_ARCH=90)
 
 add_test(NAME "CUDA: a GPU needs no memory pools" COMMAND gpu_tests "[memory]")
 set_tests_properties("CUDA: a GPU needs no memory pools" PROPERTIES
