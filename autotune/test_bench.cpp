@@ -185,9 +185,10 @@ bool TestBench::gives_right_answer(const ReadyKernel& variant) {
   }
   // Configs round to TF32, or round attention's weights to 16 bits, each in their own way.
   const auto& anchor = problem_.kernel().anchor;
-  const bool rounds =
-      anchor && (anchor->op == ir::Op::attention ? is_half(operand_dtype(problem_.kernel(), 0))
-                                                 : problem_.target.has("+tf32"));
+  const bool has_softmax =
+      anchor && (anchor->op == ir::Op::attention || anchor->op == ir::Op::flex_attention);
+  const bool rounds = anchor && (has_softmax ? is_half(operand_dtype(problem_.kernel(), 0))
+                                             : problem_.target.has("+tf32"));
   const double tolerance = rounds ? 1e-2 : 1e-4;
   return std::ranges::equal(outputs_, expected_, [&](std::size_t i, const Tensor& expected) {
     const Tensor actual = buffers_[i][0].to({});

@@ -122,6 +122,7 @@ std::string combiner_text(Op op, Operators operators) {
 }
 
 std::string softmax_options_text(const fusion::Anchor& attention) {
+  if (attention.rule) return fmt::format("FlexSoftmax<{}>", attention.lse);
   return fmt::format("SoftmaxOptions<{}, {}>", attention.lse, attention.strict);
 }
 

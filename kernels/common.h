@@ -55,6 +55,15 @@ struct SoftmaxOptions {
   }
 };
 
+/// A query that sees no key gets zeros, and a log-sum-exp of -inf.
+template <bool Lse>
+struct FlexSoftmax : SoftmaxOptions<Lse, true> {
+  template <class V>
+  TS_INLINE static V inverse(V total) {
+    return SoftmaxOptions<Lse, false>::inverse(total);
+  }
+};
+
 /// Stands for a generated piece that a kernel does not have.
 struct Absent {};
 

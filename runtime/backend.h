@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/number.h"
 #include "runtime/launch.h"
 #include "runtime/target.h"
 #include "tilestitch/tensor.h"
@@ -23,6 +24,8 @@ struct PassPolicy {
   /// Whether a product of f32 or f64 can read windows on its right too, and on its left in the
   /// order of filters that have their channels first.
   bool gathers_operands = false;
+  /// Whether a product of any floats can read windows on its right.
+  bool gathers_on_right = false;
   /// Whether padding costs no copy: a stencil pads its image by itself, and any other image is
   /// computed straight into its padded place.
   bool pads_in_place = false;
@@ -33,6 +36,9 @@ struct PassPolicy {
   bool has_kernel_for_few_queries = false;
   /// Whether there are kernels for `flex_attention` and `attention_backward`.
   bool has_ruled_attention = false;
+  /// If attention runs on tensor cores, the bytes of the widest head that they take. Ruled
+  /// attention then has no other kernels. These read 16-bit floats, apply gains, and need no parts.
+  std::int64_t tensor_core_head_bytes = 0;
   /// Whether a pass should cut a deep product, or a long sort, because the kernels do not.
   bool splits_products = false;
   bool splits_sorts = false;
@@ -41,6 +47,11 @@ struct PassPolicy {
   std::int64_t (*reduction_parts)(std::int64_t results, std::int64_t terms, bool side_by_side);
   /// The length of a contiguous part is a multiple of this.
   std::int64_t part_multiple = 1;
+
+  bool takes_on_tensor_cores(const Sym& head_width, DType dtype) const {
+    return dtype != DType::f64 && head_width.is_constant() && head_width != 0 &&
+           head_width.constant() * bytes_of(dtype) <= tensor_core_head_bytes;
+  }
 };
 
 /// All that the rest of the runtime, and the passes, know of a kind of device.

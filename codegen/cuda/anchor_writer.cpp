@@ -22,7 +22,7 @@ void AnchorWriter::write_source(std::string_view name, int operand, DType dtype,
   Sym place_offset = place * (transposed ? row_stride : column_stride);
   const std::int64_t chunk = tilestitch::cuda::kAlignment / bytes_of(dtype);
   const auto is_aligned = [&](const Sym& it) { return mod(it, chunk) == 0; };
-  ensure(!anchor().gathered && !(anchor().windows && anchor().windows->is_interleaved),
+  ensure(!(anchor().windows && anchor().windows->is_interleaved),
          "a kernel was fused for another back end");
   bool has_chunks = place_offset == place;
   if (const auto& windows = anchor().windows; windows && operand == 0) {
@@ -32,6 +32,18 @@ void AnchorWriter::write_source(std::string_view name, int operand, DType dtype,
                    windows->run_offset.substitute(
                        {{windows->run.name(), floor_div(place, windows->run_length)}});
     has_chunks = is_aligned(windows->run_length) && is_aligned(windows->run_offset);
+  }
+  if (const auto& gathered = anchor().gathered; gathered && operand == 1) {
+    const auto column_offset = [&](const Sym& column) {
+      return recombine(gathered->column_offset.substitute({{gathered->column.name(), column}}));
+    };
+    line = gathered->row;
+    line_offset = gathered->row_offset;
+    place_offset = column_offset(place);
+    const Sym first = Sym::index("chunk", ceil_div(sizes[1], chunk)) * chunk;
+    const Sym within = Sym::index("within", chunk);
+    has_chunks = column_offset(first + within) == column_offset(first) + within &&
+                 is_aligned(column_offset(first));
   }
   out().line("const auto {} = source<{}>(&{}[{}], {}, {},", name,
              has_chunks && operand_dtype(kernel(), operand) == dtype && is_aligned(offset) &&

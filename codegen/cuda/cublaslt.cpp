@@ -49,7 +49,7 @@ std::optional<Product> operands_of(const Kernel& kernel) {
                   extents.back(), anchor.depth};
   const auto left = describe(kernel, anchor.operands[0], product.rows, product.depth);
   const auto right = describe(kernel, anchor.operands[1], product.depth, product.columns);
-  if (anchor.windows || !left || !right || left->dtype != right->dtype ||
+  if (anchor.windows || anchor.gathered || !left || !right || left->dtype != right->dtype ||
       !provably_at_most(1, anchor.depth)) {
     return std::nullopt;
   }

@@ -1,14 +1,13 @@
-// The family of attention on tensor cores.
+// The family of attention on tensor cores, with or without a rule.
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #include "base/number.h"
-#include "codegen/cuda/anchor_writer.h"
-#include "codegen/cuda/cost_model.h"
+#include "codegen/cuda/rule_writer.h"
+#include "codegen/cuda/warp_rows.h"
 #include "codegen/family.h"
-#include "runtime/engine.h"
+#include "runtime/backend.h"
 
 namespace tilestitch::codegen::cuda {
 namespace {
@@ -37,28 +36,20 @@ Knobs knobs_of(const FlashTiling& it) {
 }
 
 std::int64_t shared_bytes_of(const FlashTiling& tiling, const Kernel& kernel) {
-  static constexpr std::uint64_t kFragment = 16;
-  const auto padded = [](const Sym& width) {
-    return static_cast<std::int64_t>(
-        std::bit_ceil(std::max<std::uint64_t>(width.constant(), kFragment)));
-  };
   const std::int64_t queries = std::int64_t{tiling.warps} * tiling.warp_rows;
-  const std::int64_t key_width = padded(kernel.anchor.value().depth);
+  const std::int64_t key_width = padded_width(kernel.anchor.value().depth);
   const Sym width = value_width_of(kernel);
   // The queries, and two stages of keys and values.
   const std::int64_t tiles =
-      queries * key_width + 2 * (key_width + padded(width)) * tiling.block_keys;
+      queries * key_width + 2 * (key_width + padded_width(width)) * tiling.block_keys;
   return std::max(tiles * bytes_of(operand_dtype(kernel, 0)),
                   results_bytes(queries, width.constant() + kSoftmaxColumns, DType::f32));
 }
 
-/// What a thread needs at least: its output, its scores, their weights in 16 bits, and operands.
+/// For its output, its scores, and their weights in 16 bits.
 int registers_of(const FlashTiling& tiling, const Kernel& kernel) {
-  constexpr int kForOperands = 48;
-  const bool is_single = operand_dtype(kernel, 0) == DType::f32;
-  const auto width = static_cast<int>(kernel.column().extent().constant());
-  return tiling.warp_rows * (width + tiling.block_keys * 3 / 2) / kWarp +
-         kForOperands * (is_single ? 2 : 1);
+  return warp_row_registers(kernel, tiling.warp_rows,
+                            kernel.column().extent().constant() + tiling.block_keys * 3 / 2);
 }
 
 void write_flash(AnchorWriter& writer, const FlashTiling& tiling) {
@@ -70,11 +61,12 @@ void write_flash(AnchorWriter& writer, const FlashTiling& tiling) {
   writer.open_blocks(ceil_div(writer.row().extent(), tiling.warps * tiling.warp_rows),
                      tiling.splits, tiling.warps * kWarp, shared_bytes_of(tiling, kernel));
   writer.write_attention_problem();
-  writer.out().line("FlashAttention<{}, {}, Softmax, {}, {}, {}, {}, {}> attention;", dtype,
-                    dtype == DType::f32, tiling.warps, tiling.warp_rows, tiling.block_keys,
-                    writer.anchor().depth, width);
+  write_score_rule(writer);
+  writer.out().line("FlashAttention<{}, Softmax, {}, {}, {}, {}, {}> attention;", dtype,
+                    tiling.warps, tiling.warp_rows, tiling.block_keys, writer.anchor().depth,
+                    width);
   const std::string call =
-      fmt::format("attention.run<{}, {}>(problem, part, split", tiling.splits, vector);
+      fmt::format("attention.run<{}, {}>(problem, rule, part, split", tiling.splits, vector);
   if (tiling.splits == 1) return writer.write_epilogue(call, vector);
   const AnchorWriter::Slabs slabs = writer.reserve_slabs(tiling.splits, columns);
   writer.write_to_slabs(call, vector, slabs);
@@ -92,8 +84,6 @@ Source source_of(const Kernel& kernel, const FlashTiling& tiling, const Target& 
 }
 
 double cycles_of(const Problem& problem, const FlashTiling& tiling) {
-  constexpr double kInstructionsPerScore = 12;
-  constexpr double kSlowerInF32 = 6;  // Three products of TF32, each at half the rate.
   const Kernel& kernel = problem.kernel();
   const fusion::Anchor& anchor = problem.anchor();
   const double queries = real(problem.outer_extent(-2));
@@ -103,20 +93,16 @@ double cycles_of(const Problem& problem, const FlashTiling& tiling) {
   double keys = real(problem.typical(anchor.keys));
   if (anchor.causal) keys = std::min(keys, (queries + rows) / 2);
 
-  const DType dtype = operand_dtype(kernel, 0);
-  const double rate = engines_for(problem.target, DType::f16, DType::f16).front()->rate /
-                      (is_half(dtype) ? 1 : kSlowerInF32);
-  const double softmax =
-      rows * (tiling.block_keys * kInstructionsPerScore + value_width) / kWarp / kWarpInstructions;
-  const double bytes = tiling.block_keys * width * real(bytes_of(dtype));
+  const double busy = rows * (tiling.block_keys * score_cycles(problem, width) +
+                              value_width / kWarp / kWarpInstructions);
+  const double bytes = tiling.block_keys * width * real(bytes_of(operand_dtype(kernel, 0)));
   const MainLoop loop{.tiles = parts(queries, rows),
                       .splits = tiling.splits,
                       .threads = tiling.warps * kWarp,
                       .registers = registers_of(tiling, kernel),
                       .shared_bytes = shared_bytes_of(tiling, kernel),
                       .steps = parts(keys, tiling.block_keys),
-                      .busy = overlapped(rows * tiling.block_keys * width / rate + softmax,
-                                         tiling.warps * bytes / kSharedBytes),
+                      .busy = overlapped(busy, tiling.warps * bytes / kSharedBytes),
                       .bytes = bytes,
                       .results = rows * value_width,
                       .vector = tiling.vector};
@@ -124,14 +110,14 @@ double cycles_of(const Problem& problem, const FlashTiling& tiling) {
 }
 
 bool can_flash(const Problem& problem) {
-  constexpr std::int64_t kWidestBytes = 512;  // Of a head. A wider one does not fit the registers.
   const Kernel& kernel = problem.kernel();
-  if (!is_anchored_on(kernel, ir::Op::attention)) return false;
+  if (!is_anchored_on(kernel, ir::Op::attention) && !is_anchored_on(kernel, ir::Op::flex_attention))
+    return false;
   const DType dtype = operand_dtype(kernel, 0);
   const auto fits = [&](const Sym& width) {
-    return width.is_constant() && width != 0 && width.constant() * bytes_of(dtype) <= kWidestBytes;
+    return backend_of(problem.target).passes.takes_on_tensor_cores(width, dtype);
   };
-  return dtype != DType::f64 && fits(kernel.anchor.value().depth) && fits(value_width_of(kernel));
+  return fits(kernel.anchor.value().depth) && fits(value_width_of(kernel));
 }
 
 std::vector<Config> flash_space(const Problem& problem) {

@@ -4,7 +4,8 @@
 
 namespace tilestitch::codegen::cuda {
 
-#define TILESTITCH_CUDA_FAMILIES kMaps, kRows, kMatmul, kCublasLt, kAttentionByRows, kFlashAttention
+#define TILESTITCH_CUDA_FAMILIES \
+  kMaps, kRows, kMatmul, kCublasLt, kAttentionByRows, kFlashAttention, kAttentionBackward
 
 extern const Family TILESTITCH_CUDA_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CUDA_FAMILIES};

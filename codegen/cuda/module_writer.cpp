@@ -57,7 +57,11 @@ ModuleWriter::ModuleWriter(const Kernel& kernel, std::string_view config, std::s
   out_.line("// {}", config);
   out_.line("#define TS_INDEX {}", index_type_);
   out_.line("#include \"kernels/cuda/{}.h\"\n\nnamespace ts {{", header);
-  division_.on_gpu.can_fault = std::ranges::any_of(kernel.instructions, fusion::can_fault);
+  const bool rule_can_fault =
+      kernel.anchor && kernel.anchor->rule &&
+      std::ranges::any_of(kernel.anchor->rule->instructions, fusion::can_fault);
+  division_.on_gpu.can_fault =
+      rule_can_fault || std::ranges::any_of(kernel.instructions, fusion::can_fault);
 }
 
 void ModuleWriter::open_pass(const Sym& blocks, int threads, std::int64_t shared_bytes) {

@@ -64,10 +64,11 @@ void Roots::expose_matrices(const Node& anchor) {
     const bool is_left = (anchor.op == Op::matmul || anchor.op == Op::packed_matmul) &&
                          &operand == anchor.operands.data();
     const bool is_flexible = policy_.gathers_operands && has_plain_terms(anchor);
+    const bool may_gather = is_flexible || (policy_.gathers_on_right && anchor.op == Op::matmul);
     const bool is_readable =
         is_strided ||
         (is_left ? reads_windows(anchor, batch, base, strides_of(base), is_flexible)
-                 : is_flexible && gathers_panels(anchor, batch, base, strides_of(base)));
+                 : may_gather && gathers_panels(anchor, batch, base, strides_of(base)));
     is_root_[(is_readable ? base : operand).id()] = true;
   }
 }

@@ -47,6 +47,7 @@ std::string text_of(const ScoreRule& rule) {
   std::string text = fmt::format("rule {} in blocks of {}, {}: changed={} visible={} slope={}\n",
                                  loops_text({rule.query, rule.key}), rule.block_queries,
                                  rule.block_keys, rule.changed, rule.visible, rule.slope);
+  if (rule.gain != Instruction::kNone) text += fmt::format("  gain={}\n", rule.gain);
   for (int id = 0; const Instruction& it : rule.instructions) text += line_of(id++, it);
   return text;
 }
@@ -165,7 +166,7 @@ Precision precision_of(const Kernel& kernel) {
   const Anchor& anchor = kernel.anchor.value();
   if (!is_float(anchor.dtype)) return anchor.format.has_nibbles ? Precision::int4 : Precision::int8;
   if (anchor.format.parts > 1) return Precision::high;
-  if (anchor.rule) return Precision::full;
+  if (anchor.op == ir::Op::attention_backward) return Precision::full;
   return operand_dtype(kernel, 0) == DType::bf16 ? Precision::bf16 : Precision::full;
 }
 

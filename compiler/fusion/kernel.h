@@ -73,6 +73,7 @@ struct ScoreRule {
   int changed = Instruction::kNone;
   int visible = Instruction::kNone;
   int slope = Instruction::kNone;  ///< Of the change, in a backward pass, unless it is 1.
+  int gain = Instruction::kNone;   ///< The factor of a weight after the softmax, unless it is 1.
 };
 
 /// A matrix product or attention at the head of a kernel. The last two outer loops are then the

@@ -34,7 +34,8 @@ ScoreRule build_rule(const ir::Node& attention, const Shape& batch, const Roots&
   };
   rule.changed = inliner.read(body.outputs[0], index);
   rule.visible = unless_one(body.outputs[1]);
-  if (body.outputs.size() > 2) rule.slope = unless_one(body.outputs[2]);
+  if (attention.op == ir::Op::attention_backward) rule.slope = unless_one(body.outputs[2]);
+  if (attention.has("gain")) rule.gain = unless_one(body.outputs.back());
   rule.instructions = std::move(program.instructions);
   return rule;
 }

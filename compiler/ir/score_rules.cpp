@@ -23,7 +23,7 @@ bool is_pointwise(const Node& node) {
 
 }  // namespace
 
-void expect_inlinable(const Graph& rule) {
+void expect_inlinable(const Graph& rule, bool has_gain) {
   constexpr std::size_t kMostNodes = 1000;  // It bounds the inliner's recursion, and Clang's time.
   if (rule.nodes().size() > kMostNodes)
     fail("attention's rule has more than {} operators", kMostNodes);
@@ -38,6 +38,8 @@ void expect_inlinable(const Graph& rule) {
   }
   if (scored.contains(rule.outputs[1].id()))
     fail("the keys that attention's rule hides must not depend on the scores");
+  if (has_gain && scored.contains(rule.outputs.back().id()))
+    fail("the gains of attention's weights must not depend on the scores");
 }
 
 Body cut_out_rule(Value scores, const std::vector<Value>& results, std::vector<Value>& operands) {

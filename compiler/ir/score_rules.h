@@ -14,7 +14,7 @@ inline std::ptrdiff_t matrices_of_ruled(const Node& node) {
 }
 
 /// Throws UserError unless a kernel can run the rule on any score by itself.
-void expect_inlinable(const Graph& rule);
+void expect_inlinable(const Graph& rule, bool has_gain);
 
 /// Makes a rule of the nodes since `scores` that lead to `results`. It adds to `operands` what the
 /// rule captures: older values, and those that cannot be inlined.

@@ -426,16 +426,15 @@ class Rules {
     const Type scores = like_x(math_type(x().dtype()), queries, keys);
     std::vector<Type> given = types_of({operands_.begin() + matrices, operands_.end()});
     given.insert(given.begin(), scores);
-    std::vector<Type> wanted(rule_results, scores);
+    std::vector<Type> wanted(rule_results + (node_.has("gain") ? 1 : 0), scores);
     wanted[1].dtype = DType::boolean;
     expect(outputs_of("rule", given) == wanted, "its rule must give {}", bracketed(wanted));
-    expect_inlinable(*node_.get<Body>("rule"));
+    expect_inlinable(*node_.get<Body>("rule"), node_.has("gain"));
     return like_x(scores.dtype, queries, operands_[2].size(-1));
   }
 
   Type flex_attention() const {
     Type type = ruled_attention(2);
-    expect(!is_half(x().dtype()), "it must be in f32 or f64");
     type.shape.back() += node_.has("lse") ? 1 : 0;
     return type;
   }

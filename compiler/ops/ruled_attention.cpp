@@ -22,12 +22,14 @@ Value scores_of(Value query, Value key, double scale) {
   return matmul(widen(query) * scale, turned(widen(key)));
 }
 
-BlockTable causal_blocks(Value query, Value key) {
+/// Blocks below the diagonal are whole, unless there is a mask too.
+BlockTable causal_blocks(Value query, Value key, bool has_mask) {
   constexpr std::int64_t kSide = ir::kKeysOfTurn;
   const Shape shape{ceil_div(query.size(-2), kSide), ceil_div(key.size(-2), kSide)};
   const Value row = iota(query.graph(), shape, 0);
   const Value column = iota(query.graph(), shape, 1);
-  return {cast(elementwise(Op::le, {column, row}), DType::i32), kSide, kSide};
+  const Value is_seen = cast(elementwise(Op::le, {column, row}), DType::i32);
+  return {has_mask ? is_seen : is_seen + cast(less(column, row), DType::i32), kSide, kSide};
 }
 
 /// `operands` start with the query, the key and the value, which have equal batches.
@@ -38,6 +40,10 @@ Value add_ruled(Op op, const RuledAttention& attention, std::vector<Value> opera
   std::vector<Value> results{cast(changed, scores.dtype()), cast(visible, DType::boolean)};
   if (op == Op::attention_backward)
     results.push_back(cast(slope.value_or(like(scores, 1.0)), scores.dtype()));
+  if (attention.gain) {
+    results.push_back(cast(attention.gain(), scores.dtype()));
+    attributes["gain"] = Sym(1);
+  }
   for (Value& result : results) result = expand(result, scores.shape());
   if (const auto& blocks = attention.blocks) {
     Shape shape = scores.shape();
@@ -51,8 +57,16 @@ Value add_ruled(Op op, const RuledAttention& attention, std::vector<Value> opera
   return scores.graph().add(op, std::move(operands), std::move(attributes));
 }
 
-/// The node's rule on all scores at once. Those that are not visible become minus infinity.
-ScoreRule apply_rule(const ir::Node& node, const std::vector<Value>& operands) {
+struct AppliedRule {
+  Value scores;  ///< Those that are not visible are minus infinity.
+  Value slope;   ///< Only for a backward pass.
+  std::optional<Value> gain;
+
+  Value gained(Value weights) const { return gain ? weights * *gain : weights; }
+};
+
+/// The node's rule on all scores at once.
+AppliedRule apply_rule(const ir::Node& node, const std::vector<Value>& operands) {
   Graph& graph = operands[0].graph();
   const auto captured = operands.begin() + ir::matrices_of_ruled(node);
   std::vector<Value> arguments{scores_of(operands[0], operands[1], node.get<double>("scale"))};
@@ -68,14 +82,17 @@ ScoreRule apply_rule(const ir::Node& node, const std::vector<Value>& operands) {
     }
     visible = where(equal(states, like(states, 1.0)), visible, cast(states, DType::boolean));
   }
-  return {where(visible, results[0], no_score(results[0])), visible, results.back()};
+  return {where(visible, results[0], no_score(results[0])),
+          node.op == Op::attention_backward ? results[2] : Value{},
+          node.has("gain") ? std::optional(results.back()) : std::nullopt};
 }
 
 Value whole_forward(const ir::Node& node, const std::vector<Value>& operands) {
-  const Value scores = apply_rule(node, operands).changed;
+  const AppliedRule rule = apply_rule(node, operands);
+  const Value scores = rule.scores;
   const Value weights = scores.graph().add(Op::softmax, {scores},
                                            {{"axis", Sym(scores.rank() - 1)}, {"safe", Sym(1)}});
-  const Value output = matmul(weights, operands[2]);
+  const Value output = matmul(rule.gained(weights), widen(operands[2]));
   if (!node.has("lse")) return output;
   const Value lse = scores.size(-1) == 0 ? reduce(Op::add, scores, {-1}, true) + no_score(scores)
                                          : log_sum_exp(scores, {-1}, true);
@@ -89,14 +106,15 @@ struct WholeScores {
 };
 
 WholeScores pull_back_to_scores(const ir::Node& node, const std::vector<Value>& operands) {
-  const auto [scores, visible, slope] = apply_rule(node, operands);
+  const AppliedRule rule = apply_rule(node, operands);
+  const Value scores = rule.scores;
   const auto where_seen = [&, is_hidden = equal(scores, no_score(scores))](Value x) {
     return where(is_hidden, like(x, 0.0), x);
   };
   const Value weights = unary(Op::exp, scores - operands[4]);
   const Value of_weights = matmul(widen(operands[3]), turned(widen(operands[2])));
-  const Value of_changed = weights * (of_weights - operands[5]);
-  return {weights, where_seen(of_changed), where_seen(of_changed * slope.value())};
+  const Value of_changed = weights * (rule.gained(of_weights) - operands[5]);
+  return {rule.gained(weights), where_seen(of_changed), where_seen(of_changed * rule.slope)};
 }
 
 Value whole_backward(const ir::Node& node, const std::vector<Value>& operands) {
@@ -145,7 +163,7 @@ RuledAttention as_ruled(Value query, Value key, Value value, std::optional<Value
                            scale ? *scale : 1 / std::sqrt(query.size(-1).constant()), rule};
   // For fewer keys, the table would take longer to make than it saves.
   if (causal && !provably_at_most(key.size(-2), 2 * ir::kKeysOfTurn))
-    attention.blocks = causal_blocks(query, key);
+    attention.blocks = causal_blocks(query, key, mask.has_value());
   return attention;
 }
 

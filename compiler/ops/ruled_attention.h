@@ -34,6 +34,8 @@ struct RuledAttention {
   /// Gets the scaled scores. What it does with them must be elementwise.
   std::function<ScoreRule(Value scores)> rule;
   std::optional<BlockTable> blocks{};
+  /// Makes the factors of the weights after the softmax, as dropout has them.
+  std::function<Value()> gain{};
 };
 
 /// What attention() does with these arguments. The width of the queries must be a constant, unless

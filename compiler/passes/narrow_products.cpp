@@ -1,5 +1,8 @@
+#include "compiler/passes/narrow_products.h"
+
 #include <algorithm>
 #include <ranges>
+
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/elementwise.h"
@@ -35,6 +38,8 @@ std::optional<Value> narrowed(Value value, DType dtype, int& visits) {
   return value.graph().add(node.op, operands, node.attributes, {dtype, value.shape()});
 }
 
+}  // namespace
+
 Value as_narrow_as_can_be(Value value) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     int visits = 0;
@@ -43,7 +48,6 @@ Value as_narrow_as_can_be(Value value) {
   return value;
 }
 
-/// By id, whether anything sees more of a value than 16-bit floats hold.
 std::vector<bool> find_precise(const Graph& graph) {
   std::vector<bool> is_precise(graph.value_count());
   for (const Value& output : graph.outputs) is_precise[output.id()] = true;
@@ -51,8 +55,7 @@ std::vector<bool> find_precise(const Graph& graph) {
     if (node->op == Op::cast && is_half(node->type().dtype)) continue;
     if (node->family() == Family::view) {
       const Value source = node->operands[0];
-      const bool is_lse = node->op == Op::slice && source.op() == Op::attention &&
-                          source.node->has("lse") &&
+      const bool is_lse = node->op == Op::slice && source.node->has("lse") &&
                           node->get<Shape>("starts").back() == source.size(-1) - 1;
       if (is_lse || !is_precise[node->first_id]) continue;
     }
@@ -60,6 +63,8 @@ std::vector<bool> find_precise(const Graph& graph) {
   }
   return is_precise;
 }
+
+namespace {
 
 Value product_of(const Node& node, Value left, Value right, const Target& target) {
   const Value narrow_left = as_narrow_as_can_be(left);

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <set>
+#include <span>
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/text.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/linear_algebra.h"
 #include "compiler/ops/views.h"
+#include "compiler/passes/narrow_products.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 
@@ -46,6 +48,34 @@ std::optional<Value> backward_in_parts(const Node& node, const std::vector<Value
                      -2);
 }
 
+/// For kernels that compute in f32 or f64, of which only the backward pass widens its operands.
+std::optional<Value> for_vectors(const Node& node, std::vector<Value> operands) {
+  if (node.has("gain")) return ops::with_whole_scores(node, operands);
+  if (node.op == Op::attention_backward) return backward_in_parts(node, operands);
+  for (Value& factor : std::span(operands).first(3)) factor = ops::widen(factor);
+  return operands[0].graph().add(node.op, operands, node.attributes);
+}
+
+/// Tensor cores round the weights like the other factors. So the forward pass stays in f32 if its
+/// result does, and the backward pass if its cotangent comes as one.
+Value for_tensor_cores(const Node& node, std::vector<Value> operands, bool is_precise,
+                       const PassPolicy& policy) {
+  const bool is_backward = node.op == Op::attention_backward;
+  const auto factors = std::span(operands).first(is_backward ? 4 : 3);
+  std::vector<Value> narrow(factors.size());
+  std::ranges::transform(factors, narrow.begin(), as_narrow_as_can_be);
+  if (std::ranges::count(narrow, narrow[0].dtype(), &Value::dtype) == std::ssize(narrow) &&
+      (is_backward || !is_precise)) {
+    std::ranges::copy(narrow, factors.begin());
+  } else {
+    for (Value& factor : factors) factor = ops::widen(factor);
+  }
+  const auto fits = [&](Value it) { return policy.takes_on_tensor_cores(it.size(-1), it.dtype()); };
+  if (!std::ranges::all_of(factors, fits) || (is_backward && node.integer("parts") != 1))
+    return ops::with_whole_scores(node, operands);
+  return operands[0].graph().add(node.op, operands, node.attributes);
+}
+
 /// The same attention with `lse`, as a text.
 std::string twin_of(Node attention) {
   attention.attributes["lse"] = Sym(1);
@@ -66,11 +96,15 @@ Graph plan_ruled_attention(const Graph& graph, const Target& target) {
   for (const auto& node : graph.nodes()) {
     if (node->op == Op::attention && node->has("lse")) with_lse.insert(twin_of(*node));
   }
-  const bool has_kernels = backend_of(target).passes.has_ruled_attention;
+  const PassPolicy& policy = backend_of(target).passes;
+  const std::vector<bool> is_precise = find_precise(graph);
   const auto plan = [&](const Node& node,
                         const std::vector<Value>& operands) -> std::optional<Value> {
-    if (is_ruled(node.op) && !has_kernels) return ops::with_whole_scores(node, operands);
-    if (node.op == Op::attention_backward) return backward_in_parts(node, operands);
+    if (is_ruled(node.op)) {
+      if (!policy.has_ruled_attention) return ops::with_whole_scores(node, operands);
+      if (policy.tensor_core_head_bytes == 0) return for_vectors(node, operands);
+      return for_tensor_cores(node, operands, is_precise[node.first_id], policy);
+    }
     if (node.op != Op::attention || node.has("lse") || !with_lse.contains(twin_of(node)))
       return std::nullopt;
     Attributes attributes = node.attributes;

@@ -5,15 +5,6 @@
 
 namespace ts {
 
-/// A query that sees no key gets zeros, and a log-sum-exp of -inf.
-template <bool Lse>
-struct FlexSoftmax : SoftmaxOptions<Lse, true> {
-  template <class V>
-  TS_INLINE static V inverse(V total) {
-    return SoftmaxOptions<Lse, false>::inverse(total);
-  }
-};
-
 /// Computes the queries of register tile number `task`.
 template <class Shape, class Softmax, class T, class Rule, class Epilogue>
 TS_INLINE void flex_attention(const Attention<T>& in, const BlockTable& table, Rule rule,

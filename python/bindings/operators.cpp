@@ -43,7 +43,8 @@ void bind_ruled_attention(nb::module_& module) {
   nb::class_<ops::RuledAttention>(module, "RuledAttention")
       .def(nb::init<Value, Value, Value, double, std::function<ops::ScoreRule(Value)>,
                     std::optional<ops::BlockTable>>(),
-           "query"_a, "key"_a, "value"_a, "scale"_a, "rule"_a, "blocks"_a.none());
+           "query"_a, "key"_a, "value"_a, "scale"_a, "rule"_a, "blocks"_a.none())
+      .def_rw("gain", &ops::RuledAttention::gain);
   nb::class_<ops::Attended>(module, "Attended")
       .def(nb::init<Value, Value, Value, std::optional<Value>>(), "output"_a, "lse"_a,
            "of_output"_a, "of_lse"_a.none());

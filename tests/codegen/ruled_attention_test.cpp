@@ -65,7 +65,7 @@ TEST_CASE("ruled attention is right in f64, reads back from its text, and decomp
   CHECK(text.starts_with("tilestitch graph 3\n"));
   CHECK(to_string(ir::parse_graph(text)) == text);
   check_compiled(graph);
-  const Graph for_gpu = ir::plan_ruled_attention(graph, find_target("sm_80"));
+  const Graph for_gpu = ir::plan_ruled_attention(graph, find_target("sm_80"));  // It has no f64.
   CHECK(count_of(for_gpu, Op::flex_attention) + count_of(for_gpu, Op::attention_backward) == 0);
 }
 

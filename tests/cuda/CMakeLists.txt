@@ -1,7 +1,7 @@
 # Run by itself, gpu_tests uses the real GPUs. ctest gives it the simulator.
 add_executable(gpu_tests
   support.cpp anchors_test.cpp c_api_test.cpp loops_test.cpp models_test.cpp nccl_test.cpp
-  runtime_test.cpp tuning_test.cpp)
+  runtime_test.cpp training_test.cpp tuning_test.cpp)
 target_link_libraries(gpu_tests PRIVATE test_support tilestitch::c ${CMAKE_DL_LIBS})
 
 set(lib ${CMAKE_CURRENT_BINARY_DIR}/../simulator/lib)

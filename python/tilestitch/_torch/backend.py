@@ -25,6 +25,7 @@ from tilestitch._torch.importing.joint import split_joint_graph
 from tilestitch._torch.importing.lowering import Lowering
 from tilestitch._torch.importing.recurrent import recurrences_as_loops
 from tilestitch._torch.running import direct
+from tilestitch._torch.running.attention_dropout import unseed_attention
 from tilestitch._torch.running.frozen import is_unversioned
 from tilestitch._torch.running.import_cache import StoredGraph
 from tilestitch._torch.running.overlap import are_apart, guard_overlaps
@@ -62,7 +63,10 @@ def _settings(
     return _core.Settings(option_texts(given)), lowering
 
 
-def _partition(joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
+def _partition(
+    lowering: Lowering, joint: GraphModule, inputs: Any, **options: Any
+) -> tuple[GraphModule, GraphModule]:
+    unseed_attention(joint, lowering.lower_operator or bool)
     draw_from_keys(joint)
     return split_joint_graph(joint, inputs, **options)
 
@@ -129,7 +133,7 @@ class _Compilation:
                 fw_compiler=functools.partial(self._build_forward, info, False),
                 bw_compiler=functools.partial(self._build_backward, info),
                 inference_compiler=functools.partial(self._build_forward, info, True),
-                partition_fn=_partition,
+                partition_fn=functools.partial(_partition, self._lowering),
                 decompositions=decompositions(),
                 keep_inference_input_mutations=True,
             )(module, arguments)

@@ -1,7 +1,8 @@
-"""Makes constants of the numbers of heads, where single queries share their keys.
+"""Makes constants of some sizes of attention's heads.
 
 Under ``dynamic=True`` Dynamo gives those a symbol like any other size. But the compiler must know
-how many queries share each key, to read it once for all of them.
+how many single queries share each key, to read it once for all of them. And a GPU holds a head in
+registers, so it must know the width.
 """
 
 import torch
@@ -9,16 +10,11 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import guard_int, statically_known_true
 
 from tilestitch._torch.importing.importer import example_of
+from tilestitch._torch.rules.attention import BACKWARD_OF
 from tilestitch._torch.symbolic.symbols import Symbols
 
 aten = torch.ops.aten
 
-_ATTENTIONS = (
-    aten._scaled_dot_product_flash_attention_for_cpu.default,
-    aten._scaled_dot_product_flash_attention.default,
-    aten._scaled_dot_product_efficient_attention.default,
-    aten._scaled_dot_product_cudnn_attention.default,
-)
 _REGROUPINGS = (aten.view.default, aten._unsafe_view.default, aten.clone.default)
 
 
@@ -31,16 +27,29 @@ def _before_repeating(keys: Node) -> Node:
     return source if is_repeated else keys
 
 
-def specialise_shared_heads(module: GraphModule, symbols: Symbols) -> None:
+def _specialise(sizes: list[int], symbols: Symbols) -> None:
     """Adds guards to Dynamo's, which then replaces those symbols throughout the graph."""
+    for size in sizes:
+        if isinstance(size, torch.SymInt) and symbols.can_specialise(size):
+            guard_int(size)
+
+
+def specialise_shared_heads(module: GraphModule, symbols: Symbols) -> None:
     for node in module.graph.nodes:
-        if node.target not in _ATTENTIONS:
+        if node.target not in BACKWARD_OF:
             continue
         queries, keys = example_of(node.args[0]), example_of(_before_repeating(node.args[1]))
         heads = [queries.size(1), keys.size(1)]
         examples = [it if isinstance(it, int) else it.node.hint for it in heads]
         if examples[0] == examples[1] or not statically_known_true(queries.size(2) == 1):
             continue
-        for size in (*keys.shape[1:-2], queries.size(1)):
-            if isinstance(size, torch.SymInt) and symbols.can_specialise(size):
-                guard_int(size)
+        _specialise([*keys.shape[1:-2], queries.size(1)], symbols)
+
+
+def specialise_widths_on_gpu(module: GraphModule, symbols: Symbols) -> None:
+    for node in module.graph.nodes:
+        name = getattr(node.target, "__name__", "")
+        if name == "flex_attention" or "scaled_dot_product" in name:
+            examples = [example_of(it) for it in node.args if isinstance(it, Node)]
+            matrices = [it for it in examples if isinstance(it, torch.Tensor) and it.dim() == 4]
+            _specialise([it.size(-1) for it in matrices[:3] if it.is_cuda], symbols)

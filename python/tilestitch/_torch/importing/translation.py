@@ -18,7 +18,7 @@ from tilestitch._torch.common.aliasing import covers, is_apart
 from tilestitch._torch.common.fallbacks import CannotLowerError, Fallback
 from tilestitch._torch.common.lazy import is_lazy
 from tilestitch._torch.importing.boundary import NOT_READ, Boundary, Translation
-from tilestitch._torch.importing.heads import specialise_shared_heads
+from tilestitch._torch.importing.heads import specialise_shared_heads, specialise_widths_on_gpu
 from tilestitch._torch.importing.importer import example_of, origin_of
 from tilestitch._torch.rules.context import Unreadable
 
@@ -98,6 +98,7 @@ class _Translator(Boundary):
     ) -> Translation:
         self.symbols.may_recompile, self.may_fall_back = may_recompile, may_fall_back
         specialise_shared_heads(self._module, self.symbols)
+        specialise_widths_on_gpu(self._module, self.symbols)
         for position, node in enumerate(self._placeholders):
             self._add_given(node, host.Argument(position), weight=position in weights)
         self._add_outputs(self._add_nodes())

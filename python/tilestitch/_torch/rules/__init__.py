@@ -2,6 +2,7 @@
 
 from tilestitch._torch.rules import (  # noqa: F401
     antialiasing,
+    attention,
     bags,
     bits,
     complex,

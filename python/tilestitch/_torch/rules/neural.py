@@ -1,4 +1,4 @@
-"""Matrix products, attention, activations and normalisations."""
+"""Matrix products, activations and normalisations."""
 
 from typing import Any
 
@@ -47,102 +47,6 @@ def _add_matmuls(call: Call, bias: Value, a: Value, b: Value, **scales: Operand)
     (batch, rows, depth), columns = a.shape, b.shape[2]
     left = _core.reshape(_core.transpose(a, 0, 1), [rows, batch * depth])
     return _add_matmul(call, bias, left, _core.reshape(b, [batch * depth, columns]), **scales)
-
-
-@rule(aten._scaled_dot_product_flash_attention_for_cpu)
-def _attention(
-    call: Call,
-    query: Value,
-    key: Value,
-    value: Value,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Value | None = None,
-    scale: float | None = None,
-) -> tuple[Value, Value | None]:
-    if dropout_p != 0:
-        raise CannotLowerError("PyTorch's own kernel has no dropout")
-    if call.uses(1):
-        return _core.attention_with_lse(query, key, value, attn_mask, is_causal, scale)
-    return _core.attention(query, key, value, attn_mask, is_causal, scale), None
-
-
-def _cuda_attention(
-    call: Call, operands: list[Any], dropout_p: float, is_causal: bool, scale: float | None
-) -> list[Value | None]:
-    others = range(1, len(call.examples))
-    if dropout_p != 0 or any(map(call.uses, others)):
-        raise CannotLowerError("PyTorch's backward kernel and its dropout need its forward kernel")
-    query, key, value, bias = operands
-    return [_core.attention(query, key, value, bias, is_causal, scale), *(None for _ in others)]
-
-
-@rule(aten._scaled_dot_product_flash_attention.default)
-def _flash_attention(
-    call: Call,
-    query: Value,
-    key: Value,
-    value: Value,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    _: bool = False,
-    *,
-    scale: float | None = None,
-) -> list[Value | None]:
-    if is_causal and not query.shape[-2].same_as(key.shape[-2]):
-        raise CannotLowerError("its causal mask ends at the last key")
-    return _cuda_attention(call, [query, key, value, None], dropout_p, is_causal, scale)
-
-
-@rule(
-    aten._scaled_dot_product_efficient_attention.default,
-    aten._scaled_dot_product_cudnn_attention.default,
-)
-def _biased_attention(
-    call: Call,
-    query: Value,
-    key: Value,
-    value: Value,
-    bias: Value | None,
-    _: bool,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    __: bool = False,
-    *,
-    scale: float | None = None,
-) -> list[Value | None]:
-    return _cuda_attention(call, [query, key, value, bias], dropout_p, is_causal, scale)
-
-
-@rule(aten._scaled_dot_product_flash_attention_for_cpu_backward)
-def _attention_backward(
-    call: Call,
-    cotangent: Value,
-    query: Value,
-    key: Value,
-    value: Value,
-    output: Value,
-    lse: Value,
-    dropout_p: float,
-    is_causal: bool,
-    *,
-    attn_mask: Value | None = None,
-    scale: float | None = None,
-) -> list[Value]:
-    if dropout_p != 0:
-        raise CannotLowerError("PyTorch's own kernel has no dropout")
-    of_width = None
-    if scale is None and not isinstance(call.argument_example(1).size(-1), int):
-        # The kernel's scale is a constant, so one that follows a symbol goes into the queries.
-        of_width = _core.rsqrt(call.operand(query.shape[-1], math_type(query.dtype)))
-        cotangent, query, key, value = map(_core.widen, (cotangent, query, key, value))
-        query, scale = query * of_width, 1.0
-    attention = _core.as_ruled(query, key, value, attn_mask, is_causal, scale)
-    attended = _core.Attended(output, lse, cotangent, None)
-    of_query, of_key, of_value, _ = _core.attention_gradients(attention, attended)
-    of_query = of_query if of_width is None else of_query * of_width
-    return [call.operand(it) for it in (of_query, of_key, of_value)]
 
 
 @rule(aten.gelu)

@@ -5,7 +5,7 @@ import functools
 import torch
 from torch import Tensor
 from torch._functorch.partitioners import must_recompute
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from tilestitch import _core
 from tilestitch._core import DType, Graph, Type
@@ -41,15 +41,19 @@ def _dropout(x: Tensor, p: float, key: Tensor) -> tuple[Tensor, Tensor]:
 _dropout.register_fake(lambda x, p, _: aten.native_dropout(x, p, True))
 
 
+def draw_key(node: Node) -> Node:
+    """Adds a random key before the node, on the device of its first result."""
+    example = node.meta["val"][0]
+    with node.graph.inserting_before(node):
+        key = node.graph.call_function(
+            aten.randint.default, (_KEYS, []), {"device": example.device}
+        )
+    key.meta["val"] = example.new_empty([], dtype=torch.int64)
+    return key
+
+
 def draw_from_keys(joint: GraphModule) -> None:
-    graph = joint.graph
-    for node in graph.find_nodes(op="call_function", target=aten.native_dropout.default):
+    for node in joint.graph.find_nodes(op="call_function", target=aten.native_dropout.default):
         x, p, trains = node.args
         if must_recompute(node) and trains is not False:
-            example = node.meta["val"][0]
-            with graph.inserting_before(node):
-                key = graph.call_function(
-                    aten.randint.default, (_KEYS, []), {"device": example.device}
-                )
-            key.meta["val"] = example.new_empty([], dtype=torch.int64)
-            node.target, node.args = torch.ops.tilestitch.dropout.default, (x, p, key)
+            node.target, node.args = torch.ops.tilestitch.dropout.default, (x, p, draw_key(node))
