@@ -1,5 +1,6 @@
 #include "compiler/ops/channels_last.h"
 
+#include "compiler/ir/view_index.h"
 #include "compiler/ops/byte_products.h"
 #include "compiler/ops/dequantized.h"
 #include "compiler/ops/elementwise.h"
@@ -16,9 +17,15 @@ Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) 
   const auto& groups = convolution.get<Sym>("groups");
   const Sym channels = groups == 1 ? x.size(-1) : convolution.operands[1].size(1);
   const Shape places = plane_of(convolution.value());
-  const Shape dense = contiguous_strides(x.shape());
   Shape shape =
       concatenated(concatenated({groups, x.size(0)}, places), plane_of(convolution.operands[1]));
+  // Each phase of a transposed convolution takes a slice, through which no run would be seen.
+  Shape corner(x.rank(), 0);
+  while (x.op() == Op::slice && x.node->get<Shape>("steps") == Shape(x.rank(), 1)) {
+    corner = ir::operand_index(*x.node, corner);
+    x = x.node->operands[0];
+  }
+  const Shape dense = contiguous_strides(x.shape());
   Shape strides{channels, dense[0]};
   for (const char* name : {"steps", "dilation"}) {
     const auto& factors = convolution.get<Shape>(name);
@@ -32,7 +39,7 @@ Value windows_of(Value x, const ir::Node& convolution, bool has_channels_first) 
     shape.insert(shape.end() - from_end, channels);
     strides.insert(strides.end() - from_end, 1);
   }
-  return strided(x, shape, strides, 0);
+  return strided(x, shape, strides, offset_at(corner, dense));
 }
 
 /// A group takes a line or two from each pixel. If pixels are a high power of two apart, those

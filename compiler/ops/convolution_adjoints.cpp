@@ -96,10 +96,13 @@ Value filter_gradient(Value cotangent, Value x, const Shape& window, const Slidi
       {groups, outputs, depth});
   std::ranges::copy(taps, std::back_inserter(terms));
   terms.push_back(1);
-  const Value grouped =
-      reshape(permute(patches, terms), {depth, element_count(window), groups, inputs});
+  // The groups are parted before any axes are merged, which keeps the addresses simple.
+  const Shape taken = concatenated(concatenated({batch}, places), window);
+  const Value grouped = reshape(permute(patches, terms), concatenated(taken, {groups, inputs}));
+  Axes order = all_axes(grouped.rank(), {grouped.rank() - 2});
+  order.insert(order.begin(), grouped.rank() - 2);
   const Value right =
-      reshape(permute(grouped, {2, 0, 1, 3}), {groups, depth, element_count(window) * inputs});
+      reshape(permute(grouped, order), {groups, depth, element_count(window) * inputs});
   const Value sums = reshape(matmul(left, right), {shape[0], element_count(window), inputs});
   return reshape(transpose(sums, 1, 2), shape);
 }

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ import torch.nn.functional as F
 import transformers
 from test_torch import compiled
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
@@ -23,7 +26,7 @@ aten = torch.ops.aten
 long = functools.partial(pytest.param, marks=pytest.mark.long)
 
 
-def attend(kind, q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None, **_):
+def attend(kind, q, k, v, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None):
     """What scaled_dot_product_attention does on a GPU, once it has chosen that kernel."""
     if kind == "flash":
         assert attn_mask is None
@@ -199,6 +202,20 @@ def make(name, dropout=0.0):
     )
 
 
+def choose_kernel(kind, monkeypatch):
+    """PyTorch's own choice needs a GPU."""
+
+    def forward(layer, q, k, v, mask, dropout=0.0, scaling=None, **_):
+        if kind == "flash":
+            mask = None
+        elif kind == "efficient":
+            k, v = (it.repeat_interleave(q.size(1) // k.size(1), 1) for it in (k, v))
+        output = attend(kind, q, k, v, mask, dropout, mask is None and layer.is_causal, scaling)
+        return output.transpose(1, 2).contiguous(), None
+
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "sdpa", forward)
+
+
 def loss_of(model, tokens, mask):
     return model(tokens, attention_mask=mask, labels=tokens, use_cache=False).loss
 
@@ -208,37 +225,60 @@ def batch(device):
     return tokens, torch.arange(19, device=device) < torch.tensor([[19], [11]], device=device)
 
 
-@pytest.mark.parametrize("name", ["llama", "bert"])
+@pytest.mark.parametrize("name", ["llama", long("bert")])
 def test_a_transformer_trains_with_eagers_gradients(device, name, monkeypatch):
     model, arguments = make(name).to(device), batch(device)
     exact = copy.deepcopy(model).double()
     loss_of(exact, *arguments).backward()
     if device == "cpu":
-        monkeypatch.setattr(
-            F, "scaled_dot_product_attention", functools.partial(attend, "efficient")
-        )
+        choose_kernel("efficient", monkeypatch)
     compiled(loss_of)(model, *arguments).backward()
     for ours, theirs in zip(model.parameters(), exact.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad.float(), rtol=1e-4, atol=1e-6)
 
 
-def graphs_for_cuda(fn, *arguments):
-    """The text of each pass. No kernel runs, so the tensors need only claim to be on a GPU."""
+def on_cuda(example):
+    return torch.empty_strided(
+        example.shape, example.stride(), dtype=example.dtype, device="cuda:0"
+    )
+
+
+def moved_to_cuda(module):
+    """Autograd needs a GPU even for tensors that only claim to be on one, so it runs first."""
+    for node in module.graph.nodes:
+        if "device" in node.kwargs:
+            node.update_kwarg("device", torch.device("cuda:0"))
+    module.recompile()
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        inputs = [on_cuda(it.meta["val"]) for it in module.graph.find_nodes(op="placeholder")]
+        return make_fx(module)(*inputs)
+
+
+def graphs_for_cuda(fn, *arguments, move=lambda module: module, dynamic=False):
+    """The text of each pass, of which nothing may be left to PyTorch. Nothing runs."""
     texts = []
 
-    def check(module, _):
-        translation = translate(module, (), {}, may_recompile=True)
+    def translate_only(module, _):
+        translation = translate(move(module), (), {}, may_recompile=True)
         assert (translation.gpu, translation.externs) == (0, [])
         texts.append(str(translation.graph))
-        return module
+        return make_boxed_func(module)
 
     passes = aot_autograd(
-        fw_compiler=check,
+        fw_compiler=translate_only,
         partition_fn=functools.partial(backend._partition, Lowering()),
         decompositions=decompositions(),
     )
-    with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
-        torch.compile(fn, backend=passes, fullgraph=True)(*arguments)
+
+    def stop_after_passes(*given):
+        passes(*given)
+        raise RuntimeError("all passes are translated")
+
+    with (
+        torch._functorch.config.patch(force_non_lazy_backward_lowering=True),
+        pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match="all passes are translated"),
+    ):
+        torch.compile(fn, backend=stop_after_passes, fullgraph=True, dynamic=dynamic)(*arguments)
     return texts
 
 
@@ -247,11 +287,25 @@ def graphs_for_cuda(fn, *arguments):
     [("llama", "flash", 0.0), ("bert", "efficient", 0.1), long("llama", "cudnn", 0.1)],
 )
 def test_nothing_of_a_transformer_on_cuda_is_left_to_pytorch(name, kind, dropout, monkeypatch):
-    monkeypatch.setattr(F, "scaled_dot_product_attention", functools.partial(attend, kind))
-    model = make(name, dropout)
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        model = model.to("cuda:0", torch.bfloat16)
-        tokens, mask = batch("cuda:0")
-    forward, backward = graphs_for_cuda(loss_of, model, tokens, None if kind == "flash" else mask)
+    choose_kernel(kind, monkeypatch)
+    model = make(name, dropout).bfloat16()
+    forward, backward = graphs_for_cuda(loss_of, model, *batch("cpu"), move=moved_to_cuda)
     assert ("flex_attention(" in forward) == (dropout != 0)
     assert "attention_backward(" in backward
+
+
+def test_the_width_of_heads_on_cuda_is_a_constant():
+    with FakeTensorMode():
+        q = on_cuda(torch.empty(2, 3, 40, 24, dtype=torch.float16))
+    (text,) = graphs_for_cuda(lambda q: attend("flash", q, q, q), q, dynamic=True)
+    assert re.search(r"attention\(.* : f32\[\D\w*, \D\w*, \D\w*, 24\]", text)
+
+
+def test_a_recurrent_layer_on_cuda_is_unrolled():
+    def fn(x, state, *weights):
+        return torch.lstm(x, (state, state), weights, False, 1, 0.0, False, False, False)[0]
+
+    with FakeTensorMode():
+        arguments = [on_cuda(torch.empty(it)) for it in ((3, 2, 4), (1, 2, 8), (32, 4), (32, 8))]
+    (text,) = graphs_for_cuda(fn, *arguments)
+    assert text.count("matmul(") == 1 + 3

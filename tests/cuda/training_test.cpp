@@ -1,5 +1,4 @@
 #include <cmath>
-#include <iostream>
 
 #include "codegen/cuda/nvrtc.h"
 #include "codegen/generator.h"
@@ -8,6 +7,7 @@
 #include "compiler/ops/gradients.h"
 #include "compiler/ops/ruled_attention.h"
 #include "compiler/passes/passes.h"
+#include "driver/pipeline.h"
 #include "tests/cuda/support.h"
 
 namespace tilestitch::test {
@@ -43,8 +43,8 @@ ops::RuledAttention bent_attention(Graph& graph, const Heads& heads, const Shape
   const ir::Value rows = input(graph, {heads.queries, 1}, DType::boolean);
   const ir::Value columns = input(graph, {heads.keys}, DType::boolean);
   attention.rule = [=](ir::Value scores) {
-    const ir::Value bent = ops::unary(Op::sin, scores);
-    return ops::ScoreRule{bent * slopes, rows & columns, ops::unary(Op::cos, scores) * slopes};
+    const ir::Value slope = scores * slopes * 0.125;
+    return ops::ScoreRule{scores * slope * 0.5 + slopes, rows & columns, slope};
   };
   const Shape table{ceil_div(heads.queries, block[0]), ceil_div(heads.keys, block[1])};
   attention.blocks = {input(graph, table, DType::i32), block[0], block[1]};
@@ -216,10 +216,25 @@ TEST_CASE("the cost model's choices for ruled attention do not spill at real siz
 TEST_CASE("the gradients of a convolution on a GPU copy no windows, and do not scatter") {
   if (!has_gpus()) return;
   for (const auto& [dtype, channels, step, groups] :
-       {std::tuple{DType::f16, 16, 1, 1}, {DType::bf16, 32, 2, 2}, {DType::f32, 17, 2, 1}}) {
+       {std::tuple{DType::bf16, 32, 1, 2}, {DType::f32, 17, 2, 1}}) {
     const Graph graph = convolution_gradients(dtype, channels, step, groups);
-    const Report report = check_compiled(graph, gpu_settings(), is_half(dtype) ? 0x1p-7 : 0);
-    for (const auto& kernel : report.kernels) std::cout << kernel.summary << "\n";
+    Dump dump("");
+    const Planned planned = run_pipeline(graph, {}, find_target("cuda"), dump, nullptr);
+    int products = 0;
+    for (const fusion::PlannedKernel& it : planned.kernels.front().all) {
+      const auto& anchor = it.kernel.anchor;
+      CHECK_FALSE(it.kernel.has(fusion::Instruction::Kind::lookup));
+      if (!anchor) continue;
+      CHECK((anchor->gathered || anchor->windows));
+      CHECK(operand_dtype(it.kernel, 1) == dtype);
+      ++products;
+    }
+    CHECK(products == 1 + step * step);
+    const Report report = check_compiled(graph, gpu_settings(), 0);  // These sums are exact.
+    const auto gathers_by_elements = [](const Report::Kernel& it) {
+      return mentions(it.source, "Index term") && mentions(it.source, "b = source<false>");
+    };
+    CHECK(std::ranges::any_of(report.kernels, gathers_by_elements) == (channels % 2 != 0));
   }
 }
 
