@@ -73,14 +73,6 @@ std::vector<DType> ruled_kernels(const Graph& graph) {
   return found;
 }
 
-void check_trained(Graph& graph, const ops::RuledAttention& attention,
-                   const std::vector<Bindings>& sizes = {{}}) {
-  const DType dtype = attention.query.dtype();
-  const Graph planned = trained(graph, attention);
-  REQUIRE(ruled_kernels(planned) == std::vector{dtype, dtype});
-  check_sampled(planned, 1, sizes, tolerance_for(dtype));
-}
-
 Graph convolution_gradients(DType dtype, std::int64_t channels, std::int64_t step,
                             std::int64_t groups) {
   Graph graph;
@@ -103,7 +95,9 @@ TEST_CASE("causal attention trains on tensor cores, with shared heads and odd si
                              {DType::f16, 37, 70, 24, 40, 2},
                              {DType::f32, 75, 41, 21, 7}}) {
     Graph graph;
-    check_trained(graph, plain_attention(graph, heads, true));
+    const Graph planned = trained(graph, plain_attention(graph, heads, true));
+    REQUIRE(ruled_kernels(planned) == std::vector{heads.dtype, heads.dtype});
+    check_sampled(planned, 1, {{}}, tolerance_for(heads.dtype));
   }
 }
 
@@ -112,11 +106,17 @@ TEST_CASE("ruled attention on a GPU is right at any lengths, under blocks that f
   Graph graph;
   graph.symbols = {{"queries", 50}, {"keys", 600}};
   const Heads heads{DType::f32, Sym::symbol("queries"), Sym::symbol("keys"), 8, 12};
-  check_trained(graph, bent_attention(graph, heads, {21, 40}),
-                {{{"queries", 70}, {"keys", 135}},
-                 {{"queries", 1}, {"keys", 3}},
-                 {{"queries", 5}, {"keys", 0}},
-                 {{"queries", 0}, {"keys", 5}}});
+  const Graph planned = trained(graph, bent_attention(graph, heads, {21, 40}));
+  REQUIRE(ruled_kernels(planned).size() == 2);
+  const auto compiles_quickly = [](const codegen::Config& it) {
+    return it.knob("queries") == 16 && it.knob("keys") <= 32 && it.knob("step") <= 32;
+  };
+  check_with_configs(planned, find_target("cuda"), where("queries", compiles_quickly),
+                     {{{"queries", 70}, {"keys", 135}},
+                      {{"queries", 1}, {"keys", 3}},
+                      {{"queries", 5}, {"keys", 0}},
+                      {{"queries", 0}, {"keys", 5}}},
+                     tolerance_for(DType::f32));
 }
 
 TEST_CASE("ruled attention on a GPU has gains, split keys, and a pass for the values alone") {

@@ -25,7 +25,7 @@ aten = torch.ops.aten
 _FLASH = aten._scaled_dot_product_flash_attention.default
 _EFFICIENT = aten._scaled_dot_product_efficient_attention.default
 #: The backward operator of each.
-ON_CUDA = {
+ON_CUDA: dict[Any, OpOverload] = {
     _FLASH: aten._scaled_dot_product_flash_attention_backward.default,
     _EFFICIENT: aten._scaled_dot_product_efficient_attention_backward.default,
     aten._scaled_dot_product_cudnn_attention.default: (

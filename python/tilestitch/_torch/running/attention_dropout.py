@@ -133,7 +133,8 @@ def _readers(node: Node) -> Iterator[Node]:
 
 def _backward_passes(forward: Node) -> list[Node]:
     """There are none if anything else reads the seeds or the debug mask."""
-    picks = [it for it in forward.users if it.args[1] > 1 and isinstance(example_of(it), Tensor)]
+    picks = [it for it in forward.users if it.args[1] not in (0, 1)]
+    picks = [it for it in picks if isinstance(example_of(it), Tensor)]
     readers = list(dict.fromkeys(reader for it in picks for reader in _readers(it)))
     return readers if all(it.target is ON_CUDA[forward.target] for it in readers) else []
 
