@@ -73,7 +73,8 @@ Source source_of(const Kernel& kernel, const AttentionTiling& tiling, const Targ
   if (attention.rule) {
     write_score_rule(writer, width);
     return writer.finish_with_epilogue(
-        fmt::format("flex_attention<Shape, Softmax>(problem, table, rule, {}", block_keys));
+        fmt::format("flex_attention<Shape, FlexSoftmax<{}>>(problem, table, rule, {}",
+                    attention.lse, block_keys));
   }
   return writer.finish_with_epilogue(
       fmt::format("attention<Shape, Softmax>(problem, pieces, {}", block_keys));
