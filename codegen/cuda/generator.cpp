@@ -6,7 +6,7 @@ namespace tilestitch::codegen::cuda {
 
 #define TILESTITCH_CUDA_FAMILIES                                                        \
   kMaps, kRows, kMatmul, kStreamedMatmul, kCublasLt, kAttentionByRows, kFlashAttention, \
-      kHopperMatmul, kHopperAttention
+      kAttentionBackward, kHopperMatmul, kHopperAttention
 
 extern const Family TILESTITCH_CUDA_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CUDA_FAMILIES};
