@@ -57,8 +57,6 @@ def our_options(contender: str, task: Task) -> dict[str, Any]:
         options |= {"precision": task.precision, "freeze": not task.work.trains}
     if task.rules.device == "cuda":
         options |= {"tf32": task.rules.tf32, "cuda_graphs": contender == "tilestitch-tuned"}
-        if task.work.trains:  # Its attention is PyTorch's there, as Inductor's is.
-            options["fallback"] = "allow"
     return options
 
 

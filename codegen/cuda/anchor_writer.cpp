@@ -103,6 +103,16 @@ void AnchorWriter::write_second_pass(int vector, const std::function<std::string
   });
 }
 
+void AnchorWriter::write_results(const std::string& call, int splits, int vector) {
+  if (splits == 1) return write_epilogue(call, vector);
+  const Slabs slabs = reserve_slabs(splits, column().extent());
+  write_to_slabs(call, vector, slabs);
+  write_second_pass(vector, [&](int taken) {
+    return fmt::format("sum_of_slabs<{}, {}>({} + {}, {})", splits, taken, slabs.first,
+                       variable_name(column()), slabs.apart);
+  });
+}
+
 std::int64_t results_bytes(std::int64_t rows, std::int64_t columns, DType dtype) {
   constexpr std::int64_t kPadding = 8;  // It spreads a column over the banks.
   return rows * (round_up(columns, kPadding) + kPadding) * bytes_of(dtype);

@@ -46,17 +46,6 @@ std::optional<MappedOperand> map_factor(const Kernel& kernel, int operand) {
                       : map_operand(kernel, 1, depth, kernel.column().extent());
 }
 
-/// Ends `call` with the epilogue, or leaves that to a second pass if the depth is split.
-void write_sums(AnchorWriter& writer, const std::string& call, int splits, int vector) {
-  if (splits == 1) return writer.write_epilogue(call, vector);
-  const AnchorWriter::Slabs slabs = writer.reserve_slabs(splits, writer.column().extent());
-  writer.write_to_slabs(call, vector, slabs);
-  writer.write_second_pass(vector, [&](int taken) {
-    return fmt::format("sum_of_slabs<{}, {}>({} + {}, {})", splits, taken, slabs.first,
-                       variable_name(writer.column()), slabs.apart);
-  });
-}
-
 Source source_of(const Kernel& kernel, const GroupProductTiling& tiling, const Target& target) {
   GroupWriter writer(kernel, name_of(tiling), "hopper/matmul");
   const Sym& rows = kernel.row().extent();
@@ -75,7 +64,7 @@ Source source_of(const Kernel& kernel, const GroupProductTiling& tiling, const T
   const std::string call =
       fmt::format("run(Product{{{}, {}, {}}}, a, b, part, split", index_text(rows),
                   index_text(columns), index_text(writer.anchor().depth));
-  write_sums(writer, call, tiling.splits, vector);
+  writer.write_results(call, tiling.splits, vector);
   return writer.finish();
 }
 
@@ -109,7 +98,7 @@ double cycles_of(const Problem& problem, const GroupProductTiling& tiling) {
   const double slab_bytes =
       2 * problem.points(problem.kernel().outer) * tiling.splits * sizeof(float);
   const Pass merging{.threads = pass.threads,
-                     .work = slab_bytes / kCopiedBytes / problem.target.multiprocessors};
+                     .work = slab_bytes / rates().l2_bytes / problem.target.multiprocessors};
   return with_traffic(problem, pass_cycles(problem, pass) +
                                    (tiling.splits > 1 ? pass_cycles(problem, merging) : 0));
 }

@@ -10,16 +10,6 @@ std::string ProductWriter::size_text() const {
                      index_text(anchor().depth));
 }
 
-void ProductWriter::write_results(const std::string& call, int splits, int vector) {
-  if (splits == 1) return write_epilogue(call, vector);
-  const Slabs slabs = reserve_slabs(splits, column().extent());
-  write_to_slabs(call, vector, slabs);
-  write_second_pass(vector, [&](int taken) {
-    return fmt::format("sum_of_slabs<{}, {}>({} + {}, {})", splits, taken, slabs.first,
-                       variable_name(column()), slabs.apart);
-  });
-}
-
 Sym ProductWriter::panel_count() const { return ceil_div(column().extent(), kPanelColumns); }
 
 std::string ProductWriter::format_text() const {

@@ -14,8 +14,6 @@ class ProductWriter : public AnchorWriter {
 
   /// Spells a `Product`.
   std::string size_text() const;
-  /// Ends `call` with the epilogue, or leaves that to a second pass if the depth is split.
-  void write_results(const std::string& call, int splits, int vector);
 
   // These are for packed weights.
   Sym panel_count() const;

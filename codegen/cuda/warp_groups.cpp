@@ -112,7 +112,7 @@ void GroupWriter::open_tiles(const std::string& type, const GroupBlock& block, c
 double group_step_cycles(double multiply_adds, double shared_bytes, double copied_bytes) {
   constexpr double kMultiplyAdds = 2048;  // An H100's published rate, for each cycle.
   return overlapped(std::max(multiply_adds / kMultiplyAdds, shared_bytes / kSharedBytes),
-                    copied_bytes / kCopiedBytes);
+                    copied_bytes / rates().l2_bytes);
 }
 
 double group_epilogue_cycles(const Problem& problem, double results, int groups, int vector) {

@@ -11,8 +11,6 @@ namespace tilestitch::codegen::cuda {
 
 constexpr int kGroupRows = 64;
 constexpr int kStripWidth = tilestitch::cuda::TensorMap<Sym>::kBoxWidth;
-/// From the L2 cache, for each cycle of one multiprocessor.
-constexpr double kCopiedBytes = 40;
 
 /// Whether the target is sm_90a, and the kernel's anchor is that `op` on 16-bit floats.
 bool suits_warp_groups(const Problem& problem, ir::Op op);
