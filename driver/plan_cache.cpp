@@ -39,6 +39,11 @@ auto identity_of_plans(const ir::Graph& graph, const Settings& settings) {
       PlanCache::Identity{family, std::move(outline.origins)});
 }
 
+/// Then only the cost model's choice will do, whatever other processes have measured.
+bool must_repeat(const Settings& settings) {
+  return settings.deterministic && settings.tune == Tune::off;
+}
+
 }  // namespace
 
 PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings,
@@ -53,10 +58,11 @@ PlanCache::PlanCache(const ir::Graph& graph, const Settings& settings,
 }
 
 Digest PlanCache::key_of(const PlanMetadata& metadata) const {
-  // Without the level, so that a better tuned one replaces it.
-  return member_key(family(),
-                    fmt::format("{} {} {} {} {}", metadata.target, metadata.cpu, metadata.threads,
-                                sizes_text(metadata.sizes), metadata.is_warmed));
+  // Without the level, so that a better tuned one replaces it, unless its results must repeat.
+  const bool stays = must_repeat(settings_) && !metadata.is_warmed;
+  return member_key(
+      family(), fmt::format("{} {} {} {} {}{}", metadata.target, metadata.cpu, metadata.threads,
+                            sizes_text(metadata.sizes), metadata.is_warmed, stays ? " stays" : ""));
 }
 
 std::optional<PlanCache::Stored> PlanCache::parse(const Bytes& content) const {
@@ -96,6 +102,7 @@ bool PlanCache::accepts(const PlanMetadata& it) const {
   if (!may_compile()) return true;
   // Whoever warms wants no first call to compile, unless the process itself asks for more.
   if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
+  if (must_repeat(settings_) && (it.level != Tune::off || it.sizes != wanted_.sizes)) return false;
   return is_same_target(it, wanted_) && it.cpu == wanted_.cpu && it.threads == wanted_.threads &&
          it.level >= wanted_.level && distance_between(it.sizes, wanted_.sizes) <= 1;
 }

@@ -164,6 +164,18 @@ def test_a_bad_option_is_named(keywords, message):
         torch.compile(torch.exp, backend="tilestitch", **keywords)(torch.ones(2))
 
 
+def test_a_deterministic_program_takes_no_plan_that_was_tuned(tmp_path):
+    def configs_measured(**options):
+        options["cache_dir"] = str(tmp_path)
+        (kernel,) = tilestitch.explain(torch.tanh, torch.ones(1 << 20), options=options).kernels
+        return kernel.configs_measured
+
+    assert configs_measured(tune="quick") > 1
+    assert configs_measured(tune="off") > 1
+    assert configs_measured(tune="off", deterministic=True) == 0
+    assert configs_measured(tune="off") > 1
+
+
 def test_max_autotune_measures_without_touching_the_arguments():
     def accumulate(total, x):
         return total.add_(x @ x)
