@@ -25,6 +25,7 @@ class Check:
         self.verdicts: dict[str, bool] = {}
         info = output_of(setting.build / "tools/tilestitch", "info")
         self._is_hopper = "(sm_90)" in info
+        self.verdicts["finding a GPU"] = "(sm_" in info
         self.say(f"{os.environ.get('BENCH_COMMIT', 'this build')}\n{info}")
 
     def say(self, text: str) -> None:
@@ -78,6 +79,7 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
     for stale in ("gpu-check.log", "failures.tar.gz"):
         (out / stale).unlink(missing_ok=True)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # They may be for another version of pytest.
     # Only the first stage depends on our finding the libraries by ourselves.
     os.environ["LD_LIBRARY_PATH"] = library_paths()[1]
     with tempfile.TemporaryDirectory(prefix="gpu-check-", ignore_cleanup_errors=True) as scratch:

@@ -87,9 +87,13 @@ def torch(setting: Setting) -> list[Trial]:
     return setting.some(_python_tests(*_TORCH))
 
 
-def tests(setting: Setting) -> list[Trial]:
-    in_python = _python_tests("tests/cuda", *(f"--ignore={it}" for it in (_LIBRARIES, *_TORCH)))
-    return setting.some(_cpp_tests(setting, "~[hopper]~[.]")) + setting.some(in_python)
+def cpp(setting: Setting) -> list[Trial]:
+    return setting.some(_cpp_tests(setting, "~[hopper]~[.]"))
+
+
+def python(setting: Setting) -> list[Trial]:
+    ignored = (f"--ignore={it}" for it in (_LIBRARIES, *_TORCH))
+    return setting.some(_python_tests("tests/cuda", *ignored))
 
 
 def operators(setting: Setting) -> list[Trial]:
@@ -131,7 +135,8 @@ def timings(setting: Setting) -> list[Trial]:
 STAGES = {
     "libraries": Stage(libraries),
     "torch": Stage(torch),
-    "tests": Stage(tests),
+    "cpp": Stage(cpp),
+    "python": Stage(python),
     "operators": Stage(operators),
     "hopper": Stage(hopper),
     "kernels": Stage(lambda it: _race(it, "kernels", "linear-gelu"), measures=True),
