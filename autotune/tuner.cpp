@@ -1,6 +1,7 @@
 #include "autotune/tuner.h"
 
 #include <algorithm>
+#include <map>
 
 #include "autotune/search.h"
 #include "autotune/test_bench.h"
@@ -131,14 +132,21 @@ void Tuner::avoid_spills(const std::vector<int>& kernels) {
     auto& [problem, favourite, library] = candidates_[kernels[i]];
     if (!spills(problem, favourite.config, store_)) return;
     // A config that differs only in what needs no registers would spill too.
-    std::vector<codegen::Knobs> tried{register_class_of(favourite.config)};
+    std::map<const codegen::Family*, std::vector<codegen::Knobs>> tried_of{
+        {favourite.config.family, {register_class_of(favourite.config)}}};
     for (const Estimate& it : rank_configs(problem)) {
       const codegen::Knobs kind = register_class_of(it.config);
-      if (it.config.family->is_library || std::ranges::count(tried, kind) > 0) continue;
+      std::vector<codegen::Knobs>& tried = tried_of[it.config.family];
+      if (it.config.family->is_library || tried.size() == kMostTries ||
+          std::ranges::count(tried, kind) > 0)
+        continue;
       if (!spills(problem, it.config, store_)) return void(favourite = it);
       tried.push_back(kind);
-      if (tried.size() == kMostTries) return;
     }
+    write_log(LogLevel::info,
+              fmt::format("every config that was tried for the kernel '{}' spills",
+                          summary_of(problem.kernel())),
+              store_.log());
   });
 }
 

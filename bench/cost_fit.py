@@ -44,9 +44,10 @@ Kernel = list[Timed]
 
 
 def read(path: Path) -> Kernel:
+    """A config that was wrong has no time, and a library has no estimate."""
     lines = map(str.split, path.read_text().splitlines())
     timed = [Timed(config, float(cycles), float(seconds)) for config, cycles, seconds in lines]
-    return [it for it in timed if math.isfinite(it.seconds)]
+    return [it for it in timed if math.isfinite(it.seconds + it.cycles)]
 
 
 def family_of(kernel: Kernel) -> str:

@@ -103,6 +103,11 @@ void AnchorWriter::write_second_pass(int vector, const std::function<std::string
   });
 }
 
+std::string AnchorWriter::size_text() const {
+  return fmt::format("{{{}, {}, {}}}", index_text(row().extent()), index_text(column().extent()),
+                     index_text(anchor().depth));
+}
+
 void AnchorWriter::write_results(const std::string& call, int splits, int vector) {
   if (splits == 1) return write_epilogue(call, vector);
   const Slabs slabs = reserve_slabs(splits, column().extent());

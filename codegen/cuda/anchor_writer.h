@@ -37,6 +37,8 @@ class AnchorWriter : public ModuleWriter {
   void write_to_slabs(const std::string& call, int vector, const Slabs& slabs);
   /// A pass that runs the epilogue on the pack that `result` spells for a vector.
   void write_second_pass(int vector, const std::function<std::string(int)>& result);
+  /// Spells a `Product`.
+  std::string size_text() const;
   /// Ends a product's `call` with the epilogue, or leaves that to a second pass if the depth is
   /// split.
   void write_results(const std::string& call, int splits, int vector);

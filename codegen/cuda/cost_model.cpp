@@ -138,11 +138,14 @@ double main_loop_cycles(const Problem& problem, const MainLoop& loop) {
           2 * kMemoryLatency + epilogue,
       std::min(real(problem.target.shared_bytes) / real(loop.shared_bytes),
                kRegistersAtOnce / loop.threads / (loop.registers + kOtherRegisters))};
-  const double slab_bytes = 2 * problem.points(kernel.outer) * loop.splits * sizeof(float);
-  const double merging = rates().launch +
-                         slab_bytes / rates().l2_bytes / problem.target.multiprocessors +
-                         loop.splits * rates().barrier;
-  return pass_cycles(problem, pass) + (loop.splits > 1 ? merging : 0);
+  return pass_cycles(problem, pass) + merging_cycles(problem, loop.splits);
+}
+
+double merging_cycles(const Problem& problem, int splits) {
+  if (splits == 1) return 0;
+  const double slab_bytes = 2 * problem.points(problem.kernel().outer) * splits * sizeof(float);
+  return rates().launch + slab_bytes / rates().l2_bytes / problem.target.multiprocessors +
+         splits * rates().barrier;
 }
 
 std::vector<int> splits_for(const Problem& problem, double blocks, std::int64_t steps) {

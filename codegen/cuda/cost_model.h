@@ -92,6 +92,8 @@ struct MainLoop {
 };
 
 double main_loop_cycles(const Problem& problem, const MainLoop& loop);
+/// Of the pass that adds up the slabs of a split depth, if there is one.
+double merging_cycles(const Problem& problem, int splits);
 
 /// The numbers of blocks to share the `steps` of a main loop among, beside `blocks` for the
 /// results.

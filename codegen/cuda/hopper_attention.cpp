@@ -52,7 +52,7 @@ GroupBlock block_of(const Kernel& kernel, const GroupAttentionTiling& tiling) {
 
 /// A consumer holds its output, its scores, and the last block's weights in 16 bits.
 bool fits_registers(const Kernel& kernel, const GroupAttentionTiling& tiling) {
-  const int most = tiling.consumers < 3 ? 232 : 160;
+  const int most = tiling.consumers < 3 ? 232 : 160;  // What share_tiles() gives it.
   const int for_the_rest = kernel.anchor.value().has_mask() ? 72 : 48;
   return padded_widths(kernel).second / 2 + tiling.keys * 3 / 4 + for_the_rest <= most;
 }
@@ -60,7 +60,9 @@ bool fits_registers(const Kernel& kernel, const GroupAttentionTiling& tiling) {
 Source source_of(const Kernel& kernel, const GroupAttentionTiling& tiling, const Target& target) {
   GroupWriter writer(kernel, name_of(tiling), "hopper/attention");
   const fusion::Anchor& attention = writer.anchor();
-  const int vector = fitting_vector(kernel.column().extent(), kGroupAttentionVector);
+  // The log-sum-exp is a column by itself.
+  const int vector =
+      attention.lse ? 1 : fitting_vector(kernel.column().extent(), kGroupAttentionVector);
   writer.add_operand("queries", map_heads(kernel, 0).value(), tiling.queries(), kStripWidth);
   writer.add_operand("keys", map_heads(kernel, 1).value(), tiling.keys, kStripWidth);
   writer.add_operand("values", map_heads(kernel, 2).value(), tiling.keys, kStripWidth);

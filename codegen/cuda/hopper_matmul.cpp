@@ -61,10 +61,8 @@ Source source_of(const Kernel& kernel, const GroupProductTiling& tiling, const T
                   tiling.consumers, tiling.take_turns, tiling.stages, tiling.splits, vector),
       tiling.block(), ceil_div(rows, tiling.rows) * ceil_div(columns, tiling.columns),
       tiling.splits, target.multiprocessors);
-  const std::string call =
-      fmt::format("run(Product{{{}, {}, {}}}, a, b, part, split", index_text(rows),
-                  index_text(columns), index_text(writer.anchor().depth));
-  writer.write_results(call, tiling.splits, vector);
+  writer.write_results(fmt::format("run(Product{}, a, b, part, split", writer.size_text()),
+                       tiling.splits, vector);
   return writer.finish();
 }
 
@@ -95,12 +93,7 @@ double cycles_of(const Problem& problem, const GroupProductTiling& tiling) {
       tiling.take_turns ? std::max(loop, (loop + epilogue) / 2) : loop + epilogue;
   const Pass pass{.threads = real(tiling.block().threads()),
                   .work = 2 * kMemoryLatency + loop + epilogue + (tiles - 1) * later_tile};
-  const double slab_bytes =
-      2 * problem.points(problem.kernel().outer) * tiling.splits * sizeof(float);
-  const Pass merging{.threads = pass.threads,
-                     .work = slab_bytes / rates().l2_bytes / problem.target.multiprocessors};
-  return with_traffic(problem, pass_cycles(problem, pass) +
-                                   (tiling.splits > 1 ? pass_cycles(problem, merging) : 0));
+  return with_traffic(problem, pass_cycles(problem, pass) + merging_cycles(problem, tiling.splits));
 }
 
 bool suits_group_product(const Problem& problem) {

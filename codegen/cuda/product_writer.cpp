@@ -5,11 +5,6 @@
 
 namespace tilestitch::codegen::cuda {
 
-std::string ProductWriter::size_text() const {
-  return fmt::format("{{{}, {}, {}}}", index_text(row().extent()), index_text(column().extent()),
-                     index_text(anchor().depth));
-}
-
 Sym ProductWriter::panel_count() const { return ceil_div(column().extent(), kPanelColumns); }
 
 std::string ProductWriter::format_text() const {

@@ -7,15 +7,11 @@ namespace tilestitch::codegen::cuda {
 /// Of a panel of packed weights. kernels/cuda/panels.h lays it out.
 constexpr int kPanelColumns = 32;
 
-/// What the families of products share.
+/// What the families of products with packed weights share.
 class ProductWriter : public AnchorWriter {
  public:
   using AnchorWriter::AnchorWriter;
 
-  /// Spells a `Product`.
-  std::string size_text() const;
-
-  // These are for packed weights.
   Sym panel_count() const;
   std::string format_text() const;
   void write_panels(std::string_view name);

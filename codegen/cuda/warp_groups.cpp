@@ -42,7 +42,7 @@ bool add_batch_axes(MappedOperand& operand, const Sym& offset) {
     if (coordinate == 1) {
       map.offset += stride;
     } else if (known != operand.batch.end()) {
-      map.axes.end()[known - operand.batch.end()].stride += stride;
+      map.axes[2 + (known - operand.batch.begin())].stride += stride;
     } else if (const auto extent = range_of(coordinate)) {
       operand.batch.push_back(coordinate);
       map.axes.push_back({*extent, stride});

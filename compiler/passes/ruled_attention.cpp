@@ -5,6 +5,8 @@
 #include <set>
 #include <span>
 
+#include "base/logging.h"
+#include "base/text.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/text.h"
 #include "compiler/ops/elementwise.h"
@@ -71,8 +73,14 @@ Value for_tensor_cores(const Node& node, std::vector<Value> operands, bool is_pr
     for (Value& factor : factors) factor = ops::widen(factor);
   }
   const auto fits = [&](Value it) { return policy.takes_on_tensor_cores(it.size(-1), it.dtype()); };
-  if (!std::ranges::all_of(factors, fits) || (is_backward && node.integer("parts") != 1))
+  if (!std::ranges::all_of(factors, fits) || (is_backward && node.integer("parts") != 1)) {
+    warn_once(
+        "attention with whole scores",
+        fmt::format("no GPU kernel takes {} of {} and {}, so it holds the whole matrix of scores",
+                    info(node.op).name, operands[0].type(), operands[2].type()),
+        nullptr);
     return ops::with_whole_scores(node, operands);
+  }
   return operands[0].graph().add(node.op, operands, node.attributes);
 }
 

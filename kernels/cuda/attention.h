@@ -17,8 +17,7 @@ class FlashAttention {
   template <int Splits, int Vector, class Problem, class Rule, class Epilogue>
   TS_INLINE void run(const Problem& in, const Rule& rule, Index part, Index split,
                      Epilogue epilogue) {
-    // Causal blocks with the most keys start first.
-    const Index top = ((in.query.lines + kQueries - 1) / kQueries - 1 - part) * kQueries;
+    const Index top = top_from_last<kQueries>(in.query.lines, part);
     const Index keys = in.visible_keys(top + kQueries - 1);
     const Index slab = (keys + Keys * Splits - 1) / (Keys * Splits) * Keys;
     const Index end = index::min(keys, (split + 1) * slab);

@@ -39,8 +39,7 @@ class AttentionBackward {
   TS_INLINE void run(const Problem& in, const Rule& rule, Index part, Epilogue epilogue) {
     const Index rows = kOwnsKeys ? in.key.lines : in.query.lines;
     const Index end = kOwnsKeys ? in.query.lines : in.key.lines;
-    // Under a causal mask, the blocks with the most work start first.
-    const Index top = (kOwnsKeys ? part : (rows + kRows - 1) / kRows - 1 - part) * kRows;
+    const Index top = kOwnsKeys ? part * kRows : top_from_last<kRows>(rows, part);
     RuledRows<Rule, Warp, kRows, Step, kOwnsKeys> ruled(rule, top, 0, end);
     const auto start_next = [&](int stage) {
       const Stretch next = ruled.next();
@@ -156,7 +155,8 @@ class AttentionBackward {
       weights[i][j].at[e] = weight * gain;
       if constexpr (kForScores) {
         f32& cotangent = of_scores[i][j].at[e];
-        cotangent = weight * (cotangent * gain - lse[kQueries]) * changed.slope;
+        const f32 shift = lse[kQueries];
+        cotangent = weight * (cotangent * gain - shift) * changed.slope;
         if (changed.score == -infinity()) cotangent = 0;
       }
     });

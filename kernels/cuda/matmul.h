@@ -47,7 +47,7 @@ class OnTensorCores {
         const auto columns =
             Operand::of(load_fragment<Side::right, B::kAlongDepth>(b, left(), 16 * j, depth));
 #pragma unroll
-        for (int i = 0; i < kDown; ++i) add_product(sums_[i * kAcross + j], rows[i], columns);
+        for (int i = 0; i < kDown; ++i) sums_[i * kAcross + j].add_to_long_sum(rows[i], columns);
       }
     }
   }
@@ -67,16 +67,6 @@ class OnTensorCores {
 
   TS_INLINE static int top() { return threadIdx.x / kWarp / B::kWorkers * A::kPart; }
   TS_INLINE static int left() { return threadIdx.x / kWarp % B::kWorkers * B::kPart; }
-
-  /// Tensor cores truncate their sums. Over a great depth that would lose what `Precise` has kept.
-  template <class Operand>
-  TS_INLINE static void add_product(Sums& sums, const Operand& rows, const Operand& columns) {
-    if constexpr (!Precise) return sums.add_product(rows, columns);
-    Sums step{};
-    step.add_product(rows, columns);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sums.at[i] += step.at[i];
-  }
 
   Sums sums_[kDown * kAcross]{};
 };

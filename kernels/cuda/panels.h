@@ -21,9 +21,10 @@ struct Panels {
   Index count;
   Index bytes;  ///< Of each.
 
+  /// All panels may have more bytes than an Index counts.
   /// Beyond the edges it gives another chunk. That meets zeros, or gives results that nobody takes.
   TS_INLINE const Chunk* near(Index panel, Index offset) const {
-    return reinterpret_cast<const Chunk*>(data + (panel < count ? panel : count - 1) * bytes +
+    return reinterpret_cast<const Chunk*>(data + i64{panel < count ? panel : count - 1} * bytes +
                                           (offset < bytes ? offset : 0));
   }
 };

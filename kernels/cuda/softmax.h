@@ -31,11 +31,20 @@ TS_INLINE auto attention_of(T scale, Operands... operands) {
 
 struct NoMask {};
 
-TS_INLINE f64 exp_of_negative(f64 x) { return ::exp(x); }
-TS_INLINE f32 exp_of_negative(f32 x) {
+constexpr f32 kLog2OfE = 1.44269504F;
+
+TS_INLINE f32 exp2_of_negative(f32 x) {
   f32 power = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504F));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
   return power;
+}
+TS_INLINE f32 exp_of_negative(f32 x) { return exp2_of_negative(x * kLog2OfE); }
+TS_INLINE f64 exp_of_negative(f64 x) { return ::exp(x); }
+
+/// Under a causal mask the last block of rows has the most work, so it starts first.
+template <int Rows>
+TS_INLINE Index top_from_last(Index rows, Index part) {
+  return ((rows + Rows - 1) / Rows - 1 - part) * Rows;
 }
 
 /// The softmax of one query so far.

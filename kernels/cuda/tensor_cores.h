@@ -62,6 +62,18 @@ TS_INLINE u32 to_tf32(f32 x) {
   return bits;
 }
 
+/// Two 16-bit floats in a word.
+template <class T>
+TS_INLINE u32 round_pair(f32 low, f32 high) {
+  u32 word = 0;
+  if constexpr (kIsSame<T, bf16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+}
+
 /// A fragment as tensor cores take it. An f32 is rounded to TF32, or if `Precise` is the sum of
 /// two.
 template <class T, bool Precise>
@@ -99,6 +111,16 @@ struct Sums {
     multiply<T>(a.high, b.high);
   }
 
+  /// Tensor cores truncate their sums. Over a great depth that would lose what `Precise` has kept.
+  template <class T, bool Precise>
+  TS_INLINE void add_to_long_sum(const Factor<T, Precise>& a, const Factor<T, Precise>& b) {
+    if constexpr (!Precise) return add_product(a, b);
+    Sums step{};
+    step.add_product(a, b);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) at[i] += step.at[i];
+  }
+
   /// As one step of the left operand of another product. The lanes have it already.
   template <class T>
   TS_INLINE Fragment as_factor(int step) const {
@@ -107,14 +129,8 @@ struct Sums {
     for (int i = 0; i < 4; ++i) {
       if constexpr (kIsSame<T, f32>) {
         it.words[i] = same_bits<u32>(at[step * 4 + i % 2 * 2 + i / 2]);
-      } else if constexpr (kIsSame<T, bf16>) {
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;"
-            : "=r"(it.words[i])
-            : "f"(at[2 * i + 1]), "f"(at[2 * i]));
       } else {
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;"
-            : "=r"(it.words[i])
-            : "f"(at[2 * i + 1]), "f"(at[2 * i]));
+        it.words[i] = round_pair<T>(at[2 * i], at[2 * i + 1]);
       }
     }
     return it;

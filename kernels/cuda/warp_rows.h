@@ -67,7 +67,7 @@ struct WarpRows {
         const auto right =
             Operand::of(load_fragment<Side::right, false, true>(lines, 0, 16 * j, line));
 #pragma unroll
-        for (int i = 0; i < kDown; ++i) sums[i][j].add_product(left[i], right);
+        for (int i = 0; i < kDown; ++i) sums[i][j].add_to_long_sum(left[i], right);
       }
     }
   }

@@ -12,8 +12,8 @@ namespace {
 
 /// A token takes less time on a GPU than launching its kernels one by one would.
 Options replaying_by_default(Options options) {
-  if (!options.cuda_graphs && std::getenv("TILESTITCH_CUDA_GRAPHS") == nullptr)
-    options.cuda_graphs = true;
+  const char* given = std::getenv("TILESTITCH_CUDA_GRAPHS");
+  if (!options.cuda_graphs && (given == nullptr || *given == '\0')) options.cuda_graphs = true;
   return options;
 }
 

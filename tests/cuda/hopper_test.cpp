@@ -312,4 +312,16 @@ TEST_CASE("attention by wgmma takes masks, grouped heads and symbolic sizes", "[
   }
 }
 
+TEST_CASE("attention by wgmma puts its log-sum-exp beside values of an odd width", "[hopper]") {
+  if (!has_hopper()) return;
+  ir::Graph graph;
+  const auto heads = [&] { return input(graph, {2, 70, 64}, DType::bf16); };
+  const ir::Value query = heads();
+  const ir::Value key = heads();
+  const ir::Value value = ops::slice(heads(), -1, 0, 63);
+  const auto [output, lse] = ops::attention_with_lse(query, key, value, std::nullopt, false, {});
+  graph.outputs = {output, lse};
+  check_shapes(graph, [](const Config& it) { return it.knob("turns") == 1; }, {{}}, kStepOfBf16);
+}
+
 }  // namespace tilestitch::test

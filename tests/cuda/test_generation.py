@@ -15,7 +15,7 @@ def long(*values):
 
 
 @pytest.fixture(scope="module")
-def path(tmp_path_factory):
+def model():
     """Its products are large enough to be quantised."""
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
@@ -23,9 +23,24 @@ def path(tmp_path_factory):
     config = transformers.LlamaConfig(
         vocab_size=96, num_hidden_layers=1, initializer_range=0.2, **sizes
     )
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+@pytest.fixture(scope="module")
+def path(model, tmp_path_factory):
     path = tmp_path_factory.mktemp("generator") / "chat.tsg"
-    tilestitch.export_generator(transformers.LlamaForCausalLM(config), path, 16)
+    tilestitch.export_generator(model, path, 16)
     return path
+
+
+@torch.no_grad()
+def test_replayed_tokens_are_eagers(model, path):
+    """It needs neither the simulator nor kernels for the CPU."""
+    expected = [*ONE[0]]
+    for _ in range(7):
+        expected.append(int(model(torch.tensor([expected])).logits[0, -1].argmax()))
+    steps = tilestitch.load_generator(path, target="cuda").generate(ONE, 7, stop=[])
+    assert [token for (token,) in steps] == expected[3:]
 
 
 def launches_of_step(steps, counters):

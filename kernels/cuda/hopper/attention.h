@@ -36,13 +36,13 @@ class RowPair {
   }
 
   /// Brings sums of earlier weights to the scale of the latest.
-  template <class Sums>
-  TS_INLINE void decay(Sums& sums) const {
+  template <class Totals>
+  TS_INLINE void decay(Totals& sums) const {
     scale(sums, decays_);
   }
 
-  template <class Softmax, class Sums>
-  TS_INLINE void normalize(Sums& sums) {
+  template <class Softmax, class Totals>
+  TS_INLINE void normalize(Totals& sums) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) totals_[half] = sum_of<4>(totals_[half]);
     scale(sums, {Softmax::inverse(totals_[0]), Softmax::inverse(totals_[1])});
@@ -56,15 +56,13 @@ class RowPair {
 
  private:
   TS_INLINE f32 weight_of(f32 below_peak) const {
-    f32 power = 0;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(below_peak * (unit_ * 1.44269504F)));
-    return power;
+    return exp2_of_negative(below_peak * (unit_ * kLog2OfE));
   }
 
-  template <class Sums>
-  TS_INLINE static void scale(Sums& sums, const f32 (&factors)[2]) {
+  template <class Totals>
+  TS_INLINE static void scale(Totals& sums, const f32 (&factors)[2]) {
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) sums.at[i] *= factors[Sums::half_of(i)];
+    for (int i = 0; i < Totals::kCount; ++i) sums.at[i] *= factors[Totals::half_of(i)];
   }
 
   f32 unit_;
@@ -87,7 +85,7 @@ class HopperAttention {
   TS_INLINE void produce(Softmax /*options*/, const Problem& in, const Mapped& query,
                          const Mapped& key, const Mapped& value, Index part,
                          const Epilogue& /*epilogue*/) {
-    const Index top = top_of(in, part);
+    const Index top = top_from_last<kQueries>(in.query.lines, part);
     const int end = end_of_keys(in, top);
     if (end == 0) return;
     QueryTile::fetch(queries_.claim(), query, top, 0);
@@ -103,8 +101,9 @@ class HopperAttention {
   TS_INLINE void consume(Softmax /*options*/, const Problem& in, const Mapped& /*query*/,
                          const Mapped& /*key*/, const Mapped& /*value*/, Index part,
                          const Epilogue& epilogue) {
-    const int end = end_of_keys(in, top_of(in, part));
-    const Index top = top_of(in, part) + consumer_number() * kGroupRows;
+    const Index top_of_tile = top_from_last<kQueries>(in.query.lines, part);
+    const int end = end_of_keys(in, top_of_tile);
+    const Index top = top_of_tile + consumer_number() * kGroupRows;
     Output output;
     RowPair rows(scales_late(in) ? in.scale : 1);
     if (end > 0) attend(in, top, end, rows, output);
@@ -124,7 +123,7 @@ class HopperAttention {
  private:
   static constexpr int kQueries = Consumers * kGroupRows;
   static constexpr int kColumns = (ValueWidth + kStripWidth - 1) / kStripWidth * kStripWidth;
-  static constexpr int kStages = 2;
+  static constexpr int kStages = 2;  ///< hopper_attention.cpp counts on it.
   using QueryTile = Strips<kQueries, KeyWidth, true>;
   using KeyTile = Strips<Keys, KeyWidth, true>;
   using ValueTile = Strips<kColumns, Keys, false>;
@@ -132,11 +131,6 @@ class HopperAttention {
   using Weights = u32[Scores::kCount / 2];
   using Output = GroupSums<T, kColumns>;
 
-  /// Causal tiles with the most keys start first.
-  template <class Problem>
-  TS_INLINE static Index top_of(const Problem& in, Index part) {
-    return ((in.query.lines + kQueries - 1) / kQueries - 1 - part) * kQueries;
-  }
   template <class Problem>
   TS_INLINE static int end_of_keys(const Problem& in, Index top) {
     return int(in.visible_keys(top + kQueries - 1));

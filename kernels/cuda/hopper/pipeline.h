@@ -88,7 +88,7 @@ class Ring {
   /// The producer must then copy exactly `Bytes`.
   TS_INLINE Stage claim() {
     const u32 turn = taken_++;
-    emptied(turn).await(turn / Stages - 1);
+    emptied(turn).await(turn / Stages - 1);  // A new barrier counts the phase before 0 as over.
     filled(turn).arrive_and_expect(Bytes);
     return {address_of(turn), filled(turn)};
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/hopper/operands.h"
+#include "kernels/cuda/tensor_cores.h"
 
 namespace ts {
 
@@ -76,12 +77,12 @@ struct GroupSums {
     for (int i = 0; i < kCount; ++i) at[i] = 0;
   }
 
-  /// Which of the thread's two rows an element is in.
-  TS_INLINE static int half_of(int i) { return i / 2 % 2; }
+  /// Within a warp's 16 rows, the elements lie as those of mma.sync do.
+  TS_INLINE static int half_of(int i) { return Sums::half_of(i); }
   TS_INLINE static int first_row_of_warp() { return threadIdx.x / kWarp % kGroupWarps * 16; }
   TS_INLINE static int row_in_warp(int half) { return threadIdx.x % kWarp / 4 + 8 * half; }
   TS_INLINE static int row_of(int half) { return first_row_of_warp() + row_in_warp(half); }
-  TS_INLINE static int column_of(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
+  TS_INLINE static int column_of(int i) { return Sums::column_of(i); }
 
   /// One step of the product of the rows from `top` on. Unless it `adds`, it replaces the sums.
   template <class Left, class Right>
@@ -108,13 +109,7 @@ struct GroupSums {
   /// As the left operand of another product. The threads have the right elements already.
   TS_INLINE void round_into(u32 (&words)[kCount / 2]) const {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      if constexpr (kIsSame<T, bf16>) {
-        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[i / 2]) : "f"(at[i + 1]), "f"(at[i]));
-      } else {
-        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[i / 2]) : "f"(at[i + 1]), "f"(at[i]));
-      }
-    }
+    for (int i = 0; i < kCount; i += 2) words[i / 2] = round_pair<T>(at[i], at[i + 1]);
   }
 
   /// Calls epilogue(row, column, pack) for each `Vector` results within the whole matrix. A strip
@@ -139,7 +134,7 @@ struct GroupSums {
         pair.store(place(row_in_warp(half_of(i)), column_of(i)));
       }
       __syncwarp();
-#pragma unroll 1
+#pragma unroll 2  // So that the epilogue waits for two of its loads at once.
       for (u32 pack = threadIdx.x % kWarp; pack < 16 * kAcross; pack += kWarp) {
         const int row = pack / kAcross;
         const int column = pack % kAcross * Vector;
