@@ -17,7 +17,6 @@ from torch.fx import GraphModule
 from tilestitch import _core
 from tilestitch._arrays import option_texts
 from tilestitch._torch.common.lazy import with_plain_tangents, with_real_zeros
-from tilestitch._torch.importing.attention_seeds import unseed_attention
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
@@ -26,6 +25,7 @@ from tilestitch._torch.importing.joint import split_joint_graph
 from tilestitch._torch.importing.lowering import Lowering
 from tilestitch._torch.importing.recurrent import recurrences_as_loops
 from tilestitch._torch.running import direct
+from tilestitch._torch.running.attention_seeds import unseed_attention
 from tilestitch._torch.running.frozen import is_unversioned
 from tilestitch._torch.running.import_cache import StoredGraph
 from tilestitch._torch.running.overlap import are_apart, guard_overlaps
