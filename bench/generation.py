@@ -6,6 +6,7 @@ medians over the rounds, and a ratio is the median of each round's own.
 
 import argparse
 import collections
+import functools
 import json
 import os
 import statistics
@@ -20,12 +21,14 @@ from typing import Any
 import transformers
 
 import tilestitch
+from report.context import own_context, standard_context
 
 SHORT, LONG = 128, 1024
 STEPS = 48
 BATCH = 8
 #: llama.cpp's formats of the same sizes.
 PEERS = {"int8": "Q8_0", "int4": "Q4_0"}
+START, STORED_START = "first token, ms", "first token from a quantised file, ms"
 
 Figures = Iterator[tuple[str, float]]
 
@@ -108,16 +111,31 @@ def milliseconds_to_output(line: list[Any], **variables: str) -> float:
     return 1e3 * elapsed
 
 
+def milliseconds_to_first_token(generate: Path, saved: Path, precision: str) -> float:
+    line = [generate, saved, "1", "504", "3575", "282"]
+    return milliseconds_to_output(line, TILESTITCH_PRECISION=precision, TILESTITCH_COMPILE="error")
+
+
+@functools.cache
+def stored_in(precision: str, saved: Path) -> Path:
+    """A file with quantised weights, as llama.cpp's are. It is warmed."""
+    small = saved.with_suffix(f".{precision}.tsg")
+    tilestitch.quantize(saved, small, precision=precision)
+    generator = tilestitch.load_generator(small, precision=precision)
+    generator.preload()
+    speeds(generator, 3)
+    return small
+
+
 def one_round(
     given: argparse.Namespace, precision: str, generator: tilestitch.Generator, size: Footprint
 ) -> Figures:
     own = dict(ours(generator, lambda tokens: size.bytes(precision, tokens)))
     if given.generate:
-        own["first token, ms"] = milliseconds_to_output(
-            [given.generate, given.saved, "1", "504", "3575", "282"],
-            TILESTITCH_PRECISION=precision,
-            TILESTITCH_COMPILE="error",
-        )
+        own[START] = milliseconds_to_first_token(given.generate, given.saved, precision)
+    if given.generate and precision in PEERS:
+        small = stored_in(precision, given.saved)
+        own[STORED_START] = milliseconds_to_first_token(given.generate, small, precision)
     yield from own.items()
     if not given.llama or precision not in PEERS:
         return
@@ -125,7 +143,8 @@ def one_round(
     peer = dict(theirs(given.llama, model, threads))
     if given.generate:
         line = [given.llama / "llama-simple", "-m", model, "-n", "1", "The capital of"]
-        peer["first token, ms"] = milliseconds_to_output(line, OMP_THREAD_LIMIT=str(threads))
+        peer[START] = milliseconds_to_output(line, OMP_THREAD_LIMIT=str(threads))
+        yield f"{STORED_START}, ours over llama.cpp", own[STORED_START] / peer[START]
     for name, figure in peer.items():
         yield f"{name}, llama.cpp", figure
         yield f"{name}, ours over llama.cpp", own[name] / figure
@@ -149,12 +168,19 @@ def race(given: argparse.Namespace) -> None:
         for precision, generator in generators.items():
             for name, figure in one_round(given, precision, generator, size):
                 figures[name].setdefault(precision, []).append(figure)
-    print(f"{'tokens a second, unless it says otherwise':46}", *(f"{it:>8}" for it in generators))
+    print(f"{'tokens a second, unless it says otherwise':58}", *(f"{it:>8}" for it in generators))
     for name, row in sorted(figures.items()):
         cells = (
             f"{statistics.median(row[it]):8.2f}" if it in row else 8 * " " for it in generators
         )
-        print(f"{name:46}", *cells)
+        print(f"{name:58}", *cells)
+    if given.json:
+        document = {
+            "context": standard_context("bench/generation.py") | own_context(),
+            "benchmarks": [],
+            "tilestitch": {"generation": {"model": given.model, "figures": figures}},
+        }
+        given.json.write_text(json.dumps(document, indent=1) + "\n")
 
 
 def main() -> None:
@@ -166,6 +192,7 @@ def main() -> None:
     parser.add_argument("--generate", type=Path, help="the built examples/generate, to time starts")
     parser.add_argument("--llama", type=Path, help="the folder with llama-bench and llama-simple")
     parser.add_argument("--gguf", type=Path, default=Path(), help="has Q8_0.gguf and Q4_0.gguf")
+    parser.add_argument("--json", type=Path, help="the file for each round's figures")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         given.saved = given.saved or Path(folder) / "generator.tsg"

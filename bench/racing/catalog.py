@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from racing import kernels, resnet, transformers
+from racing import kernels, pretrained, resnet, transformers
 from racing.terms import Heat, Rules
 from racing.transformers import Shape
 from racing.workload import Workload
@@ -13,7 +13,7 @@ from racing.workload import Workload
 @dataclass(frozen=True)
 class Entry:
     #: A "memory" kernel is judged by the bandwidth, and a "product" by cuBLAS.
-    kind: Literal["memory", "product", "compute", "model"]
+    kind: Literal["memory", "product", "compute", "model", "pretrained"]
     #: The lowest tell most for the time that they take, and go first.
     rank: int
     make: Callable[..., Workload]
@@ -25,7 +25,7 @@ class Entry:
 
     @property
     def suite(self) -> str:
-        return "models" if self.kind == "model" else "kernels"
+        return {"model": "models", "pretrained": "pretrained"}.get(self.kind, "kernels")
 
     @property
     def trains(self) -> bool:
@@ -34,6 +34,10 @@ class Entry:
     def build(self, rules: Rules) -> Workload:
         sizes = self.small if rules.small else self.cuda if rules.device == "cuda" else self.cpu
         return self.make(*sizes)
+
+
+def _from_hub(make: Callable[..., Workload], name: str, batch: int, size: int) -> Entry:
+    return Entry("pretrained", 3, make, (name, 1, size), (name, batch, size), (name, 64, size))
 
 
 TOY = Shape(layers=1, width=64, heads=4, hidden=128, vocabulary=200, kv_heads=2)
@@ -81,9 +85,16 @@ CATALOG = {
                  (TOY, 2, 32), (VIT_BASE, 1, 224), (VIT_BASE, 64, 224)),
     "gpt-training": Entry("model", 3, transformers.gpt_training,
                           (TOY, 2, 16), (SHORT_GPT, 4, 128), (GPT2, 8, 1024)),
+    "minilm": _from_hub(pretrained.sentences, "sentence-transformers/all-MiniLM-L6-v2", 32, 64),
+    "bert-base": _from_hub(pretrained.sentences, "google-bert/bert-base-uncased", 4, 64),
+    "smollm2": _from_hub(pretrained.prompts, "HuggingFaceTB/SmolLM2-135M-Instruct", 1, 128),
+    "vit-base": _from_hub(pretrained.photographs, "google/vit-base-patch16-224", 1, 224),
+    "resnet-50": _from_hub(pretrained.photographs, "microsoft/resnet-50", 1, 224),
 }
 # fmt: on
-SUITES = ("kernels", "models")
+OFFLINE_SUITES = ("kernels", "models")
+SUITES = (*OFFLINE_SUITES, "pretrained")
+OFFLINE = {name: it for name, it in CATALOG.items() if it.suite in OFFLINE_SUITES}
 
 
 def heats(names: list[str], dtypes: list[str]) -> list[Heat]:

@@ -42,7 +42,7 @@ def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="race.py", description=__doc__)
     add, names = parser.add_argument, [*catalog.SUITES, *catalog.CATALOG]
-    add("names", nargs="*", type=_some_of(names), help=f"all by default: {', '.join(names)}")
+    add("names", nargs="*", type=_some_of(names), help=f"some of {', '.join(names)}")
     add("--device", choices=list(_DEFAULT_DTYPES), default="cpu")
     add("--dtype", type=_some_of(_DTYPES), help=f"some of {','.join(_DTYPES)}")
     add("--tf32", action="store_true", help="let every contender multiply float32 as TF32")
@@ -85,7 +85,7 @@ def exit_status(record: Record) -> int:
 
 def main(started: float, arguments: list[str] | None = None) -> int:
     given = _parse(arguments)
-    names = [name for group in given.names for name in group] or list(catalog.SUITES)
+    names = [name for group in given.names for name in group] or list(catalog.OFFLINE_SUITES)
     heats = catalog.heats(names, given.dtype or _DEFAULT_DTYPES[given.device])
     field = list(dict.fromkeys(["eager", *(given.field or _DEFAULT_CONTENDERS[given.device])]))
     schedule = Schedule(heats, field, given.rounds, started, given.seconds, not given.no_warm)

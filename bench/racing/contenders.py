@@ -69,6 +69,13 @@ def _ours(name: str) -> Contender:
     return Contender(lambda it: _compiled(it, backend="tilestitch", options=our_options(name, it)))
 
 
+def _ours_from_onnx(task: Task) -> Function:
+    import tilestitch  # noqa: PLC0415 (the peers can race without it)
+
+    program = tilestitch.load(task.onnx, precision=task.precision, threads=torch.get_num_threads())
+    return lambda *inputs: torch.from_numpy(program(*(it.numpy() for it in inputs))[0])
+
+
 def _eager_with(attention: SDPBackend) -> Contender:
     def enter(task: Task) -> Function:
         def run(*inputs: Tensor) -> Tensor:
@@ -151,6 +158,7 @@ CONTENDERS = {
         _openvino, ("openvino", "onnxscript"), reads_onnx=True, quantizers=("nncf",)
     ),
     **{name: _ours(name) for name in ("tilestitch", "tilestitch-tuned", "tilestitch-untuned")},
+    "tilestitch-onnx": Contender(_ours_from_onnx, ("onnxscript",), reads_onnx=True),
     **{name: _ours(name) for name in ("tilestitch-sm90a", "tilestitch-sm90a-untuned")},
 }
 

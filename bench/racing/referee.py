@@ -186,7 +186,7 @@ class Referee:
 
     def _describe(self, result: Result) -> None:
         if is_ours(result.contender):
-            is_model = CATALOG[result.heat.workload].kind == "model"
+            is_model = CATALOG[result.heat.workload].suite != "kernels"
             can_trace = not is_model or math.isinf(self._schedule.seconds)
             try:
                 found = self._ask(result.contender, "describe", can_trace)

@@ -84,7 +84,7 @@ class Runner:
         it = self._entered
         times, records = insight.profile(it.call), _tuning_records() - it.old_records
         planned = []
-        if records and names_kernels:
+        if records and names_kernels and not contenders.CONTENDERS[self._contender].reads_onnx:
             options = contenders.our_options(self._contender, it.task)
             planned = tilestitch.explain(it.task.work.module, *it.inputs, options=options).kernels
         return times, insight.landscapes(records, planned)

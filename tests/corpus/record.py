@@ -53,7 +53,7 @@ def shallow(size):
 
 
 def workloads():
-    for name, entry in catalog.CATALOG.items():
+    for name, entry in catalog.OFFLINE.items():
         yield name, entry.make(*map(shallow, entry.cpu))
     heads, images = (2, 4, 96, 64), normal((2, 3, 64, 64))
     yield "spelled", Workload(SpelledAttention(), normal(heads, heads, heads, (96, 96)))

@@ -103,7 +103,10 @@ def test_the_command_races_in_processes_and_writes_what_the_dashboard_reads(tmp_
         assert written >= fields_of(json.loads((release / "race.json").read_text()))
 
 
-@pytest.mark.parametrize("name", catalog.CATALOG)
+@pytest.mark.parametrize(
+    "name",
+    [*catalog.OFFLINE, *(pytest.param(it, marks=pytest.mark.long) for it in ("minilm", "smollm2"))],
+)
 def test_a_workload_depends_on_its_inputs_and_keeps_its_dtype(name, rules):
     work = catalog.CATALOG[name].build(rules)
     work.module.bfloat16()

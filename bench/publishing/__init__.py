@@ -1,0 +1,1 @@
+"""From stored measurements to the tables and the picture of the manual."""
