@@ -99,10 +99,11 @@ bool PlanCache::accepts(const PlanMetadata& it) const {
   if (!it.target.runs_here || (settings_.target != "host" && !is_same_target(it, wanted_)))
     return false;
   if (it.needs_library && !backend_of(it.target).has_library()) return false;
+  const bool may_differ = it.level != Tune::off || it.sizes != wanted_.sizes;
+  if (must_repeat(settings_) && may_differ && !it.is_warmed) return false;
   if (!may_compile()) return true;
   // Whoever warms wants no first call to compile, unless the process itself asks for more.
   if (it.is_warmed) return wanted_.level != Tune::full || it.level == Tune::full;
-  if (must_repeat(settings_) && (it.level != Tune::off || it.sizes != wanted_.sizes)) return false;
   return is_same_target(it, wanted_) && it.cpu == wanted_.cpu && it.threads == wanted_.threads &&
          it.level >= wanted_.level && distance_between(it.sizes, wanted_.sizes) <= 1;
 }

@@ -173,6 +173,7 @@ def test_a_deterministic_program_takes_no_plan_that_was_tuned(tmp_path):
     assert configs_measured(tune="quick") > 1
     assert configs_measured(tune="off") > 1
     assert configs_measured(tune="off", deterministic=True) == 0
+    assert configs_measured(deterministic=True, compile="error") == 0
     assert configs_measured(tune="off") > 1
 
 
