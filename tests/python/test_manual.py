@@ -74,12 +74,9 @@ def for_onnx():
 GIVEN = {
     "README": for_onnx,
     "onnx": for_onnx,
-    "distributed": lambda: {
-        "fn": torch.matmul,
-        "x": torch.ones(4, 6),
-        "w": torch.ones(6, 4),
-        "model": mlp(),
-    },
+    "distributed": lambda: {"model": mlp()},
+    "expansion": dict,
+    "freezing": dict,
     "padding": lambda: dict(zip(("ids", "mask"), tokens(), strict=True), bert=Bert()),
     "generation": lambda: {
         "model": tiny("llama", vocab_size=4096),
