@@ -8,7 +8,10 @@
 
 // Operators that take functions, and those that look at data.
 namespace tilestitch {
+/// @addtogroup control
+/// @{
 
+/// The operands or results of an operator that has several.
 using Values = std::vector<Value>;
 
 /// Runs one of two branches, chosen at each call. Both are traced, may use outer Values but not
@@ -23,7 +26,7 @@ Values while_loop(const std::function<Value(const Values&)>& test,
 
 /// The gradients of the sum of `output`'s elements.
 Values grad(const Operand& output, const Values& with_respect_to);
-/// The same elements, through which no gradient flows.
+/// The same elements as `x`, through which no gradient flows.
 Value detach(const Operand& x);
 
 /// The one element of an integer or bool tensor. If it comes from literals alone, it is a constant.
@@ -36,15 +39,19 @@ Tensor example_of(const Value& x);
 
 /// An operator that the caller implements. It runs between subgraphs, in program order.
 struct CustomOperator {
+  /// Its name in errors and reports.
   std::string name;
-  /// It may keep its operands, which are in memory of their own.
+  /// Computes the results. It may keep its operands, since their memory is not reused.
   std::function<std::vector<Tensor>(const std::vector<Tensor>&)> run;
-  /// Without this, tracing calls `run` on zeros to learn the types, which needs constant shapes.
+  /// Gives the types of the results. Without it, tracing calls `run` on zeros to learn them, which
+  /// needs constant shapes.
   std::function<std::vector<TensorType>(const Values&)> result_types{};
   /// For the first operands, their axes in memory from the outermost. The default is row-major.
   std::vector<Sizes> axis_orders{};
 
+  /// Adds a call of the operator to the current trace.
   Values operator()(const Values& operands, Location here = Location::current()) const;
 };
 
+/// @}
 }  // namespace tilestitch

@@ -6,11 +6,13 @@
 #include <type_traits>
 
 namespace tilestitch {
+/// @addtogroup tensors
+/// @{
 
 /// The type of a tensor's elements.
 enum class DType : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
-/// "bool", "u8", ... "f64".
+/// The dtype's name: "bool", "u8", ... "f64".
 std::string to_string(DType dtype);
 
 /// Bytes per element.
@@ -34,4 +36,5 @@ constexpr DType dtype_of() {
   }
 }
 
+/// @}
 }  // namespace tilestitch

@@ -3,6 +3,8 @@
 #include <stdexcept>
 
 namespace tilestitch {
+/// @addtogroup errors
+/// @{
 
 /// The base of every exception that Tilestitch throws.
 class Error : public std::runtime_error {
@@ -34,4 +36,5 @@ class InternalError : public Error {
   using Error::Error;
 };
 
+/// @}
 }  // namespace tilestitch

@@ -13,24 +13,28 @@
 
 // Generating text with a model that `tilestitch.export_generator` has saved.
 namespace tilestitch {
+/// @addtogroup generating
+/// @{
 
 namespace generation {
 class Model;
 class Texts;
 }  // namespace generation
 
+/// The token ids of one text.
 using Tokens = std::vector<std::int64_t>;
 
+/// How tokens are sampled, and when generation stops.
 struct GenerateOptions {
   /// The most tokens that each prompt gets. Default: no limit.
   std::optional<std::int64_t> max_new_tokens{};
   /// 0 takes the likeliest token. Default: 0, or 1 if `top_k`, `top_p` or `seed` is given.
   std::optional<double> temperature{};
-  /// Draws among this many of the likeliest tokens.
+  /// Samples among this many of the likeliest tokens.
   std::optional<std::int64_t> top_k{};
-  /// Draws among the fewest of those whose probabilities add up to this.
+  /// Samples among the fewest of the likeliest tokens whose probabilities add up to this.
   std::optional<double> top_p{};
-  /// Default: a new one for each call.
+  /// The seed for sampling. Default: a new one for each call.
   std::optional<std::uint64_t> seed{};
   /// A prompt is finished once it has got one of these. Default: the model's ends of text.
   std::optional<Tokens> stop{};
@@ -44,19 +48,24 @@ class Generation {
   /// A token for each prompt, or nothing for one that has finished.
   using Step = std::vector<std::optional<std::int64_t>>;
 
-  /// Null once all prompts have finished. It throws UserError instead if a full cache cut one
-  /// short. The step is valid until the next call.
+  /// Computes the next step, which is valid until the next call. It returns null once all prompts
+  /// have finished, or throws UserError if a full cache cut one short.
   const Step* next();
 
+  /// Lets a range-based `for` loop read the steps.
   struct Iterator {
+    /// @cond
     Generation* generation;
     const Step* step;
 
     const Step& operator*() const { return *step; }
     Iterator& operator++() { return step = generation->next(), *this; }
     bool operator==(std::default_sentinel_t /*end*/) const { return step == nullptr; }
+    /// @endcond
   };
+  /// Computes the next step, and returns an iterator at it.
   Iterator begin() { return {this, next()}; }
+  /// Equals an iterator once all prompts have finished.
   std::default_sentinel_t end() const { return {}; }
 
  private:
@@ -96,11 +105,12 @@ class Generator {
   /// For an encoder-decoder whose sources are features, such as those of sound.
   Generation generate_from_features(const std::vector<Tensor>& sources,
                                     const GenerateOptions& options = {}) const;
+  /// Starts a conversation, which keeps its KV caches from turn to turn.
   Conversation conversation() const;
 
   /// The most tokens in one text.
   std::int64_t capacity() const;
-  /// Does now what first steps would: it loads the kernels and the weights.
+  /// Loads the kernels and the weights now, instead of at the first steps.
   void preload() const;
 
  private:
@@ -110,10 +120,11 @@ class Generator {
   std::shared_ptr<const generation::Model> model_;
 };
 
-/// The options are those of load().
+/// Loads a model that `tilestitch.export_generator` saved. The options are those of load().
 Generator load_generator(const std::filesystem::path& path, const Options& options = {});
-/// Divides the heads and the weights among the ranks of a mesh.
+/// Loads a model, and divides its heads and weights among the ranks of a mesh.
 Generator load_generator(const std::filesystem::path& path, const Mesh& mesh,
                          const Options& options = {});
 
+/// @}
 }  // namespace tilestitch

@@ -13,11 +13,15 @@
 #include "tilestitch/tracing.h"
 
 namespace tilestitch {
+/// @addtogroup jit
+/// @{
 
 /// Steers which parts of a function are compiled. The interpreter runs the others.
 struct Lowering {
+  /// Gets each operator, and returns whether to compile it.
   std::function<bool(const NodeInfo&)> lower_operator{};
-  /// Gets the operators of a subgraph. It is asked before `min_ops` is applied.
+  /// Gets the operators of a subgraph, and returns whether to compile it. It is asked before
+  /// `min_ops` is applied.
   std::function<bool(const std::vector<Origin>&)> lower_subgraph{};
   /// Gets the text of each compiled subgraph, and returns its label for the log and the profiler.
   std::function<std::string(const std::string&)> dumper{};
@@ -27,8 +31,11 @@ struct Lowering {
 
 /// An operator that is not compiled, and why.
 struct Break {
+  /// The operator's name.
   std::string op;
+  /// Why it is not compiled.
   std::string reason;
+  /// Where the program calls it.
   Origin origin;
 };
 
@@ -64,8 +71,10 @@ class Specializations {
 template <class Function>
 class Jitted {
  public:
+  /// @cond
   Jitted(Function function, detail::Specializations specializations)
       : function_(std::move(function)), specializations_(std::move(specializations)) {}
+  /// @endcond
 
   /// Traces and compiles if no earlier trace holds for these arguments. Returns what the function
   /// does, with new row-major Tensors for its Values and integers for its Dims.
@@ -118,4 +127,5 @@ Jitted<Function> jit(Function function, const Options& options = {},
   return {std::move(function), {options, tracing, lowering}};
 }
 
+/// @}
 }  // namespace tilestitch

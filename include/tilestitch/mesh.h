@@ -12,6 +12,8 @@
 // Ranks, and tensors that are spread over them. Where ranks are processes, all must make the same
 // calls in the same order.
 namespace tilestitch {
+/// @addtogroup sharding
+/// @{
 
 namespace detail {
 class Ranks;
@@ -20,11 +22,11 @@ class Ranks;
 /// An array of ranks, with optional names for its axes. Copies are the same mesh.
 class Mesh {
  public:
-  /// Its ranks are threads of this process. `ranks` numbers them in row-major order, from 0 by
-  /// default.
+  /// A mesh whose ranks are threads of this process. `ranks` numbers them in row-major order, from
+  /// 0 by default.
   explicit Mesh(const Sizes& shape, const std::vector<std::string>& names = {},
                 const Sizes& ranks = {});
-  /// Its ranks are the processes of `mpirun`: all of them, or those in `ranks`.
+  /// A mesh whose ranks are the processes of `mpirun`: all of them, or those in `ranks`.
   static Mesh from_mpi(const Sizes& shape, const std::vector<std::string>& names = {},
                        const Sizes& ranks = {});
   /// The number of processes that `mpirun` has started.
@@ -36,12 +38,15 @@ class Mesh {
   /// Where a rank of this process computes.
   Device device(std::int64_t rank) const;
 
+  /// The number of ranks along each axis.
   const Sizes& shape() const;
+  /// The names of the axes.
   const std::vector<std::string>& names() const;
+  /// The numbers of all ranks, in row-major order.
   const Sizes& ranks() const;
-  /// Those in this process: all, one, or none.
+  /// The ranks in this process: all, one, or none.
   Sizes local_ranks() const;
-  /// Empty for a rank outside the mesh.
+  /// A rank's index along each axis. It is empty for a rank outside the mesh.
   Sizes coordinate(std::int64_t rank) const;
   /// The ranks that differ from this process's first only along the named axes.
   Mesh sub(const std::vector<std::string>& names) const;
@@ -64,14 +69,19 @@ class ShardedTensor {
                                   const std::optional<Sizes>& shape = std::nullopt,
                                   const Options& options = {});
 
+  /// The shape of the whole tensor.
   const Sizes& shape() const { return shape_; }
+  /// The type of its elements.
   DType dtype() const { return dtype_; }
+  /// The ranks that hold it.
   const Mesh& mesh() const { return mesh_; }
+  /// How it is distributed along each mesh axis.
   const Placements& placements() const { return placements_; }
 
-  /// By default, of this process's first rank. A process outside the mesh gets the shape [0].
+  /// One rank's part, by default that of this process's first rank. A process outside the mesh gets
+  /// the shape [0].
   Tensor local(std::optional<std::int64_t> rank = std::nullopt) const;
-  /// A copy of the whole, in every process.
+  /// A copy of the whole tensor, in every process.
   Tensor full(const Options& options = {}) const;
 
  private:
@@ -90,4 +100,5 @@ class ShardedTensor {
 ShardedTensor distribute_tensor(const Tensor& whole, const Mesh& mesh,
                                 const Placements& placements = {});
 
+/// @}
 }  // namespace tilestitch

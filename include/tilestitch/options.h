@@ -7,17 +7,20 @@
 #include "tilestitch/log.h"
 
 namespace tilestitch {
+/// @addtogroup options
+/// @{
 
+/// How much time to spend on measuring kernel configurations.
 enum class Tune : std::uint8_t {
   off,    ///< Take the cost model's choice.
   quick,  ///< Measure a few candidates of the costliest kernels.
   full,   ///< Search until it stops paying.
 };
 
-/// "off", "quick" or "full".
+/// The level's name: "off", "quick" or "full".
 std::string to_string(Tune level);
 
-/// From the highest to the lowest.
+/// The precisions of matrix products, from the highest to the lowest.
 enum class Precision : std::uint8_t {
   full,  ///< That of the program's own dtypes.
   high,  ///< The operands of f32 products keep about 16 bits.
@@ -26,12 +29,14 @@ enum class Precision : std::uint8_t {
   int4,  ///< Likewise, with 4 bits for each weight.
 };
 
-/// "full", "high", "bf16", "int8" or "int4".
+/// The precision's name: "full", "high", "bf16", "int8" or "int4".
 std::string to_string(Precision precision);
 
+/// Whether something is allowed, or throws an error.
 enum class Policy : std::uint8_t { allow, error };
 
-/// A field left empty takes the variable TILESTITCH_<NAME>, or else the default named here.
+/// How to compile and run. An empty field takes the environment variable `TILESTITCH_<NAME>`, or
+/// else the default that is named here.
 struct Options {
   /// How hard to look for fast tile configurations. Default: quick.
   std::optional<Tune> tune{};
@@ -78,4 +83,5 @@ struct Options {
   std::optional<bool> deterministic{};
 };
 
+/// @}
 }  // namespace tilestitch

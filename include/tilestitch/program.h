@@ -12,6 +12,8 @@
 
 // Programs in files: a graph in `model.tsg`, and its weights beside it in `model.safetensors`.
 namespace tilestitch {
+/// @addtogroup programs
+/// @{
 
 namespace detail {
 class LoadedProgram;
@@ -22,7 +24,9 @@ using State = std::map<std::string, Tensor>;
 
 /// An argument or a result of a program.
 struct Port {
+  /// The name that Program::run_named() knows it by.
   std::string name;
+  /// Its dtype and shape.
   TensorType type;
   bool is_written = false;  ///< True of the results, and of arguments that are updated in place.
 };
@@ -31,29 +35,34 @@ struct Port {
 /// its code. Any number of threads may call it, each with a State of its own.
 class Program {
  public:
+  /// The names of all entry points.
   std::vector<std::string> entries() const;
+  /// Another entry point, which shares the weights and the code.
   Program entry(const std::string& name) const;
 
+  /// The arguments, in order.
   std::vector<Port> inputs() const;
+  /// The results, in order.
   std::vector<Port> outputs() const;
 
-  /// As it was when the program was saved. It serves every entry point.
+  /// Makes a state with the values that were saved. It serves every entry point.
   State new_state() const;
 
-  /// Reads the inputs where they lie, and updates the state in place. It writes the results to
-  /// `outputs` if there are any, and otherwise to new row-major tensors.
+  /// Runs the program. It reads the inputs without copying them, and updates the state in place. It
+  /// writes the results to `outputs` if there are any, and otherwise to new row-major tensors.
   std::vector<Tensor> run(const std::vector<Tensor>& inputs, const State& state = {},
                           const std::vector<Tensor>& outputs = {}) const;
-  /// The same, with the names that inputs() and outputs() give.
+  /// Like run(), with the names that inputs() and outputs() give.
   std::map<std::string, Tensor> run_named(const std::map<std::string, Tensor>& inputs,
                                           const State& state = {}) const;
 
+  /// Short for run(), for a program without state.
   template <std::same_as<Tensor>... Inputs>
   std::vector<Tensor> operator()(const Inputs&... inputs) const {
     return run({inputs...});
   }
 
-  /// Does now, for every entry point, what first calls would: it loads the kernels and the weights.
+  /// Loads the kernels and weights of every entry point now, instead of at their first calls.
   void preload() const;
 
  private:
@@ -65,13 +74,16 @@ class Program {
   std::string entry_;
 };
 
-/// Gives the entry point "main", or the only one. `freeze` is on unless `options` turns it off.
+/// Loads a saved program or an ONNX file, and gives the entry point "main", or the only one.
+/// `freeze` is on unless `options` turns it off.
 Program load(const std::filesystem::path& path, const Options& options = {});
 
-/// The saved program takes the tensors among the function's arguments and then its integers, each
-/// as an i64 of rank 0, and returns its results likewise. Captured tensors become its weights, or
-/// its state if any entry point updates them.
+/// Saves a traced function. The saved program takes the tensors among the function's arguments and
+/// then its integers, each as an i64 of rank 0, and returns its results likewise. Captured tensors
+/// become its weights, or its state if any entry point updates them.
 void save(const std::filesystem::path& path, const TracedGraph& graph);
+/// Saves several traced functions as named entry points, which share their weights.
 void save(const std::filesystem::path& path, const std::map<std::string, TracedGraph>& entries);
 
+/// @}
 }  // namespace tilestitch

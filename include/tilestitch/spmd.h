@@ -16,25 +16,30 @@
 
 // Programs for one device, run by many ranks. They give what the one device would.
 namespace tilestitch {
+/// @addtogroup sharding
+/// @{
 
 /// A whole tensor, which every process must have, or one that is sharded already.
 using AnyTensor = std::variant<Tensor, ShardedTensor>;
+/// The tensors that a sharded program updates, by name.
 using ShardedState = std::map<std::string, ShardedTensor>;
-/// By patterns of names, as a shell matches them. The first that matches counts.
+/// Placements by patterns of names, which match as in a shell. The first match counts.
 using NamedPlacements = std::vector<std::pair<std::string, Placements>>;
 
-/// How a program's tensors lie. Empty placements, and those that are left out, replicate an input
-/// and leave an output as is cheapest. A sharded argument lies as it does.
+/// How a program's tensors are distributed. Empty or missing placements replicate an input, and
+/// leave an output as is cheapest. A sharded argument keeps its own placements.
 struct Distribution {
+  /// The placements of the arguments, in order.
   std::vector<Placements> inputs{};
+  /// The placements of the results, in order.
   std::vector<Placements> outputs{};
-  /// Of weights and state. In a saved program also of its arguments and its results.
+  /// The placements of weights and state, and in a saved program also of arguments and results.
   NamedPlacements named{};
   /// Whether an output may be left unreduced.
   bool allow_partial = false;
 };
 
-/// The same value. In a sharded program it lies so at this point.
+/// Returns the same value. A sharded program gives it these placements at this point.
 Value constrain(const Operand& x, const Placements& placements);
 
 namespace detail {
@@ -66,11 +71,13 @@ class LoadedShards;
 template <class Function>
 class Sharded {
  public:
+  /// @cond
   Sharded(Function function, detail::ShardedVersions versions)
       : function_(std::move(function)), versions_(std::move(versions)) {}
+  /// @endcond
 
-  /// Takes Tensors and ShardedTensors, nested as for jit(), and returns the function's Values in a
-  /// row.
+  /// Runs the function on Tensors and ShardedTensors, which may be nested as for jit(). It returns
+  /// the function's Values as a flat list.
   template <class... Arguments>
   std::vector<ShardedTensor> operator()(const Arguments&... arguments) const {
     return with_request([this](const auto& request) { return versions_.call(request); },
@@ -116,15 +123,23 @@ Sharded<Function> spmd(Function function, const Mesh& mesh, const Distribution& 
 /// One entry point of a saved program on a mesh. Otherwise it is like Program.
 class ShardedProgram {
  public:
+  /// Another entry point, which shares the weights.
   ShardedProgram entry(const std::string& name) const;
+  /// The arguments, in order.
   std::vector<Port> inputs() const;
+  /// The results, in order.
   std::vector<Port> outputs() const;
+  /// The ranks that run it.
   const Mesh& mesh() const;
+  /// Makes a sharded state with the values that were saved.
   ShardedState new_state() const;
+  /// Runs the program on whole or sharded inputs, and updates the state in place.
   std::vector<ShardedTensor> run(const std::vector<AnyTensor>& inputs,
                                  const ShardedState& state = {}) const;
+  /// Like run(), with the names that inputs() and outputs() give.
   std::map<std::string, ShardedTensor> run_named(const std::map<std::string, AnyTensor>& inputs,
                                                  const ShardedState& state = {}) const;
+  /// The kernels of this process's first rank, and each collective with its bytes and its cause.
   std::string explain() const;
 
  private:
@@ -137,8 +152,9 @@ class ShardedProgram {
   std::string entry_;
 };
 
-/// Each rank reads only its part of the weights.
+/// Loads a saved program onto a mesh. Each rank reads only its part of the weights.
 ShardedProgram load(const std::filesystem::path& path, const Mesh& mesh,
                     const Distribution& distribution, const Options& options = {});
 
+/// @}
 }  // namespace tilestitch

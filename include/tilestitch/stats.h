@@ -3,6 +3,8 @@
 #include <cstdint>
 
 namespace tilestitch {
+/// @addtogroup profiling
+/// @{
 
 /// What this process has done so far.
 struct Stats {
@@ -12,6 +14,8 @@ struct Stats {
   std::int64_t fallback_ops = 0;      ///< Operators in compiled programs that the host runs.
 };
 
+/// The counts so far.
 Stats stats();
 
+/// @}
 }  // namespace tilestitch

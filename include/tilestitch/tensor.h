@@ -11,6 +11,8 @@
 #include "tilestitch/sizes.h"
 
 namespace tilestitch {
+/// @addtogroup tensors
+/// @{
 
 /// A strided array, on the host or on a GPU. Copies of a Tensor share its elements.
 class Tensor {
@@ -35,17 +37,24 @@ class Tensor {
   static Tensor borrow(void* data, DType dtype, Sizes shape, Sizes strides = {},
                        std::shared_ptr<void> owner = nullptr, Device device = {});
 
+  /// The type of its elements.
   DType dtype() const { return dtype_; }
+  /// The device that holds its elements.
   Device device() const { return device_; }
+  /// The size of each axis.
   const Sizes& shape() const { return details().shape; }
+  /// The stride of each axis, in elements.
   const Sizes& strides() const { return details().strides; }
+  /// The number of elements.
   std::int64_t numel() const;
+  /// What keeps its memory alive. It is null for memory that was borrowed without an owner.
   const std::shared_ptr<void>& owner() const { return details().owner; }
 
-  /// The first element.
+  /// The address of the first element.
   void* raw_data() const { return data_; }
 
-  /// The first element. Throws UserError if T is not the tensor's type, or if it is on a GPU.
+  /// The address of the first element. Throws UserError if T is not the tensor's type, or if the
+  /// tensor is on a GPU.
   template <class T = float>
   T* data() const {
     expect_readable(dtype_of<T>());
@@ -59,7 +68,7 @@ class Tensor {
     return std::vector<T>(packed.data<T>(), packed.data<T>() + packed.numel());
   }
 
-  /// A row-major copy in memory of its own.
+  /// A row-major copy in new memory.
   Tensor clone() const;
   /// This tensor if it is on the device, and otherwise a row-major copy there.
   Tensor to(Device device) const;
@@ -83,4 +92,5 @@ class Tensor {
   DType dtype_ = DType::f32;
 };
 
+/// @}
 }  // namespace tilestitch

@@ -11,6 +11,8 @@
 #include "tilestitch/tracing.h"
 
 namespace tilestitch {
+/// @addtogroup tracing
+/// @{
 
 namespace detail {
 struct Recording;
@@ -20,11 +22,13 @@ struct Saver;
 /// The operators that a function ran, in order. It never changes, and copies share it.
 class TracedGraph {
  public:
+  /// The graph in its text form.
   std::string text() const;
+  /// Its nodes, in order.
   std::vector<NodeInfo> nodes() const;
   /// The symbolic sizes of the arguments, with their example values.
   std::map<std::string, std::int64_t> symbols() const;
-  /// What the path that was traced requires of them, such as "s0 <= 19".
+  /// The conditions on the symbols under which the graph holds, such as "s0 <= 19".
   std::vector<std::string> guards() const;
   /// The captured tensors, by name.
   std::map<std::string, Tensor> captures() const;
@@ -36,6 +40,7 @@ class TracedGraph {
   }
 
  protected:
+  /// @cond
   using Selector = std::function<bool(const NodeInfo&)>;
 
   TracedGraph(const detail::Body& body, const detail::Data& examples, const TraceOptions& options);
@@ -45,6 +50,7 @@ class TracedGraph {
   void decompose_in_place(const Decompositions& table, const Selector& selects);
   detail::Traceable replay(const detail::Traceable& arguments) const;
   const void* skeleton() const;
+  /// @endcond
 
  private:
   friend struct detail::Saver;
@@ -59,10 +65,13 @@ class TracedGraph {
 template <class Result>
 class Traced : public TracedGraph {
  public:
+  /// @cond
   template <class Examples>
   Traced(const detail::Body& body, const Examples& examples, const TraceOptions& options)
       : TracedGraph(body, examples, options) {}
+  /// @endcond
 
+  /// Adds the graph's operators to the current trace, for these arguments.
   template <class... Arguments>
   auto operator()(const Arguments&... arguments) const {
     return detail::refill<false>(
@@ -94,4 +103,5 @@ auto trace(const Function& function, const TraceOptions& options, const Examples
                         options);
 }
 
+/// @}
 }  // namespace tilestitch

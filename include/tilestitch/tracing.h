@@ -13,7 +13,10 @@
 
 // What steers the tracer, from outside a traced function and from within.
 namespace tilestitch {
+/// @addtogroup tracing
+/// @{
 
+/// What the tracer knows about a function's arguments.
 enum class Mode : std::uint8_t {
   real,      ///< Values have the examples' data, and updates in place change the examples.
   fake,      ///< Values have only dtypes and constant shapes.
@@ -22,20 +25,28 @@ enum class Mode : std::uint8_t {
 
 /// One call of an operator, as a decomposition rule sees it.
 struct Call {
+  /// The operator's name.
   std::string op;
+  /// Its tensor arguments.
   std::vector<Value> operands;
-  /// Its other arguments, by the names that they have in the graph's text.
+  /// Its integer arguments, by the names that they have in the graph's text.
   std::map<std::string, Dims> integers;
+  /// Its floating-point arguments, named likewise.
   std::map<std::string, double> numbers;
 };
 
-/// Traced in place of an operator, unless it declines. It is not offered the calls that it makes.
+/// A function that is traced in place of an operator, unless it declines by returning nothing. It
+/// is not offered the calls that it makes itself.
 using Decomposition = std::function<std::optional<std::vector<Value>>(const Call&)>;
+/// Decompositions by the names of their operators.
 using Decompositions = std::map<std::string, Decomposition, std::less<>>;
 
+/// How a function is traced.
 struct TraceOptions {
-  /// Default: Mode::real for trace(), and Mode::fake for jit().
+  /// What the tracer knows about the arguments. Default: Mode::real for trace(), and Mode::fake for
+  /// jit().
   std::optional<Mode> mode{};
+  /// Replacements for operators.
   Decompositions decompositions{};
   /// Can veto single decompositions, to find the one that spoils a result.
   std::function<bool(const Origin&, const Call&)> may_decompose{};
@@ -49,11 +60,15 @@ struct TraceOptions {
 
 /// A node of a graph, without data.
 struct NodeInfo {
+  /// The operator's name.
   std::string op;
+  /// Where the program calls it.
   Origin origin;
+  /// The types of its results.
   std::vector<TensorType> results;
 };
 
+/// Whether a trace is active on this thread.
 bool is_tracing();
 /// The node that gives the Value now, or nothing if it belongs to no open trace of this thread.
 std::optional<NodeInfo> node_of(const Value& value);
@@ -72,6 +87,7 @@ class [[nodiscard]] TraceScope {
   /// No trace is active.
   static TraceScope paused();
 
+  /// Restores the tracer.
   ~TraceScope() { restore_(); }
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
@@ -82,4 +98,5 @@ class [[nodiscard]] TraceScope {
   std::function<void()> restore_;
 };
 
+/// @}
 }  // namespace tilestitch

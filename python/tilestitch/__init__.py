@@ -68,6 +68,11 @@ __all__ = [
 
 for _exception in (BadIndexError, CollectiveError, Error, InternalError, UserError):
     _exception.__module__ = __name__
+Error.__doc__ = "The base of Tilestitch's exceptions."
+UserError.__doc__ = "The caller's mistake: shapes that do not fit, a bad file or option."
+BadIndexError.__doc__ = "An index in a tensor's data is outside the dimension that it selects from."
+CollectiveError.__doc__ = "Another rank has failed, or has not arrived in time."
+InternalError.__doc__ = "A fault in Tilestitch itself."
 
 
 def c_prefix() -> _Path:

@@ -12,24 +12,31 @@ from tilestitch import _core
 class Origin:
     """A call in the user's program. What PyTorch has not recorded is empty."""
 
+    #: The operator's name.
     op: str
     #: The name of its node in the ATen graph.
     name: str
     #: The path of the module that made it.
     scope: str
-    #: "file:line"
+    #: The place of the call, as "file:line".
     location: str
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A generated kernel, which may be launched from several places in a graph."""
+
+    #: A few words on what it computes.
     summary: str
+    #: Its tile sizes and other tuned settings.
     config: str
     #: The configs that the chosen one was measured against. 0 if the cost model chose it.
     configs_measured: int
+    #: How often the graph launches it.
     launches: int
     #: The calls whose results its first launch computes.
     origins: list[Origin]
+    #: Its generated C++ or CUDA.
     source: str = field(repr=False)
 
 
@@ -37,19 +44,25 @@ class Kernel:
 class Break:
     """An operator that PyTorch runs, or a place where Dynamo ended a graph."""
 
+    #: The operator's name, or "graph break".
     op: str
+    #: Why it is not compiled.
     reason: str
+    #: Where the program calls it.
     origin: Origin
 
 
 @dataclass(frozen=True)
 class Collective:
+    """An exchange of data between the ranks of a sharded function."""
+
     #: "all_reduce", "all_gather", "reduce_scatter" or "all_to_all"
     kind: str
+    #: The axis of the mesh whose ranks take part.
     mesh_axis: int
     #: What the busiest rank reduces, exchanges or ends up with.
     bytes: int
-    #: More than one if small reductions share it.
+    #: Why it is needed. There are several causes if small reductions share it.
     causes: list[str]
 
 
@@ -57,12 +70,15 @@ class Collective:
 class CompiledGraph:
     """One graph that Dynamo captured."""
 
+    #: Each distinct kernel, once.
     kernels: list[Kernel]
     #: For each stretch between breaks, the positions in `kernels` of what it launches.
     subgraphs: list[list[int]]
     #: What each subgraph is called in the log and in PyTorch's profiler.
     labels: list[str]
+    #: The operators that PyTorch runs.
     breaks: list[Break]
+    #: The exchanges between ranks, if the function is sharded.
     collectives: list[Collective]
     _text: str = field(repr=False)
     #: With the option `skip_padding`, a sentence on whether padding is skipped, and why not.
@@ -74,12 +90,16 @@ class CompiledGraph:
 
 @dataclass(frozen=True)
 class Explanation:
+    """What :func:`explain` found. Print it for a report."""
+
+    #: The graphs that Dynamo captured.
     graphs: list[CompiledGraph]
     #: Where Dynamo ended a graph, and went on in Python.
     graph_breaks: list[Break]
 
     @property
     def kernels(self) -> list[Kernel]:
+        """The kernels of all graphs."""
         return [kernel for graph in self.graphs for kernel in graph.kernels]
 
     @property
@@ -89,10 +109,12 @@ class Explanation:
 
     @property
     def breaks(self) -> list[Break]:
+        """The operators that PyTorch runs in all graphs, and then Dynamo's graph breaks."""
         return [each for graph in self.graphs for each in graph.breaks] + self.graph_breaks
 
     @property
     def collectives(self) -> list[Collective]:
+        """The collectives of all graphs."""
         return [each for graph in self.graphs for each in graph.collectives]
 
     def __str__(self) -> str:

@@ -87,7 +87,10 @@ def _steps(generation: _core.Generation) -> Iterator[Step]:
 
 
 class Conversation:
-    """A batch of texts that go on from turn to turn, without their past being read again."""
+    """A batch of texts that keep their KV caches from turn to turn.
+
+    :meth:`Generator.conversation` makes one.
+    """
 
     def __init__(self, inner: _core.Conversation) -> None:
         self._inner = inner
@@ -109,7 +112,7 @@ class Conversation:
 
 
 class Generator:
-    """A loaded model. Any number of threads may use it."""
+    """A model that :func:`load_generator` has loaded. Any number of threads may use it."""
 
     def __init__(self, inner: _core.Generator) -> None:
         self._inner = inner
@@ -117,10 +120,11 @@ class Generator:
     def generate(
         self, prompts: Any, max_new_tokens: int | None = None, **options: Any
     ) -> Iterator[Step]:
-        """Each step gives a list with a token for each prompt, or None for one that has finished.
+        """Continues each prompt, and computes each step when it is asked for.
 
-        A prompt is a list of token ids, or for a model such as Whisper an array of features. The
-        options are ``temperature``, ``top_k``, ``top_p``, ``seed``, ``stop`` and ``start``.
+        A prompt is a list of token ids, or for a model such as Whisper an array of features. A step
+        is a list with a token for each prompt, or None for one that has finished. The options are
+        ``temperature``, ``top_k``, ``top_p``, ``seed``, ``stop`` and ``start``.
         """
         checked = _options(max_new_tokens=max_new_tokens, **options)
         prompts = _listed(prompts, "the prompts", "a list, with a list of token ids for each")
@@ -131,6 +135,7 @@ class Generator:
         return _steps(steps)
 
     def conversation(self) -> Conversation:
+        """Starts a conversation, which keeps its KV caches from turn to turn."""
         return Conversation(self._inner.conversation())
 
     @property
@@ -139,14 +144,17 @@ class Generator:
         return self._inner.capacity()
 
     def preload(self) -> None:
-        """Does now what first steps would: it loads the kernels and the weights."""
+        """Loads the kernels and the weights now, instead of at the first steps."""
         self._inner.preload()
 
 
 def load_generator(
     path: Path, mesh: Mesh | None = None, *, log: logging.Logger | None = None, **options: Any
 ) -> Generator:
-    """Never imports PyTorch. With a mesh, its ranks divide the heads and the weights."""
+    """Loads a model that :func:`export_generator` saved, without importing PyTorch.
+
+    With a mesh, its ranks divide the heads and the weights. The rest is as for :func:`load`.
+    """
     if not isinstance(mesh, Mesh | None):
         raise _core.UserError(f"the mesh is a {type(mesh).__name__}; see Mesh.from_torch")
     inner = None if mesh is None else mesh._inner

@@ -103,20 +103,22 @@ class Mesh:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The number of ranks along each axis."""
         return tuple(self._inner.shape())
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names of the axes."""
         return tuple(self._inner.names())
 
     @property
     def ranks(self) -> tuple[int, ...]:
-        """In row-major order."""
+        """The numbers of all ranks, in row-major order."""
         return tuple(self._inner.ranks())
 
     @property
     def local_ranks(self) -> tuple[int, ...]:
-        """Those in this process: all, one, or none."""
+        """The ranks in this process: all, one, or none."""
         return tuple(self._inner.local_ranks())
 
     def device(self, rank: int) -> str:
@@ -124,6 +126,7 @@ class Mesh:
         return self._inner.device(rank)
 
     def coordinate(self, rank: int) -> tuple[int, ...] | None:
+        """A rank's index along each axis, or None for a rank outside the mesh."""
         return tuple(self._inner.coordinate(rank)) or None
 
     def __getitem__(self, names: str | tuple[str, ...]) -> "Mesh":
@@ -158,7 +161,10 @@ def _mesh_of_threads(
 
 
 class ShardedTensor(OnMesh):
-    """A tensor of which each rank has a part."""
+    """A tensor of which each rank has a part.
+
+    :func:`distribute_tensor` and :meth:`from_local` make one, and sharded functions return them.
+    """
 
     _instead_of_pickling = "keep what its full() or local() gives, and distribute that again"
 
@@ -182,25 +188,28 @@ class ShardedTensor(OnMesh):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the whole tensor."""
         return tuple(self._inner.shape())
 
     @property
     def mesh(self) -> Mesh:
+        """The ranks that hold it."""
         return Mesh._of(self._inner.mesh())
 
     _mesh = mesh
 
     @property
     def placements(self) -> tuple[Placement, ...]:
+        """How it is distributed along each mesh axis."""
         return from_text(self._inner.placements())
 
     def local(self, rank: int | None = None) -> Any:
-        """A rank's own memory. By default that of this process's first."""
+        """One rank's part, without a copy. The default is this process's first rank."""
         return self._inner.local(rank)
 
     @collective
     def full(self, timeout: int | None = None) -> Any:
-        """A copy of the whole, in every process."""
+        """A copy of the whole tensor, in every process."""
         return self._inner.full(option_texts({"timeout": timeout}))
 
     def __repr__(self) -> str:

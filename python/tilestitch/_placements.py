@@ -10,28 +10,32 @@ from tilestitch._core import UserError
 
 @dataclass(frozen=True)
 class Replicate:
-    """Each rank along the mesh axis has the whole."""
+    """Each rank along the mesh axis has the whole tensor."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    """Each has a chunk of the dim, so that the last ones may be short or empty."""
+    """Each rank has a chunk of one dim. The last chunks may be short or empty."""
 
+    #: The dim to split.
     dim: int
 
 
 @dataclass(frozen=True)
 class StridedShard:
-    """Later mesh axes have already cut the dim into so many pieces, and this one splits each."""
+    """Like :class:`Shard`, for a dim that later mesh axes have cut. It splits each piece."""
 
+    #: The dim to split.
     dim: int
+    #: The number of pieces that later mesh axes have cut the dim into.
     split_factor: int
 
 
 @dataclass(frozen=True)
 class Partial:
-    """Each has a tensor of the whole shape, and the value is what reducing them gives."""
+    """Each rank has a tensor of the whole shape, and the value is what reducing them gives."""
 
+    #: How the ranks' tensors are combined.
     reduction: Literal["sum", "max", "min"] = "sum"
 
 

@@ -8,20 +8,25 @@ from tilestitch import _core
 
 @dataclass(frozen=True)
 class KernelTime:
-    """Each number is a sum over the kernel's launches."""
+    """One kernel's totals over all its launches in a :class:`Profile`."""
 
+    #: A few words on what the kernel computes.
     name: str
+    #: How often it ran.
     launches: int
+    #: How long it ran.
     seconds: float
-    #: Of matrix products and attention.
+    #: The operations of its matrix products and attention.
     flops: float
+    #: The least that it had to read and write.
     bytes: float
 
 
 def measure_limits() -> _core.Limits:
-    """This machine's ``flops_per_second`` and ``bytes_per_second``.
+    """Measures this machine's peak rates, which no kernel can beat.
 
-    ``bf16_flops_per_second`` and ``int8_ops_per_second`` are 0 if it has no engine for those.
+    The result has ``flops_per_second`` and ``bytes_per_second``. It also has
+    ``bf16_flops_per_second`` and ``int8_ops_per_second``, which are 0 without an engine for those.
     """
     torch = sys.modules.get("torch")
     return _core.measure_limits(torch.get_num_threads() if torch else 0)
@@ -43,12 +48,12 @@ class Profile:
 
     @property
     def kernels(self) -> list[KernelTime]:
-        """The costliest first."""
+        """The kernels that ran, the costliest first."""
         kernels = self._recorded.kernels()
         return [KernelTime(k.name, k.launches, k.seconds, k.flops, k.bytes) for k in kernels]
 
     def chrome_trace(self) -> str:
-        """JSON for Perfetto or chrome://tracing."""
+        """The launches as JSON for Perfetto or ``chrome://tracing``."""
         return self._recorded.chrome_trace()
 
     def __str__(self) -> str:

@@ -12,25 +12,29 @@ from tilestitch._saved import Path, load
 
 @dataclass(frozen=True)
 class QuantizedLayer:
-    #: That of its weights.
+    """What :func:`quantize` did to one layer."""
+
+    #: The name of its weights.
     name: str
     #: "int4", "int8", "bf16", or "full" for weights that stay as they were.
     precision: str
+    #: The size of its weights in the new program.
     bytes: int
-    #: Of the results, if only this layer were quantised. None if no sample reached it.
+    #: The error of the results if only this layer were quantised. None if no sample reached it.
     error: float | None
 
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    """Print it for a summary."""
+    """What :func:`quantize` did. Print it for a summary."""
 
-    #: Of both files.
+    #: The size of the original graph and weights files together.
     bytes_before: int
+    #: The size of the new files.
     bytes_after: int
     #: The relative error of the worst result, over all samples. None without samples.
     error: float | None
-    #: The worst first.
+    #: The layers, the one with the greatest error first.
     layers: list[QuantizedLayer] = field(repr=False)
     _text: str = field(repr=False)
 

@@ -40,9 +40,10 @@ def export(
 
 
 class Program:
-    """One entry point of a loaded program. Any number of threads may call it.
+    """One entry point of a program that :func:`load` has loaded.
 
-    It never changes, so a copy is the program itself. A pickle holds the path of its files.
+    Any number of threads may call it. It never changes, so a copy is the program itself. A pickle
+    holds the path of its files.
     """
 
     def __init__(self, source: ProgramSource, entry: str = "") -> None:
@@ -66,10 +67,11 @@ class Program:
         return self
 
     def __call__(self, *arrays: Any, state: Any = None, out: Any = (), **named: Any) -> Results:
-        """Takes any arrays that offer DLPack, and returns NumPy's, or else those in ``out``.
+        """Runs the program on arrays that offer DLPack, which are given in order or by name.
 
-        Inputs are given in order or by name, and results are found either way. For arrays on a GPU
-        it returns arrays there, which offer DLPack.
+        It returns a tuple that also takes the results' names as keys. The results are the arrays in
+        ``out`` if that is given. Otherwise they are NumPy arrays or, for inputs on a GPU, arrays
+        there that offer DLPack. ``state`` is a dict from :meth:`new_state`.
         """
         inputs, outputs = self._names
         if "state" in inputs and not isinstance(state, Mapping | None):
@@ -91,6 +93,7 @@ class Program:
 
     @property
     def entries(self) -> list[str]:
+        """The names of all entry points."""
         return self._loaded.entries()
 
     def entry(self, name: str) -> "Program":
@@ -100,11 +103,12 @@ class Program:
 
     @property
     def inputs(self) -> dict[str, str]:
-        """Their names and types, in order: ``{"ids": "i64[batch, length]"}``."""
+        """The names and types of the inputs, in order: ``{"ids": "i64[batch, length]"}``."""
         return dict(self._loaded.inputs())
 
     @property
     def outputs(self) -> dict[str, str]:
+        """The names and types of the results, in order."""
         return OutputTypes(self._loaded.outputs())
 
     def new_state(self) -> dict[str, Any]:
@@ -112,12 +116,16 @@ class Program:
         return self._loaded.new_state()
 
     def preload(self) -> None:
-        """Does now, for every entry point, what first calls would."""
+        """Loads the kernels and weights of every entry point now, instead of at first calls."""
         self._loaded.preload()
 
 
 def load(path: Path, *, log: logging.Logger | None = None, **options: Any) -> Program:
-    """Never imports PyTorch. It gives the entry point "main", or the only one."""
+    """Loads a saved program or an ONNX file, without importing PyTorch.
+
+    It gives the entry point "main", or the only one. ``log`` receives the program's messages. Any
+    other keyword is an option, such as ``threads=2`` or ``precision="int8"``.
+    """
     return Program(ProgramSource.load(path, option_texts(options), log))
 
 
@@ -128,7 +136,7 @@ def _sharded_state(name: str, given: Any) -> _core.ShardedTensor:
 
 
 class ShardedProgram(OnMesh):
-    """One entry point of a saved program on a mesh. Otherwise it is like Program."""
+    """One entry point of a program that :func:`load_sharded` has loaded onto a mesh."""
 
     _instead_of_pickling = "pass its path, and call load_sharded where it is to run"
 
@@ -137,6 +145,7 @@ class ShardedProgram(OnMesh):
 
     @collective
     def __call__(self, *tensors: Any, state: Any = None, **named: Any) -> Results:
+        """Runs the program on whole or sharded tensors, which are given in order or by name."""
         if "state" in self._inputs and not isinstance(state, Mapping | None):
             named["state"], state = state, None
         given = in_order(self._inputs, tensors, named)
@@ -153,12 +162,15 @@ class ShardedProgram(OnMesh):
         return self._loaded.output_names()
 
     def entry(self, name: str) -> "ShardedProgram":
+        """Another entry point, which shares the weights."""
         return ShardedProgram(self._loaded.entry(name), self._mesh, self._timeout)
 
     def new_state(self) -> dict[str, ShardedTensor]:
+        """The sharded buffers that the program updates, as they were saved."""
         return {name: ShardedTensor(it) for name, it in self._loaded.new_state().items()}
 
     def explain(self) -> str:
+        """The kernels of this process's first rank, and each collective with its cause."""
         return self._loaded.explain()
 
 
@@ -170,7 +182,7 @@ def load_sharded(
     allow_partial: bool = False,
     **options: Any,
 ) -> ShardedProgram:
-    """Each rank reads only its part of the weights.
+    """Loads a saved program onto a mesh. Each rank reads only its part of the weights.
 
     ``placements`` maps patterns of the names of weights, state, arguments and outputs.
     """

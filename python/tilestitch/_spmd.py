@@ -43,9 +43,10 @@ def distribute_module(
 ) -> "ShardedModule":
     """Copies the parameters and buffers to the ranks, and returns the module's call for them.
 
-    ``placements`` maps patterns of their names, such as "*.q_proj.weight", or is a function of each
-    submodule's name, the submodule and the mesh that returns such a dict for its own. The rest are
-    replicated. The other two functions may change the arguments and the results of each call.
+    ``placements`` maps patterns of their names, such as ``*.q_proj.weight``. It may also be a
+    function that takes each submodule's name, the submodule and the mesh, and returns such a dict
+    for that submodule. Other tensors are replicated. ``input_fn`` and ``output_fn`` may change the
+    arguments and the results of each call.
     """
     from tilestitch._torch.sharding.module import ShardedModule
 
@@ -54,7 +55,7 @@ def distribute_module(
 
 
 def constrain(tensor: Any, placements: Placements) -> Any:
-    """The same value. In a sharded program it lies so at this point."""
+    """Returns the same value. A sharded program gives it these placements at this point."""
     from tilestitch._torch.rules import sharding
 
     return sharding.constrain(tensor, to_text(placements))

@@ -37,26 +37,31 @@ def local_block(
 def global_from_local(
     shape: _Sizes, strides: _Sizes, mesh: _Sizes, placements: _placements.Placements
 ) -> _Pair:
-    """The shape and the strides, if the shards are even."""
+    """The whole tensor's shape and strides, from those of an even shard."""
     return _pair(_core.scale_layout(shape, strides, mesh, _placements.to_text(placements), True))
 
 
 def local_from_global(
     shape: _Sizes, strides: _Sizes, mesh: _Sizes, placements: _placements.Placements
 ) -> _Pair:
-    """The shape and the strides. It refuses uneven shards."""
+    """A shard's shape and strides, from those of the whole tensor. It refuses uneven shards."""
     return _pair(_core.scale_layout(shape, strides, mesh, _placements.to_text(placements), False))
 
 
 def to_partition_spec(placements: _placements.Placements, dims: int, mesh: _Sizes) -> _Spec:
+    """For each dim, the mesh axes that split it: None, one, or a tuple. It refuses ``Partial``."""
     spec = _core.to_partition_spec(_placements.to_text(placements), dims, mesh)
     return tuple(it[0] if len(it) == 1 else tuple(it) or None for it in spec)
 
 
 def to_placements(spec: _Spec, mesh: _Sizes) -> tuple[_placements.Placement, ...]:
+    """The inverse of :func:`to_partition_spec`."""
     return _placements.from_text(_core.to_placements(_lists(spec), mesh))
 
 
 def xla_sharding(spec: _Spec, mesh: _Sizes, ranks: _Sizes | None = None) -> str:
-    """``ranks`` has the mesh's, in row-major order. By default they count from 0."""
+    """The sharding in XLA's notation.
+
+    ``ranks`` has the mesh's ranks, in row-major order. By default they count from 0.
+    """
     return _core.xla_sharding(_lists(spec), mesh, _core.Mesh(mesh, [], ranks or []).ranks())
