@@ -87,6 +87,7 @@ GIVEN = {
         "features": features(1)[0],
     },
     "attention": dict,
+    "tuning": dict,
     "experts": dict,
     "precision": dict,
     "python": for_python,
@@ -97,7 +98,7 @@ GIVEN = {
 
 
 #: These have tests of their own.
-TESTED_APART = ("cuda", "hopper", "generate-in-pytorch")
+TESTED_APART = ("cuda", "hopper", "generate-in-pytorch", "walkthrough")
 
 
 @pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
