@@ -12,6 +12,7 @@ subtrees:
       - file: docs/performance
   - caption: Guides
     entries:
+      - file: docs/freezing
       - file: docs/saved
       - file: docs/onnx
       - file: docs/precision
@@ -24,6 +25,7 @@ subtrees:
       - file: docs/experts
       - file: docs/tracing
       - file: docs/distributed
+      - file: docs/processes
       - file: docs/cuda
       - file: docs/hopper
       - file: docs/tuning
@@ -49,6 +51,8 @@ subtrees:
       - file: docs/cpu-kernels
       - file: docs/extending
       - file: docs/convolutions
+      - file: docs/expansion
       - file: docs/benchmarks
+      - file: docs/gpu-check
       - file: tests/released/README
       - file: tests/simulator/README
