@@ -85,6 +85,7 @@ GIVEN = {
     },
     "attention": dict,
     "convolutions": dict,
+    "tuning": dict,
     "experts": dict,
     "numerics": dict,
     "precision": dict,
@@ -96,7 +97,7 @@ GIVEN = {
 
 
 #: These have tests of their own.
-TESTED_APART = ("cuda", "hopper", "generate-in-pytorch")
+TESTED_APART = ("cuda", "hopper", "generate-in-pytorch", "walkthrough")
 
 
 @pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
