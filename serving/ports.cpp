@@ -1,6 +1,7 @@
 #include "serving/ports.h"
 
 #include "base/text.h"
+#include "compiler/ops/results.h"
 #include "driver/symbolic_dim.h"
 #include "serving/signature.h"
 
@@ -20,17 +21,8 @@ std::string numbered_output(std::size_t position) { return fmt::format("output_{
 
 std::string output_name(const ir::Graph& graph, std::size_t position) {
   const ir::Value output = graph.outputs[position];
-  return is_named_output(output) ? output.node->get<std::string>("name")
-                                 : numbered_output(position);
-}
-
-ir::Value named_output(ir::Value value, const std::string& name) {
-  return value.graph().add(ir::Op::copy, {value},
-                           {{"name", name}, {"strides", contiguous_strides(value.shape())}});
-}
-
-bool is_named_output(ir::Value value) {
-  return value.op() == ir::Op::copy && value.node->has("name");
+  return ops::is_named_output(output) ? output.node->get<std::string>("name")
+                                      : numbered_output(position);
 }
 
 std::vector<std::string> names_of(const std::vector<Port>& ports) {

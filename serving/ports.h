@@ -13,9 +13,6 @@ namespace tilestitch {
 std::string numbered_output(std::size_t position);
 /// What the model calls a result, or else its numbered name.
 std::string output_name(const ir::Graph& graph, std::size_t position);
-/// A row-major copy of `value`, which as a result has that name.
-ir::Value named_output(ir::Value value, const std::string& name);
-bool is_named_output(ir::Value value);
 
 std::vector<Port> input_ports(const ir::Graph& graph);
 std::vector<Port> output_ports(const ir::Graph& graph);

@@ -1,5 +1,6 @@
 #include "base/check.h"
 #include "base/file_formats.h"
+#include "compiler/ops/results.h"
 #include "compiler/ops/sources.h"
 #include "compiler/passes/passes.h"
 #include "frontends/onnx/import.h"
@@ -72,10 +73,10 @@ ir::Graph as_loaded(ir::Graph graph) {
     const std::string name = output_name(graph, names.size());
     if (!names.insert(name).second) fail("two results have the name '{}'", name);
     const Shape strides = contiguous_strides(output.shape());
-    if (!is_named_output(output)) {
+    if (!ops::is_named_output(output)) {
       output = ops::copy(output, strides);
     } else if (output.node->get<Shape>("strides") != strides) {
-      output = named_output(output, name);
+      output = ops::named_output(output, name);
     }
   }
   return graph;

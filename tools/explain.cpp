@@ -1,5 +1,6 @@
 #include "base/check.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ops/results.h"
 #include "distributed/generator_placements.h"
 #include "driver/compilation.h"
 #include "serving/loaded_program.h"
@@ -43,7 +44,7 @@ void explain(const EntryArguments& which, const MeshArguments& mesh, const std::
       fmt::print(console, "takes {}: {}\n", visible(name_of(it)), it.type());
   }
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    const bool is_named = is_named_output(entry.graph.outputs[i]);
+    const bool is_named = ops::is_named_output(entry.graph.outputs[i]);
     fmt::print(console, "returns {}{}\n",
                is_named ? visible(output_name(entry.graph, i)) + ": " : "",
                graph.outputs[i].type());

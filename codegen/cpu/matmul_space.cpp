@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "codegen/cpu/matmul_tiling.h"
+#include "compiler/fusion/horizontal.h"
 
 namespace tilestitch::codegen::cpu {
 namespace {
@@ -93,12 +94,11 @@ void add_tilings(const Problem& problem, const Engine& engine, int choice, Regis
   }
 }
 
-/// With so few rows, a product waits for its packed weights.
 bool can_stream(const Problem& problem, const Engine& engine) {
-  constexpr std::int64_t kMostRows = 16;
   const fusion::Anchor& anchor = problem.anchor();
-  return packed_width_of(anchor) > 0 && rows_together(problem) <= kMostRows && !engine.has_tiles &&
-         !anchor.windows && anchor.depth != 0 && !must_pack_left(problem, engine) &&
+  return packed_width_of(anchor) > 0 && rows_together(problem) <= fusion::kMostStreamingRows &&
+         !engine.has_tiles && !anchor.windows && anchor.depth != 0 &&
+         !must_pack_left(problem, engine) &&
          packed_width_of(anchor) <= engine.panel_columns(problem.target);
 }
 

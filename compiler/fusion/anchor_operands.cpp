@@ -55,7 +55,7 @@ void Roots::expose_matrices(const Node& anchor) {
       is_root_[base.id()] = true;  // The rule reads through any views.
       continue;
     }
-    const Shape batch = index_variables("b", take(operand.shape(), all_axes(operand.rank() - 2)));
+    const Shape batch = index_variables("b", batch_of(operand));
     const bool is_panels = anchor.has_panels() && &operand == &anchor.operands[1];
     const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
     const bool is_left = (anchor.op == Op::matmul || anchor.op == Op::packed_matmul) &&

@@ -56,13 +56,13 @@ void LaunchOrder::add(Plan::Subgraph& subgraph, Plan::Launch launch, const Kerne
 }
 
 int streamed_buffer(const Kernel& kernel, const Bindings& sizes) {
-  constexpr std::int64_t kMostRows = 16;
   constexpr std::int64_t kFewestElements = 1 << 14;
   const auto is_all_of = [&](int buffer, const Sym& count) {
     return kernel.buffers[buffer].elements == count && count.evaluate(sizes) >= kFewestElements;
   };
   if (is_anchored_on(kernel, ir::Op::packed_matmul)) {
-    const bool waits = kernel.batch().empty() && kernel.row().extent().evaluate(sizes) <= kMostRows;
+    const bool waits =
+        kernel.batch().empty() && kernel.row().extent().evaluate(sizes) <= kMostStreamingRows;
     return waits && !kernel.anchor.value().is_routed() ? kernel.anchor.value().operands[1].buffer
                                                        : Instruction::kNone;
   }

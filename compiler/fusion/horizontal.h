@@ -30,6 +30,9 @@ class LaunchOrder {
   std::vector<Access> accesses_;  ///< Of the subgraph's launches.
 };
 
+/// With no more rows than this, a product waits for its packed weights.
+inline constexpr std::int64_t kMostStreamingRows = 16;
+
 /// The buffer that the kernel reads once from end to end, with so little arithmetic that it waits
 /// for memory, or Instruction::kNone. `sizes` has typical values.
 int streamed_buffer(const Kernel& kernel, const Bindings& sizes);

@@ -234,7 +234,7 @@ class KernelBuilder {
   void add_anchor(const Member& member) {
     const Node& node = *member.value.node;
     const Value result = member.value;
-    const Shape batch = index_variables("o", take(result.shape(), all_axes(result.rank() - 2)));
+    const Shape batch = index_variables("o", batch_of(result));
     // These two are loops even if they have one step.
     const Shape place{Sym::index("row", result.size(-2)), Sym::index("column", result.size(-1))};
     kernel_.outer = concatenated(variables_in(batch), place);

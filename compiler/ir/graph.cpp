@@ -149,4 +149,13 @@ Value base_of(Value value) {
   return value.node->family() == Family::view ? value.node->viewed : value;
 }
 
+std::vector<Value> views_over_base(Value value) {
+  std::vector<Value> views;
+  for (const Value base = base_of(value); value != base; value = value.node->operands[0])
+    views.insert(views.begin(), value);
+  return views;
+}
+
+Shape batch_of(Value matrices) { return take(matrices.shape(), all_axes(matrices.rank() - 2)); }
+
 }  // namespace tilestitch::ir

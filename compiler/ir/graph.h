@@ -179,5 +179,9 @@ std::string result_strides_key(int result);
 
 /// The value under a chain of views.
 Value base_of(Value value);
+/// The views that lead from base_of(value) to the value, in that order.
+std::vector<Value> views_over_base(Value value);
+/// The sizes of all axes but the last two.
+Shape batch_of(Value matrices);
 
 }  // namespace tilestitch::ir

@@ -102,6 +102,12 @@ std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_ind
                       *column_stride};
 }
 
+std::optional<MatrixLayout> matrix_layout(Value matrices, Value base) {
+  return matrix_layout(
+      matrices, index_variables("b", batch_of(matrices)), base,
+      base.op() == Op::input ? base.node->get<Shape>("strides") : contiguous_strides(base.shape()));
+}
+
 std::optional<WindowsLayout> windows_layout(Value matrices, const Shape& index, Value base,
                                             const Shape& strides) {
   if (matrices == base || matrices.op() != Op::reshape || matrices.node->operands[0].rank() == 0 ||

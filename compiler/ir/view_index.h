@@ -44,6 +44,9 @@ struct MatrixLayout {
 std::optional<MatrixLayout> matrix_layout(Value matrices, const Shape& batch_index, Value base,
                                           const Shape& strides);
 
+/// The same for any matrix of the batch, where `base` lies as an input does, or else row-major.
+std::optional<MatrixLayout> matrix_layout(Value matrices, Value base);
+
 /// A batch of matrices whose rows are each some contiguous runs, as a convolution's windows are.
 struct WindowsLayout {
   Sym run;  ///< An index variable that counts the runs of a row.

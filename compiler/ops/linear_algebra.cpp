@@ -10,8 +10,6 @@
 namespace tilestitch::ops {
 namespace {
 
-Shape batch_of(Value x) { return take(x.shape(), all_axes(x.rank() - 2)); }
-
 Value with_batch(Value x, const Shape& batch) {
   return expand(x, concatenated(batch, {x.size(-2), x.size(-1)}));
 }

@@ -14,7 +14,7 @@ namespace {
 Value into_panels(Value matrices, std::int64_t width, int terms) {
   const Sym panels = ceil_div(matrices.size(-1), width);
   const Sym steps = floor_div(matrices.size(-2), terms);
-  const Shape batch = take(matrices.shape(), all_axes(matrices.rank() - 2));
+  const Shape batch = batch_of(matrices);
   Shape after(matrices.rank(), 0);
   after.back() = panels * width - matrices.size(-1);
   const Value padded = pad(matrices, Shape(matrices.rank(), 0), after, 0.0);

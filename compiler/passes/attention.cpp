@@ -108,14 +108,11 @@ class AttentionMatcher {
 
   /// The image of the queries or the keys. If they were scaled, that moves into `scale`.
   Value unscaled(Value factor, double& scale, const Rewriter& images) const {
-    std::vector<Value> views;
-    Value source = factor;
-    for (; source.node->family() == Family::view; source = source.node->operands[0])
-      views.insert(views.begin(), source);
+    const Value source = base_of(factor);
     const auto [plain, share] = without_scale(source);
     if (plain == source) return images[factor];
     scale *= share;
-    return ops::seen_through(views, images[plain]);
+    return ops::seen_through(views_over_base(factor), images[plain]);
   }
 
   static Value mask_of(const Masked& masked, const Rewriter& images) {

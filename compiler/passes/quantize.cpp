@@ -16,7 +16,7 @@ namespace {
 std::optional<Value> shared_matrix(Value matrices) {
   if (matrices.rank() == 2) return matrices;
   const Value base = base_of(matrices);
-  const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
+  const Shape batch = index_variables("b", batch_of(matrices));
   const auto layout = matrix_layout(matrices, batch, base, contiguous_strides(base.shape()));
   if (!layout || !layout->offset.is_constant() || !layout->row_stride.is_constant() ||
       !layout->column_stride.is_constant())

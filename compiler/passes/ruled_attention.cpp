@@ -27,8 +27,7 @@ std::int64_t parts_of_backward(const Node& node) {
   constexpr std::int64_t kFewestTurns = 2;
   const Value keys = node.operands[1];
   const auto typical = [&](const Sym& size) { return size.evaluate(node.graph->symbols); };
-  const std::int64_t problems =
-      typical(element_count(take(keys.shape(), all_axes(keys.rank() - 2))));
+  const std::int64_t problems = typical(element_count(batch_of(keys)));
   const std::int64_t parts = std::min(kEnoughTasks / std::max<std::int64_t>(problems, 1),
                                       typical(keys.size(-2)) / (kFewestTurns * kKeysOfTurn));
   return std::bit_floor(static_cast<unsigned>(std::clamp<std::int64_t>(parts, 1, kMostParts)));

@@ -27,11 +27,7 @@ bool only_hides(Value mask) {
 }
 
 bool has_contiguous_rows(Value matrices) {
-  const Value base = base_of(matrices);
-  const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
-  const auto layout = matrix_layout(
-      matrices, batch, base,
-      base.op() == Op::input ? base.node->get<Shape>("strides") : contiguous_strides(base.shape()));
+  const auto layout = matrix_layout(matrices, base_of(matrices));
   return layout && layout->column_stride == 1;
 }
 
@@ -42,8 +38,7 @@ std::int64_t parts_for(const Node& attention) {
   constexpr std::int64_t kFewestKeys = 512;
   const Value keys = attention.operands[1];
   const auto typical = [&](const Sym& size) { return size.evaluate(attention.graph->symbols); };
-  const std::int64_t problems =
-      typical(element_count(take(keys.shape(), all_axes(keys.rank() - 2))));
+  const std::int64_t problems = typical(element_count(batch_of(keys)));
   // A length that is a symbol may grow.
   if (problems == 0 || (keys.size(-2).is_constant() && keys.size(-2).constant() < kFewestKeys))
     return 1;

@@ -16,8 +16,7 @@ bool has_contiguous_columns(Value matrices) {
   Value base = base_of(matrices);
   while (base.op() == Op::cast) base = base_of(base.node->operands[0]);
   if (base.op() != Op::input) return false;
-  const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
-  const auto layout = matrix_layout(matrices, batch, base, base.node->get<Shape>("strides"));
+  const auto layout = matrix_layout(matrices, base);
   return layout && layout->row_stride == 1;
 }
 

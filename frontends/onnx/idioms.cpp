@@ -20,15 +20,12 @@ Value first_operand(Value value) { return value.node->operands[0]; }
 
 /// What x was in f32, if an operator has only just rounded it to 16 bits.
 std::optional<Value> before_rounding(Value x) {
-  std::vector<Value> views;
-  Value source = x;
-  for (; source.node->family() == ir::Family::view; source = first_operand(source))
-    views.insert(views.begin(), source);
+  const Value source = base_of(x);
   const ir::OriginRef& origin = source.node->origin;
   const bool was_asked_for = origin && origin->op.starts_with("Cast");
   if (source.op() != Op::cast || first_operand(source).dtype() != DType::f32 || was_asked_for)
     return std::nullopt;
-  return ops::seen_through(views, first_operand(source));
+  return ops::seen_through(views_over_base(x), first_operand(source));
 }
 
 /// A model that was converted to 16 bits computes in f32 between its casts, as on other runtimes.

@@ -5,6 +5,7 @@
 #include "base/check.h"
 #include "compiler/ir/conditions.h"
 #include "compiler/ir/verify.h"
+#include "compiler/ops/results.h"
 #include "compiler/ops/views.h"
 #include "frontends/onnx/idioms.h"
 #include "frontends/onnx/scope.h"
@@ -77,11 +78,6 @@ void declare_symbols(const Shape& shape, const Assumptions& assumptions, ir::Gra
   }
 }
 
-Value as_result(Value value, const std::string& name) {
-  return value.graph().add(ir::Op::copy, {value},
-                           {{"name", name}, {"strides", contiguous_strides(value.shape())}});
-}
-
 /// Whether strides have shrunk the typical sizes to where a plan for them would serve others badly.
 bool has_shrunk(const ir::Graph& graph) {
   constexpr std::int64_t kFewestPlaces = 8;
@@ -134,7 +130,7 @@ class Importer {
     for (std::size_t i = 0; i < results.size(); ++i) {
       const std::string& name = model_.graph.outputs[i].name;
       if (results[i].tensor.node == nullptr) fail("the output '{}' is no tensor", name);
-      graph.outputs.push_back(as_result(results[i].plain(), name));
+      graph.outputs.push_back(ops::named_output(results[i].plain(), name));
     }
     graph.guards = assumptions_.guards();
     imported.graph = std::move(graph);
@@ -233,7 +229,7 @@ ir::Graph declared_interface(const Model& model) {
   for (const PortDef& port : model.graph.outputs) {
     const auto [dtype, shape, opaque] = type_of(port, true);
     graph.outputs.push_back(
-        as_result(ops::expand(ops::literal(graph, 0.0, dtype), shape), port.name));
+        ops::named_output(ops::expand(ops::literal(graph, 0.0, dtype), shape), port.name));
   }
   return graph;
 }

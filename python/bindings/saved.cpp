@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "compiler/ops/results.h"
 #include "formats/stored_tensor.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
@@ -137,7 +138,7 @@ void bind_saved(nb::module_& module) {
       .def("run", run_saved);
   module.def("load", load_with, "path"_a, "options"_a, "logger"_a.none());
   module.def("in_order", in_order<nb::object>);
-  module.def("named_output", named_output);
+  module.def("named_output", ops::named_output);
   module.def("save", save_entries);
   module.def("parts_of_array", parts_of);
   module.def("array_from_parts", array_from);

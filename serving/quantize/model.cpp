@@ -60,7 +60,7 @@ std::optional<Arrangement> arrangement_of_filters(const Node& convolution, Value
 std::optional<Arrangement> arrangement_for(const Node& node, int operand, Value input) {
   if (node.op == Op::convolution) return arrangement_of_filters(node, input);
   const Value matrices = node.operands[operand];
-  const Shape batch = index_variables("b", take(matrices.shape(), all_axes(matrices.rank() - 2)));
+  const Shape batch = index_variables("b", batch_of(matrices));
   const auto layout = ir::matrix_layout(matrices, batch, input, contiguous_strides(input.shape()));
   if (!layout) return std::nullopt;
   const bool is_right = operand == 1;

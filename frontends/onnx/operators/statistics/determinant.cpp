@@ -36,7 +36,7 @@ Operands determinant(Call& call) {
   expect_rank(call[0], 2);
   const Sym side = call[0].size(-2);
   const Value x = call.builder().with_size(float_input(call, 0), -1, side);
-  const Shape batch = take(x.shape(), all_axes(x.rank() - 2));
+  const Shape batch = batch_of(x);
   const Value ones = ops::expand(ops::like(x, 1.0), concatenated(batch, {1, 1}));
   const Iteration last =
       repeat(call.builder(), ops::size_value(call.graph(), side), {x, ones}, eliminate_column);
