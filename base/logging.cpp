@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/locks.h"
+#include "base/progress.h"
 #include "base/text.h"
 
 namespace tilestitch {
@@ -24,6 +25,7 @@ Log& the_log() {
 }  // namespace
 
 LogSink set_log_sink(LogSink sink) {
+  set_progress_consent(sink ? +[] { return false; } : nullptr);
   const std::scoped_lock lock(the_log().mutex);
   return std::exchange(the_log().sink, std::move(sink));
 }
@@ -32,9 +34,11 @@ void write_log(LogLevel level, const std::string& message, const LogSink& own) {
   std::unique_lock lock(the_log().mutex);
   const LogSink sink = own ? own : the_log().sink;
   lock.unlock();
+  if (!sink && level != LogLevel::warning) return;
+  const ProgressPause pause;
   if (sink) {
     sink(level, message);
-  } else if (level == LogLevel::warning) {
+  } else {
     std::fputs(("tilestitch: warning: " + visible_lines(message) + "\n").c_str(), stderr);
   }
 }

@@ -5,10 +5,18 @@
 
 #include "base/interruption.h"
 #include "base/logging.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "codegen/generator.h"
 
 namespace tilestitch {
+namespace {
+
+std::string compiling_text(std::size_t kernels) {
+  return fmt::format("compiling {} kernel{}", kernels, kernels == 1 ? "" : "s");
+}
+
+}  // namespace
 
 Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const Dumper& dumper,
                          std::optional<AheadOfTime> warming,
@@ -33,7 +41,13 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
     module_ = plans_.open(*stored);
     return;
   }
-  Planned planned = run_pipeline(graph, options, metadata_.target, dump_, dumper);
+  const Activity activity("planning kernels");
+  const Dumper paused_dumper = [&](const std::string& text) {
+    const ProgressPause pause;  // A dumper is likely to print.
+    return dumper(text);
+  };
+  Planned planned =
+      run_pipeline(graph, options, metadata_.target, dump_, dumper ? paused_dumper : nullptr);
   module_ = std::move(planned.module);
   planned_ = std::move(planned.kernels);
   tuners_.resize(planned_.size());
@@ -70,9 +84,12 @@ std::vector<ReadyKernel> Compilation::load(int part, const std::string& label,
   const auto sources = dump_.stage("tune.txt", tune, [&](const auto& /*sources*/) {
     return join(ids, "\n", [&](int id) { return kernels[id].described.config; });
   });
-  auto ready = dump_.stage(
-      "compile.txt", [&] { return store_->load(sources); },
-      [&](const auto& /*kernels*/) { return to_string(store_->target()); });
+  const auto compile = [&] {
+    const Activity activity(compiling_text(sources.size()));
+    return store_->load(sources);
+  };
+  auto ready = dump_.stage("compile.txt", compile,
+                           [&](const auto& /*kernels*/) { return to_string(store_->target()); });
   for (std::size_t i = 0; i < ids.size(); ++i) {
     const auto& [described, division, flops, bytes] = kernels[ids[i]];
     ready[i].name = fmt::format("{} ({})", described.summary, described.config);
@@ -95,6 +112,7 @@ void Compilation::store_all(const Progress& progress) {
     });
   }
   const std::vector<SourceModule::Kernel>& kernels = module_.kernels;
+  const Activity activity(compiling_text(kernels.size()));
   std::vector<codegen::Source> batch;
   for (std::size_t i = 1; i <= kernels.size(); ++i) {
     batch.push_back(kernels[i - 1].source());
@@ -124,9 +142,12 @@ void Compilation::choose_all(int part, const std::function<void(int)>& done) {
 void Compilation::choose(int part, std::vector<int> ids, const std::function<void(int)>& done) {
   const int first = module_.parts[part].first_kernel;
   std::erase_if(ids, [&](int id) { return module_.kernels[first + id].is_chosen(); });
-  if (!ids.empty()) tuner_for(part).avoid_spills(ids);
-  for (const int id : ids) {
+  if (ids.empty()) return;
+  const Activity activity("tuning");
+  tuner_for(part).avoid_spills(ids);
+  for (int started = 0; const int id : ids) {
     poll_interruption();
+    activity.say(fmt::format("tuning kernel {} of {}", ++started, ids.size()));
     choose_one(part, id);
     if (done) done(id);
   }

@@ -1,25 +1,15 @@
 #include "tools/progress.h"
 
-#include <unistd.h>
-
 #include "base/text.h"
 
 namespace tilestitch::tools {
 namespace {
-
-constexpr const char* kClearLine = "\r\033[K";
 
 std::string time_text(double seconds) {
   return seconds < 90 ? fmt::format("{:.0f} s", seconds) : fmt::format("{:.0f} min", seconds / 60);
 }
 
 }  // namespace
-
-Progress::Progress(std::size_t jobs) : jobs_(jobs), is_terminal_(isatty(STDERR_FILENO) != 0) {}
-
-Progress::~Progress() {
-  if (is_terminal_) std::fputs(kClearLine, stderr);
-}
 
 void Progress::start(const std::string& name) {
   name_ = name;
@@ -28,7 +18,7 @@ void Progress::start(const std::string& name) {
 }
 
 void Progress::advance(double part) {
-  if (stopwatch_.seconds() - shown_at_ > (is_terminal_ ? 0.2 : 5)) show(part);
+  if (activity_.is_watched() || stopwatch_.seconds() - shown_at_ > 5) show(part);
 }
 
 void Progress::show(double part) {
@@ -40,8 +30,11 @@ void Progress::show(double part) {
       "[{}/{}] {:.0f}%{}: {}", started_, jobs_, 100 * done / static_cast<double>(jobs_),
       worked > 0 ? fmt::format(", about {} left", time_text(shown_at_ / worked * left)) : "",
       name_);
-  std::fputs((is_terminal_ ? fmt::format("{}{:.79}", kClearLine, line) : line + '\n').c_str(),
-             stderr);
+  if (activity_.is_watched()) {
+    activity_.say(line);
+  } else {
+    std::fputs((line + '\n').c_str(), stderr);
+  }
 }
 
 }  // namespace tilestitch::tools

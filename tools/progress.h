@@ -2,18 +2,16 @@
 
 #include <string>
 
+#include "base/progress.h"
 #include "base/stopwatch.h"
 
 namespace tilestitch::tools {
 
-/// Tells standard error how far some jobs are, and how long they still need. A terminal gets one
-/// line that changes, and a log gets a new line now and then.
+/// Estimates how long some jobs still need. That goes into the progress line, or without one into a
+/// new line now and then, since a log of hours should show that the work goes on.
 class Progress {
  public:
-  explicit Progress(std::size_t jobs);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+  explicit Progress(std::size_t jobs) : jobs_(jobs) {}
 
   void start(const std::string& name);
   /// The part of the current job that is done.
@@ -25,7 +23,7 @@ class Progress {
   void show(double part);
 
   std::size_t jobs_;
-  bool is_terminal_;
+  Activity activity_{"warming"};
   Stopwatch stopwatch_;
   std::string name_;
   std::size_t started_ = 0;

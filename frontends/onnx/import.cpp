@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/progress.h"
 #include "compiler/ir/conditions.h"
 #include "compiler/ir/verify.h"
 #include "compiler/ops/views.h"
@@ -182,6 +183,7 @@ class Importer {
 
 Imported import_model(const Model& model) {
   constexpr int kRungs = 3;
+  const Activity activity("importing the ONNX model");
   expect_supported(model);
   const auto varies = [](const PortDef& it) { return it.shape && count_dynamic(*it.shape) > 0; };
   const int rungs = std::ranges::any_of(model.graph.inputs, varies) ? kRungs : 1;
@@ -207,6 +209,7 @@ Imported import_model(const Model& model, const std::vector<Tensor>& arguments) 
          join(ports, ", ", &PortDef::name), arguments.size());
   }
   for (std::size_t i = 0; i < ports.size(); ++i) expect_as_declared(ports[i], arguments[i]);
+  const Activity activity("importing the ONNX model");
   return Importer(model, &arguments, 0).run();
 }
 

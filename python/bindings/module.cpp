@@ -1,7 +1,10 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <optional>
 
+#include "base/progress.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/gil.h"
 #include "runtime/cuda/toolkit.h"
@@ -12,6 +15,32 @@
 
 namespace nb = nanobind;
 namespace ts = tilestitch;
+
+namespace {
+
+nb::object package_logger() {
+  return nb::module_::import_("logging").attr("getLogger")("tilestitch");
+}
+
+bool logger_shows_warnings() {
+  const ts::python::WithGil gil;
+  const nb::object level = nb::module_::import_("logging").attr("WARNING");
+  return nb::cast<bool>(package_logger().attr("isEnabledFor")(level));
+}
+
+/// Makes a class for ``contextlib.closing`` of one whose destructor ends something.
+template <class Scope, class... Arguments>
+void bind_closable(nb::module_& module, const char* name) {
+  struct Closable {
+    explicit Closable(const Arguments&... arguments) : scope(std::in_place, arguments...) {}
+    std::optional<Scope> scope;
+  };
+  nb::class_<Closable>(module, name).def(nb::init<Arguments...>()).def("close", [](Closable& it) {
+    it.scope.reset();
+  });
+}
+
+}  // namespace
 
 void ts::python::log_to(nb::handle logger, LogLevel level, const std::string& message) {
   constexpr std::array kMethods{"debug", "info", "warning"};
@@ -55,9 +84,11 @@ NB_MODULE(_core, module) {
 
   ts::set_log_sink([](ts::LogLevel level, const std::string& message) {
     const ts::python::WithGil gil;
-    ts::python::log_to(nb::module_::import_("logging").attr("getLogger")("tilestitch"), level,
-                       message);
+    ts::python::log_to(package_logger(), level, message);
   });
+  ts::set_progress_consent(logger_shows_warnings);
+  bind_closable<ts::Activity, std::string>(module, "Activity");
+  bind_closable<ts::ProgressPause>(module, "ProgressPause");
   const nb::object encode = nb::module_::import_("os").attr("fsencode");
   for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
     if (nb::isinstance<nb::str>(folder) && nb::len(folder) > 0)

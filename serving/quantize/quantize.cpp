@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/progress.h"
 #include "serving/loaded_program.h"
 #include "serving/program_file.h"
 #include "serving/quantize/search.h"
@@ -74,6 +75,7 @@ Report quantize(const fs::path& source, const fs::path& destination, const Reque
   const Precision precision = options.precision.value_or(Precision::int8);
   expect_sensible(request, precision);
   expect_place_of_its_own(source, destination);
+  const Activity activity("quantising");
   // The graphs that it runs say their own precision, and are too many to tune or to record.
   options.precision = Precision::full;
   options.skip_padding = false;

@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
+
+from tilestitch import _core
 
 _warned: set[tuple[str, str]] = set()
 
@@ -30,6 +33,8 @@ def warn_of(fallbacks: Iterable[Fallback]) -> None:
             news.setdefault(it.operator, it)
     if news:
         listed = "\n  ".join(map(str, news.values()))
-        logging.getLogger("tilestitch").warning(
-            "this is not compiled, so PyTorch runs it, at eager's speed and unfused:\n  %s", listed
-        )
+        with closing(_core.ProgressPause()):
+            logging.getLogger("tilestitch").warning(
+                "this is not compiled, so PyTorch runs it, at eager's speed and unfused:\n  %s",
+                listed,
+            )
