@@ -7,6 +7,11 @@ from typing import Any
 
 from tilestitch import _core
 
+_WHY_NO_GRAPH = (
+    "Dynamo met no operation on tensors. Either the function has none, or Dynamo is disabled, or\n"
+    "the module's compile() was called already: explain it before that.\n"
+)
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -97,10 +102,12 @@ class Explanation:
 
     def __str__(self) -> str:
         parts = [f"graph {i}\n{textwrap.indent(str(g), '  ')}" for i, g in enumerate(self.graphs)]
-        parts += [
-            f"graph break at {each.origin.location}: {each.reason}\n" for each in self.graph_breaks
-        ]
-        return "".join(parts) or "no graph was captured\n"
+        if not parts:
+            parts.append("no graph was captured, so nothing is compiled\n")
+        for each in self.graph_breaks:
+            place = each.origin.location and f" at {each.origin.location}"
+            parts.append(f"graph break{place}: {each.reason}\n")
+        return "".join(parts) + ("" if self.graphs or self.graph_breaks else _WHY_NO_GRAPH)
 
 
 def _origin(it: _core.Origin) -> Origin:

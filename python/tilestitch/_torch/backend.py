@@ -3,20 +3,29 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from traceback import FrameSummary
 from typing import Any
 
 import torch
+from torch._dynamo import external_utils
 from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.output_graph import GraphCompileReason
 from torch._dynamo.utils import graph_break_reasons
 from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.nn.modules import rnn
 
 from tilestitch import _core
 from tilestitch._arrays import option_texts
 from tilestitch._torch.common.lazy import with_plain_tangents, with_real_zeros
+from tilestitch._torch.common.tracing import (
+    Abandoned,
+    abandoned_functions,
+    retry_abandoned_functions,
+    watch_tracing,
+)
 from tilestitch._torch.importing.boundary import Translation
 from tilestitch._torch.importing.corrections import correct_interpolation
 from tilestitch._torch.importing.decompositions import decompositions
@@ -42,8 +51,14 @@ _OPTIONS_OF_MODE: dict[str, dict[str, Any]] = {
 #: What ``torch.set_float32_matmul_precision`` sets for a CPU, when given "high" and "medium".
 _PRECISIONS = {"tf32": "high", "bf16": "bf16"}
 
+_WHY_NO_RNN = (
+    "Dynamo leaves RNN, GRU and LSTM to PyTorch, unless you set "
+    "torch._dynamo.config.allow_rnn = True"
+)
+
 # torch.compile imports this module before it traces anything.
 allow_flex_training()
+watch_tracing()
 
 
 def _settings(
@@ -105,7 +120,8 @@ class _Compilation:
         self.programs: list[Program] = []
 
     def run(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
-        return with_real_zeros(self._compile(module, arguments), arguments)
+        with closing(_core.Activity("lowering")):
+            return with_real_zeros(self._compile(module, arguments), arguments)
 
     def _compile(self, module: GraphModule, arguments: Sequence[Any]) -> Callable[..., Any]:
         is_plain = direct.has_plain_arguments(arguments)
@@ -206,7 +222,8 @@ class _Compilation:
         # No kernel writes over a saved tensor, so ``retain_graph`` need not be refused.
         if (context := TracingContext.try_get()) and context.fw_metadata:
             context.fw_metadata.bw_donated_idxs = []
-        translation = self._lowering.translate(module, (), self._settings)
+        with closing(_core.Activity("lowering the backward pass")):
+            translation = self._lowering.translate(module, (), self._settings)
         if info.metadata and info.forward:
             backward = direct.as_backward(module, translation, info.metadata)
             info.found = direct.Direct(info.forward, backward) if backward else None
@@ -223,12 +240,19 @@ def tilestitch(
     return _Compilation(*_settings(mode, options, example_inputs)).run(module, example_inputs)
 
 
-def _describe_break(ending: GraphCompileReason) -> tuple[str, str]:
-    frames = ending.user_stack
-    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "an unknown line"
-    if "allow_rnn" in ending.reason:
-        return place, "PyTorch runs RNN, GRU and LSTM, unless torch._dynamo.config.allow_rnn = True"
-    return place, ending.reason.partition("\n")[0]
+def _describe_break(reason: str, stack: Sequence[FrameSummary]) -> tuple[str, str]:
+    # Dynamo wraps a module of torch.nn in a function of its own, whose line helps nobody.
+    frames = [it for it in stack if it.filename != external_utils.__file__]
+    place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    is_in_rnn = any(it.filename == rnn.__file__ for it in frames)
+    if "allow_rnn" in reason or (is_in_rnn and not torch._dynamo.config.allow_rnn):
+        return place, _WHY_NO_RNN
+    return place, reason.partition("\n")[0]
+
+
+def _describe_abandoned(function: Abandoned) -> tuple[str, str]:
+    place, reason = _describe_break(function.reason, function.user_stack)
+    return place, f"{reason}. Dynamo cannot resume here, so it skips all of {function.name}()"
 
 
 def observe(
@@ -241,6 +265,7 @@ def observe(
     _settings(None, options, ())  # Bad options raise here, where Dynamo does not wrap the error.
     compilations: list[_Compilation] = []
     earlier = len(graph_break_reasons)
+    retry_abandoned_functions()  # Or Dynamo would skip them without a word.
 
     def backend(module: GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
         compilations.append(_Compilation(*_settings(None, options, example_inputs)))
@@ -251,4 +276,6 @@ def observe(
         torch.compile(fn, backend=backend, dynamic=False)(*args, **kwargs)
     reports = [program.report() for each in compilations for program in each.programs]
     # A break that follows no operator reaches no back end, so these come from Dynamo's own list.
-    return reports, list(dict.fromkeys(map(_describe_break, graph_break_reasons[earlier:])))
+    breaks = [_describe_break(it.reason, it.user_stack) for it in graph_break_reasons[earlier:]]
+    breaks += map(_describe_abandoned, abandoned_functions())
+    return reports, list(dict.fromkeys(breaks))
