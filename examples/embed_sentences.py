@@ -1,11 +1,12 @@
 """Embeds sentences with MiniLM through torch.compile, and compares that with eager PyTorch."""
 
+import functools
 import statistics
 import sys
 import time
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -20,6 +21,9 @@ SENTENCES = [
     "The central bank has made borrowing more expensive.",
 ]
 TOLERANCE = 1e-4
+TURNS = 7
+#: Beyond either of these, the machine is too busy for a speed-up to be printed.
+MOST_SPREAD, LEAST_RUNNING = 1.5, 0.85
 
 
 class Embedder(torch.nn.Module):
@@ -65,14 +69,36 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(*calls: Callable[[], object]) -> list[float]:
-    """The median time of each. They take turns, so that the machine's drift hits all alike."""
-    samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(5):
-        for call, times in zip(calls, samples, strict=True):
-            time.sleep(0.2)  # The other's threads spin for a while before they sleep.
-            times += [seconds(call) for _ in range(10)]
-    return [statistics.median(times) for times in samples]
+class Turn(NamedTuple):
+    #: Of the best call, since other work on the machine can only add time.
+    seconds: float
+    #: The part of the turn in which this thread had a core.
+    running: float
+
+
+def take_turn(call: Callable[[], object]) -> Turn:
+    time.sleep(0.2)  # The other contender's threads spin for a while before they sleep.
+    start = time.thread_time()
+    times = [seconds(call) for _ in range(10)]
+    return Turn(min(times), (time.thread_time() - start) / sum(times))
+
+
+def describe_race(pairs: list[tuple[Turn, Turn]]) -> str:
+    """Each pair has a turn of eager PyTorch and the next of Tilestitch, which met the same load."""
+    ratios = [eager.seconds / ours.seconds for eager, ours in pairs]
+    is_busy = max(ratios) > MOST_SPREAD * min(ratios)
+    lines = []
+    for name, turns in zip(("Eager PyTorch", "Tilestitch"), zip(*pairs, strict=True), strict=True):
+        ms = [1e3 * it.seconds for it in turns]
+        lines.append(f"{name}: {statistics.median(ms):.2f} ms ({min(ms):.2f} to {max(ms):.2f})")
+        # A steady load leaves no spread, but can slow one contender far more than the other.
+        is_busy |= statistics.median(it.running for it in turns) < LEAST_RUNNING
+    verdict = "unknown" if is_busy else f"{statistics.median(ratios):.2f}x"
+    spread = f"{min(ratios):.2f}x to {max(ratios):.2f}x in {len(pairs)} pairs of turns"
+    lines.append(f"Speed-up: {verdict} ({spread})")
+    if is_busy:
+        lines.append("The machine is too busy for these times to count. Try again when it is idle.")
+    return "\n".join(lines)
 
 
 @torch.no_grad()
@@ -85,7 +111,8 @@ def main(sentences: list[str]) -> int:
     first_call = seconds(lambda: compiled(tokens, mask))
     vectors, expected = compiled(tokens, mask), model(tokens, mask)
     error = float((vectors - expected).norm() / expected.norm())
-    eager, ours = race(lambda: model(tokens, mask), lambda: compiled(tokens, mask))
+    eager, ours = (functools.partial(it, tokens, mask) for it in (model, compiled))
+    pairs = [(take_turn(eager), take_turn(ours)) for _ in range(TURNS)]
 
     print("Similarities:")
     for row, sentence in zip((vectors @ vectors.T).tolist(), sentences, strict=True):
@@ -98,7 +125,7 @@ def main(sentences: list[str]) -> int:
     )
     print(f"Configs measured: {stats['configs_measured']}")
     print(f"Operators left to PyTorch: {stats['fallback_ops']}")
-    print(f"Speed-up: {eager / ours:.2f}x ({1e3 * ours:.2f} ms against {1e3 * eager:.2f} ms)")
+    print(describe_race(pairs))
     return 0 if error <= TOLERANCE else 1
 
 
