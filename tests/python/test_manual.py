@@ -97,7 +97,7 @@ GIVEN = {
 
 
 #: These have tests of their own.
-TESTED_APART = ("cuda", "hopper", "generate-in-pytorch")
+TESTED_APART = ("cuda", "hopper", "generate-in-pytorch", "recipes", "tutorial")
 
 
 @pytest.mark.parametrize("page", [it for it in pages_with("python") if it not in TESTED_APART])
@@ -142,7 +142,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("folder")
 def test_commands_run():
-    scripts = [it for page in pages_with("sh") for it in blocks(page, "sh")]
+    scripts = [it for page in pages_with("sh") if page != "tutorial" for it in blocks(page, "sh")]
     scripts = [it for it in scripts if not it.startswith(FOR_DEVELOPERS)]
     assert len(scripts) >= 4
     Path("manifest.toml").write_text(*blocks("command", "toml"))
