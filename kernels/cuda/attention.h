@@ -22,31 +22,18 @@ class FlashAttention {
     const Index slab = (keys + Keys * Splits - 1) / (Keys * Splits) * Keys;
     const Index end = index::min(keys, (split + 1) * slab);
     RuledRows<Rule, Warp, kQueries, Keys> ruled(rule, top, split * slab, end);
-    const auto start_next = [&](int stage) {
-      const Stretch next = ruled.next();
-      if (next.first < end) {
-        fetch<kThreads>(keys_of(stage), in.key, next.first, 0);
-        fetch<kThreads>(values_of(stage), in.value, next.first, 0);
-      }
-      end_batch();
-      return next;
+    const auto start = [&](Index first, int stage) {
+      fetch<kThreads>(keys_of(stage), in.key, first, 0);
+      fetch<kThreads>(values_of(stage), in.value, first, 0);
     };
-
     fetch<kThreads>(queries(), in.query, top, 0);
-    Stretch next = start_next(0);
-#pragma unroll 1
-    for (int stage = 0; next.first < end; stage ^= 1) {
-      const Stretch now = next;
-      await_batches<0>();
-      next = start_next(stage ^ 1);
-      if (!ruled.enter(now)) continue;
+    for_each_stretch(ruled, end, start, [&](Index first, int stage) {
       Scores scores{};
       Warp::template multiply<KeyWidth>(scores, queries(), keys_of(stage));
-      finish_scores(scores, in, ruled, top, now.first);
+      finish_scores(scores, in, ruled, top, first);
       turn_into_weights(scores, ruled);
       Warp::weigh(sums_, scores, values_of(stage));
-    }
-    await_batches<0>();
+    });
 
     constexpr int kColumns = ValueWidth + (Splits > 1 ? 2 : int{Softmax::kLse});
     using Out = Results<f32, kQueries, kColumns>;

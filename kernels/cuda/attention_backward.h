@@ -41,23 +41,12 @@ class AttentionBackward {
     const Index end = kOwnsKeys ? in.query.lines : in.key.lines;
     const Index top = kOwnsKeys ? part * kRows : top_from_last<kRows>(rows, part);
     RuledRows<Rule, Warp, kRows, Step, kOwnsKeys> ruled(rule, top, 0, end);
-    const auto start_next = [&](int stage) {
-      const Stretch next = ruled.next();
-      if (next.first < end) fetch_lines<!kOwnsKeys>(others(stage), in, next.first, stage);
-      end_batch();
-      return next;
+    const auto fetch_others = [&](Index first, int stage) {
+      fetch_lines<!kOwnsKeys>(others(stage), in, first, stage);
     };
-
     fetch_lines<kOwnsKeys>(own(), in, top, 0);
-    Stretch next = start_next(0);
-#pragma unroll 1
-    for (int stage = 0; next.first < end; stage ^= 1) {
-      const Stretch now = next;
-      await_batches<0>();
-      next = start_next(stage ^ 1);
-      if (ruled.enter(now)) absorb(in.scale, ruled, stage);
-    }
-    await_batches<0>();
+    for_each_stretch(ruled, end, fetch_others,
+                     [&](Index /*first*/, int stage) { absorb(in.scale, ruled, stage); });
 
     const auto from_row = [&](Index start) {
       return [&, start](Index row, Index column, Pack<f32, Vector> result) {
@@ -131,11 +120,9 @@ class AttentionBackward {
       const int line = start + threadIdx.x;
       if (line >= kQueries) return;
       const bool is_inside = from.lines % kQueries == 0 || first + line < from.lines;
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(
-                       u32(__cvta_generic_to_shared(to + line))),
-                   "l"(__cvta_generic_to_global(from.at(is_inside ? first + line : first, 0))),
-                   "r"(is_inside ? 4 : 0)
-                   : "memory");
+      copy_async<sizeof(f32)>(shared_address(to + line),
+                              from.at(is_inside ? first + line : first, 0),
+                              is_inside ? sizeof(f32) : 0);
     }
   }
 

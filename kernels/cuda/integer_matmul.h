@@ -43,11 +43,9 @@ struct PackedPanel {
     for (u32 done = 0; done < Storage::kElements; done += kAtOnce) {
       const u32 at = done + threadIdx.x * u32{sizeof(Chunk)};
       if (done + kAtOnce > Storage::kElements && at >= Storage::kElements) return;
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(u32(__cvta_generic_to_shared(
-                       tile.at(at / Format::kGroupBytes, at % Format::kGroupBytes)))),
-                   "l"(__cvta_generic_to_global(from.near(left / kPanelColumns + at / kPanelBytes,
-                                                          start + at % kPanelBytes)))
-                   : "memory");
+      copy_async<sizeof(Chunk)>(
+          shared_address(tile.at(at / Format::kGroupBytes, at % Format::kGroupBytes)),
+          from.near(left / kPanelColumns + at / kPanelBytes, start + at % kPanelBytes));
     }
   }
 };

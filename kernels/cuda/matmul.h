@@ -156,6 +156,20 @@ TS_INLINE void find_corner(const Product& size, Index part, Index& top, Index& l
   left = within / height * Columns;
 }
 
+/// Slab number `split` of the depth, in steps of `Step`. The last slabs may be empty.
+template <int Step, int Splits>
+struct Slab {
+  TS_INLINE Slab(Index depth, Index split) {
+    const Index all_steps = (depth + Step - 1) / Step;
+    const Index most = (all_steps + Splits - 1) / Splits;
+    first_step = split * most;
+    steps = Splits == 1 ? most : index::max(index::min(most, all_steps - first_step), 0);
+  }
+
+  Index first_step;
+  Index steps;
+};
+
 /// Sums over slab number `split` of the depth.
 template <class Engine, int Stages, int Splits, int Vector, class Left, class Right, class Epilogue>
 TS_INLINE void matmul(const Product& size, const Left& a, const Right& b, Index part, Index split,
@@ -172,12 +186,10 @@ TS_INLINE void matmul(const Product& size, const Left& a, const Right& b, Index 
   Index top = 0;
   Index left = 0;
   find_corner<A::kOuter, B::kOuter>(size, part, top, left);
-  const Index all_steps = (size.depth + A::kDepth - 1) / A::kDepth;
-  const Index slab = (all_steps + Splits - 1) / Splits;
-  const Index steps = Splits == 1 ? slab : index::min(slab, all_steps - split * slab);
+  const Slab<A::kDepth, Splits> slab(size.depth, split);
   const auto start = [&](Index step, int stage) {
-    if (step < steps) {
-      const Index depth = (split * slab + step) * A::kDepth;
+    if (step < slab.steps) {
+      const Index depth = (slab.first_step + step) * A::kDepth;
       A::template fill<Engine::kThreads>(left_of(stage), a, top, depth);
       B::template fill<Engine::kThreads>(right_of(stage), b, left, depth);
     }
@@ -190,7 +202,7 @@ TS_INLINE void matmul(const Product& size, const Left& a, const Right& b, Index 
   int stage = 0;
   int freed = Stages - 1;
 #pragma unroll 1
-  for (Index step = 0; step < steps; ++step) {
+  for (Index step = 0; step < slab.steps; ++step) {
     await_batches<Stages - 2>();
     start(step + Stages - 1, freed);
     engine.multiply(left_of(stage), right_of(stage));

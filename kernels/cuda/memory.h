@@ -49,6 +49,23 @@ TS_INLINE T* shared(int offset = 0) {
   return reinterpret_cast<T*>(reinterpret_cast<char*>(all_shared) + offset);
 }
 
+TS_INLINE u32 shared_address(const void* place) { return u32(__cvta_generic_to_shared(place)); }
+
+/// Starts to copy `Bytes` into shared memory. Only the first `valid` are read, and the rest are
+/// zeros.
+template <int Bytes>
+TS_INLINE void copy_async(u32 to, const void* from, int valid = Bytes) {
+  const auto global = __cvta_generic_to_global(from);
+  if constexpr (Bytes == sizeof(Chunk)) {  // Only whole chunks may bypass the L1 cache.
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(valid)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global), "n"(Bytes),
+                 "r"(valid)
+                 : "memory");
+  }
+}
+
 template <class T, class Value, class Combine>
 TS_INLINE void combine_atomically(T* place, Value value, Combine combine) {
   using Bits = Word<sizeof(T)>;

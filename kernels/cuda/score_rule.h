@@ -195,4 +195,25 @@ class RuledRows<Absent, Warp, Rows, Step> {
   Index first_;
 };
 
+/// Calls use(first, stage) for each stretch before `end` of which the warp sees a score. Meanwhile
+/// the copies that start(first, stage) has begun bring the next stretch into the other stage.
+template <class Ruled, class Start, class Use>
+TS_INLINE void for_each_stretch(Ruled& ruled, Index end, Start start, Use use) {
+  const auto start_next = [&](int stage) {
+    const Stretch next = ruled.next();
+    if (next.first < end) start(next.first, stage);
+    end_batch();
+    return next;
+  };
+  Stretch next = start_next(0);
+#pragma unroll 1
+  for (int stage = 0; next.first < end; stage ^= 1) {
+    const Stretch now = next;
+    await_batches<0>();
+    next = start_next(stage ^ 1);
+    if (ruled.enter(now)) use(now.first, stage);
+  }
+  await_batches<0>();
+}
+
 }  // namespace ts

@@ -33,13 +33,13 @@ struct NoMask {};
 
 constexpr f32 kLog2OfE = 1.44269504F;
 
-TS_INLINE f32 exp2_of_negative(f32 x) {
+/// Of `x * unit`, which costs no more than that of `x`.
+TS_INLINE f32 exp_of_negative(f32 x, f32 unit = 1) {
   f32 power = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * (unit * kLog2OfE)));
   return power;
 }
-TS_INLINE f32 exp_of_negative(f32 x) { return exp2_of_negative(x * kLog2OfE); }
-TS_INLINE f64 exp_of_negative(f64 x) { return ::exp(x); }
+TS_INLINE f64 exp_of_negative(f64 x, f64 unit = 1) { return ::exp(x * unit); }
 
 /// Under a causal mask the last block of rows has the most work, so it starts first.
 template <int Rows>
@@ -50,6 +50,7 @@ TS_INLINE Index top_from_last(Index rows, Index part) {
 /// The softmax of one query so far.
 template <class T>
 struct OnlineSoftmax {
+  T unit = 1;  ///< Scores are yet to be multiplied by it. It is positive.
   T peak = -infinity();
   T total = 0;
 
@@ -64,11 +65,11 @@ struct OnlineSoftmax {
   }
 
   TS_INLINE T weight_of(T score) const {
-    return exp_of_negative(score - (peak == -infinity() ? T(0) : peak));
+    return exp_of_negative(score - (peak == -infinity() ? T(0) : peak), unit);
   }
   template <class Softmax>
   TS_INLINE T log_sum_exp() const {
-    return Softmax::log_sum_exp(peak, total, T(::log(total)));
+    return Softmax::log_sum_exp(peak * unit, total, T(::log(total)));
   }
 };
 

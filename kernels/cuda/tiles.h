@@ -18,8 +18,7 @@ struct Tile {
     return data + line * Width + (column ^ shuffle_of(line));
   }
   TS_INLINE u32 address(u32 line, u32 column) const {
-    return u32(__cvta_generic_to_shared(data)) +
-           (line * Width + (column ^ shuffle_of(line))) * u32{sizeof(T)};
+    return shared_address(data) + (line * Width + (column ^ shuffle_of(line))) * u32{sizeof(T)};
   }
 
   /// The address that is so much further on. With constants it costs one instruction at most. They
@@ -79,11 +78,8 @@ TS_INLINE void fetch(Tile<T, Lines, Width> tile, const Source<Aligned, Rest...>&
 #pragma unroll
     for (int down = 0; down < Lines; down += kLinesAtOnce) {
       const bool is_inside = from.lines % Lines == 0 || top + line + down < from.lines;
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(tile.moved(target, down, 0)),
-          "l"(__cvta_generic_to_global(start + from.line(top + line + down))),
-          "r"(is_inside ? bytes : 0)
-          : "memory");
+      copy_async<sizeof(Chunk)>(tile.moved(target, down, 0), start + from.line(top + line + down),
+                                is_inside ? bytes : 0);
     }
   } else {
 #pragma unroll 4

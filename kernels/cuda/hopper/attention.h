@@ -10,28 +10,22 @@ namespace ts {
 /// The online softmax of a thread's two rows. It has a quarter of their totals.
 class RowPair {
  public:
-  /// Scores are yet to be multiplied by `unit`, which is positive.
-  TS_INLINE explicit RowPair(f32 unit) : unit_(unit) {}
+  TS_INLINE explicit RowPair(f32 unit) : rows_{{unit}, {unit}} {}
 
   template <class Scores>
   TS_INLINE void turn_into_weights(Scores& scores) {
-    f32 highest[2] = {peaks_[0], peaks_[1]};
+    f32 highest[2] = {rows_[0].peak, rows_[1].peak};
 #pragma unroll
     for (int i = 0; i < Scores::kCount; ++i)
       highest[Scores::half_of(i)] = ::fmaxf(highest[Scores::half_of(i)], scores.at[i]);
-    f32 origins[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const f32 peak = highest_of<4>(highest[half]);
-      origins[half] = peak == -infinity() ? 0 : peak;
-      decays_[half] = weight_of(peaks_[half] - origins[half]);
-      totals_[half] *= decays_[half];
-      peaks_[half] = peak;
-    }
+    for (int half = 0; half < 2; ++half)
+      decays_[half] = rows_[half].raise_peak(highest_of<4>(highest[half]));
 #pragma unroll
     for (int i = 0; i < Scores::kCount; ++i) {
-      scores.at[i] = weight_of(scores.at[i] - origins[Scores::half_of(i)]);
-      totals_[Scores::half_of(i)] += scores.at[i];
+      OnlineSoftmax<f32>& row = rows_[Scores::half_of(i)];
+      scores.at[i] = row.weight_of(scores.at[i]);
+      row.total += scores.at[i];
     }
   }
 
@@ -44,30 +38,24 @@ class RowPair {
   template <class Softmax, class Totals>
   TS_INLINE void normalize(Totals& sums) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) totals_[half] = sum_of<4>(totals_[half]);
-    scale(sums, {Softmax::inverse(totals_[0]), Softmax::inverse(totals_[1])});
+    for (OnlineSoftmax<f32>& row : rows_) row.total = sum_of<4>(row.total);
+    scale(sums, {Softmax::inverse(rows_[0].total), Softmax::inverse(rows_[1].total)});
   }
 
   /// After normalize().
   template <class Softmax>
   TS_INLINE f32 log_sum_exp(int half) const {
-    return Softmax::log_sum_exp(peaks_[half] * unit_, totals_[half], ::logf(totals_[half]));
+    return rows_[half].log_sum_exp<Softmax>();
   }
 
  private:
-  TS_INLINE f32 weight_of(f32 below_peak) const {
-    return exp2_of_negative(below_peak * (unit_ * kLog2OfE));
-  }
-
   template <class Totals>
   TS_INLINE static void scale(Totals& sums, const f32 (&factors)[2]) {
 #pragma unroll
     for (int i = 0; i < Totals::kCount; ++i) sums.at[i] *= factors[Totals::half_of(i)];
   }
 
-  f32 unit_;
-  f32 peaks_[2] = {-infinity(), -infinity()};
-  f32 totals_[2] = {};
+  OnlineSoftmax<f32> rows_[2];
   f32 decays_[2] = {};
 };
 

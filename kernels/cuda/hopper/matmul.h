@@ -67,14 +67,13 @@ class HopperProduct {
   using Left = Strips<Rows, kDepth, LeftAlongDepth>;
   using Right = Strips<Columns, kDepth, RightAlongDepth>;
 
-  /// A tile's corner, and its slab of the depth. The last slabs may be empty.
+  /// A tile's corner, and its slab of the depth.
   struct Task {
     TS_INLINE Task(const Product& size, Index part, Index split) {
       find_corner<Rows, Columns>(size, part, top, left);
-      const int all_steps = int((size.depth + kDepth - 1) / kDepth);
-      const int slab = (all_steps + Splits - 1) / Splits;
-      first_step = int(split) * slab;
-      steps = Splits == 1 ? slab : index::max(index::min(slab, all_steps - first_step), 0);
+      const Slab<kDepth, Splits> slab(size.depth, split);
+      first_step = int(slab.first_step);
+      steps = int(slab.steps);
     }
 
     Index top;

@@ -59,8 +59,7 @@ class SharedSpace {
   static constexpr u32 kBarrierBytes = 256;
   static constexpr u32 kSwizzleRepeat = 1024;
 
-  u32 barriers_ =
-      u32(__cvta_generic_to_shared(shared<f32>() + Consumers * kGroupWarps * kResultsOfWarp));
+  u32 barriers_ = shared_address(shared<f32>() + Consumers * kGroupWarps * kResultsOfWarp);
   u32 tiles_ = (barriers_ + kBarrierBytes + kSwizzleRepeat - 1) & ~(kSwizzleRepeat - 1);
 };
 
