@@ -12,3 +12,7 @@ Each part may import from those above it in this list, and no modules import eac
 - sharding: functions and modules on a mesh.
 - backend: the entry point of ``torch.compile``.
 """
+
+from tilestitch._torch_version import check_torch_version
+
+check_torch_version()
