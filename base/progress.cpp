@@ -142,9 +142,11 @@ ProgressLine& ProgressLine::instance() {
 /// A child has neither its parent's activities nor its ticker, so it starts a line of its own.
 [[maybe_unused]] const int progress_fork_handler =
     pthread_atfork(nullptr, nullptr, [] { the_progress_line = nullptr; });
+
 /// Other threads may still be compiling.
-[[maybe_unused]] const int progress_exit_handler =
-    std::atexit([] { ProgressLine::instance().pause(1); });
+void end_progress() { ProgressLine::instance().pause(1); }
+
+[[maybe_unused]] const int progress_exit_handler = std::atexit(end_progress);
 
 bool is_anyone_watching() {
   if (isatty(STDERR_FILENO) == 0) return false;

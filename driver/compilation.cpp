@@ -41,13 +41,14 @@ Compilation::Compilation(const ir::Graph& graph, const Settings& settings, const
     module_ = plans_.open(*stored);
     return;
   }
-  const Activity activity("planning kernels");
   const Dumper paused_dumper = [&](const std::string& text) {
     const ProgressPause pause;  // A dumper is likely to print.
     return dumper(text);
   };
-  Planned planned =
-      run_pipeline(graph, options, metadata_.target, dump_, dumper ? paused_dumper : nullptr);
+  Planned planned = [&] {
+    const Activity activity("planning kernels");
+    return run_pipeline(graph, options, metadata_.target, dump_, dumper ? paused_dumper : nullptr);
+  }();
   module_ = std::move(planned.module);
   planned_ = std::move(planned.kernels);
   tuners_.resize(planned_.size());

@@ -49,7 +49,7 @@ def _own_folder_and_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with (
         torch.fx.experimental._config.patch(use_duck_shape=True),
-        torch._dynamo.config.patch(allow_rnn=False),
+        torch._dynamo.config.patch(allow_rnn=False, specialize_float=False),
         torch.compiler.set_stance("default"),
     ):
         yield

@@ -9,9 +9,8 @@ from traceback import FrameSummary
 from types import CodeType
 from typing import Any
 
-from torch._C._dynamo.eval_frame import set_code_exec_strategy
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch._dynamo import convert_frame
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilestitch import _core
@@ -57,5 +56,5 @@ def abandoned_functions() -> Iterable[Abandoned]:
 def retry_abandoned_functions() -> None:
     """Has Dynamo trace each of them again when it is next called."""
     for code in list(_abandoned):
-        set_code_exec_strategy(code, FrameExecStrategy(FrameAction.DEFAULT, FrameAction.DEFAULT))
+        set_code_exec_strategy(code, _FrameExecStrategy(_FrameAction.DEFAULT, _FrameAction.DEFAULT))
     _abandoned.clear()
