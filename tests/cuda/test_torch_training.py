@@ -7,7 +7,6 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-import transformers
 from test_torch import compiled
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
@@ -191,6 +190,7 @@ SIZES = {"vocab_size": 40, "num_hidden_layers": 1, "num_attention_heads": 2, "hi
 
 
 def make(name, dropout=0.0):
+    transformers = pytest.importorskip("transformers")  # scripts/gpu-check needs only PyTorch.
     if name == "llama":
         config = transformers.LlamaConfig(
             **SIZES, intermediate_size=48, num_key_value_heads=1, attention_dropout=dropout
@@ -213,7 +213,8 @@ def choose_kernel(kind, monkeypatch):
         output = attend(kind, q, k, v, mask, dropout, mask is None and layer.is_causal, scaling)
         return output.transpose(1, 2).contiguous(), None
 
-    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "sdpa", forward)
+    kernels = pytest.importorskip("transformers").AttentionInterface._global_mapping
+    monkeypatch.setitem(kernels, "sdpa", forward)
 
 
 def loss_of(model, tokens, mask):
