@@ -1,6 +1,9 @@
 # The libraries that the product needs. scripts/setup installs them.
 
 find_package(fmt REQUIRED)
+if(NOT TILESTITCH_FMT)  # See manylinux.cmake.
+  set(TILESTITCH_FMT fmt::fmt)
+endif()
 find_package(TBB REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)

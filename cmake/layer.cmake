@@ -19,7 +19,7 @@ endfunction()
 # What it takes to include internal headers.
 add_library(tilestitch_internal INTERFACE)
 target_include_directories(tilestitch_internal INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-target_link_libraries(tilestitch_internal INTERFACE fmt::fmt)
+target_link_libraries(tilestitch_internal INTERFACE ${TILESTITCH_FMT})
 
 # Has each target in FOLDER and below it compile the sources of one folder as one file. Most of a
 # file's time goes into the standard headers, so this builds three times as fast. The price is that

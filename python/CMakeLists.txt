@@ -1,11 +1,15 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+# With wheel.py-api=cp312, scikit-build-core names the component that nanobind's STABLE_ABI needs.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
 if(NOT nanobind_ROOT)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+nanobind_add_module(_core ${abi} NB_SUPPRESS_WARNINGS
   bindings/generator.cpp bindings/gil.cpp bindings/graph.cpp bindings/module.cpp bindings/operators.cpp
   bindings/process_group.cpp bindings/quantize.cpp bindings/sharded.cpp
   bindings/profile.cpp bindings/program.cpp bindings/saved.cpp bindings/tensors.cpp)

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -21,7 +22,13 @@ GRAPH = """tilestitch graph 1
 %2 = tanh(%1) : f32[64, 64]
 return(%2)
 """
-SYSTEM_ONLY = re.compile(r"/lib(LLVM|clang|tbb|fmt|xxhash|tomlplusplus)")
+LOOKUP = """tilestitch graph 1
+%0 = input() name="table" strides=[1] : f32[4]
+%1 = input() name="places" strides=[1] : i64[1000000]
+%2 = gather(%0, %1) : f32[1000000]
+return(%2)
+"""
+SYSTEM_ONLY = re.compile(r"/lib(LLVM|clang|tbb|fmt|xxhash|tomlplusplus|zstd)")
 
 
 def is_installed(name: str) -> bool:
@@ -49,6 +56,18 @@ def compile_through_c(prefix: Path) -> None:
     )
     assert (status or library.tilestitch_preload(program)) == 0, library.tilestitch_last_error()
     assert any(Path("for_c").iterdir())
+    assert library.tilestitch_load(b"absent.tsg", None, ctypes.c_size_t(0), ctypes.byref(program))
+    assert b"absent.tsg" in library.tilestitch_last_error()
+
+
+def fail_in_a_kernel(tilestitch: ModuleType) -> None:
+    """A wheel has its own C++ runtime, whose exceptions must still reach Python."""
+    Path("lookup.tsg").write_text(LOOKUP)
+    try:
+        tilestitch.load("lookup.tsg")(np.zeros(4, np.float32), np.arange(1_000_000))
+    except tilestitch.BadIndexError:
+        return
+    raise AssertionError("an index outside the table raised no error")
 
 
 def main() -> None:
@@ -68,6 +87,7 @@ def main() -> None:
         (result,) = program(x)
         np.testing.assert_allclose(result, np.tanh(x @ x), atol=1e-5)
     assert tilestitch.stats()["kernels_compiled"] > 0
+    fail_in_a_kernel(tilestitch)
     compile_through_c(tilestitch.c_prefix())
     if "--self-contained" in sys.argv:
         outside = [it for it in mapped_files() - before if not it.startswith(sys.prefix)]
@@ -80,7 +100,7 @@ def main() -> None:
         fast = torch.compile(model, backend="tilestitch", options={"fallback": "error"})
         torch.testing.assert_close(fast(tokens), model(tokens), rtol=1e-4, atol=1e-5)
         print(f"compiled a model with PyTorch {torch.__version__}")
-    print("Tilestitch works")
+    print(f"Tilestitch works with {os.confstr('CS_GNU_LIBC_VERSION')}")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,15 @@ void enter_python() {
   }
 }
 
+bool holds_gil() {
+#ifdef Py_LIMITED_API
+  // The stable ABI lacks PyGILState_Check(). Since 3.12, only the GIL's holder has a current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 void raise_pending_signal() {
   if (gettid() != getpid()) return;  // Python handles signals on its main thread alone.
   const WithGil gil;
@@ -30,7 +39,7 @@ void raise_pending_signal() {
 
 }  // namespace
 
-WithGil::WithGil() : had_it_(Py_IsInitialized() != 0 && PyGILState_Check() != 0) {
+WithGil::WithGil() : had_it_(Py_IsInitialized() != 0 && holds_gil()) {
   if (had_it_) return;
   enter_python();
   state_ = PyGILState_Ensure();
