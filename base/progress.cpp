@@ -24,6 +24,12 @@ constexpr double kSecondsBeforeShowing = 2;
 constexpr double kSecondsBetweenWaits = 2;
 constexpr std::chrono::milliseconds kTick{200};
 
+// The line is drawn below the cursor, whose own line may hold the host's unfinished text.
+constexpr std::string_view kEraseFromCursorOn = "\033[J";
+/// Down and up again, which scrolls at the bottom. Then the cursor is saved, and goes down.
+constexpr std::string_view kGoBelowCursor = "\033D\033[A\0337\033[B\r";
+constexpr std::string_view kGoBack = "\0338";
+
 /// The room on standard error, or 0 if nothing should be drawn there.
 std::size_t columns_to_draw_in() {
   winsize size{};
@@ -77,8 +83,8 @@ class ProgressLine {
     edit();
     const std::string wanted = text();
     if (wanted == drawn_) return;
-    // The cursor stays at the start, so that a message of the host's overwrites the line.
-    const std::string bytes = fmt::format("\r\033[K{}{}", wanted, wanted.empty() ? "" : "\r");
+    std::string bytes(kEraseFromCursorOn);
+    if (!wanted.empty()) bytes += fmt::format("{}{}{}", kGoBelowCursor, wanted, kGoBack);
     std::ignore = write(STDERR_FILENO, bytes.data(), bytes.size());
     drawn_ = wanted;
   }
@@ -149,7 +155,7 @@ void end_progress() { ProgressLine::instance().pause(1); }
 [[maybe_unused]] const int progress_exit_handler = std::atexit(end_progress);
 
 bool is_anyone_watching() {
-  if (isatty(STDERR_FILENO) == 0) return false;
+  if (columns_to_draw_in() == 0) return false;
   const char* terminal = std::getenv("TERM");
   if (terminal != nullptr && std::string_view(terminal) == "dumb") return false;
   const auto consent = hosts_consent.load();

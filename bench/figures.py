@@ -1,12 +1,11 @@
 """Measures the manual's figures, and writes its tables and its picture from what was measured."""
 
 import argparse
-import sys
 
-from publishing import measurements, pages
+from publishing import measurements, pages, picture
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parts = list(measurements.COMMANDS)
     parser.add_argument(
@@ -19,16 +18,11 @@ def main() -> int:
         chosen = given.measure or parts
         if "generation" in chosen and not (given.llama and given.gguf):
             parser.error("measuring generation needs --llama and --gguf")
-        if not measurements.measure(chosen, LLAMA=given.llama, GGUF=given.gguf):
-            return 1
-
-    from publishing import picture  # noqa: PLC0415 (matplotlib is slow to import)
-
+        measurements.measure(chosen, LLAMA=given.llama, GGUF=given.gguf)
     for path, text in pages.rewritten().items():
         path.write_text(text)
     picture.draw(measurements.ROOT / "docs/speed-and-error.svg")
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -12,19 +13,20 @@ from report.results import Benchmark, is_ours, read_run
 
 ROOT = Path(__file__).resolve().parents[2]
 _STORE = ROOT / "docs/figures"
-_PACKAGES = ("torch", "transformers", "onnxruntime", "openvino", "nncf")
+_PACKAGES = ("torch", "transformers", "onnxruntime", "onnxscript", "openvino", "nncf")
 
 _PEERS = "inductor,onnxruntime,openvino"
 #: With a budget, the race spares itself a second trace of each model.
 _TURNS = "--rounds 7 --seconds 7200"
+#: The first needs files from outside the project, so it fails soonest.
 COMMANDS = {
+    "generation": "generation.py --generate build/release/examples/generate "
+    "--llama LLAMA --gguf GGUF",
     "models": f"race.py pretrained llama-token gpt-training {_TURNS} "
     f"--with {_PEERS},tilestitch,tilestitch-tuned,tilestitch-onnx",
     "precisions": f"race.py pretrained --dtype bf16,int8 --no-warm {_TURNS} "
     f"--with {_PEERS},tilestitch,tilestitch-onnx",
     "kernels": "race.py kernels --no-warm --rounds 5",
-    "generation": "generation.py --generate build/release/examples/generate "
-    "--llama LLAMA --gguf GGUF",
     "survey": "survey.py --seed 22",
 }
 
@@ -36,24 +38,38 @@ def path_of(part: str) -> Path:
     return _STORE / f"{part}.json"
 
 
-def measure(parts: list[str], **folders: str) -> bool:
+def _absences(results: Any) -> list[str]:
+    """A lead over a peer that did not run would be no lead."""
+    return [
+        f"{it['benchmark']}: {it['reason']}"
+        for it in results["tilestitch"].get("untimed", [])
+        if it["status"] != "skipped"
+    ] + results["tilestitch"].get("not_raced", [])
+
+
+def measure(parts: list[str], **folders: str) -> None:
     """Stores nothing until all have passed, so that each names the same clean commit."""
+    versions = {it: importlib.metadata.version(it) for it in _PACKAGES}
     aside = ROOT / "build/figures"
     aside.mkdir(parents=True, exist_ok=True)
+    # Inductor would take the project's Clang for its compiler, and without OpenMP write scalar code.
+    variables = {name: it for name, it in os.environ.items() if name not in ("CC", "CXX")}
+    measured = {}
     for part in parts:
         script, *flags = (folders.get(it, it) for it in COMMANDS[part].split())
-        line = [sys.executable, f"bench/{script}", *flags, "--json", str(aside / f"{part}.json")]
-        if subprocess.run(line, cwd=ROOT, check=False).returncode != 0:
-            return False
+        path = aside / f"{part}.json"
+        line = [sys.executable, f"bench/{script}", *flags, "--json", str(path)]
+        subprocess.run(line, cwd=ROOT, env=variables, check=True)
+        measured[part] = results = json.loads(path.read_text())
+        if absences := _absences(results):
+            raise SystemExit("\n".join([f"{path} is incomplete:", *absences]))
     _STORE.mkdir(exist_ok=True)
-    for part in parts:
-        results = json.loads((aside / f"{part}.json").read_text())
+    for part, results in measured.items():
         del results["context"]["host_name"]
-        results["context"]["versions"] = {it: importlib.metadata.version(it) for it in _PACKAGES}
+        results["context"]["versions"] = versions
         for bulk in ("kernels", "tuning"):
             results["tilestitch"].pop(bulk, None)
         path_of(part).write_text(json.dumps(results, separators=(",", ":")) + "\n")
-    return True
 
 
 @functools.cache

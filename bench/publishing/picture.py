@@ -6,7 +6,7 @@ from statistics import geometric_mean
 import matplotlib.pyplot as plt
 
 from publishing.measurements import fastest_peer, heats
-from publishing.tables import PRECISIONS
+from publishing.tables import ERROR_OF_FLOAT32, PRECISIONS
 
 _LINES = {
     "tilestitch-onnx": ("Tilestitch, from ONNX", "#1f5fa8"),
@@ -16,8 +16,6 @@ _LINES = {
     "inductor": ("Inductor", "#909090"),
 }
 _MARKERS = {"float32": "o", "bf16": "s", "int8": "^"}
-#: A contender that is this exact under a lower precision has stayed in float32.
-_ERROR_OF_FLOAT32 = 1e-4
 
 
 def _points(contender: str) -> dict[str, tuple[float, float]]:
@@ -31,7 +29,7 @@ def _points(contender: str) -> dict[str, tuple[float, float]]:
             continue
         error = geometric_mean(race[it][contender].relative_error for it in models)
         seconds = geometric_mean(race[it][contender].seconds for it in models)
-        if dtype == "float32" or error > _ERROR_OF_FLOAT32:
+        if dtype == "float32" or error > ERROR_OF_FLOAT32:
             points[dtype] = error, baseline / seconds
     return points
 

@@ -17,6 +17,8 @@ TITLES = {
 }
 #: The part of the measurements that races each.
 PRECISIONS = {"float32": "models", "bf16": "precisions", "int8": "precisions"}
+#: A contender that is this exact under a lower precision has stayed in float32.
+ERROR_OF_FLOAT32 = 2e-4
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -33,7 +35,7 @@ def _milliseconds(it: Benchmark) -> str:
 
 
 def _with_error(it: Benchmark) -> str:
-    error = f"{it.relative_error:.1%}" if it.relative_error > 5e-4 else "float32"
+    error = f"{it.relative_error:.1%}" if it.relative_error > ERROR_OF_FLOAT32 else "float32"
     return f"{_milliseconds(it)} ({error})"
 
 
@@ -92,20 +94,24 @@ def _survey() -> str:
     def is_short(it: Surveyed) -> bool:
         return it.lead * it.seconds["tilestitch"] < 2e-4
 
+    def lead_of_family(name: str) -> float:
+        return statistics.geometric_mean(it.lead for it in problems if it.family == name)
+
     def of_family(name: str) -> list[str]:
         return row(f"the family `{name}`", lambda it: it.family == name)
 
     survey = read_run(path_of("survey")).survey
     assert survey is not None
     problems = survey.problems
-    families = sorted(map(of_family, {it.family for it in problems}), key=lambda it: (it[2], it[0]))
+    families = sorted(dict.fromkeys(it.family for it in problems), key=lead_of_family)
     rows = [
         row("all", lambda _: True),
         row("in float32", lambda it: it.dtype == "float32"),
         row("the peer takes 0.2 ms or more", lambda it: not is_short(it)),
         row("the peer takes less", is_short),
+        *map(of_family, families[:3]),
     ]
-    return _table(["problems", "count", "lead", "worst lead", "behind"], [*rows, *families[:3]])
+    return _table(["problems", "count", "lead", "worst lead", "behind"], rows)
 
 
 def _losses() -> str:
@@ -132,7 +138,7 @@ def _headline() -> str:
             max(whose(it).relative_error for it in race.values())
             for whose in (lambda it: it["tilestitch"], fastest_peer)
         )
-        errors = (f"{it:.1%}" if it > 5e-4 else f"{it:.0e}" for it in (ours, theirs))
+        errors = (f"{it:.1%}" if it > ERROR_OF_FLOAT32 else f"{it:.0e}" for it in (ours, theirs))
         return [dtype, *leads, *errors]
 
     pretrained = heats("precisions", "int8")

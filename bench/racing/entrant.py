@@ -30,6 +30,7 @@ def _environment(home: Path) -> dict[str, str]:
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
         "TMPDIR": str(home),
         "TILESTITCH_CACHE_DIR": str(home / "tilestitch"),
+        "TILESTITCH_CACHE_SIZE": "0",  # Or a warm start could find its entries evicted.
         "TORCHINDUCTOR_CACHE_DIR": str(home / "inductor"),
         "TRITON_CACHE_DIR": str(home / "triton"),
         # If malloc hands large results back to the system, the race times page faults.

@@ -4,7 +4,9 @@ Trained weights have outliers that random ones lack, so only these show what a l
 really costs. They are downloaded from the Hugging Face hub.
 """
 
+import json
 import re
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
@@ -86,8 +88,11 @@ def prompts(name: str, batch: int, length: int) -> Workload:
 
 
 def photographs(name: str, batch: int, side: int) -> Workload:
+    from huggingface_hub import hf_hub_download  # noqa: PLC0415 (only for these)
     from sklearn.datasets import load_sample_images  # noqa: PLC0415 (only for these)
 
+    settings = json.loads(Path(hf_hub_download(name, "preprocessor_config.json")).read_text())
+    mean, spread = (torch.tensor(settings[it])[:, None, None] for it in ("image_mean", "image_std"))
     scenes = [torch.tensor(it).permute(2, 0, 1) for it in load_sample_images().images]
 
     def square_of_a_scene() -> Tensor:
@@ -98,6 +103,8 @@ def photographs(name: str, batch: int, side: int) -> Workload:
 
     def draw() -> Tensors:
         pixels = torch.stack([square_of_a_scene() for _ in range(batch)]).contiguous()
-        return (F.interpolate(pixels / 127.5 - 1, side, mode="bilinear", antialias=True),)
+        return (
+            F.interpolate((pixels / 255 - mean) / spread, side, mode="bilinear", antialias=True),
+        )
 
     return Workload(_Classifier(name).eval(), draw)

@@ -20,7 +20,9 @@ import pytest
 from manual import ROOT
 
 MODEL = ROOT / "examples/softmax.tsg"
-ERASE = "\r\x1b[K"
+ERASE = "\x1b[J"
+#: What is drawn below the cursor, which then goes back to where it was.
+DRAWING = re.compile("\x1bD\x1b\\[A\x1b7\x1b\\[B\r(.*?)\x1b8")
 LINE = r"tilestitch \(\d+ s[^)]*\): "
 #: More than the line waits before it appears.
 LONG_ENOUGH = 3
@@ -77,13 +79,8 @@ class Terminal:
         while self._read():
             pass
         assert self.process.wait() == 0, self.text
-        rows = []
-        for row in self.text.split("\r\n"):
-            shown = ""
-            for stroke in row.rpartition(ERASE)[2].split("\r"):
-                shown = stroke + shown[len(stroke) :]
-            rows.append(shown)
-        return "\n".join(rows)
+        assert not DRAWING.search(self.text.rpartition(ERASE)[2])
+        return DRAWING.sub("", self.text).replace(ERASE, "").replace("\r\n", "\n")
 
     def close(self):
         with self.process:
@@ -134,7 +131,7 @@ def test_threads_share_one_line_which_fits_the_terminal(start, claims):
     terminal.wait_for(LINE + "compiling")
     claims.close()
     assert terminal.screen() == ""
-    assert max(map(len, terminal.text.replace(ERASE, "\r").split("\r"))) == 29
+    assert max(map(len, DRAWING.findall(terminal.text))) == 29
 
 
 def test_messages_stay_whole_and_the_line_comes_back(start, claims):
@@ -153,6 +150,13 @@ tilestitch.load(sys.argv[1], cache_dir="/dev/null/cache").preload()
     assert all(len(it) == 4 for it in rows)
 
 
+def test_the_hosts_unfinished_line_is_left_alone(start, claims):
+    terminal = start(python("os.write(2, b'Once upon')\ncall()\nos.write(2, b' a time')"))
+    terminal.wait_for(LINE)
+    claims.close()
+    assert terminal.screen() == "Once upon a time"
+
+
 def test_a_forked_child_has_a_line_of_its_own(start, claims):
     code = """
 meanwhile()
@@ -165,7 +169,7 @@ assert os.wait()[1] == 0
     terminal = start(python(code), PYTHONWARNINGS="ignore")
     terminal.wait_for(LINE)
     terminal.go_on()
-    terminal.wait_for(LINE + "the child's work\r")
+    terminal.wait_for(LINE + "the child's work\x1b")
     terminal.go_on()
     claims.close()
     assert terminal.screen() == ""
@@ -192,7 +196,7 @@ def model(x):
 torch.compile(model, backend="tilestitch")(torch.ones(2, 2))
 """
     terminal = start(python(code))
-    terminal.wait_for(LINE + "tracing model\r")
+    terminal.wait_for(LINE + "tracing model\x1b")
     terminal.go_on()
     terminal.wait_for(LINE + "compiling")
     claims.close()

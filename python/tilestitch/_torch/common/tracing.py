@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Iterable
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from traceback import FrameSummary
 from types import CodeType
@@ -33,10 +33,10 @@ _parameters = inspect.signature(_dynamos_compile)
 
 @functools.wraps(_dynamos_compile)
 def _compile(code: CodeType, *args: Any, **kwargs: Any) -> Any:
-    backend = _parameters.bind(code, *args, **kwargs).arguments["compiler_fn"]
-    doing = f"tracing {code.co_name}"
+    if not is_ours(_parameters.bind(code, *args, **kwargs).arguments["compiler_fn"]):
+        return _dynamos_compile(code, *args, **kwargs)
     try:
-        with closing(_core.Activity(doing)) if is_ours(backend) else nullcontext():
+        with closing(_core.Activity(f"tracing {code.co_name}")):
             return _dynamos_compile(code, *args, **kwargs)
     except Exception as error:
         stack = getattr(error, "real_stack", None) or []
