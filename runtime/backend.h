@@ -18,8 +18,8 @@ struct Sequence;
 
 /// What the passes should do for a kind of device.
 struct PassPolicy {
-  /// Whether frozen weights go into the panels that the engines read.
-  bool packs_weights = false;
+  /// Whether frozen floats go into the panels that the engines read. Quantised weights always do.
+  bool packs_floats = false;
   bool uses_winograd = false;
   /// Whether a product of f32 or f64 can read windows on its right too, and on its left in the
   /// order of filters that have their channels first.

@@ -28,7 +28,7 @@ bool is_broadcast(Value value) {
 
 /// Even a target that reads floats where they lie gets panels of codes, which keep weights small.
 Graph pack_weights(const Graph& graph, const Target& target) {
-  const bool packs_all = backend_of(target).passes.packs_weights;
+  const bool packs_all = backend_of(target).passes.packs_floats;
   const std::vector<BindingTime> known = find_binding_times(graph);
   const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
     if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||

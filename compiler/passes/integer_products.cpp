@@ -211,7 +211,7 @@ class ByteReaders {
     const bool may_be_small =
         ops::origin_dtype(ops::as_dequantized(right).value().codes) == DType::u8 &&
         (!zero || std::fabs(as_double(*zero)) > kNearMiddle);
-    const bool widens_bytes = backend_of(target_).passes.packs_weights;
+    const bool widens_bytes = backend_of(target_).passes.packs_floats;
     if (!has_weights || !widens_bytes || is_f64 || has_faster_way || may_be_small)
       return std::nullopt;
     return product_in_floats(left, *b);

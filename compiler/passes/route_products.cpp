@@ -101,7 +101,7 @@ class Router {
     };
     const Value chosen = operands[routing->operand];
     const Form form = form_of(*routing, node.type().dtype);
-    if (!backend_of(target_).passes.packs_weights && form != Form::quantized)
+    if (!backend_of(target_).passes.packs_floats && form != Form::quantized)
       return unrouted(node, operands, *routing, form);
     const Value table = with_casts_of(chosen, ops::under_casts(chosen).node->operands[0]);
     const Value matrices = routing->has_depth_last ? ops::transpose(table, 1, 2) : table;

@@ -33,7 +33,7 @@ std::optional<Value> as_sums(const Node& node, const std::vector<Value>& operand
 Graph to_sums(const Graph& graph, const Target& target, const std::function<bool(Value)>& pays) {
   const std::vector<BindingTime> known = find_binding_times(graph);
   const auto gets_panels = [&](Value weights) {
-    return backend_of(target).passes.packs_weights && weights.rank() == 2 &&
+    return backend_of(target).passes.packs_floats && weights.rank() == 2 &&
            known[weights.id()] == BindingTime::with_weights && !ops::is_decoded(weights) &&
            pays(weights);
   };

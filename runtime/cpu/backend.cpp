@@ -29,7 +29,7 @@ std::int64_t parts_for_threads(std::int64_t results, std::int64_t terms, bool si
 
 constexpr Backend kCpu{
     .name = "host",
-    .passes = {.packs_weights = true,
+    .passes = {.packs_floats = true,
                .uses_winograd = true,
                .gathers_operands = true,
                .pads_in_place = true,
