@@ -18,7 +18,8 @@ set(CMAKE_CXX_FLAGS_INIT "-pthread -include ${CMAKE_CURRENT_LIST_DIR}/manylinux.
 foreach(kind EXE SHARED MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-static-libstdc++ -Wl,--gc-sections,--as-needed")
 endforeach()
-set(CMAKE_CXX_STANDARD_LIBRARIES_INIT "-ldl -lrt")
+# libgcc.a comes before libgcc_s, for the conversions of float16 that the old one lacks.
+set(CMAKE_CXX_STANDARD_LIBRARIES "-ldl -lrt -lgcc")
 
 # conda's libfmt.so needs the newer libstdc++, and there is no archive.
 set(TILESTITCH_FMT fmt::fmt-header-only)

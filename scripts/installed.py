@@ -7,6 +7,7 @@ import ctypes
 import importlib
 import importlib.util
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -21,6 +22,11 @@ GRAPH = """tilestitch graph 1
 %1 = matmul(%0, %0) : f32[64, 64]
 %2 = tanh(%1) : f32[64, 64]
 return(%2)
+"""
+HALF = """tilestitch graph 1
+%0 = input() name="x" strides=[64, 1] : f16[64, 64]
+%1 = tanh(%0) : f16[64, 64]
+return(%1)
 """
 LOOKUP = """tilestitch graph 1
 %0 = input() name="table" strides=[1] : f32[4]
@@ -87,6 +93,11 @@ def main() -> None:
         (result,) = program(x)
         np.testing.assert_allclose(result, np.tanh(x @ x), atol=1e-5)
     assert tilestitch.stats()["kernels_compiled"] > 0
+    if platform.machine() == "x86_64":  # Without F16C, a kernel calls functions to convert.
+        Path("half.tsg").write_text(HALF)
+        eye = np.eye(64, dtype=np.float16)
+        (result,) = tilestitch.load("half.tsg", target="x86-64")(eye)
+        np.testing.assert_array_equal(result, np.tanh(eye))
     fail_in_a_kernel(tilestitch)
     compile_through_c(tilestitch.c_prefix())
     if "--self-contained" in sys.argv:

@@ -35,6 +35,11 @@ class Linker {
       jit_->getProcessSymbolsJITDylib()->addGenerator(
           unwrap(llvm::orc::DynamicLibrarySearchGenerator::Load(library, '\0')));
     }
+#ifdef __x86_64__
+    // libgcc_s has these two only since GCC 12, which is newer than many systems.
+    define("__extendhfsf2", +[](_Float16 x) { return static_cast<float>(x); });
+    define("__truncsfhf2", +[](float x) { return static_cast<_Float16>(x); });
+#endif
   }
 
   LoadedKernel link(std::string_view object) {
@@ -49,6 +54,14 @@ class Linker {
   }
 
  private:
+  template <class Function>
+  void define(const char* name, Function* function) {
+    const llvm::orc::ExecutorSymbolDef symbol(llvm::orc::ExecutorAddr::fromPtr(function),
+                                              llvm::JITSymbolFlags::Exported);
+    check(jit_->getProcessSymbolsJITDylib()->define(
+        llvm::orc::absoluteSymbols({{jit_->mangleAndIntern(name), symbol}})));
+  }
+
   void unload(llvm::orc::JITDylib& library) {
     const std::scoped_lock lock(mutex_);
     llvm::consumeError(jit_->getExecutionSession().removeJITDylib(library));
