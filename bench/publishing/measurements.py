@@ -52,7 +52,7 @@ def measure(parts: list[str], **folders: str) -> None:
     versions = {it: importlib.metadata.version(it) for it in _PACKAGES}
     aside = ROOT / "build/figures"
     aside.mkdir(parents=True, exist_ok=True)
-    # Inductor would take the project's Clang for its compiler, and without OpenMP write scalar code.
+    # Inductor would take our Clang for its compiler, and without OpenMP write scalar code.
     variables = {name: it for name, it in os.environ.items() if name not in ("CC", "CXX")}
     measured = {}
     for part in parts:

@@ -1,6 +1,7 @@
 """One problem: compiled, checked, and timed beside its floor and the peers."""
 
 import functools
+import importlib.util
 import math
 import warnings
 from dataclasses import dataclass, field
@@ -95,8 +96,10 @@ class Trials:
         return functools.partial(function, *inputs)
 
     def _onnxruntime(self, work: Workload, dtype: str) -> Function:
-        if excuse := contenders.excuse("onnxruntime", "cpu", dtype, trains=False):
-            raise WithdrawnError("skipped", excuse)
+        if dtype != "float32":
+            raise WithdrawnError("skipped", "it takes only float32 models")
+        if importlib.util.find_spec("onnxruntime") is None:
+            raise WithdrawnError("skipped", "not installed: pip install onnxruntime")
         path = self.scratch / "problem.onnx"
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -26,7 +26,7 @@ def spmd(
 
     ``in_placements`` follows the arguments, and ``out_placements`` the results. Placements may
     stand for a whole list or dict of tensors. None replicates an argument, and leaves a result as
-    is cheapest: reduced, unless ``allow_partial``. With ``dynamic``, a trace serves other sizes too.
+    is cheapest: reduced, unless ``allow_partial``. ``dynamic`` makes the sizes symbolic.
     """
     from tilestitch._torch.sharding.function import ShardedFunction
 

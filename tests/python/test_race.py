@@ -320,7 +320,7 @@ def test_a_landscape_is_read_from_a_tuning_record(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["sofmax"], "'sofmax' is none of kernels, models, matmul"),
+        (["sofmax"], "'sofmax' is none of kernels, models, pretrained"),
         (["--with", "eager,tvm"], "'tvm' is none of eager"),
         (["--seconds", "nan"], "--seconds must be positive"),
         (["--rounds", "2"], "at least 3"),
