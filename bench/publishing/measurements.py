@@ -40,11 +40,9 @@ def path_of(part: str) -> Path:
 
 def _absences(results: Any) -> list[str]:
     """A lead over a peer that did not run would be no lead."""
-    return [
-        f"{it['benchmark']}: {it['reason']}"
-        for it in results["tilestitch"].get("untimed", [])
-        if it["status"] != "skipped"
-    ] + results["tilestitch"].get("not_raced", [])
+    extras = results["tilestitch"]
+    failed = (it for it in extras.get("untimed", []) if it["status"] != "skipped")
+    return [*(f"{it['benchmark']}: {it['reason']}" for it in failed), *extras.get("not_raced", [])]
 
 
 def measure(parts: list[str], **folders: str) -> None:
