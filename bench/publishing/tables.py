@@ -107,6 +107,7 @@ def _survey() -> str:
     rows = [
         row("all", lambda _: True),
         row("in float32", lambda it: it.dtype == "float32"),
+        row("eager is the only peer", lambda it: "onnxruntime" not in it.seconds),
         row("the peer takes 0.2 ms or more", lambda it: not is_short(it)),
         row("the peer takes less", is_short),
         *map(of_family, families[:3]),
