@@ -95,7 +95,8 @@ class Contest {
 void compare_levels(Value (*define)(Graph&), const codegen::KernelStore& store) {
   Graph graph;
   graph.outputs = {define(graph)};
-  graph = ir::freeze(ir::remove_dead_code(ir::simplify(graph)), store.target()).main;
+  graph =
+      ir::freeze(ir::pack_weights(ir::remove_dead_code(ir::simplify(graph)), store.target())).main;
   const fusion::Lowered lowered =
       fusion::lower(ir::partition(ir::copy_for_host(graph)), store.target());
   Contest contest(lowered.kernels.at(0), store);

@@ -10,6 +10,9 @@ from pathlib import Path
 
 _TURN_SECONDS = 0.004
 _LONGEST_SPIN_SECONDS = 0.3
+#: A last-level cache that is shared with other machines takes in data only over many calls.
+_WARMING_CALLS = 16
+_LONGEST_WARMING_SECONDS = 0.012
 
 
 def keep_freed_memory() -> None:
@@ -35,6 +38,15 @@ def _let_workers_rest() -> None:
         time.sleep(0.001)
 
 
+def _warm(call: Callable[[], object], turn: int) -> None:
+    """Fills the caches, and wakes the contender's threads."""
+    deadline = time.monotonic() + _LONGEST_WARMING_SECONDS
+    for _ in range(max(_WARMING_CALLS, turn // 4)):
+        call()
+        if time.monotonic() > deadline:
+            return
+
+
 def in_turns(
     calls: dict[str, Callable[[], object]], rounds: int, by_cpu_time: bool
 ) -> dict[str, float]:
@@ -46,8 +58,7 @@ def in_turns(
             call, earlier = calls[name], samples[name]
             count = max(1, round(_TURN_SECONDS / max(earlier[-1], 1e-6))) if earlier else 1
             _let_workers_rest()
-            for _ in range(1 + count // 4):  # These fill the caches, and wake its threads.
-                call()
+            _warm(call, count)
             start = clock()
             for _ in range(count):
                 call()

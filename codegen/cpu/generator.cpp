@@ -9,7 +9,7 @@
 namespace tilestitch::codegen::cpu {
 
 #define TILESTITCH_CPU_FAMILIES \
-  kLoops, kStencils, kMatmul, kAttention, kFewQueries, kAttentionBackward
+  kLoops, kStencils, kMatmul, kDots, kAttention, kFewQueries, kAttentionBackward
 
 extern const Family TILESTITCH_CPU_FAMILIES;
 constexpr std::reference_wrapper<const Family> kFamilies[]{TILESTITCH_CPU_FAMILIES};

@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "codegen/cpu/cost_model.h"
 #include "codegen/cpu/function_writer.h"
+#include "codegen/cpu/long_rows.h"
 #include "codegen/cpu/stage_writer.h"
 #include "codegen/family.h"
 #include "codegen/transposition.h"
@@ -65,6 +66,8 @@ void write_plain(FunctionWriter& function, const LoopTiling& tiling) {
                                                 index_text(rows)));
 }
 
+constexpr std::int64_t kSmallTile = 1024;
+
 /// What a task transposes. Where the tensor cuts one side short, the other grows.
 struct TileShape {
   std::int64_t height;
@@ -77,6 +80,9 @@ struct TileShape {
     width = round_up(at_most(tiling.chunk / at_most(tiling.strip, rows), columns), lanes);
     height = at_most(round_up(tiling.chunk / width, tiling.strip), rows);
   }
+
+  /// The CPU then overlaps one tile's reads with the last one's writes, and needs no prefetches.
+  bool is_small() const { return height * width <= kSmallTile; }
 
   /// An odd number of cache lines, so that the rows do not all fall into a few of the cache's sets.
   std::int64_t pitch() const { return round_up(width, 16) | 16; }
@@ -93,8 +99,9 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
   Shape others = all_but_last(kernel.outer);
   std::erase(others, down);
   others.push_back(Sym::index("strip", ceil_div(down.extent(), height)));
-  function.open_tasks(others, ceil_div(columns, width),
-                      ceil_div(tiling.chunk, max(min(columns, width), 1) * height));
+  function.open_tasks(
+      others, ceil_div(columns, width),
+      ceil_div(std::max(tiling.chunk, 4 * kSmallTile), max(min(columns, width), 1) * height));
   out.line("const i64 top = strip * {};", height);
   out.line("const i64 left = part * {};", width);
   out.line("const i64 height = index::min<i64, i64>({}, {} - top);", height,
@@ -118,11 +125,12 @@ void write_transposing(FunctionWriter& function, const LoopTiling& tiling) {
   }
   out.open(fmt::format("for (i64 {0} = top; {0} < top + height; ++{0})", variable_name(down)));
   StageWriter(out, staged, true, function.lanes())
-      .write_rows("left", "left + width", {.down = down, .rows = 2});
+      .write_rows("left", "left + width", {.down = down, .rows = tile.is_small() ? 0 : 2});
 }
 
 Source source_of(const Kernel& kernel, const LoopTiling& tiling, const Target& target) {
-  const Kernel rows = tiling.streams == 1 ? kernel : interleave_rows(kernel, tiling.streams);
+  Kernel rows = tiling.across_rows ? kernel : with_locals_in_outputs(kernel);
+  if (tiling.streams > 1) rows = interleave_rows(rows, tiling.streams);
   const int lanes = lanes_of(kernel, target) * tiling.unroll;
   std::vector<std::string_view> headers{tiling.strip > 0 ? "transpose" : "loops"};
   if (rows.has(Instruction::Kind::sort)) headers.emplace_back("sort");
@@ -142,6 +150,22 @@ std::vector<int> transposed_loads(const Problem& problem, const LoopTiling& tili
   return problem.typical(down.extent()) >= kFewestRows ? loads : std::vector<int>{};
 }
 
+/// On AMD's cores, short runs cost nothing if they come from the caches, spread over their sets,
+/// and are so many that the CPU learns their stride.
+bool keeps_short_runs_cached(const Problem& problem, const std::vector<int>& loads) {
+  constexpr std::int64_t kCrowdedPeriod = 1024;
+  constexpr std::int64_t kFewestColumns = 512;
+  constexpr std::int64_t kMostBytes = 8 << 20;
+  const Kernel& kernel = problem.kernel();
+  return problem.target.has("+sse4a") && problem.outer_extent(-1) >= kFewestColumns &&
+         std::ranges::all_of(loads, [&](int id) {
+           const Instruction& it = kernel.instructions[id];
+           const Sym stride = it.index.stride_along(kernel.outer.back()).value_or(0);
+           return problem.typical(stride) * bytes_of(it.dtype) % kCrowdedPeriod != 0 &&
+                  problem.points(kernel.outer) * real(bytes_of(it.dtype)) <= kMostBytes;
+         });
+}
+
 /// For each element, what it costs that memory is walked in short runs, which start with a wait.
 double restart_cycles(const Problem& problem, const LoopTiling& tiling) {
   constexpr double kCyclesPerRun = 16;
@@ -150,6 +174,7 @@ double restart_cycles(const Problem& problem, const LoopTiling& tiling) {
   if (!loads.empty()) {
     if (tiling.strip == 0) return kCyclesPerRun / problem.lanes();
     const TileShape tile(tiling, down.extent(), kernel.outer.back().extent(), problem.lanes());
+    if (tile.is_small() && keeps_short_runs_cached(problem, loads)) return 0;
     return kCyclesPerRun / real(tile.height) + kCyclesPerRun / real(tile.width);
   }
   const bool jumps = tiling.across_rows && has_inner_loops(kernel);
@@ -253,6 +278,7 @@ void add_transposing(std::vector<Config>& space) {
       for (const int unroll : {1, 2, 4}) space.emplace_back(LoopTiling{true, unroll, chunk, strip});
     }
   }
+  for (const int unroll : {1, 2, 4}) space.emplace_back(LoopTiling{true, unroll, kSmallTile, 16});
 }
 
 std::vector<Config> loop_space(const Problem& problem) {

@@ -55,9 +55,13 @@ void Roots::expose_matrices(const Node& anchor) {
       is_root_[base.id()] = true;  // The rule reads through any views.
       continue;
     }
+    if (anchor.has_panels() && &operand == &anchor.operands[1]) {
+      const Value all = all_panels_of(operand);
+      is_root_[(strides_of(all) == contiguous_strides(all.shape()) ? all : operand).id()] = true;
+      continue;
+    }
     const Shape batch = index_variables("b", batch_of(operand));
-    const bool is_panels = anchor.has_panels() && &operand == &anchor.operands[1];
-    const bool is_strided = !is_panels && matrix_layout(operand, batch, base, strides_of(base));
+    const bool is_strided = matrix_layout(operand, batch, base, strides_of(base)).has_value();
     const bool is_left = (anchor.op == Op::matmul || anchor.op == Op::packed_matmul) &&
                          &operand == anchor.operands.data();
     const bool is_flexible = policy_.gathers_operands && has_plain_terms(anchor);

@@ -86,12 +86,13 @@ struct Demand {
   }
 };
 
-/// As a loss takes one score from each row. The indices of another gather must all be checked.
-bool picks_few(const Node& gather) {
+/// As a loss takes one score from each row, or a split reduction its last few terms. The indices of
+/// a gather below must all be checked.
+bool picks_few(const Node& reader) {
   constexpr std::int64_t kSparsity = 8;
-  const Value table = gather.operands[0];
+  const Value table = reader.operands[0];
   return base_of(table).op() != Op::gather &&
-         typical_elements(gather.value()) <= typical_elements(table) / kSparsity;
+         typical_elements(reader.value()) <= typical_elements(table) / kSparsity;
 }
 
 /// Adds the demand for a node to that for each of its operands.
@@ -108,6 +109,9 @@ void pass_on(Demand demand, const Node& node, std::vector<Demand>& demands) {
     if (node.op == Op::gather && &operand == node.operands.data()) {
       passed.repeats_elements = true;
       if (picks_few(node)) passed = {.picker = &node, .from_many_sites = demand.from_many_sites};
+    } else if (node.op == Op::slice && picks_few(node)) {
+      passed.site = nullptr;
+      passed.picker = &node;
     }
     demands[operand.id()].add(passed);
   }

@@ -29,6 +29,13 @@ constexpr std::ptrdiff_t kTallestStack = 40;
 
 bool is_product_anchor(Op op) { return is_anchor(op) && op != Op::attention && !is_ruled(op); }
 
+/// As packing a weight is. Under a concat's conditions it would be gathered element by element.
+bool is_large_shuffle(Value part) {
+  constexpr std::int64_t kFewestElements = 1 << 14;
+  return regroups(*part.node) && part.node->operands[0].op() == Op::permute &&
+         provably_at_most(kFewestElements, element_count(part.shape()));
+}
+
 /// What the node adds to a kernel, in units of one operator.
 double own_size_of(const Node& node) {
   constexpr double kGuardedLoad = 8;
@@ -73,7 +80,7 @@ bool is_assembled(const Node& node) {
   const auto is_alike = [&](Value part) { return part.shape() == node.operands[0].shape(); };
   const auto parts = std::ssize(node.operands);
   return node.op == Op::concat &&
-         (parts > kMostInlinedParts ||
+         (parts > kMostInlinedParts || std::ranges::all_of(node.operands, is_large_shuffle) ||
           (parts >= kShortestStack && std::ranges::all_of(node.operands, is_alike)));
 }
 
@@ -123,11 +130,15 @@ Roots Roots::inputs_of(const ir::Graph& graph) {
   return roots;
 }
 
-/// A product that is rounded to 16 bits does that itself, and so stores half the bytes.
+/// A product that is rounded to 16 bits does that itself, and so stores half the bytes. So does a
+/// scan that is rounded.
 void Roots::round_in_epilogues(const ir::Graph& graph) {
   std::vector<bool> is_product(graph.value_count());
   for (const auto& node : graph.nodes()) {
     if (node->is_step()) continue;
+    if (node->op == Op::cast && node->operands[0].op() == Op::scan &&
+        bytes_of(node->type().dtype) < bytes_of(node->operands[0].dtype()))
+      is_root_[node->first_id] = true;
     const bool keeps_places = node->family() == Family::elementwise || node->op == Op::reshape;
     const auto follows = [&](Value operand) { return is_product[operand.id()]; };
     if (keeps_places && std::ranges::any_of(node->operands, follows)) {

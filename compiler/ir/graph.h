@@ -70,6 +70,7 @@ struct ProductFormat {
   std::int64_t code_bits = 0;
   bool has_small_weights = false;  ///< Whether panels hold bytes from -64 to 64 only.
 
+  bool operator==(const ProductFormat&) const = default;
   /// Whether weights come in groups, which a kernel decodes.
   bool is_encoded() const { return has_nibbles || code_bits != 0; }
   /// The rows of the operand that one row of a panel holds.

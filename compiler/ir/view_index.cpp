@@ -15,18 +15,30 @@ Sym offset_in(Value base, const Shape& strides, Value view, Shape index) {
 }
 
 Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
-  // Axes that the shapes share at either end keep their index, which spares the simplifier.
-  const auto shortest = std::min(std::ssize(from), std::ssize(to));
-  std::int64_t front = 0;
-  std::int64_t back = 0;
-  while (front < shortest && from[front] == to[front]) ++front;
-  while (front + back < shortest && from.rbegin()[back] == to.rbegin()[back]) ++back;
-  const auto middle = [&](const Shape& all) {
-    return Shape(all.begin() + front, all.end() - back);
+  // The shapes are cut wherever both can be, and each piece is regrouped by itself. That spares the
+  // simplifier, which cannot drop a remainder where a concat's index may be out of range.
+  const auto head = [](const Shape& all, std::int64_t count) {
+    return Shape(all.begin(), all.begin() + count);
   };
-  const Shape regrouped = unflatten_index(flatten_index(middle(index), middle(from)), middle(to));
-  return concatenated(concatenated({index.begin(), index.begin() + front}, regrouped),
-                      {index.end() - back, index.end()});
+  const auto tail = [](const Shape& all, std::int64_t first) {
+    return Shape(all.begin() + first, all.end());
+  };
+  const auto in_two = [&](std::int64_t i, std::int64_t j) {
+    return concatenated(reshape_index(head(index, i), head(from, i), head(to, j)),
+                        reshape_index(tail(index, i), tail(from, i), tail(to, j)));
+  };
+  if (from == to) return index;
+  const std::int64_t given = std::ssize(from);
+  const std::int64_t wanted = std::ssize(to);
+  if (given > 0 && wanted > 0 && from.front() == to.front()) return in_two(1, 1);
+  if (given > 0 && wanted > 0 && from.back() == to.back()) return in_two(given - 1, wanted - 1);
+  for (std::int64_t i = 1; i < given; ++i) {
+    const Sym count = element_count(head(from, i));
+    for (std::int64_t j = 1; j < wanted && count != 0; ++j) {
+      if (count == element_count(head(to, j))) return in_two(i, j);
+    }
+  }
+  return unflatten_index(flatten_index(index, from), to);
 }
 
 Shape operand_index(const Node& view, const Shape& index) {
@@ -83,6 +95,18 @@ bool is_windows(const Node& node) {
          node.get<Sym>("offset") == 0 &&
          node.get<Shape>("strides") == window_strides(whole, steps, dilation) &&
          std::equal(whole.begin(), whole.end() - std::ssize(steps), node.type().shape.begin());
+}
+
+bool is_broadcast(Value value) {
+  return provably_at_most(element_count(base_of(value).shape()) + 1, element_count(value.shape()));
+}
+
+Value all_panels_of(Value panels) {
+  if (panels.op() != Op::slice || panels.rank() != 3) return panels;
+  const Value all = panels.node->operands[0];
+  const bool is_run = panels.node->get<Shape>("steps") == Shape(3, 1) &&
+                      take(all.shape(), {1, 2}) == take(panels.shape(), {1, 2});
+  return is_run ? all : panels;
 }
 
 bool widens(Value value) {

@@ -30,6 +30,16 @@ inline bool outgrows_operand(Value view) {
   return typical_elements(view) > typical_elements(view.node->operands[0]);
 }
 
+inline Value under_broadcast(Value value) {
+  return value.op() == Op::broadcast ? value.node->operands[0] : value;
+}
+
+/// Whether a chain of views provably has more elements than the value under it.
+bool is_broadcast(Value value);
+
+/// Under a product's panels that are a run of several products', all those. Otherwise just its own.
+Value all_panels_of(Value panels);
+
 /// Whether it casts a 16-bit float or an i8 to f32, which a kernel can do as it reads.
 bool widens(Value value);
 

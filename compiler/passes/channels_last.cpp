@@ -77,7 +77,7 @@ class LayoutPropagation {
 
     const Shape back = to_shape(inverse_of(source.order));
     Attributes attributes = node.attributes;
-    if (node.op == Op::concat) {
+    if (node.op == Op::concat || node.op == Op::scan) {
       attributes["axis"] = back[node.integer("axis")];
     } else if (node.op == Op::reduce) {
       Axes axes = evaluate(take(back, node.integers("axes")), {});

@@ -7,11 +7,9 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
 #include "compiler/ops/dequantized.h"
-#include "compiler/ops/panels.h"
 #include "compiler/ops/views.h"
 #include "compiler/passes/bodies.h"
 #include "compiler/passes/passes.h"
-#include "runtime/backend.h"
 
 namespace tilestitch::ir {
 namespace {
@@ -20,36 +18,6 @@ bool is_static(const Node& node) {
   bool is_constant = !node.type().opaque;
   node.for_each_size([&](const Sym& size) { is_constant &= size.is_constant(); });
   return is_constant;
-}
-
-bool is_broadcast(Value value) {
-  return provably_at_most(element_count(base_of(value).shape()) + 1, element_count(value.shape()));
-}
-
-/// Even a target that reads floats where they lie gets panels of codes, which keep weights small.
-Graph pack_weights(const Graph& graph, const Target& target) {
-  const bool packs_all = backend_of(target).passes.packs_floats;
-  const std::vector<BindingTime> known = find_binding_times(graph);
-  const auto pack = [&](const Node& node, const std::vector<Value>& operands) {
-    if (node.op != Op::matmul || is_broadcast(node.operands[1]) ||
-        known[node.first_id] != BindingTime::at_call ||
-        known[node.operands[1].id()] != BindingTime::with_weights) {
-      return std::optional<Value>();
-    }
-    const auto parts = static_cast<int>(node.product_format().parts);
-    const bool keeps_bytes = packs_all && parts == 1 && operands[0].dtype() == DType::f32 &&
-                             ops::origin_dtype(operands[1]) == DType::i8;
-    // A product of 16-bit floats is no more exact than their rounding.
-    const bool is_rough = is_half(operands[0].dtype()) || widens(base_of(operands[0]));
-    const bool can_decode =
-        !keeps_bytes && operands[0].dtype() != DType::f64 && operands[0].dtype() != DType::f16;
-    if (const auto codes = can_decode ? ops::as_scaled_codes(operands[1], is_rough) : std::nullopt)
-      return std::optional(ops::packed_matmul(operands[0], *codes, target));
-    if (!packs_all) return std::optional<Value>();
-    const Value right = keeps_bytes ? ops::as_bytes(operands[1]) : operands[1];
-    return std::optional(ops::packed_matmul(operands[0], right, target, parts));
-  };
-  return remove_dead_code(merge_common_subexpressions(rewrite(graph, pack)));
 }
 
 /// What to keep of a value. Views stay in the main graph, unless vectors would read across them,
@@ -101,13 +69,14 @@ std::vector<Value> find_prepared(const Graph& graph, const std::vector<BindingTi
         std::ranges::for_each(parameters_of(operand), choose);
         continue;
       }
-      const bool is_last = &operand == &node->operands.back();
-      const bool is_laid_out = runs_bodies(*node)
-                                   ? !is_broadcast(operand)
-                                   : node->has_panels() && &operand == &node->operands[1];
-      choose(is_laid_out ? operand
-                         : to_keep(operand, node->family() == Family::elementwise,
-                                   is_last && node->op == Op::matmul));
+      if (node->has_panels() && &operand == &node->operands[1]) {
+        choose(all_panels_of(operand));
+      } else if (runs_bodies(*node) && !is_broadcast(operand)) {
+        choose(operand);
+      } else {
+        choose(to_keep(operand, node->family() == Family::elementwise,
+                       node->op == Op::matmul && &operand == &node->operands.back()));
+      }
     }
   }
   return prepared;
@@ -190,16 +159,15 @@ std::vector<BindingTime> find_binding_times(const Graph& graph) {
   return known;
 }
 
-FrozenGraph freeze(const Graph& graph, const Target& target) {
-  const Graph packed = pack_weights(graph, target);
-  const std::vector<BindingTime> known = find_binding_times(packed);
+FrozenGraph freeze(const Graph& graph) {
+  const std::vector<BindingTime> known = find_binding_times(graph);
   FrozenGraph frozen;
   std::vector<Value> prepared;
-  for (const auto& [leader, values] : by_weights(packed, find_prepared(packed, known), known)) {
-    frozen.preparations.push_back(preparation_of(packed, values));
+  for (const auto& [leader, values] : by_weights(graph, find_prepared(graph, known), known)) {
+    frozen.preparations.push_back(preparation_of(graph, values));
     prepared.insert(prepared.end(), values.begin(), values.end());
   }
-  frozen.main = main_graph(packed, prepared);
+  frozen.main = main_graph(graph, prepared);
   return frozen;
 }
 

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "compiler/ir/graph.h"
-#include "runtime/target.h"
 
 namespace tilestitch::ir {
 
@@ -13,7 +12,7 @@ enum class BindingTime : std::uint8_t { always, with_weights, at_call };
 /// By value id.
 std::vector<BindingTime> find_binding_times(const Graph& graph);
 
-/// Folds some weights, and packs the ones that matrix products read into the target's panels.
+/// What is computed once from some weights, such as the panels that products read.
 struct Preparation {
   /// The positions of the inputs that it takes. No other preparation takes any of them.
   std::vector<int> weights{};
@@ -28,6 +27,6 @@ struct FrozenGraph {
   Graph main{};
 };
 
-FrozenGraph freeze(const Graph& graph, const Target& target);
+FrozenGraph freeze(const Graph& graph);
 
 }  // namespace tilestitch::ir

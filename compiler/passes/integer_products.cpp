@@ -17,10 +17,6 @@ namespace {
 
 bool is_wide(DType dtype) { return dtype == DType::i32 || dtype == DType::i64; }
 
-Value under_broadcast(Value value) {
-  return value.op() == Op::broadcast ? value.node->operands[0] : value;
-}
-
 struct Factors {
   Value left;   ///< [rows, depth, 1]
   Value right;  ///< [1, depth, columns]

@@ -66,13 +66,41 @@ std::vector<bool> find_precise(const Graph& graph) {
 
 namespace {
 
+/// Whether the engine gains more than it takes to copy both operands.
+bool copying_pays(Value left, Value right) {
+  constexpr std::int64_t kShortestSide = 32;
+  const auto is_large = [](Value it) {
+    return !is_broadcast(it) &&
+           min(it.size(-2), it.size(-1)).evaluate(it.graph().symbols) >= kShortestSide;
+  };
+  return is_large(left) && is_large(right);
+}
+
+/// Zeros are added along the axis. They go under a transposition, which then needs no copy.
+Value deepened(Value matrices, std::int64_t axis, const Sym& count) {
+  if (count == 0) return matrices;
+  if (matrices.op() == Op::permute) {
+    const Axes order = matrices.node->integers("axes");
+    const std::int64_t below = order.end()[axis] - matrices.rank();
+    return ops::permute(deepened(matrices.node->operands[0], below, count), order);
+  }
+  Shape after(matrices.rank(), 0);
+  after.end()[axis] = count;
+  return ops::pad(matrices, Shape(matrices.rank(), 0), after, 0.0);
+}
+
 Value product_of(const Node& node, Value left, Value right, const Target& target) {
   const Value narrow_left = as_narrow_as_can_be(left);
   const Value narrow_right = as_narrow_as_can_be(right);
   const DType dtype = narrow_right.dtype();
   const Engine* const engine = is_half(dtype) ? faster_than_f32(target, dtype) : nullptr;
-  if (engine != nullptr && narrow_left.dtype() == dtype && mod(left.size(-1), engine->terms) == 0)
-    return left.graph().add(Op::matmul, {narrow_left, narrow_right});
+  if (engine != nullptr && narrow_left.dtype() == dtype) {
+    const Sym missing = mod(-left.size(-1), engine->terms);
+    if (missing == 0 || (missing.is_constant() && copying_pays(narrow_left, narrow_right))) {
+      return left.graph().add(
+          Op::matmul, {deepened(narrow_left, -1, missing), deepened(narrow_right, -2, missing)});
+    }
+  }
   return left.graph().add(Op::matmul, {ops::widen(left), node.has("split") ? right : narrow_right},
                           node.attributes);
 }

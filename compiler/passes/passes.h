@@ -81,6 +81,14 @@ bool has_few_queries(const Node& attention, const Target& target);
 /// Deals a long context out to several problems, if attention has too few of them for the threads.
 Graph split_attention(const Graph& graph, const Target& target);
 
+/// Has products read their weights from the target's panels, which freeze() then packs once. Even a
+/// target that reads floats where they lie gets panels of codes, which keep weights small.
+Graph pack_weights(const Graph& graph, const Target& target);
+
+/// Joins the panels of products that have one left operand, as Q, K and V do, or a gate and what it
+/// gates. They become one product, unless that would cost a pass over many rows.
+Graph merge_products(const Graph& graph);
+
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a
 /// step's result or a copy. What a loop carries is always a copy of its own.
 Graph copy_for_host(const Graph& graph);

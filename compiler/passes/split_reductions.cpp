@@ -16,6 +16,8 @@ namespace {
 constexpr std::int64_t kFewestElements = 1 << 17;
 /// With this many terms in the inner axes, the outermost reduced axis gives the parts as it is.
 constexpr std::int64_t kLongEnoughPart = 512;
+/// This many rows of any length fill whole vectors.
+constexpr std::int64_t kInterleaved = 16;
 
 std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& operands,
                                   const PassPolicy& policy) {
@@ -28,9 +30,8 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
   const std::int64_t results = typical(element_count(node.type().shape));
   const std::int64_t terms = typical(element_count(take(x.shape(), axes)));
   if (results * terms < kFewestElements) return std::nullopt;
-  const Axes after = all_axes(x.rank(), all_axes(axes.back() + 1));
-  const std::int64_t parts =
-      policy.reduction_parts(results, terms, element_count(take(x.shape(), after)) != 1);
+  const Sym row = element_count(take(x.shape(), all_axes(x.rank(), all_axes(axes.back() + 1))));
+  const std::int64_t parts = policy.reduction_parts(results, terms, row != 1);
   if (parts == 1) return std::nullopt;
   const auto reduced = [&](Value some, const Axes& along) {
     Attributes attributes = node.attributes;
@@ -44,17 +45,23 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
     return reduced(in_two_steps(*partial.node, {x}, policy).value_or(partial), {first});
   }
 
-  const std::int64_t multiple = first == x.rank() - 1 ? policy.part_multiple : 1;
   const std::int64_t count = std::min(parts, typical(x.size(first)));
+  // Where rows are shorter than a vector, each part keeps totals for several of them side by side.
+  const bool interleaves = others.empty() && row != 1 && provably_at_most(row, kInterleaved - 1) &&
+                           typical(x.size(first)) >= count * kInterleaved * kInterleaved;
+  const std::int64_t abreast = interleaves ? kInterleaved : 1;
+  const std::int64_t multiple = first == x.rank() - 1 ? policy.part_multiple : abreast;
   const Sym length = floor_div(x.size(first), count * multiple) * multiple;
   Shape shape = x.shape();
-  shape[first] = length;
+  shape[first] = floor_div(length, abreast);
+  if (interleaves) shape.insert(shape.begin() + first + 1, abreast);
   shape.insert(shape.begin() + first, count);
   Axes within = axes;
   for (std::int64_t& axis : within) ++axis;
-  const Value partial =
-      reduced(ops::reshape(ops::slice(x, first, 0, length * count), shape), within);
-  const Value total = ops::reshape(reduced(partial, {first}), node.type().shape);
+  Value partial = reduced(ops::reshape(ops::slice(x, first, 0, length * count), shape), within);
+  partial = reduced(partial, {first});
+  if (interleaves) partial = reduced(partial, {first + 2});
+  const Value total = ops::reshape(partial, node.type().shape);
   const Sym rest = x.size(first) - length * count;
   if (rest == 0) return total;
   return ops::elementwise(node.combiner(),

@@ -99,12 +99,13 @@ TS_INLINE void pack_rows(Matrix<S> from, i64 rows, i64 columns, T* to, i64 width
   }
 }
 
-/// For at most a vector of columns, each of them contiguous.
+/// For at most a vector of columns, each of them contiguous. The last square may overlap another.
 template <class S, class T>
 TS_INLINE void pack_columns(const S* from, i64 stride, i64 rows, i64 columns, T* to, i64 width) {
   for (i64 row = 0; row < rows; row += kLanes) {
-    if (columns == kLanes && row + kLanes <= rows) {
-      transpose_square(from + row, stride, to + row * width, width);
+    if (columns == kLanes && rows >= kLanes) {
+      const i64 top = index::min(row, rows - kLanes);
+      transpose_square(from + top, stride, to + top * width, width);
     } else {
       transpose_part(from + row, stride, index::min(rows - row, i64{kLanes}), columns,
                      to + row * width, width);

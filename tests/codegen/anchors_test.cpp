@@ -45,7 +45,7 @@ TEST_CASE("products with packed weights are right") {
     Graph graph;
     const ir::Value x = input(graph, {29, 150});
     graph.outputs = {ops::relu(ops::matmul(x, input(graph, {150, 83}, DType::f32, true)))};
-    const ir::FrozenGraph frozen = ir::freeze(graph, target);
+    const ir::FrozenGraph frozen = ir::freeze(ir::pack_weights(graph, target));
     for (const std::size_t thirds : {0, 1, 2, 3}) {
       check_with_configs(frozen.main, target,
                          [&](const auto& space) { return space[(space.size() - 1) * thirds / 3]; });
@@ -58,7 +58,7 @@ TEST_CASE("products of bf16 pairs are right for either layout, with odd strides 
     Target with_pairs;
     with_pairs.features = {"+avx512bf16", "+sse4a"};
     Graph narrow = ir::remove_dead_code(ir::narrow_products(graph, Precision::full, with_pairs));
-    REQUIRE(operand_dtype(lowered(narrow).kernels.at(0).kernel, 0) == DType::bf16);
+    REQUIRE(operand_dtype(lowered(narrow).kernels.back().kernel, 0) == DType::bf16);
     return narrow;
   };
   for (const int layout : {0, 1, 2, 3}) {
@@ -68,10 +68,18 @@ TEST_CASE("products of bf16 pairs are right for either layout, with odd strides 
     graph.outputs = {ops::matmul(ops::slice(a, 1, 1, 298), ops::slice(b, 0, 0, 298))};
     check_sampled_configs(narrowed(graph));
   }
+  for (const bool is_transposed : {false, true}) {  // An odd depth is padded.
+    Graph graph;
+    graph.outputs = {
+        ops::matmul(input(graph, {41, 99}, DType::bf16),
+                    ops::transpose(matrices(graph, {75, 99}, is_transposed, DType::bf16), 0, 1))};
+    check_sampled_configs(narrowed(graph));
+  }
   Graph graph;
   const ir::Value x = input(graph, {29, 150}, DType::bf16);
   graph.outputs = {ops::matmul(x, input(graph, {150, 83}, DType::bf16, true))};
-  check_sampled_configs(ir::freeze(narrowed(graph), find_target("x86-64-v4")).main);
+  check_sampled_configs(
+      ir::freeze(ir::pack_weights(narrowed(graph), find_target("x86-64-v4"))).main);
 }
 
 TEST_CASE("products read overlapping windows where they lie, however the depth is cut") {
@@ -89,10 +97,30 @@ TEST_CASE("products of few rows are right across several panels") {
       Graph graph;
       const ir::Value x = input(graph, {2, rows, 151});
       graph.outputs = {ops::matmul(x, input(graph, {2, 151, 765}, DType::f32, true))};
-      check_with_configs(ir::freeze(graph, target).main, target, [&](const auto& space) {
-        CHECK(space.back().knob("tile").value() > codegen::sides(rows, target.panel_vectors()));
-        return space.back();
-      });
+      check_with_configs(
+          ir::freeze(ir::pack_weights(graph, target)).main, target, [&](const auto& space) {
+            CHECK(space.back().knob("tile").value() > codegen::sides(rows, target.panel_vectors()));
+            return space.back();
+          });
+    }
+  }
+}
+
+TEST_CASE("products of few rows are right as dots along the depth") {
+  const auto dots = [](const std::vector<codegen::Config>& space) {
+    REQUIRE(to_string(space.back()).starts_with("dots"));
+    return space.back();
+  };
+  for (const auto& [rows, dtype] : {std::pair{2, DType::f32}, {7, DType::bf16}, {11, DType::f16}}) {
+    Graph graph;
+    graph.symbols = {{"k", 139}, {"n", 135}};
+    const ir::Value a = input(graph, {2, rows, Sym::symbol("k")});
+    const ir::Value b = matrices(graph, {2, Sym::symbol("k"), Sym::symbol("n")}, true, dtype);
+    graph.outputs = {ops::relu(ops::matmul(a, ops::widen(b)))};
+    for (const Target& target : runnable_targets()) {
+      check_with_configs(ir::remove_dead_code(ir::narrow_products(graph, Precision::full, target)),
+                         target, dots,
+                         {{{"k", 139}, {"n", 135}}, {{"k", 0}, {"n", 3}}, {{"k", 32}, {"n", 1}}});
     }
   }
 }

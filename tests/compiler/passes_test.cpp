@@ -109,7 +109,7 @@ TEST_CASE("freezing moves the work on weights out of the call") {
   const ir::Value bias = input(graph, {70}, DType::f32, true);
   graph.outputs = {ops::matmul(x, ops::transpose(weight * gain, 0, 1)) + bias};
 
-  const ir::FrozenGraph frozen = ir::freeze(graph, find_target("host"));
+  const ir::FrozenGraph frozen = ir::freeze(ir::pack_weights(graph, find_target("host")));
   REQUIRE(frozen.preparations.size() == 1);
   CHECK(frozen.preparations[0].weights == std::vector<int>{1, 2});
   CHECK(count_of(frozen.main, Op::mul) == 0);

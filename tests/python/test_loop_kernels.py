@@ -58,6 +58,48 @@ def test_a_few_long_rows_of_a_softmax_stay_whole():
     check_one_kernel(lambda x: x.softmax(-1), torch.randn(3, 50257))
 
 
+def test_a_long_row_of_a_softmax_waits_in_its_result():
+    fn, x = lambda x: x.softmax(-1), torch.randn(4, 5003)
+    check_one_kernel(fn, x)
+    assert "&local0[" not in tilestitch.explain(fn, x).kernels[0].source
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, y: x.add_(y.softmax(-1)),
+        lambda x, y: x.copy_((x * y).softmax(-1)),
+        lambda x, y: (x.softmax(-1).flip(-1), y),
+        lambda x, y: (x.softmax(-1) * y.softmax(-1), y.softmax(-1).half()),
+    ],
+)
+def test_a_long_row_is_not_overwritten_before_its_last_use(fn):
+    check(fn, lambda: (torch.randn(4, 5003), torch.randn(4, 5003)))
+
+
+@pytest.mark.parametrize("shape", [(70001, 3), (2, 40003, 8), (1, 200003, 1)])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_split_sum_with_a_remainder_stores_none_of_its_terms(shape, dynamic):
+    def fn(x):
+        return (x * x).sum(-2)
+
+    x = whole_numbers(*shape)
+    fast = compiled(fn, dynamic=dynamic)
+    assert_close(fast(x), fn(x))
+    with tilestitch.Profile() as profile:
+        fast(x)
+    assert sum(it.bytes for it in profile.kernels) < 1.2 * x.nbytes
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+def test_a_scan_of_an_image_with_its_channels_last_reads_whole_vectors(axis):
+    x = whole_numbers(2, 32, 20, 24).to(memory_format=torch.channels_last)
+    fast = compiled(torch.cumsum)
+    assert_close(fast(x, axis), x.cumsum(axis), exact=True)
+    kernels = tilestitch.explain(lambda it: it.cumsum(axis), x).kernels
+    assert not any("load_spaced" in it.source for it in kernels)
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_scan_takes_what_follows_it(axis):
     check_one_kernel(lambda x, y: (x.cumsum(axis) * y).relu(), *whole_numbers(2, 37, 70))
