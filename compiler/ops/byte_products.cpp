@@ -14,7 +14,7 @@ namespace {
 
 /// What each row of a product gains if kZeroPoint is added to its left operand.
 Value share_of_zero_point(Value right) {
-  const Value sums = cast(reduce(Op::add, right, {0}, false), DType::i32);
+  const Value sums = cast(reduce(Op::add, right, {-2}, true), DType::i32);
   return sums * like(sums, kZeroPoint);
 }
 
@@ -53,13 +53,15 @@ bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses) {
 }
 
 Value quantized_matmul(Value left, const Quantized& weights, const Target& target) {
-  const Sym& columns = weights.codes.size(0);
-  const Value codes = reshape(weights.codes, {columns, -1});
-  const Value right = transpose(integers_of(codes), 0, 1);
-  Value sums = codes.dtype() == DType::i8 ? packed_matmul(left, right, target)
-                                          : packed_matmul_of_nibbles(left, codes, target);
+  const Shape batch = batch_of(left);
+  const Sym columns = floor_div(weights.codes.size(0), element_count(batch));
+  const Value codes = reshape(weights.codes, concatenated(batch, {columns, -1}));
+  const Value right = transpose(integers_of(codes), -2, -1);
+  Value sums = codes.dtype() == DType::i8 || !batch.empty()
+                   ? packed_matmul(left, right, target)
+                   : packed_matmul_of_nibbles(left, codes, target);
   if (left.dtype() == DType::u8) sums = sums - share_of_zero_point(right);
-  return cast(sums, DType::f32) * reshape(weights.scales, {columns});
+  return cast(sums, DType::f32) * reshape(weights.scales, concatenated(batch, {1, columns}));
 }
 
 }  // namespace tilestitch::ops

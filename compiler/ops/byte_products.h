@@ -18,7 +18,7 @@ bool quantizing_pays(const Sym& depth, const Sym& columns, std::int64_t uses = 1
 
 /// `left` is [rows, depth], and holds what quantize() has made for the engine. The weights have the
 /// axes that the depth was made of. The result is in f32, and has yet to be multiplied by the left
-/// operand's scales.
+/// operand's scales. If `left` is a batch, each of its matrices takes its share of the columns.
 Value quantized_matmul(Value left, const Quantized& weights, const Target& target);
 
 }  // namespace tilestitch::ops

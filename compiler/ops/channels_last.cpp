@@ -57,14 +57,19 @@ Value spaced_apart(Value x, const Sym& step) {
 Value quantized_convolution(const ir::Node& convolution, Value x, Value weight, Precision precision,
                             const Target& target) {
   const auto [integers, scales] = quantize(x, int8_engine(target)->left);
+  const auto& groups = convolution.get<Sym>("groups");
   const Sym places = element_count(plane_of(convolution.value()));
-  const Sym depth = element_count(plane_of(weight)) * integers.size(-1);
+  const Sym depth = element_count(plane_of(weight)) * floor_div(integers.size(-1), groups);
   const Value windows =
-      reshape(windows_of(integers, convolution, false), {x.size(0) * places, depth});
+      reshape(windows_of(integers, convolution, false),
+              concatenated(groups == 1 ? Shape{} : Shape{groups}, {x.size(0) * places, depth}));
   Axes order = all_axes(weight.rank(), {1});
   order.push_back(1);
-  const Value product =
-      quantized_matmul(windows, weights_as_integers(permute(weight, order), precision), target);
+  // Only a single matrix has panels of nibbles.
+  const Quantized filters =
+      weights_as_integers(permute(weight, order), groups == 1 ? precision : Precision::int8);
+  Value product = quantized_matmul(windows, filters, target);
+  if (groups != 1) product = transpose(product, 0, 1);
   return reshape(product, {x.size(0), places, weight.size(0)}) * reshape(scales, {x.size(0), 1, 1});
 }
 
@@ -80,9 +85,12 @@ bool quantizing_pays(const ir::Node& convolution) {
       weight.rank() > 3 && (provably_at_most(ir::kHadamardBlock, weight.size(1)) ||
                             provably_at_most(weight.size(1), kMostColours));
   const Sym step = element_count(convolution.get<Shape>("steps"));
-  return is_image && weight.dtype() == DType::f32 && convolution.get<Sym>("groups") == 1 &&
-         window.is_constant() && window.constant() > step.constant() &&
-         quantizing_pays(window * weight.size(1), weight.size(0),
+  const auto& groups = convolution.get<Sym>("groups");
+  // The rotation must not mix the channels of two groups.
+  const bool has_whole_blocks = groups == 1 || mod(weight.size(1), ir::kHadamardBlock) == 0;
+  return is_image && weight.dtype() == DType::f32 && has_whole_blocks && window.is_constant() &&
+         window.constant() > step.constant() &&
+         quantizing_pays(window * weight.size(1), floor_div(weight.size(0), groups),
                          window.constant() / step.constant());
 }
 
