@@ -80,8 +80,7 @@ class Pipeline {
     if (!prepares) return {.main = std::move(graph)};
     const auto pack = [&](const Graph& it) { return ir::pack_weights(it, target_); };
     graph = pass("pack-weights.tsg", pack, graph);
-    // A recurrent cell is the epilogue of its gates, so each thread keeps to its own columns.
-    if (loop == nullptr) graph = pass("merge-products.tsg", ir::merge_products, graph);
+    graph = pass("merge-products.tsg", ir::merge_products, graph);
     return dump_.stage(
         "freeze.tsg", [&] { return ir::freeze(graph); },
         [](const ir::FrozenGraph& frozen) { return to_string(frozen.main); });

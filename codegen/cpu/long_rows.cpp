@@ -26,12 +26,18 @@ bool can_host(const Kernel& kernel, int store, int local) {
       std::ranges::any_of(last.loops, is_in_row) ||
       std::ranges::count_if(kernel.instructions, shares_buffer) != 1)
     return false;
-  return std::ranges::all_of(kernel.needed_by(last.effects), [&](int id) {
+  bool replaces_local = false;
+  for (const int id : kernel.needed_by(last.effects)) {
     const Instruction& other = kernel.instructions[id];
-    if (other.buffer == local) return id < store && other.index == position;
-    // An input that is read just there may be the output itself, which is updated in place.
-    return other.kind != Kind::load || other.index != it.index;
-  });
+    if (other.buffer == local) {
+      if (id > store || other.index != position) return false;
+      replaces_local = true;
+    } else if (other.kind == Kind::load && kernel.buffers[other.buffer].role == Role::input &&
+               kernel.buffers[other.buffer].dtype == kernel.buffers[local].dtype) {
+      return false;  // That input may be the output itself, which is updated in place.
+    }
+  }
+  return replaces_local;
 }
 
 }  // namespace

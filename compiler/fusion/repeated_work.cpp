@@ -69,6 +69,8 @@ struct Demand {
   const void* picker = nullptr;
   bool from_many_sites = false;
   bool repeats_elements = false;
+  /// An inlined concat evaluates each part at all of its points, however short the part is.
+  bool is_in_concat = false;
 
   void add(const Demand& other) {
     for (const auto kind : {&Demand::site, &Demand::picker}) {
@@ -78,6 +80,7 @@ struct Demand {
     }
     from_many_sites |= other.from_many_sites;
     repeats_elements |= other.repeats_elements;
+    is_in_concat |= other.is_in_concat;
   }
 
   void read_through(const Node& node) {
@@ -86,8 +89,8 @@ struct Demand {
   }
 };
 
-/// As a loss takes one score from each row, or a split reduction its last few terms. The indices of
-/// a gather below must all be checked.
+/// As a loss takes one score from each row, or a split reduction its last few terms. If it reads
+/// a gather, all of that one's indices must be checked.
 bool picks_few(const Node& reader) {
   constexpr std::int64_t kSparsity = 8;
   const Value table = reader.operands[0];
@@ -104,12 +107,13 @@ void pass_on(Demand demand, const Node& node, std::vector<Demand>& demands) {
     return;
   }
   demand.repeats_elements |= node.op == Op::broadcast || node.op == Op::strided;
+  demand.is_in_concat |= node.op == Op::concat;
   for (const Value& operand : node.operands) {
     Demand passed = demand;
     if (node.op == Op::gather && &operand == node.operands.data()) {
       passed.repeats_elements = true;
       if (picks_few(node)) passed = {.picker = &node, .from_many_sites = demand.from_many_sites};
-    } else if (node.op == Op::slice && picks_few(node)) {
+    } else if (node.op == Op::slice && !demand.is_in_concat && picks_few(node)) {
       passed.site = nullptr;
       passed.picker = &node;
     }

@@ -29,7 +29,8 @@ constexpr std::ptrdiff_t kTallestStack = 40;
 
 bool is_product_anchor(Op op) { return is_anchor(op) && op != Op::attention && !is_ruled(op); }
 
-/// As packing a weight is. Under a concat's conditions it would be gathered element by element.
+/// Whether it is a large permutation, such as a weight's panels. An inlined concat would gather
+/// that element by element.
 bool is_large_shuffle(Value part) {
   constexpr std::int64_t kFewestElements = 1 << 14;
   return regroups(*part.node) && part.node->operands[0].op() == Op::permute &&

@@ -37,7 +37,7 @@ inline Value under_broadcast(Value value) {
 /// Whether a chain of views provably has more elements than the value under it.
 bool is_broadcast(Value value);
 
-/// Under a product's panels that are a run of several products', all those. Otherwise just its own.
+/// If a product's panels are a slice of several products' joined panels, those. Otherwise its own.
 Value all_panels_of(Value panels);
 
 /// Whether it casts a 16-bit float or an i8 to f32, which a kernel can do as it reads.

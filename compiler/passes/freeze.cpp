@@ -101,6 +101,8 @@ std::map<int, std::vector<Value>> by_weights(const Graph& graph, const std::vect
   }
   std::map<int, std::vector<Value>> sets;
   for (const Value& value : prepared) sets[leader_of(value.id())].push_back(value);
+  // Graphs that use them in different orders then still share a recipe.
+  for (auto& [leader, values] : sets) std::ranges::sort(values, {}, &Value::id);
   return sets;
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/view_index.h"
@@ -19,11 +20,25 @@ std::vector<Value> operands_at(const Siblings& siblings, std::size_t position) {
   return operands;
 }
 
-bool are_one(const std::vector<Value>& values) {
-  return std::ranges::count(values, values.front()) == std::ssize(values);
+bool is_one_for_each_row(const std::vector<Value>& operands) {
+  return std::ranges::count(operands, operands[0]) == std::ssize(operands) &&
+         operands[0].size(-1) == 1;
 }
 
 Shape leading_axes(Value value) { return take(value.shape(), all_axes(value.rank() - 1)); }
+
+/// The ids of the panels that would be copied twice, as they have other siblings at other times.
+std::set<int> panels_in_several_sets(const std::vector<Siblings>& sets) {
+  std::map<int, std::vector<Value>> first_set;
+  std::set<int> found;
+  for (const Siblings& products : sets) {
+    const std::vector<Value> panels = operands_at(products, 1);
+    for (const Value& it : panels) {
+      if (first_set.emplace(it.id(), panels).first->second != panels) found.insert(it.id());
+    }
+  }
+  return found;
+}
 
 /// Finds the products that can be one, and how far their epilogues agree.
 class Finder {
@@ -50,26 +65,39 @@ class Finder {
       }
       found[place->second].push_back(node.get());
     }
-    std::erase_if(found, [](const Siblings& it) { return it.size() < 2; });
+    const std::set<int> contested = panels_in_several_sets(found);
+    const auto is_contested = [&](const Node* it) {
+      return contested.contains(it->operands[1].id());
+    };
+    std::erase_if(found, [&](const Siblings& it) {
+      return it.size() < 2 || std::ranges::any_of(it, is_contested);
+    });
     return found;
   }
 
-  /// The products and their common epilogue, or nothing if they are better kept apart.
+  /// The products, and then the steps of their common epilogue.
   std::vector<Siblings> steps_from(const Siblings& products) const {
-    constexpr std::int64_t kFewRows = 16;
     std::vector<Siblings> steps{products};
     while (const auto next = step_after(steps.back())) steps.push_back(*next);
-    const bool has_few_rows = products[0]->value().size(0).evaluate(graph_.symbols) <= kFewRows;
-    const auto needs_no_pass = [&](const Node* it) { return is_only_rearranged(*it); };
-    if (!has_few_rows && !std::ranges::all_of(steps.back(), needs_no_pass)) steps.clear();
     return steps;
+  }
+
+  /// What follows the last common step becomes a kernel of its own, which must be cheap or absent.
+  bool merging_pays(const std::vector<Siblings>& steps) const {
+    constexpr std::int64_t kFewRows = 16;
+    const auto ends_epilogue = [&](const Node* it) { return is_only_rearranged(*it); };
+    return steps[0][0]->value().size(0).evaluate(graph_.symbols) <= kFewRows ||
+           std::ranges::all_of(steps.back(), ends_epilogue);
   }
 
  private:
   bool has_whole_frozen_panels(const Node& node) const {
     if (node.op != Op::packed_matmul || node.value().rank() != 2) return false;
     const Value panels = node.operands[1];
-    return known_[node.first_id] == BindingTime::at_call &&
+    // A smaller weight has no panels for a single row, so a token's graph would join fewer.
+    return provably_at_most(kShortestStreamedSide,
+                            min(node.operands[0].size(1), node.value().size(1))) &&
+           known_[node.first_id] == BindingTime::at_call &&
            known_[panels.id()] == BindingTime::with_weights &&
            node.value().size(1) * node.product_format().elements() ==
                panels.size(0) * panels.size(2);
@@ -110,7 +138,7 @@ class Finder {
   /// Whether the operands are one number for each row, or weights with one for each column.
   bool can_join(const Siblings& step, std::size_t position) const {
     const std::vector<Value> operands = operands_at(step, position);
-    if (are_one(operands) && operands[0].size(-1) == 1) return true;
+    if (is_one_for_each_row(operands)) return true;
     return std::ranges::equal(operands, step, [&](Value it, const Node* user) {
       return known_[it.id()] != BindingTime::at_call && it.dtype() == operands[0].dtype() &&
              it.size(-1) == user->value().size(-1) && element_count(leading_axes(it)) == 1;
@@ -142,9 +170,11 @@ class Merger {
     }
     const Finder finder(graph, known_);
     for (const Siblings& products : finder.products()) {
-      join_panels(products);
-      for (const Siblings& step : finder.steps_from(products)) {
-        for (const Node* it : step) steps_[it] = step;
+      const std::vector<Siblings> steps = finder.steps_from(products);
+      const bool merges = finder.merging_pays(steps);
+      for (const Siblings& step : steps) {
+        join_weights(step);
+        for (const Node* it : merges ? step : Siblings{}) steps_[it] = step;
       }
     }
     for (const auto& node : graph.nodes()) {
@@ -155,22 +185,39 @@ class Merger {
   Graph finish() { return remove_dead_code(merge_common_subexpressions(rewriter_.finish())); }
 
  private:
-  /// Products that stay apart read these too, so that a prompt and a token share one copy.
-  void join_panels(const Siblings& products) {
-    rewriter_.target().origin = products[0]->origin;
-    const Value all = ops::concat(rewriter_[operands_at(products, 1)], 0);
-    Sym start = 0;
-    for (const Node* it : products) {
-      const Sym& count = it->operands[1].size(0);
-      panels_[it] = ops::slice(all, 0, start, count);
-      start += count;
+  /// A node, and the position of one of its operands.
+  using Use = std::pair<const Node*, std::size_t>;
+
+  /// Products that stay apart read the joined weights too, so a prompt and a token share one copy.
+  void join_weights(const Siblings& step) {
+    rewriter_.target().origin = step[0]->origin;
+    for (std::size_t position = 0; position < step[0]->operands.size(); ++position) {
+      std::vector<Value> parts = operands_at(step, position);
+      if (known_[parts[0].id()] == BindingTime::at_call || is_one_for_each_row(parts)) continue;
+      parts = rewriter_[parts];
+      if (!step[0]->has_panels()) std::ranges::transform(parts, parts.begin(), as_vector);
+      const Value all = ops::concat(parts, 0);
+      Sym start = 0;
+      for (std::size_t i = 0; i < step.size(); start += parts[i++].size(0))
+        shares_[{step[i], position}] = ops::slice(all, 0, start, parts[i].size(0));
     }
+  }
+
+  /// Graphs differ in the axes that they put before it.
+  static Value as_vector(Value weights) {
+    const Sym count = weights.size(-1);
+    while (weights.op() == Op::reshape) weights = weights.node->operands[0];
+    return ops::reshape(weights, {count});
   }
 
   void add(const Node& node) {
     if (const auto step = steps_.find(&node); step != steps_.end()) return merge(step->second);
-    if (!panels_.contains(&node)) return rewriter_.clone(node);
-    rewriter_.clone(node, {rewriter_[node.operands[0]], panels_[&node]});
+    std::vector<Value> operands = rewriter_[node.operands];
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (const auto share = shares_.find({&node, i}); share != shares_.end())
+        operands[i] = ops::expand(share->second, operands[i].shape());
+    }
+    rewriter_.clone(node, std::move(operands));
   }
 
   void merge(const Siblings& step) {
@@ -180,11 +227,10 @@ class Merger {
     for (const Node* it : step) type.shape.back() += it->value().size(-1);
     rewriter_.target().origin = first.origin;
     std::vector<Value> operands;
-    if (first.op == Op::packed_matmul) {
-      operands = {rewriter_[first.operands[0]], panels_[&first].node->operands[0]};
-    } else {
-      for (std::size_t i = 0; i < first.operands.size(); ++i)
-        operands.push_back(joined_operand(step, i, type.shape));
+    for (std::size_t i = 0; i < first.operands.size(); ++i) {
+      const Value operand = merged_operand({&first, i});
+      const bool is_spread = first.family() == Family::elementwise;
+      operands.push_back(is_spread ? ops::expand(operand, type.shape) : operand);
     }
     const Value merged = rewriter_.target().add(first.op, operands, first.attributes, type);
     Sym start = 0;
@@ -195,19 +241,19 @@ class Merger {
     }
   }
 
-  Value joined_operand(const Siblings& step, std::size_t position, const Shape& shape) {
-    if (const auto earlier = merged_.find(step[0]->operands[position].node);
-        earlier != merged_.end())
-      return earlier->second;
-    const std::vector<Value> operands = rewriter_[operands_at(step, position)];
-    const bool is_by_row = are_one(operands) && operands[0].size(-1) == 1;
-    return ops::expand(is_by_row ? operands[0] : ops::concat(operands, -1), shape);
+  Value merged_operand(const Use& use) const {
+    if (const auto share = shares_.find(use); share != shares_.end())
+      return share->second.node->operands[0];
+    const Value own = use.first->operands[use.second];
+    if (use.first->has_panels()) return rewriter_[own];
+    const auto earlier = merged_.find(own.node);
+    return earlier != merged_.end() ? earlier->second : rewriter_[under_broadcast(own)];
   }
 
   Rewriter rewriter_;
   std::vector<BindingTime> known_;
   std::map<const Node*, Siblings> steps_;
-  std::map<const Node*, Value> panels_;
+  std::map<Use, Value> shares_;  ///< Slices of joined weights.
   std::map<const Node*, Value> merged_;
 };
 

@@ -77,12 +77,12 @@ bool copying_pays(Value left, Value right) {
 }
 
 /// Zeros are added along the axis. They go under a transposition, which then needs no copy.
-Value deepened(Value matrices, std::int64_t axis, const Sym& count) {
+Value padded_along(Value matrices, std::int64_t axis, const Sym& count) {
   if (count == 0) return matrices;
   if (matrices.op() == Op::permute) {
     const Axes order = matrices.node->integers("axes");
     const std::int64_t below = order.end()[axis] - matrices.rank();
-    return ops::permute(deepened(matrices.node->operands[0], below, count), order);
+    return ops::permute(padded_along(matrices.node->operands[0], below, count), order);
   }
   Shape after(matrices.rank(), 0);
   after.end()[axis] = count;
@@ -97,8 +97,8 @@ Value product_of(const Node& node, Value left, Value right, const Target& target
   if (engine != nullptr && narrow_left.dtype() == dtype) {
     const Sym missing = mod(-left.size(-1), engine->terms);
     if (missing == 0 || (missing.is_constant() && copying_pays(narrow_left, narrow_right))) {
-      return left.graph().add(
-          Op::matmul, {deepened(narrow_left, -1, missing), deepened(narrow_right, -2, missing)});
+      return left.graph().add(Op::matmul, {padded_along(narrow_left, -1, missing),
+                                           padded_along(narrow_right, -2, missing)});
     }
   }
   return left.graph().add(Op::matmul, {ops::widen(left), node.has("split") ? right : narrow_right},

@@ -64,6 +64,10 @@ Graph find_integer_products(const Graph& graph, const PassOptions& options, cons
 /// that threads can share it.
 Graph split_reductions(const Graph& graph, const Target& target);
 
+/// Frozen weights with no shorter side get panels even for a single row. They come from memory, and
+/// panels are the faster way to stream them.
+constexpr std::int64_t kShortestStreamedSide = 128;
+
 /// Turns a product with a single row or column into sums along contiguous memory, where it can.
 /// Packing a matrix to use it once would cost more than the arithmetic. Large frozen weights are
 /// packed only once, so their products stay.
@@ -86,7 +90,7 @@ Graph split_attention(const Graph& graph, const Target& target);
 Graph pack_weights(const Graph& graph, const Target& target);
 
 /// Joins the panels of products that have one left operand, as Q, K and V do, or a gate and what it
-/// gates. They become one product, unless that would cost a pass over many rows.
+/// gates. They become one product, unless many rows would then need a further kernel.
 Graph merge_products(const Graph& graph);
 
 /// Makes every output, and every operand of a step, something that the host can hold: an input, a

@@ -6,6 +6,7 @@
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/reductions.h"
 #include "compiler/ops/views.h"
+#include "compiler/passes/image_layouts.h"
 #include "compiler/passes/passes.h"
 #include "runtime/backend.h"
 
@@ -18,6 +19,17 @@ constexpr std::int64_t kFewestElements = 1 << 17;
 constexpr std::int64_t kLongEnoughPart = 512;
 /// This many rows of any length fill whole vectors.
 constexpr std::int64_t kInterleaved = 16;
+
+/// Whether the last axis is innermost in the memory that the terms come from.
+bool lies_in_rows(Value x) {
+  const auto is_spread = [](Value it) { return it.op() == Op::broadcast; };
+  while (x.op() == Op::reshape || x.node->family() == Family::elementwise) {
+    const auto source = std::ranges::find_if_not(x.node->operands, is_spread);
+    if (source == x.node->operands.end()) break;
+    x = *source;
+  }
+  return innermost_axis(x) == x.rank() - 1;
+}
 
 std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& operands,
                                   const PassPolicy& policy) {
@@ -47,7 +59,8 @@ std::optional<Value> in_two_steps(const Node& node, const std::vector<Value>& op
 
   const std::int64_t count = std::min(parts, typical(x.size(first)));
   // Where rows are shorter than a vector, each part keeps totals for several of them side by side.
-  const bool interleaves = others.empty() && row != 1 && provably_at_most(row, kInterleaved - 1) &&
+  const bool interleaves = others.empty() && row != 1 && lies_in_rows(x) &&
+                           provably_at_most(row, kInterleaved - 1) &&
                            typical(x.size(first)) >= count * kInterleaved * kInterleaved;
   const std::int64_t abreast = interleaves ? kInterleaved : 1;
   const std::int64_t multiple = first == x.rank() - 1 ? policy.part_multiple : abreast;

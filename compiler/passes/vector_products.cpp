@@ -47,11 +47,9 @@ Graph to_sums(const Graph& graph, const Target& target, const std::function<bool
 
 Graph vector_products_to_sums(const Graph& graph, const PassOptions& options,
                               const Target& target) {
-  // Such weights come from memory, and panels are the faster way to stream them.
-  constexpr std::int64_t kShortestSide = 128;
   return to_sums(graph, target, [&](Value weights) {
     return options.freezes &&
-           provably_at_most(kShortestSide, min(weights.size(0), weights.size(1)));
+           provably_at_most(kShortestStreamedSide, min(weights.size(0), weights.size(1)));
   });
 }
 

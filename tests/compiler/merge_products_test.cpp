@@ -1,5 +1,3 @@
-#include "compiler/ir/text.h"
-#include "compiler/passes/freeze.h"
 #include "compiler/passes/passes.h"
 #include "tests/support/harness.h"
 
@@ -59,25 +57,47 @@ TEST_CASE("merged products keep the epilogues that differ") {
   Graph graph;
   const ir::Value x = input(graph, {3, 128});
   const ir::Value by_row = input(graph, {3, 1});
-  const ir::Value first = by_row - linear_layer(x, 64, true) * by_row;
+  const ir::Value first = by_row - linear_layer(x, 192, true) * by_row;
   const ir::Value second = linear_layer(x, 128, true) * by_row - by_row;
-  const ir::Value third = linear_layer(x, 64, true) * by_row;
-  graph.outputs = {first, second, third, third + first, linear_layer(x, 70, true)};
+  const ir::Value third = linear_layer(x, 192, true) * by_row;
+  graph.outputs = {first, second, third, third + first, linear_layer(x, 134, true)};
   CHECK(products_in(check_compiled(graph, frozen_at())) == 2);  // The last has a ragged panel.
 }
 
-TEST_CASE("a gate merges for a token and stays apart for a prompt, with one copy of the weights") {
+TEST_CASE("a gate merges for a token, and stays apart for a prompt") {
   CHECK(products_in(check_compiled(gated_layer(2), frozen_at())) == 1);
   const Report prompt = check_compiled(gated_layer(50), frozen_at());
   CHECK(products_in(prompt) == 2);
   CHECK(prompt.kernels.size() == 2);
-  const auto recipe = [](std::int64_t rows) {
-    const Graph packed = ir::pack_weights(gated_layer(rows), find_target("host"));
-    const ir::FrozenGraph frozen = ir::freeze(ir::merge_products(packed));
-    REQUIRE(frozen.preparations.size() == 1);
-    return to_string(frozen.preparations[0].graph);
-  };
-  CHECK(recipe(2) == recipe(50));
+}
+
+TEST_CASE("a prompt and a token share their packed weights, at every precision") {
+  for (const Precision precision :
+       {Precision::full, Precision::bf16, Precision::int8, Precision::int4}) {
+    const auto recipes = [&](std::int64_t rows) {
+      Graph graph = gated_layer(rows);
+      graph.outputs.push_back(linear_layer(graph.inputs()[0], 64, false));
+      const CompiledGraph compiled(graph, frozen_at(precision));
+      std::vector<std::string> of_gate;
+      for (const CompiledGraph::Preparation& it : compiled.preparations()) {
+        if (it.weights.front() == 1) of_gate.push_back(to_string(it.recipe));
+      }
+      REQUIRE(of_gate.size() == 1);
+      return of_gate;
+    };
+    // In bf16, an engine may want another layout for many rows than for one.
+    CHECK(recipes(precision == Precision::bf16 ? 9 : 1) == recipes(50));
+  }
+}
+
+TEST_CASE("weights that have other siblings at other times are not copied twice") {
+  Graph graph;
+  const ir::Value x = input(graph, {3, 128});
+  const ir::Value y = input(graph, {3, 128});
+  const ir::Value shared = input(graph, {128, 128}, DType::f32, true);
+  graph.outputs = {ops::matmul(x, shared), linear_layer(x, 128, false), ops::matmul(y, shared)};
+  const Graph merged = ir::merge_products(ir::pack_weights(graph, find_target("host")));
+  CHECK(!contains(merged, [](const ir::Node& it) { return it.op == Op::concat; }));
 }
 
 TEST_CASE("merged products give what each gives alone, at every precision") {

@@ -58,9 +58,10 @@ def test_tf32_takes_one_product_even_under_high(device):
     assert 1e-4 < error < 1e-3
 
 
-def test_a_convolution_reads_windows_of_bytes(device):
-    layer = nn.Conv2d(64, 50, 3, padding=1, device=device)
-    check(layer, (torch.randn(2, 64, 5, 6, device=device),), "int8")
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_convolution_reads_windows_of_bytes(groups, device):
+    layer = nn.Conv2d(64 * groups, 50 * groups, 3, padding=1, groups=groups, device=device)
+    check(layer, (torch.randn(2, 64 * groups, 5, 6, device=device),), "int8")
 
 
 def test_an_embedding_table_is_quantised(device):

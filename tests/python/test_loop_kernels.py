@@ -77,6 +77,31 @@ def test_a_long_row_is_not_overwritten_before_its_last_use(fn):
     check(fn, lambda: (torch.randn(4, 5003), torch.randn(4, 5003)))
 
 
+def test_a_shared_kernel_does_not_overwrite_the_input_that_it_updates():
+    def fn(x, y, z):
+        return *(z[k] + y[k].softmax(-1) for k in (1, 2, 3)), x.add_(y[0].softmax(-1))
+
+    check(fn, lambda: (torch.randn(4, 5003), torch.randn(4, 4, 5003), torch.randn(4, 4, 5003)))
+
+
+def test_a_costly_value_that_is_rolled_by_one_is_computed_once():
+    def fn(x):
+        y = x.tanh()
+        return torch.cat([y[:, -1:], y[:, :-1]], 1)
+
+    kernels = tilestitch.explain(fn, torch.randn(30, 100)).kernels
+    assert sum(it.source.count("tanh(") for it in kernels) == 1
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: x.flatten(1).T.sum(0), lambda x: x.permute(1, 2, 0).reshape(-1, 3).sum(0)]
+)
+def test_a_split_sum_of_planes_reads_along_them(fn):
+    x = whole_numbers(3, 300, 400)
+    assert_close(compiled(fn)(x), fn(x))
+    assert "load_spaced" not in tilestitch.explain(fn, x).kernels[0].source
+
+
 @pytest.mark.parametrize("shape", [(70001, 3), (2, 40003, 8), (1, 200003, 1)])
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_split_sum_with_a_remainder_stores_none_of_its_terms(shape, dynamic):

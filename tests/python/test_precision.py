@@ -134,8 +134,9 @@ def test_the_rotation_tames_a_mean_and_an_outlier(spoil):
         lambda: nn.Conv2d(3, 64, 7, stride=2, padding=3),
         lambda: nn.Conv2d(64, 128, 1, stride=2),
         lambda: nn.Conv2d(5, 160, 4, stride=4),
+        lambda: nn.Conv2d(192, 150, 3, padding=1, groups=3),
     ],
-    ids=["plain", "padded channels", "few channels", "pointwise", "patches"],
+    ids=["plain", "padded channels", "few channels", "pointwise", "patches", "grouped"],
 )
 def test_convolutions(make_layer):
     layer = make_layer()
