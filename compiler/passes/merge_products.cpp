@@ -161,15 +161,10 @@ class Finder {
 class Merger {
  public:
   explicit Merger(const Graph& graph) : rewriter_(graph), known_(find_binding_times(graph)) {
-    // The first sibling needs the weights of the later ones.
-    for (const Value& input : graph.inputs()) rewriter_.clone(*input.node);
-    for (const auto& node : graph.nodes()) {
-      if (node->op != Op::input && !node->is_step() &&
-          known_[node->first_id] != BindingTime::at_call)
-        rewriter_.clone(*node);
-    }
     const Finder finder(graph, known_);
-    for (const Siblings& products : finder.products()) {
+    const std::vector<Siblings> sets = finder.products();
+    if (!sets.empty()) hoist_weights(graph);
+    for (const Siblings& products : sets) {
       const std::vector<Siblings> steps = finder.steps_from(products);
       const bool merges = finder.merging_pays(steps);
       for (const Siblings& step : steps) {
@@ -187,6 +182,16 @@ class Merger {
  private:
   /// A node, and the position of one of its operands.
   using Use = std::pair<const Node*, std::size_t>;
+
+  /// The first sibling needs the weights of the later ones.
+  void hoist_weights(const Graph& graph) {
+    for (const Value& input : graph.inputs()) rewriter_.clone(*input.node);
+    for (const auto& node : graph.nodes()) {
+      if (node->op != Op::input && !node->is_step() &&
+          known_[node->first_id] != BindingTime::at_call)
+        rewriter_.clone(*node);
+    }
+  }
 
   /// Products that stay apart read the joined weights too, so a prompt and a token share one copy.
   void join_weights(const Siblings& step) {

@@ -99,9 +99,9 @@ def test_a_context_may_grow():
 
 
 class Projections(nn.Module):
-    def __init__(self):
+    def __init__(self, narrow):
         super().__init__()
-        self.query, self.key, self.value = (nn.Linear(256, it) for it in (256, 128, 128))
+        self.query, self.key, self.value = (nn.Linear(256, it) for it in (256, narrow, narrow))
         self.gate, self.up = nn.Linear(256, 512), nn.Linear(256, 512)
 
     def forward(self, x):
@@ -110,12 +110,20 @@ class Projections(nn.Module):
         return key, value, functional.silu(self.gate(query)) * self.up(query)
 
 
+def launches_of(model, rows, folder):
+    x = torch.randn(rows, 256)
+    assert_close(compiled(model, freeze=True, dump=str(folder))(x), model(x))
+    plan = max((it.read_text() for it in folder.rglob("*fuse.txt")), key=len)
+    return [it for it in plan.splitlines() if it.startswith("  launch")]
+
+
 @pytest.mark.parametrize("rows", [1, 8])
-def test_products_of_one_activation_share_a_round(rows, tmp_path):
-    model, x = Projections(), torch.randn(rows, 256)
-    fast = compiled(model, freeze=True, dump=str(tmp_path))
-    assert_close(fast(x), model(x))
-    plan = max((it.read_text() for it in tmp_path.rglob("*fuse.txt")), key=len)
-    launches = [it for it in plan.splitlines() if it.startswith("  launch")]
+def test_products_of_one_activation_are_merged(rows, tmp_path):
+    assert sum(" streams=" in it for it in launches_of(Projections(128), rows, tmp_path)) == 2
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_products_that_do_not_fill_their_panels_share_a_round(rows, tmp_path):
+    launches = launches_of(Projections(130), rows, tmp_path)
     assert [" joined" in it for it in launches[:4]] == [False, True, True, False]
     assert all(" streams=" in it for it in launches[:3])

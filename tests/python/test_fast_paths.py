@@ -241,7 +241,10 @@ def test_bfloat16_layers(depth, freeze):
     x = whole_numbers(2, 6, depth).bfloat16()
     kernels = launched(check, net, lambda: (x,), exact=True, freeze=freeze)
     assert has(kernels, rf"{product(freeze)} \[{2 * depth}, {depth}\] depth 18")
-    assert has(kernels, rf"{product(freeze)} \[{2 * depth}, 75\] depth {depth}")
+    # An engine that multiplies in pairs gets an odd depth padded.
+    assert has(
+        kernels, rf"{product(freeze)} \[{2 * depth}, 75\] depth ({depth}|{depth + 1} in bf16)"
+    )
     assert not has(kernels, r"elementwise \[.*75.*\], cast")
 
 

@@ -208,8 +208,9 @@ def test_a_transformer_quantises_in_the_kernels_that_make_its_activations():
     def launches(word):
         return sum(it.launches for it in profile.kernels if word in it.name)
 
-    assert launches("matmul") == launches(" in int8") == 12
-    # Queries, keys and values share one operand. Only attention's result has a kernel to itself.
+    # Queries, keys and values are one product.
+    assert launches("matmul") == launches(" in int8") == 8
+    # Only attention's result has a kernel to itself.
     assert (launches("hadamard"), launches(", hadamard")) == (8, 2)
 
 
