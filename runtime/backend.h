@@ -21,11 +21,9 @@ struct PassPolicy {
   /// Whether frozen floats go into the panels that the engines read. Quantised weights always do.
   bool packs_floats = false;
   bool uses_winograd = false;
-  /// Whether a product of f32 or f64 can read windows on its right too, and on its left in the
-  /// order of filters that have their channels first.
+  /// Whether a product of f32 or f64 reads windows fast beside filters that have their channels
+  /// first, on its left or on its right.
   bool gathers_operands = false;
-  /// Whether a product of any floats can read windows on its right.
-  bool gathers_on_right = false;
   /// Whether padding costs no copy: a stencil pads its image by itself, and any other image is
   /// computed straight into its padded place.
   bool pads_in_place = false;

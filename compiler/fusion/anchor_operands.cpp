@@ -30,6 +30,7 @@ bool reads_windows(const Node& product, const Shape& batch, Value base, const Sh
 /// Whether a product's kernel should gather the panels of its right operand, in place of an im2col
 /// copy.
 bool gathers_panels(const Node& product, const Shape& batch, Value base, const Shape& strides) {
+  if (product.op != Op::matmul) return false;
   Value view = product.operands[1];
   while (view != base && view.op() != Op::strided) view = view.node->operands[0];
   return view != base && outgrows_operand(view) &&
@@ -64,12 +65,11 @@ void Roots::expose_matrices(const Node& anchor) {
     const bool is_strided = matrix_layout(operand, batch, base, strides_of(base)).has_value();
     const bool is_left = (anchor.op == Op::matmul || anchor.op == Op::packed_matmul) &&
                          &operand == anchor.operands.data();
-    const bool is_flexible = policy_.gathers_operands && has_plain_terms(anchor);
-    const bool may_gather = is_flexible || (policy_.gathers_on_right && anchor.op == Op::matmul);
+    const bool may_interleave = policy_.gathers_operands && has_plain_terms(anchor);
     const bool is_readable =
         is_strided ||
-        (is_left ? reads_windows(anchor, batch, base, strides_of(base), is_flexible)
-                 : may_gather && gathers_panels(anchor, batch, base, strides_of(base)));
+        (is_left ? reads_windows(anchor, batch, base, strides_of(base), may_interleave)
+                 : gathers_panels(anchor, batch, base, strides_of(base)));
     is_root_[(is_readable ? base : operand).id()] = true;
   }
 }

@@ -18,14 +18,15 @@ struct Gathered {
     for (i64 row = 0; row < depth; ++row) offsets[row] = row_offset(k + row);
   }
 
-  /// Lays some columns of the slab out as a panel, with zeros up to its width.
-  template <i64 Width, class T>
-  TS_INLINE void pack(const T* data, i64 depth, i64 column, i64 columns, T* panel) const {
+  /// Lays some columns of the slab out as a panel, with zeros up to its width. A lane of the panel
+  /// holds `Terms` rows, and the depth is a multiple of that.
+  template <i64 Width, int Terms, class S, class T>
+  TS_INLINE void pack(const S* data, i64 depth, i64 column, i64 columns, T* panel) const {
     if (run_from(column, columns) == Width)
-      return pack_run<Width>(data + column_offset(column), depth, panel, Width);
+      return pack_run<Width, Terms>(data + column_offset(column), depth / Terms, panel, Width);
     for (i64 at = 0; at < Width; at += kLanes)
-      pack_vector(data, depth, column + at, index::min(columns - at, i64{kLanes}), panel + at,
-                  Width);
+      pack_vector<Terms>(data, depth / Terms, column + at, index::min(columns - at, i64{kLanes}),
+                         panel + at, Width);
   }
 
  private:
@@ -34,34 +35,46 @@ struct Gathered {
     return index::min(most, run_length - column % run_length);
   }
 
-  template <class T, class Lanes>
-  TS_INLINE static Vec<T> load_run(const T* from, Lanes lanes) {
+  template <class S, class Lanes>
+  TS_INLINE static auto load_run(const S* from, Lanes lanes) {
     if constexpr (Step == 1) return load(from, lanes);
     return load_spaced(from, Step, lanes);
   }
 
-  template <i64 Columns, class T>
-  TS_INLINE void pack_run(const T* from, i64 depth, T* to, i64 width) const {
-    for (i64 row = 0; row < depth; ++row) {
+  /// What a row of the panel holds of a run: its numbers, widened, or pairs of them.
+  template <class T, int Terms, class S, class Lanes>
+  TS_INLINE Vec<T> load_row(const S* from, i64 row, Lanes lanes) const {
+    if constexpr (Terms == 1) {
+      return load_run(from + offsets[row], lanes);
+    } else {
+      const auto* bits = reinterpret_cast<const u16*>(from);
+      return reinterpret<T>(paired(load_run(bits + offsets[2 * row], lanes),
+                                   load_run(bits + offsets[2 * row + 1], lanes)));
+    }
+  }
+
+  template <i64 Columns, int Terms, class S, class T>
+  TS_INLINE void pack_run(const S* from, i64 rows, T* to, i64 width) const {
+    for (i64 row = 0; row < rows; ++row) {
 #pragma unroll
       for (i64 at = 0; at < Columns; at += kLanes)
-        store(to + row * width + at, load_run(from + offsets[row] + at * Step, AllLanes{}));
+        store(to + row * width + at, load_row<T, Terms>(from + at * Step, row, AllLanes{}));
     }
   }
 
   /// Each run of its lanes is a pass over the rows.
-  template <class T>
-  TS_INLINE void pack_vector(const T* data, i64 depth, i64 column, i64 columns, T* to,
+  template <int Terms, class S, class T>
+  TS_INLINE void pack_vector(const S* data, i64 rows, i64 column, i64 columns, T* to,
                              i64 width) const {
-    for (i64 row = 0; columns <= 0 && row < depth; ++row) store(to + row * width, splat<T>(0));
+    for (i64 row = 0; columns <= 0 && row < rows; ++row) store(to + row * width, splat<T>(0));
     if (run_from(column, columns) == kLanes)
-      return pack_run<kLanes>(data + column_offset(column), depth, to, width);
+      return pack_run<kLanes, Terms>(data + column_offset(column), rows, to, width);
     for (i64 lane = 0; lane < columns;) {
       const i64 count = run_from(column + lane, columns - lane);
       const SomeLanes run{lanes_within(-lane, count)};
-      const T* from = data + column_offset(column + lane) - lane * Step;
-      for (i64 row = 0; row < depth; ++row) {
-        const Vec<T> v = load_run(from + offsets[row], run);
+      const S* from = data + column_offset(column + lane) - lane * Step;
+      for (i64 row = 0; row < rows; ++row) {
+        const Vec<T> v = load_row<T, Terms>(from, row, run);
         store(to + row * width, lane == 0 ? v : select(run.mask(), v, load(to + row * width)));
       }
       lane += count;

@@ -89,10 +89,15 @@ struct Panels {
       return strip(reinterpret_cast<const Lane*>(start(k, column)), product.depth);
     } else {
       auto* panel = reinterpret_cast<typename Engine::template Lane<T>*>(buffer);
-      if constexpr (kIsPresent<Gatherer>) {
-        gatherer.template pack<kStride>(product.b.data, depth, column, columns, panel);
-      } else {
+      if constexpr (!kIsPresent<Gatherer>) {
         Engine::pack_panel(product.b.from(k, column), depth, columns, panel, kStride);
+      } else if constexpr (requires { Engine::encode_right; }) {
+        auto* plain = reinterpret_cast<B*>(buffer);
+        gatherer.template pack<kStride, 1>(product.b.data, depth, column, columns, plain);
+        Engine::encode_right(plain, depth, kStride);
+      } else {
+        gatherer.template pack<kStride, Engine::kTerms>(product.b.data, depth, column, columns,
+                                                        panel);
       }
       return strip(panel, depth);
     }

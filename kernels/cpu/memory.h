@@ -15,6 +15,16 @@ namespace ts {
 #define TS_NATIVE_LANES 0
 #endif
 
+#if TS_NATIVE_LANES == 16 && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define TS_MASKS_16_BITS 1
+#else
+#define TS_MASKS_16_BITS 0
+#endif
+
+template <class T>
+constexpr bool kHasMaskedLoad =
+    (sizeof(T) == 4 && TS_NATIVE_LANES != 0) || (sizeof(T) == 2 && TS_MASKS_16_BITS != 0);
+
 #if TS_NATIVE_LANES
 template <class T>
 using Native = T __attribute__((vector_size(TS_NATIVE_LANES * sizeof(T))));
@@ -42,6 +52,20 @@ TS_INLINE Vec<f32> load_masked(const f32* from, Mask mask) {
   }
   return v.whole;
 }
+
+#if TS_MASKS_16_BITS
+TS_INLINE Vec<i16> load_masked(const i16* from, Mask mask) {
+  const Pieces<i32> masks{mask};
+  Pieces<i16> v{};
+#pragma unroll
+  for (int i = 0; i < masks.kCount; ++i, from += TS_NATIVE_LANES) {
+    v.at[i] =
+        __builtin_ia32_loaddquhi256_mask(reinterpret_cast<const Native<i16>*>(from), Native<i16>{},
+                                         __builtin_ia32_cvtd2mask512(masks.at[i]));
+  }
+  return v.whole;
+}
+#endif
 
 /// Out of range, the instruction gives the lowest integer by itself.
 TS_INLINE Vec<i32> truncate(Vec<f32> values) {
@@ -138,6 +162,11 @@ TS_INLINE Vec<T> load_bits(const T* from, Lanes lanes) {
     return reinterpret<T>(load_masked(reinterpret_cast<const f32*>(from), lanes.mask()));
   }
 #endif
+#if TS_MASKS_16_BITS
+  if constexpr (!Lanes::kAll && sizeof(T) == 2) {
+    return reinterpret<T>(load_masked(reinterpret_cast<const i16*>(from), lanes.mask()));
+  }
+#endif
   Vec<T> v = 0;
   if constexpr (Lanes::kFirst != 0) {
     __builtin_memcpy(&v, from, Lanes::kFirst * sizeof(T));
@@ -153,7 +182,7 @@ template <class T, class Lanes>
 TS_INLINE Vec<T> load_bits(const T* from, SpannedLanes<Lanes> lanes) {
   if (lanes.span.has_none(lanes.kCount)) return 0;
   if (lanes.span.has_all(lanes.kCount)) return load_bits(from, lanes.unguarded);
-  if constexpr (Lanes::kFirst != 0 && (TS_NATIVE_LANES == 0 || sizeof(T) != 4)) {
+  if constexpr (Lanes::kFirst != 0 && !kHasMaskedLoad<T>) {
     const i64 begin = index::max(lanes.span.begin, i64{0});
     const i64 end = index::max(index::min(lanes.span.end, i64{Lanes::kFirst}), begin);
     T elements[kLanes] = {};
@@ -267,7 +296,7 @@ TS_INLINE auto load_even(const T* from, Lanes lanes, Sequence<int, Lane...> /*nu
 /// Evenly spaced elements.
 template <class T, class Lanes>
 TS_INLINE auto load_spaced(const T* from, i64 stride, Lanes lanes) {
-  if constexpr (Lanes::kAll || (TS_NATIVE_LANES != 0 && sizeof(T) == 4)) {
+  if constexpr (Lanes::kAll || kHasMaskedLoad<T>) {
     if (__builtin_constant_p(stride) && stride == 2) return load_even(from, lanes, LaneSequence{});
   }
   if constexpr (Lanes::kFirst == 0) return gather(from, lane_numbers() * stride, lanes);

@@ -24,6 +24,11 @@ struct Matrix {
   }
 };
 
+/// Two 16-bit numbers in each lane, the first in its low half.
+TS_INLINE Vec<u32> paired(Vec<u16> first, Vec<u16> second) {
+  return convert<u32>(first) | convert<u32>(second) << 16;
+}
+
 template <int Distance, class V, int... Lane>
 TS_INLINE void swap_corners(V& top, V& bottom, Sequence<int, Lane...> /*lanes*/) {
   const V upper =

@@ -56,8 +56,7 @@ void fill_on_gpu(const Tensor& dense, std::int64_t bytes, unsigned char byte) {
 
 constexpr Backend kCuda{
     .name = "cuda",
-    .passes = {.gathers_on_right = true,
-               .narrows_any_attention = true,
+    .passes = {.narrows_any_attention = true,
                .has_ruled_attention = true,
                .tensor_core_head_bytes = 512,  // A wider one does not fit the registers.
                .splits_sorts = true,

@@ -121,6 +121,32 @@ TEST_CASE("AMX multiplies floats of any sizes and strides") {
   }
 }
 
+TEST_CASE("every float engine gathers windows on its right") {
+  std::vector<Target> targets = runnable_targets();
+  targets.push_back(with_amx());
+  unsigned seed = 0;
+  for (const Target& target : targets) {
+    Graph graph;
+    const auto product = [&](DType left, DType right, const ir::Attributes& attributes = {}) {
+      // Runs of whole vectors, runs that straddle them, and runs of every second element.
+      for (const auto& [run, step] : {std::pair{64, 1}, {13, 1}, {21, 2}}) {
+        const ir::Value windows =
+            ops::strided(input(graph, {9, 70}, right), {3, 6, 5, run}, {70, 1, 70, step}, 0);
+        graph.outputs.push_back(graph.add(
+            Op::matmul, {input(graph, {7, 18}, left), ops::reshape(windows, {18, 5 * run})},
+            attributes));
+      }
+    };
+    product(DType::bf16, DType::bf16);
+    product(DType::f32, DType::f16);
+    product(DType::f32, DType::f32, {{"split", Sym(1)}});
+    CHECK(std::ranges::all_of(lowered(graph).kernels, [](const auto& it) {
+      return it.kernel.anchor && it.kernel.anchor->gathered;
+    }));
+    check_with_configs(graph, target, on_first_engine(++seed), {{}}, 1e-4);
+  }
+}
+
 TEST_CASE("attention is right in bf16, on vectors and on tiles") {
   Graph graph;
   graph.symbols = heights()[0];

@@ -145,21 +145,22 @@ struct AmxSplit : Amx<f32, 2, 2> {
     }
   }
 
-  /// Rows 2n and 2n + 1 become a row of pairs of high parts, and one of low parts.
-  TS_INLINE static void pack_panel(Matrix<f32> from, i64 rows, i64 columns, i64* to, i64 width) {
-    auto* panel = reinterpret_cast<f32*>(to);
-    pack(from, rows, columns, panel, width);
-    const auto pairs = [](Vec<u16> a, Vec<u16> b) TS_LAMBDA {
-      return reinterpret<f32>(convert<u32>(a) | convert<u32>(b) << 16);
-    };
+  /// In place, rows 2n and 2n + 1 become a row of pairs of high parts, and one of low parts.
+  TS_INLINE static void encode_right(f32* panel, i64 rows, i64 width) {
     for (f32* row = panel; row < panel + rows * width; row += 2 * width) {
       for (f32* at = row; at < row + width; at += kLanes) {
         const Parts even = split(load(at));
         const Parts odd = split(load(at + width));
-        store(at, pairs(even.high, odd.high));
-        store(at + width, pairs(even.low, odd.low));
+        store(at, reinterpret<f32>(paired(even.high, odd.high)));
+        store(at + width, reinterpret<f32>(paired(even.low, odd.low)));
       }
     }
+  }
+
+  TS_INLINE static void pack_panel(Matrix<f32> from, i64 rows, i64 columns, i64* to, i64 width) {
+    auto* panel = reinterpret_cast<f32*>(to);
+    pack(from, rows, columns, panel, width);
+    encode_right(panel, rows, width);
   }
 
  private:

@@ -40,8 +40,7 @@ struct Avx512Bf16 {
           return load_spaced(bits.at(at, column), from.column_stride,
                              first_lanes(columns - column));
         };
-        store(to + row / 2 * width + column, convert<u32>(part(row)) | convert<u32>(part(row + 1))
-                                                                           << 16);
+        store(to + row / 2 * width + column, paired(part(row), part(row + 1)));
       }
     }
   }
