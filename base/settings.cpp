@@ -132,8 +132,8 @@ void set_option(Options& options, std::string_view name, std::string_view text) 
   }
 }
 
-Settings resolve(const Options& options) {
-  Settings settings;
+Settings resolve(const Options& options, Settings defaults) {
+  Settings settings = std::move(defaults);
   for_each_option([&](std::string_view name, auto option, auto setting, auto /*meaning*/) {
     const std::string source = "TILESTITCH_" + uppercase(name);
     if (const auto& given = options.*option) {

@@ -44,7 +44,7 @@ std::vector<OptionHelp> describe_options();
 /// Sets the option called `name` from its spelling as a variable or a flag.
 void set_option(Options& options, std::string_view name, std::string_view text);
 
-/// Fills the gaps in `options` from the environment, and then from the defaults.
-Settings resolve(const Options& options);
+/// Fills the gaps in `options` from the environment, and then from `defaults`.
+Settings resolve(const Options& options, Settings defaults = {});
 
 }  // namespace tilestitch

@@ -1,7 +1,6 @@
 #include "driver/compiled_graph.h"
 
 #include <map>
-#include <set>
 
 #include "base/check.h"
 #include "base/counters.h"
@@ -68,25 +67,6 @@ std::vector<Tensor> CompiledGraph::run(std::vector<Tensor> inputs,
   if (recorder_) recorder_->note(symbols);
   inputs.insert(inputs.end(), prepared.begin(), prepared.end());
   return main_->run(std::move(inputs), symbols, host, usable_threads(threads), homes);
-}
-
-std::vector<int> CompiledGraph::inputs_in_use() const {
-  const Plan& plan = main_->plan();
-  std::set<int> used(plan.outputs.begin(), plan.outputs.end());
-  for (const Plan::Update& update : plan.updates) used.insert(update.source);
-  for (const Plan::Step& step : plan.steps) {
-    if (const auto* action = std::get_if<Plan::Action>(&step)) {
-      used.insert(action->operands.begin(), action->operands.end());
-      continue;
-    }
-    for (const Plan::Launch& launch : std::get<Plan::Subgraph>(step).launches)
-      used.insert(launch.buffers.begin(), launch.buffers.end());
-  }
-  std::vector<int> positions;
-  for (int i = 0; i < std::ssize(plan.inputs); ++i) {
-    if (used.contains(plan.inputs[i])) positions.push_back(i);
-  }
-  return positions;
 }
 
 BoundInputs CompiledGraph::bind(std::vector<Tensor> weights,

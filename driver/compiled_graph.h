@@ -37,7 +37,7 @@ class CompiledGraph {
   Device device() const { return launch_options_.device; }
   const std::vector<Preparation>& preparations() const { return preparations_; }
   /// The positions of the inputs that a call itself uses, and not only a preparation.
-  std::vector<int> inputs_in_use() const;
+  std::vector<int> inputs_in_use() const { return tilestitch::inputs_in_use(main_->plan()); }
 
   /// `prepared` has the results of all preparations, in order. The rest is as for Executable.
   std::vector<Tensor> run(std::vector<Tensor> inputs, const std::vector<Tensor>& prepared,

@@ -5,14 +5,6 @@
 #include "runtime/strided.h"
 
 namespace tilestitch {
-namespace {
-
-Tensor held_by(std::shared_ptr<void> owner, const Tensor& it) {
-  return Tensor::borrow(it.raw_data(), it.dtype(), it.shape(), it.strides(), std::move(owner),
-                        it.device());
-}
-
-}  // namespace
 
 std::vector<Tensor> FrozenWeights::prepared_for(const CompiledGraph& program,
                                                 const std::vector<Tensor>& inputs, int threads,

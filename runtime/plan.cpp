@@ -2,10 +2,29 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/text.h"
 
 namespace tilestitch {
+
+std::vector<int> inputs_in_use(const Plan& plan) {
+  std::set<int> used(plan.outputs.begin(), plan.outputs.end());
+  for (const Plan::Update& update : plan.updates) used.insert(update.source);
+  for (const Plan::Step& step : plan.steps) {
+    if (const auto* action = std::get_if<Plan::Action>(&step)) {
+      used.insert(action->operands.begin(), action->operands.end());
+      continue;
+    }
+    for (const Plan::Launch& launch : std::get<Plan::Subgraph>(step).launches)
+      used.insert(launch.buffers.begin(), launch.buffers.end());
+  }
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(plan.inputs); ++i) {
+    if (used.contains(plan.inputs[i])) positions.push_back(i);
+  }
+  return positions;
+}
 
 void measure_sizes(const Shape& wanted, const Shape& planned, const Tensor& actual,
                    Bindings& symbols) {

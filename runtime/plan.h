@@ -91,6 +91,9 @@ struct Plan {
   int kernels = 0;
 };
 
+/// The positions of the inputs that it reads or returns.
+std::vector<int> inputs_in_use(const Plan& plan);
+
 /// Gives each of `wanted` that is a size in `planned` the value that it has in `actual`.
 void measure_sizes(const Shape& wanted, const Shape& planned, const Tensor& actual,
                    Bindings& symbols);

@@ -49,6 +49,11 @@ Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device) 
                         device);
 }
 
+Tensor held_by(std::shared_ptr<void> owner, const Tensor& tensor) {
+  return Tensor::borrow(tensor.raw_data(), tensor.dtype(), tensor.shape(), tensor.strides(),
+                        std::move(owner), tensor.device());
+}
+
 void fill_bytes(const Tensor& tensor, unsigned char byte) {
   const std::int64_t bytes = tensor.numel() * bytes_of(tensor.dtype());
   if (bytes > 0) backend_of(tensor.device()).fill(tensor, bytes, byte);

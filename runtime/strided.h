@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -21,6 +22,9 @@ inline bool is_placeholder(const Tensor& it) {
 
 /// New memory with the given strides, not initialised.
 Tensor allocate_strided(DType dtype, Sizes shape, Sizes strides, Device device = {});
+
+/// The same elements, which `owner` now keeps alive.
+Tensor held_by(std::shared_ptr<void> owner, const Tensor& tensor);
 
 /// Sets every byte of a row-major tensor.
 void fill_bytes(const Tensor& tensor, unsigned char byte);

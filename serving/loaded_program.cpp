@@ -71,9 +71,9 @@ Digest LoadedProgram::content_digest() const {
   return digest({to_string(text_digest_), join(weights_, "", of_weight)});
 }
 
-Settings settings_for_loading(Options options) {
+Settings settings_for_loading(Options options, Settings defaults) {
   options.freeze = options.freeze.value_or(true);
-  return resolve(options);
+  return resolve(options, std::move(defaults));
 }
 
 }  // namespace tilestitch::detail

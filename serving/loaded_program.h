@@ -36,6 +36,6 @@ class LoadedProgram {
 };
 
 /// Loaded programs are frozen, unless the caller says otherwise.
-Settings settings_for_loading(Options options);
+Settings settings_for_loading(Options options, Settings defaults = {});
 
 }  // namespace tilestitch::detail

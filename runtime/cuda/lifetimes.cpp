@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/memory.h"
+#include "runtime/strided.h"
 
 namespace tilestitch::cuda {
 namespace {
@@ -103,8 +104,7 @@ void share_with_recording(const Queue& queue, const Owned& memory) {
 /// The same elements, whose memory is kept until all that the GPU has been given is done.
 Tensor outlasting_work(const Tensor& tensor) {
   if (!tensor.device().is_cuda()) return tensor;
-  return Tensor::borrow(tensor.raw_data(), tensor.dtype(), tensor.shape(), tensor.strides(),
-                        until_idle(tensor.device(), tensor.owner()), tensor.device());
+  return held_by(until_idle(tensor.device(), tensor.owner()), tensor);
 }
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "runtime/backend.h"
 #include "serving/generation/caches.h"
 #include "serving/generation/model.h"
@@ -11,17 +9,17 @@ namespace generation {
 namespace {
 
 /// A token takes less time on a GPU than launching its kernels one by one would.
-Options replaying_by_default(Options options) {
-  const char* given = std::getenv("TILESTITCH_CUDA_GRAPHS");
-  if (!options.cuda_graphs && (given == nullptr || *given == '\0')) options.cuda_graphs = true;
-  return options;
+Settings replaying_defaults() {
+  Settings defaults;
+  defaults.cuda_graphs = true;
+  return defaults;
 }
 
 /// Like a loaded program, but it reads each entry point at its first use.
 class LocalModel : public Model {
  public:
   LocalModel(const std::filesystem::path& path, const Options& options)
-      : settings_(detail::settings_for_loading(replaying_by_default(options))),
+      : settings_(detail::settings_for_loading(options, replaying_defaults())),
         device_(runnable_target(settings_.target).device),
         file_(path, settings_.precision),
         weights_(file_.weights()),

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/strided.h"
+
 namespace tilestitch::generation {
 
 Tensor SteadyHost::allocate(DType dtype, const Sizes& shape, const Sizes& strides, Device device) {
@@ -12,7 +14,7 @@ Tensor SteadyHost::allocate(DType dtype, const Sizes& shape, const Sizes& stride
   if (found == kept_.end())
     found = kept_.insert(kept_.end(), Host::allocate(dtype, shape, strides, device));
   // Copies of a tensor count as one holder of its owner, so the caller gets a new one.
-  return Tensor::borrow(found->raw_data(), dtype, shape, strides, found->owner(), device);
+  return held_by(found->owner(), *found);
 }
 
 }  // namespace tilestitch::generation
