@@ -66,9 +66,9 @@ Recurred recur(const Recurrence& layer, const std::vector<Value>& states, bool k
   CountedLoop loop(layer.given.graph(), layer.given.size(0), layer.is_reversed);
   const std::vector<Value> old = read_widened(loop, states);
   const std::vector<Value> weights = gates_in(loop.read(layer.weights), hidden, 0);
-  // Each gate has a product, so that the cell becomes the epilogue of the last one, and each thread
-  // keeps to its own columns. That must not be an LSTM's output gate, which its memory does not
-  // read.
+  // Each gate has a product. Unless they are merged, the cell becomes the epilogue of the last one,
+  // and each thread keeps to its own columns. That must not be an LSTM's output gate, which its
+  // memory does not read.
   std::vector<Value> products(layer.cell.resets_state ? gates - 1 : gates);
   for (const std::int64_t gate : layer.cell.places | std::views::reverse) {
     if (gate < std::ssize(products))

@@ -35,21 +35,23 @@ struct Gathered {
     return index::min(most, run_length - column % run_length);
   }
 
-  template <class S, class Lanes>
-  TS_INLINE static auto load_run(const S* from, Lanes lanes) {
-    if constexpr (Step == 1) return load(from, lanes);
-    return load_spaced(from, Step, lanes);
+  template <class Lanes>
+  TS_INLINE static auto run_reader(Lanes lanes) {
+    return [=](const auto* from) TS_LAMBDA {
+      if constexpr (Step == 1) return load(from, lanes);
+      return load_spaced(from, Step, lanes);
+    };
   }
 
-  /// What a row of the panel holds of a run: its numbers, widened, or pairs of them.
-  template <class T, int Terms, class S, class Lanes>
-  TS_INLINE Vec<T> load_row(const S* from, i64 row, Lanes lanes) const {
+  /// A vector of the panel: the numbers that `read` finds in a row, widened, or pairs of them.
+  template <class T, int Terms, class S, class Read>
+  TS_INLINE Vec<T> load_row(const S* from, i64 row, Read read) const {
     if constexpr (Terms == 1) {
-      return load_run(from + offsets[row], lanes);
+      return read(from + offsets[row]);
     } else {
       const auto* bits = reinterpret_cast<const u16*>(from);
-      return reinterpret<T>(paired(load_run(bits + offsets[2 * row], lanes),
-                                   load_run(bits + offsets[2 * row + 1], lanes)));
+      return reinterpret<T>(
+          paired(read(bits + offsets[2 * row]), read(bits + offsets[2 * row + 1])));
     }
   }
 
@@ -58,7 +60,22 @@ struct Gathered {
     for (i64 row = 0; row < rows; ++row) {
 #pragma unroll
       for (i64 at = 0; at < Columns; at += kLanes)
-        store(to + row * width + at, load_row<T, Terms>(from + at * Step, row, AllLanes{}));
+        store(to + row * width + at,
+              load_row<T, Terms>(from + at * Step, row, run_reader(AllLanes{})));
+    }
+  }
+
+  /// Without a masked load, a part of a run would cost more than all the lanes one by one.
+  template <int Terms, class S, class T>
+  TS_INLINE void pack_lanes(const S* data, i64 rows, i64 column, i64 columns, T* to,
+                            i64 width) const {
+    Vec<i64> places = 0;
+    for (i64 lane = 0; lane < kLanes; ++lane)
+      places[lane] = column_offset(column + index::min(lane, columns - 1));
+    const auto read = [&](const auto* from) TS_LAMBDA { return gather(from, places, AllLanes{}); };
+    for (i64 row = 0; row < rows; ++row) {
+      store(to + row * width,
+            select(first_lanes(columns).mask(), load_row<T, Terms>(data, row, read), splat<T>(0)));
     }
   }
 
@@ -69,12 +86,14 @@ struct Gathered {
     for (i64 row = 0; columns <= 0 && row < rows; ++row) store(to + row * width, splat<T>(0));
     if (run_from(column, columns) == kLanes)
       return pack_run<kLanes, Terms>(data + column_offset(column), rows, to, width);
+    if (!kHasMaskedLoad<S> && columns > 0)
+      return pack_lanes<Terms>(data, rows, column, columns, to, width);
     for (i64 lane = 0; lane < columns;) {
       const i64 count = run_from(column + lane, columns - lane);
       const SomeLanes run{lanes_within(-lane, count)};
       const S* from = data + column_offset(column + lane) - lane * Step;
       for (i64 row = 0; row < rows; ++row) {
-        const Vec<T> v = load_row<T, Terms>(from, row, run);
+        const Vec<T> v = load_row<T, Terms>(from, row, run_reader(run));
         store(to + row * width, lane == 0 ? v : select(run.mask(), v, load(to + row * width)));
       }
       lane += count;
