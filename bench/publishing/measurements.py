@@ -27,7 +27,7 @@ COMMANDS = {
     "precisions": f"race.py pretrained --dtype bf16,int8 --no-warm {_TURNS} "
     f"--with {_PEERS},tilestitch,tilestitch-onnx",
     "kernels": "race.py kernels --no-warm --rounds 5",
-    "survey": "survey.py --seed 31",
+    "survey": "survey.py --seed 32",
 }
 
 #: By contender.

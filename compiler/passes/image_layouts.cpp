@@ -59,8 +59,18 @@ bool does_well_with_channels_first(const Node& convolution, const PassOptions& o
   return gathering <= inputs * typical(element_count(steps)) + outputs;
 }
 
-/// The image that should have its channels last for this node's sake.
-std::optional<Value> image_to_turn(const Node& node) {
+/// The places in a row with which windows do as well with their channels first.
+std::int64_t narrowest_row(const Node& windows, bool is_alone) {
+  // Vectors that are mostly empty cost less than two transpositions that nothing else shares.
+  constexpr std::int64_t kNarrowestAlone = 6;
+  if (is_alone) return kNarrowestAlone;
+  // Where windows overlap, a vector of neighbouring places also loads each pixel several times.
+  return outgrows_operand(windows.value()) ? kFewestLanes : kFewestLanes / 2;
+}
+
+/// The image that should have its channels last for this node's sake. The node `is_alone` if no
+/// other is about images.
+std::optional<Value> image_to_turn(const Node& node, bool is_alone) {
   const auto only_if = [](bool holds, Value it) {
     return holds ? std::optional(it) : std::nullopt;
   };
@@ -80,9 +90,8 @@ std::optional<Value> image_to_turn(const Node& node) {
   if (image.rank() != std::ssize(windows.integers("steps")) + 2) return std::nullopt;
   // A filter's gradient permutes the windows, so that the channels become columns.
   if (permutes) return only_if(node.integers("axes").back() == 1, image);
-  // Where windows overlap, a vector of neighbouring places also loads each pixel several times.
-  const std::int64_t fewest = outgrows_operand(node.value()) ? kFewestLanes : kFewestLanes / 2;
-  const bool gains = lies_channels_last(image) || places_in_row(node) < fewest;
+  const bool gains =
+      lies_channels_last(image) || places_in_row(node) < narrowest_row(node, is_alone);
   return only_if(gains && provably_at_most(kFewestLanes, image.size(1)), image);
 }
 
@@ -114,9 +123,15 @@ std::vector<bool> find_images(const Graph& graph) {
   if (std::ranges::none_of(graph.nodes(), [](const auto& it) { return is_about_images(*it); }))
     return is_image;
   const std::vector<BindingTime> known = find_binding_times(graph);
+  const auto runs_at_call = [&](const auto& it) {
+    return !it->is_step() && known[it->first_id] == BindingTime::at_call;
+  };
+  const bool is_alone = std::ranges::count_if(graph.nodes(), [&](const auto& it) {
+                          return runs_at_call(it) && is_about_images(*it);
+                        }) == 1;
   for (const auto& node : graph.nodes()) {
-    if (node->is_step() || known[node->first_id] != BindingTime::at_call) continue;
-    if (const auto image = image_to_turn(*node)) is_image[image->id()] = true;
+    if (!runs_at_call(node)) continue;
+    if (const auto image = image_to_turn(*node, is_alone)) is_image[image->id()] = true;
   }
   return is_image;
 }

@@ -127,6 +127,17 @@ def test_images_of_symbolic_size_keep_their_channels_last(freeze):
     assert ("matmul [36, " if freeze else ", 34] depth 306") in launched(fast, x)
 
 
+def test_a_pooling_turns_a_narrow_image_only_if_others_share_the_transpositions():
+    def once(x):
+        return F.max_pool2d(x, 3, 2, 1)
+
+    def arguments():
+        return (torch.randn(2, 32, 20, 20),)
+
+    assert has(launched(check, once, arguments), r"rows \[64, 10, 10\]")
+    assert has(launched(check, lambda x: once(once(x)), arguments), r"rows \[2, 10, 10, 32\]")
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
 def test_transposes_go_by_tiles(dtype):
     def fn(x, y):
