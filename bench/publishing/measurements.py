@@ -21,7 +21,7 @@ _TURNS = "--rounds 7 --seconds 7200"
 #: The first needs files from outside the project, so it fails soonest.
 COMMANDS = {
     "generation": "generation.py --generate build/release/examples/generate "
-    "--llama LLAMA --gguf GGUF",
+    "--rounds 11 --llama LLAMA --gguf GGUF",
     "models": f"race.py pretrained llama-token gpt-training {_TURNS} "
     f"--with {_PEERS},tilestitch,tilestitch-tuned,tilestitch-onnx",
     "precisions": f"race.py pretrained --dtype bf16,int8 --no-warm {_TURNS} "
