@@ -253,9 +253,8 @@ def test_bfloat16_layers(depth, freeze):
     kernels = launched(check, net, lambda: (x,), exact=True, freeze=freeze)
     assert has(kernels, rf"{product(freeze)} \[{2 * depth}, {depth}\] depth 18")
     # An engine that multiplies in pairs gets an odd depth padded.
-    assert has(
-        kernels, rf"{product(freeze)} \[{2 * depth}, 75\] depth ({depth}|{depth + 1} in bf16)"
-    )
+    padded = depth + depth % 2 if "depth 18 in bf16" in kernels else depth
+    assert has(kernels, rf"{product(freeze)} \[{2 * depth}, 75\] depth {padded}")
     assert not has(kernels, r"elementwise \[.*75.*\], cast")
 
 
